@@ -1,0 +1,1 @@
+"""Timings and accuracy runs: python -m benchmarks."""

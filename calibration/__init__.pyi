@@ -1,0 +1,1 @@
+from .markers.field import MarkerField as MarkerField

@@ -1,0 +1,1 @@
+"""Marker codes, fields and detection."""

@@ -1,0 +1,113 @@
+"""A marker field: square markers placed in 3D, and its ARToolKit `.cfg` file."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.documents import read_text
+from viewsphere.errors import InputError
+from viewsphere.geometry.transforms import apply, is_rotation, nearest_rotation, rigid
+
+UNIT_CORNERS = np.array([[-0.5, 0.5, 0], [0.5, 0.5, 0], [0.5, -0.5, 0], [-0.5, -0.5, 0]])
+"""Clockwise from the top left. A marker's frame has x right, y up and z out of the print."""
+_FORMAT_VERSION = 1
+_NUMBERS_PER_MARKER = 16
+_MAX_MM = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class MarkerField:
+    family: Family
+    ids: Array
+    sizes: Array
+    """Millimetres across each marker's black square."""
+    T_world_marker: Array
+    """(n, 4, 4); the origin of each is the marker's centre."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def corners(self) -> Array:
+        """(n, 4, 3) in the world."""
+        return apply(self.T_world_marker, UNIT_CORNERS * self.sizes[:, None, None])
+
+    @cached_property
+    def index_of(self) -> dict[int, int]:
+        return {marker_id: index for index, marker_id in enumerate(self.ids.tolist())}
+
+    def subset(self, keep: Array) -> "MarkerField":
+        return MarkerField(self.family, self.ids[keep], self.sizes[keep], self.T_world_marker[keep])
+
+
+def encode_field(field: MarkerField) -> str:
+    """The `.cfg` text. The family goes in a comment, since the format has no place for it."""
+    lines = [
+        f"# viewsphere field, format {_FORMAT_VERSION}",
+        f"# family: {field.family.name}",
+        str(len(field)),
+    ]
+    for marker_id, size, T in zip(field.ids, field.sizes, field.T_world_marker, strict=True):
+        lines += ["", str(marker_id), f"{size:.6f}", "0.0 0.0"]
+        lines += [" ".join(f"{round(value, 9) + 0.0:.9f}" for value in row) for row in T[:3]]
+    return "\n".join(lines) + "\n"
+
+
+def stated_family(text: str) -> str | None:
+    match = re.search(r"^#\s*family:\s*(\S+)", text, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _numbers(text: str, path: Path) -> list[float]:
+    numbers = []
+    for line_number, line in enumerate(text.splitlines(), 1):
+        for word in line.partition("#")[0].split():
+            try:
+                value = float(word)
+            except ValueError:
+                value = np.nan
+            if not abs(value) < _MAX_MM:
+                raise InputError(f"{path}, line {line_number}: '{word[:40]}' is not a usable number.")
+            numbers.append(value)
+    return numbers
+
+
+def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField:
+    version = re.search(r"^# viewsphere field, format (\d{1,9})", text, re.MULTILINE)
+    if version and int(version[1]) > _FORMAT_VERSION:
+        raise InputError(f"{path}: format version {version[1]} is newer than this viewsphere. Upgrade it.")
+    codes = marker_family(family or stated_family(text) or DEFAULT_FAMILY)
+    count, *values = _numbers(text, path) or [0]
+    if not 1 <= count <= limits.MAX_MARKERS or count % 1:
+        raise InputError(f"{path}: the file must start with a marker count from 1 to {limits.MAX_MARKERS}.")
+    if len(values) != count * _NUMBERS_PER_MARKER:
+        raise InputError(
+            f"{path}: {count:.0f} markers are announced but {len(values) / _NUMBERS_PER_MARKER:.4g} follow."
+            " Each needs an id, a width, a centre and a 3×4 matrix."
+        )
+    rows = np.reshape(values, (-1, _NUMBERS_PER_MARKER))
+    transforms, seen = [], set()
+    for marker_id, size, x, y, *entries in rows.tolist():
+        matrix, name = np.reshape(entries, (3, 4)), f"{path}: marker {marker_id:g}"
+        if marker_id % 1 or not 0 <= marker_id < len(codes.codes):
+            raise InputError(f"{name} is not in family {codes.name} (ids 0 to {len(codes.codes) - 1}).")
+        if marker_id in seen:
+            raise InputError(f"{name} is listed twice. Each marker of a field needs its own id.")
+        if size < 1:
+            raise InputError(f"{name} is {size:g} wide. Give widths and positions in millimetres.")
+        if not is_rotation(matrix[:, :3], tolerance=0.03):
+            raise InputError(f"{name} has a matrix that is not a rotation.")
+        seen.add(marker_id)
+        transforms.append(rigid(nearest_rotation(matrix[:, :3]), matrix @ [x, y, 0, 1]))
+    return MarkerField(codes, rows[:, 0].astype(int), rows[:, 1].copy(), np.array(transforms))
+
+
+def read_field(path: Path | str, family: str | None = None) -> MarkerField:
+    """`family` defaults to the one that the file's comment names, else BCH."""
+    return parse_field(read_text(Path(path)), Path(path), family)

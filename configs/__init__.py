@@ -1,0 +1,1 @@
+"""Ready rigs, plans and marker fields."""

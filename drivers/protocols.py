@@ -1,0 +1,111 @@
+"""What the scheduler needs of a camera and of a turntable.
+
+A driver is a class with a pydantic `Settings` schema, built as `Driver(settings, context)`. Building it
+touches no device and imports no SDK; `open` does both. Every failure is a `drivers.errors.DeviceError`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from drivers.clock import Clock, SystemClock
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a driver gets from its surroundings."""
+
+    clock: Clock = field(default_factory=SystemClock)
+    folder: Path = Path()
+    """Relative paths in the settings start here."""
+    prompt: Callable[[str], None] | None = None
+    """Shows the operator a request and returns once it is done. None where nobody can answer."""
+    simulation: Any = None
+    """The rig's simulated lab, for mock drivers."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    rgb: NDArray[Any]
+    """uint8 (height, width, 3), unmirrored, and the caller's to keep."""
+    depth: NDArray[Any] | None
+    """float32 millimetres registered to `rgb`, 0 for none."""
+    timestamp: float
+    """Seconds on the device's clock, unwrapped; the host's clock where the device has none."""
+    received: float
+    """Seconds on the context's clock when the frame reached the host."""
+    native_depth: NDArray[Any] | None = None
+    """float32 millimetres in the depth camera's own frame."""
+    jpeg: bytes | None = None
+    """The file that the device made, which is stored instead of `rgb`."""
+
+
+@dataclass(frozen=True)
+class CameraInfo:
+    """What an opened camera is and can do."""
+
+    model: str
+    size: tuple[int, int]
+    has_depth: bool
+    streams: bool
+    """True: frames flow by themselves. False: `grab` starts the exposure, as on a still camera."""
+    serial: str | None = None
+    device_clock: bool = False
+    exposure_locked: bool = False
+    emitter_switch: bool = False
+    frame_period: float = 1 / 30
+    latency: float = 0.1
+    """The most seconds from the start of an exposure to the frame's arrival."""
+    factory: dict[str, Any] = field(default_factory=dict)
+    """Plain JSON data. "colour" and "depth" hold `CameraModel` fields, "T_colour_depth" 4×4 lists in mm."""
+
+
+class Camera(Protocol):
+    def open(self) -> CameraInfo:
+        """Connects, warms up and locks what can be locked."""
+
+    def grab(self, timeout: float) -> Frame:
+        """The newest frame not yet returned, waiting at most `timeout` seconds for one."""
+
+    def set_emitter(self, on: bool) -> None:
+        """Switches the depth emitter; does nothing unless `CameraInfo.emitter_switch`."""
+
+    def close(self) -> None:
+        """Safe to call twice, and after a failure."""
+
+
+@dataclass(frozen=True)
+class TableInfo:
+    model: str
+    can_spin: bool = False
+    can_tilt: bool = False
+    degrees_per_second: float = 20.0
+    resolution: float = 0.0
+    """Degrees of one motor step, 0 if unknown."""
+
+
+class Turntable(Protocol):
+    """Angles are degrees from where the table stood at `open`, and are not wrapped."""
+
+    def open(self) -> TableInfo: ...
+
+    def move_to(self, angle: float) -> None:
+        """Returns when the table is known to have stopped there, having arrived turning forwards."""
+
+    def angle(self) -> float:
+        """Where the controller believes the table is."""
+
+    def spin(self, degrees_per_second: float) -> None:
+        """Starts turning forwards and returns at once; refused unless `TableInfo.can_spin`."""
+
+    def tilt_to(self, elevation: float) -> None:
+        """Tilts the jig and waits; refused unless `TableInfo.can_tilt`."""
+
+    def stop(self) -> None:
+        """Halts any motion. The table can be moved again afterwards."""
+
+    def close(self) -> None:
+        """Stops the table first. Safe to call twice, and after a failure."""

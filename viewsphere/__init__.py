@@ -1,0 +1,5 @@
+"""Open, convert and score pose datasets. Nothing here needs a rig."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

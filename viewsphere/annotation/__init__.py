@@ -1,0 +1,1 @@
+"""Models and object poses from posed views."""

@@ -1,0 +1,1 @@
+"""T-LESS and BOP datasets, and point clouds."""

@@ -1,0 +1,1 @@
+"""Scores for pose estimators and segmenters."""

@@ -1,0 +1,90 @@
+"""Finding files, and writing them so that they appear whole or not at all."""
+
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from viewsphere.errors import InputError
+
+
+def natural_key(path: Path) -> list[str | int]:
+    """Sorts 2.png before 10.png."""
+    parts = re.split(r"([0-9]+)", path.name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    """The visible files with one of these lower-case suffixes, in natural order."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder.")
+    found = (p for p in folder.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
+    return sorted(found, key=natural_key)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        if path.stat().st_size > limit:
+            raise InputError(f"{path}: larger than the limit of {limit >> 20} MB for such a file.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}.") from error
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of bytes, arrays and plain values, to tell whether derived work is out of date."""
+    state = hashlib.blake2b(digest_size=12)
+    for part in parts:
+        raw = part.tobytes() if hasattr(part, "tobytes") else part
+        state.update(raw if isinstance(raw, bytes) else repr(raw).encode())
+        state.update(b"\0")
+    return state.hexdigest()
+
+
+def _hidden_sibling(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
+
+
+@contextmanager
+def staged_file(path: Path) -> Iterator[Path]:
+    """Yields a scratch path with the same suffix, which becomes `path` if the block succeeds."""
+    scratch = _hidden_sibling(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_file(path: Path, content: bytes | str, *, durable: bool = False) -> None:
+    """`durable` also survives a power cut, for what cannot be computed again."""
+    with staged_file(path) as scratch, scratch.open("wb") as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
+    if durable and os.name == "posix":
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+@contextmanager
+def staged_folder(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder, which becomes `path` if the block succeeds. `path` must be new or empty."""
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists. Choose a new folder, or remove this one.")
+    scratch = _hidden_sibling(path.resolve())
+    scratch.mkdir()
+    try:
+        yield scratch
+        scratch.replace(path.resolve())
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Transforms, cameras, meshes and the renderer."""

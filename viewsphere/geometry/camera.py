@@ -1,0 +1,152 @@
+"""The camera model: a pinhole with OpenCV's distortion. Pixel centres lie at integers."""
+
+import math
+from typing import Literal, Self
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import Field, model_validator
+
+from viewsphere import limits
+from viewsphere.arrays import Array, kernel
+from viewsphere.documents import Schema
+
+
+class CameraModel(Schema):
+    """`distortion` is k1 k2 p1 p2 [k3 [k4 k5 k6]] for the "opencv" lens, k1 k2 k3 k4 for "fisheye"."""
+
+    width: int = Field(gt=0, le=limits.MAX_IMAGE_SIDE)
+    height: int = Field(gt=0, le=limits.MAX_IMAGE_SIDE)
+    fx: float = Field(gt=0)
+    fy: float = Field(gt=0)
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+    lens: Literal["opencv", "fisheye"] = "opencv"
+
+    @model_validator(mode="after")
+    def _check_coefficient_count(self) -> Self:
+        allowed = (4,) if self.lens == "fisheye" else (0, 4, 5, 8)
+        if len(self.distortion) not in allowed:
+            raise ValueError(
+                f"{len(self.distortion)} distortion coefficients do not make an {self.lens} lens"
+            )
+        return self
+
+    @classmethod
+    def from_matrix(
+        cls,
+        K: ArrayLike,
+        size: tuple[int, int],
+        distortion: ArrayLike = (),
+        lens: Literal["opencv", "fisheye"] = "opencv",
+    ) -> Self:
+        (fx, _, cx), (_, fy, cy), _ = np.reshape(K, (3, 3)).tolist()
+        coefficients = tuple(np.ravel(distortion).tolist())
+        width, height = size
+        return cls(width=width, height=height, fx=fx, fy=fy, cx=cx, cy=cy, distortion=coefficients, lens=lens)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
+    @property
+    def K(self) -> Array:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    @property
+    def packed(self) -> Array:
+        """fx fy cx cy, eight coefficients and a fisheye flag: the form that `project_point` takes."""
+        padding = [0.0] * (8 - len(self.distortion))
+        return np.array(
+            [self.fx, self.fy, self.cx, self.cy, *self.distortion, *padding, self.lens == "fisheye"]
+        )
+
+    def project(self, points: ArrayLike) -> Array:
+        """(..., 3) points in the camera's frame to (..., 2) pixels."""
+        points = np.asarray(points, float)
+        return _project_points(self.packed, points.reshape(-1, 3).copy()).reshape(*points.shape[:-1], 2)
+
+    def rays(self, pixels: ArrayLike) -> Array:
+        """(..., 2) pixels to (..., 3) directions with z = 1."""
+        pixels = np.asarray(pixels, float)
+        return _rays(self.packed, pixels.reshape(-1, 2).copy()).reshape(*pixels.shape[:-1], 3)
+
+    def undistortion_map(self, K: Array, size: tuple[int, int]) -> Array:
+        """For each pixel of the pinhole image (K, size), its place in ours: float32 (height, width, 2)."""
+        if self.lens == "fisheye":
+            coefficients = np.array(self.distortion)
+            return np.dstack(
+                cv2.fisheye.initUndistortRectifyMap(self.K, coefficients, np.eye(3), K, size, cv2.CV_32FC1)
+            )
+        return cv2.initUndistortRectifyMap(self.K, self.packed[4:12], None, K, size, cv2.CV_32FC2)[0]
+
+
+@kernel
+def project_point(lens: Array, x: float, y: float, z: float) -> tuple[float, float]:
+    """One point to its pixel, for other kernels. `lens` is `CameraModel.packed`."""
+    x, y = x / z, y / z
+    r2 = x * x + y * y
+    if lens[12]:
+        r = math.sqrt(r2) + 1e-300
+        angle = math.atan(r)
+        a2 = angle * angle
+        scale = angle * (1 + a2 * (lens[4] + a2 * (lens[5] + a2 * (lens[6] + a2 * lens[7])))) / r
+        return lens[0] * x * scale + lens[2], lens[1] * y * scale + lens[3]
+    scale = 1 + r2 * (lens[4] + r2 * (lens[5] + r2 * lens[8]))
+    scale /= 1 + r2 * (lens[9] + r2 * (lens[10] + r2 * lens[11]))
+    u = x * scale + 2 * lens[6] * x * y + lens[7] * (r2 + 2 * x * x)
+    v = y * scale + 2 * lens[7] * x * y + lens[6] * (r2 + 2 * y * y)
+    return lens[0] * u + lens[2], lens[1] * v + lens[3]
+
+
+@kernel
+def unproject_pixel(lens: Array, u: float, v: float) -> tuple[float, float]:
+    """The inverse of `project_point` at z = 1, by Newton's method, which wide lenses need."""
+    x, y, step = (u - lens[2]) / lens[0], (v - lens[3]) / lens[1], 1e-7
+    for _ in range(30):
+        u0, v0 = project_point(lens, x, y, 1.0)
+        if abs(u - u0) + abs(v - v0) < 1e-8:
+            break
+        ux, vx = project_point(lens, x + step, y, 1.0)
+        uy, vy = project_point(lens, x, y + step, 1.0)
+        gain = step / ((ux - u0) * (vy - v0) - (uy - u0) * (vx - v0))
+        x += gain * ((vy - v0) * (u - u0) - (uy - u0) * (v - v0))
+        y += gain * ((ux - u0) * (v - v0) - (vx - v0) * (u - u0))
+    return x, y
+
+
+@kernel
+def _project_points(lens: Array, points: Array) -> Array:
+    pixels = np.empty((len(points), 2))
+    for i in range(len(points)):
+        pixels[i, 0], pixels[i, 1] = project_point(lens, points[i, 0], points[i, 1], points[i, 2])
+    return pixels
+
+
+@kernel
+def _rays(lens: Array, pixels: Array) -> Array:
+    rays = np.ones((len(pixels), 3))
+    for i in range(len(pixels)):
+        rays[i, 0], rays[i, 1] = unproject_pixel(lens, pixels[i, 0], pixels[i, 1])
+    return rays
+
+
+def project_pinhole(K: Array, points: Array) -> Array:
+    """(..., 3) points to (..., 2) pixels of an undistorted image."""
+    scaled = points @ K.T
+    return scaled[..., :2] / scaled[..., 2:]
+
+
+def back_project(K: Array, depth: Array) -> Array:
+    """An undistorted depth image to (height, width, 3) float32 points in the camera's frame."""
+    x = ((np.arange(depth.shape[1]) - K[0, 2]) / K[0, 0]).astype(np.float32)
+    y = ((np.arange(depth.shape[0]) - K[1, 2]) / K[1, 1]).astype(np.float32)
+    return np.dstack([depth * x, depth * y[:, None], depth])
+
+
+def windowed(K: Array, left: float, top: float, scale: float = 1.0) -> Array:
+    """K of the image that starts at pixel (left, top) and is then resized by `scale`."""
+    shift = (scale - 1) / 2
+    return np.array([[scale, 0, shift - scale * left], [0, scale, shift - scale * top], [0, 0, 1]]) @ K

@@ -1,0 +1,116 @@
+"""Colour and depth image files. In memory colour is RGB and depth is float32 millimetres, 0 for none."""
+
+import io
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.errors import InputError
+from viewsphere.files import read_bytes, write_file
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+Size = tuple[int, int]
+"""Width, height."""
+
+_MAX_BYTES = 6 * limits.MAX_IMAGE_PIXELS
+# Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
+Image.MAX_IMAGE_PIXELS = None
+cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+
+def _stored_size(data: bytes, path: Path) -> Size:
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            width, height = image.size
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(f"{path}: not an image, or a corrupt one.") from error
+    if width * height > limits.MAX_IMAGE_PIXELS or max(width, height) > limits.MAX_IMAGE_SIDE:
+        raise InputError(
+            f"{path}: {width}×{height} is past the limit of {limits.MAX_IMAGE_PIXELS // 10**6} megapixels"
+            f" and {limits.MAX_IMAGE_SIDE} pixels a side."
+        )
+    return width, height
+
+
+def image_size(path: Path) -> Size:
+    """Width and height as stored, without decoding."""
+    return _stored_size(read_bytes(path, _MAX_BYTES), path)
+
+
+def size_of(image: Array) -> Size:
+    return image.shape[1], image.shape[0]
+
+
+def _decode(path: Path, flags: int, size: Size | None) -> Array:
+    data = read_bytes(path, _MAX_BYTES)
+    stored = _stored_size(data, path)
+    # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
+    # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
+    if size is None or stored == size:
+        flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    try:
+        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise InputError(f"{path}: the image is corrupt or cut short.")
+    if size is not None and size_of(image) != size:
+        raise InputError(f"{path}: the image is {stored[0]}×{stored[1]}, not {size[0]}×{size[1]}.")
+    return image
+
+
+def read_rgb(path: Path, size: Size | None = None) -> Array:
+    return _decode(path, cv2.IMREAD_COLOR_RGB, size)
+
+
+def read_grey(path: Path, size: Size | None = None) -> Array:
+    return _decode(path, cv2.IMREAD_GRAYSCALE, size)
+
+
+def to_grey(image: Array) -> Array:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def read_values(path: Path, size: Size | None = None) -> Array:
+    """A one-channel image with its stored values and type: raw depth, labels or a mask."""
+    image = _decode(path, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR, size)
+    if image.ndim == 3:
+        if (image != image[..., :1]).any():
+            raise InputError(f"{path}: a colour picture, where one value per pixel is needed.")
+        return np.ascontiguousarray(image[..., 0])
+    return image
+
+
+def read_raw_depth(path: Path, size: Size | None = None) -> Array:
+    """Depth in the file's own unit: uint16, or float32 with 0 for none."""
+    values = read_values(path, size)
+    if values.dtype.itemsize == 1:
+        raise InputError(f"{path}: 8-bit values cannot be depth. Save depth as a 16-bit PNG.")
+    if values.dtype == np.uint16:
+        return values
+    return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+
+
+def read_depth(path: Path, mm_per_unit: float, size: Size | None = None) -> Array:
+    return read_raw_depth(path, size) * np.float32(mm_per_unit)
+
+
+def quantise_depth(depth: Array, mm_per_unit: float) -> Array:
+    """uint16 units. Depth beyond their range becomes 0 (none) rather than a wrong value."""
+    units = depth * np.float32(1 / mm_per_unit) + np.float32(0.5)
+    return np.where(units < 65536, units, 0).astype(np.uint16)
+
+
+def encode_image(image: Array, suffix: str, jpeg_quality: int = 95) -> bytes:
+    """RGB, grey or uint16 values as the bytes of a .png or .jpg file."""
+    pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
+    options = [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality] if suffix.lower() in (".jpg", ".jpeg") else []
+    return bytes(cv2.imencode(suffix, pixels, options)[1])
+
+
+def write_image(path: Path, image: Array) -> None:
+    write_file(path, encode_image(image, path.suffix))

@@ -1,0 +1,64 @@
+"""Long work: progress on standard error, and spreading it over the cores."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+Listener = Callable[[str, int, int], None]
+"""Called with a description, the steps done and the steps in all."""
+_listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Listener) -> Iterator[None]:
+    """The library is silent unless its caller listens, as the command and the console do."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def report(description: str, done: int, total: int) -> None:
+    if description and (listener := _listener.get()):
+        listener(description, done, total)
+
+
+def track(items: Sequence[_Item], description: str) -> Iterator[_Item]:
+    for done, item in enumerate(items):
+        report(description, done, len(items))
+        yield item
+    report(description, len(items), len(items))
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def parallel_map(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], description: str = ""
+) -> Iterator[_Result]:
+    """Results in order, from one thread per core, with only a few held at a time."""
+    todo = list(items)
+    workers = min(core_count(), 16)
+    pending: deque[Future[_Result]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        with threadpool_limits(1, "blas"):
+            pending.extend(pool.submit(function, item) for item in todo[: 2 * workers])
+            for index in track(range(2 * workers, 2 * workers + len(todo)), description):
+                result = pending.popleft().result()
+                if index < len(todo):
+                    pending.append(pool.submit(function, todo[index]))
+                yield result
+    finally:
+        pool.shutdown(cancel_futures=True)

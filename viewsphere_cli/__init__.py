@@ -1,0 +1,1 @@
+"""Commands, reports and the browser console."""

@@ -1,0 +1,27 @@
+"""The entry point: finds the commands, and turns a user's error into one line and exit status 1."""
+
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from contextlib import closing
+
+from viewsphere.errors import ViewsphereError
+from viewsphere.progress import reporting_to
+from viewsphere_cli import commands
+from viewsphere_cli.app import app, note
+from viewsphere_cli.progress_bars import ProgressBars
+
+for _module in pkgutil.iter_modules(commands.__path__):
+    importlib.import_module(f"{commands.__name__}.{_module.name}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        with closing(ProgressBars()) as bars, reporting_to(bars):
+            app(arguments, prog_name="viewsphere")
+    except ViewsphereError as error:
+        note(f"error: {error}")
+        raise SystemExit(1) from None
+    except OSError as error:
+        note(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}.")
+        raise SystemExit(1) from None
