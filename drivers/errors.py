@@ -17,3 +17,7 @@ class DeviceTimeoutError(DeviceError):
 
 class PositionLostError(DeviceError):
     """The table was reset or raised an alarm, so its angle can no longer be trusted."""
+
+
+class GarbledReplyError(DeviceError):
+    """A reply makes no sense, as after noise on the cable."""

@@ -1,0 +1,1 @@
+"""One driver per camera SDK. An SDK is imported only when its camera opens."""

@@ -1,0 +1,1 @@
+"""Imitations of turntable controllers, for the real drivers to talk to."""
