@@ -59,6 +59,8 @@ class CameraInfo:
     frame_period: float = 1 / 30
     latency: float = 0.1
     """The most seconds from the start of an exposure to the frame's arrival."""
+    warm_up: float = 0.0
+    """Seconds of streaming, after `open`, until its depth stops drifting."""
     factory: dict[str, Any] = field(default_factory=dict)
     """Plain JSON data. "colour" and "depth" hold `CameraModel` fields, "T_colour_depth" 4×4 lists in mm."""
 
