@@ -1,0 +1,79 @@
+"""Opening a T-LESS or BOP dataset."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from viewsphere.dataset.layout import BOP, Layout, find_layout, sequence_folders
+from viewsphere.dataset.sequence import Sequence
+from viewsphere.dataset.views import DatasetFormat, PosedView
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.mesh_files import read_mesh
+
+
+def open_dataset(path: Path | str) -> "Dataset":
+    """Finds the format and the sequences. Tables, images and models are read when asked for."""
+    root = Path(path)
+    if not root.is_dir():
+        raise InputError(f"{root}: no such folder.")
+    if (layout := find_layout(root)) is None:
+        raise InputError(
+            f"{root}: not a dataset. Expected test_SENSOR/01/info.yml (T-LESS)"
+            " or test/000001/scene_camera.json (BOP), or the like for train."
+        )
+    return Dataset(root, layout)
+
+
+class Dataset:
+    def __init__(self, root: Path, layout: Layout) -> None:
+        self.root, self.layout = root, layout
+        self.sequences: list[Sequence] = []
+        for id, folder in sequence_folders(root).items():
+            tables = sorted(folder.glob("scene_camera*.json")) if layout is BOP else []
+            for suffix in [table.stem.removeprefix("scene_camera") for table in tables] or [""]:
+                sensor = (id.sensor + suffix).lstrip("_")
+                self.sequences.append(Sequence(id._replace(sensor=sensor), folder, layout, suffix))
+        self._models: dict[Path, Mesh] = {}
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.root)!r}, {self.format}, {len(self.sequences)} sequences)"
+
+    @property
+    def format(self) -> DatasetFormat:
+        return self.layout.format
+
+    def select(
+        self, split: str | None = None, sensor: str | None = None, number: int | None = None
+    ) -> list[Sequence]:
+        """The sequences that match all that is given. `number` is a scene's or a training object's."""
+        wanted = (split, sensor, number)
+        return [s for s in self.sequences if all(w in (None, v) for w, v in zip(wanted, s.id, strict=True))]
+
+    def views(
+        self, split: str | None = None, sensor: str | None = None, number: int | None = None
+    ) -> Iterator[PosedView]:
+        for sequence in self.select(split, sensor, number):
+            yield from sequence
+
+    def model_file(self, obj_id: int, kind: str | None = None) -> Path | None:
+        """`kind` is "cad", "reconst" or "eval"; by default the first of these that is there."""
+        kinds = [kind] if kind else ["cad", "reconst", "eval"]
+        paths = (self.layout.model_file(self.root, each, obj_id) for each in kinds)
+        return next((path for path in paths if path.is_file()), None)
+
+    def model(self, obj_id: int, kind: str | None = None) -> Mesh:
+        if (path := self.model_file(obj_id, kind)) is None:
+            expected = self.layout.model_file(self.root, kind or "cad", obj_id)
+            raise InputError(f"{expected}: the model of object {obj_id} is missing.")
+        if path not in self._models:
+            self._models[path] = read_mesh(path)
+        return self._models[path]
+
+    @property
+    def missing(self) -> list[str]:
+        """What a partial copy lacks, a line for each sequence and kind of file, then the models."""
+        lines = [line for sequence in self.sequences for line in sequence.missing]
+        used = {t["obj_id"] for s in self.sequences for truths in s.truths.values() for t in truths}
+        return lines + [
+            f"The model of object {i} is missing." for i in sorted(used) if not self.model_file(i)
+        ]

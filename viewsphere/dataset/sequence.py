@@ -1,0 +1,138 @@
+"""One sequence of a dataset on disk, as posed views."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from viewsphere.dataset.layout import Layout, is_number
+from viewsphere.dataset.tables import Entry, read_cameras, read_truths
+from viewsphere.dataset.views import Instance, PosedView, SequenceId
+from viewsphere.errors import InputError
+from viewsphere.files import list_files
+from viewsphere.geometry.transforms import rigid
+from viewsphere.images import IMAGE_SUFFIXES, Size, image_size, read_depth, read_rgb
+
+
+class Sequence:
+    """`sequence[number]` is a view, and iterating gives them all. Files are read when first needed.
+
+    Only views whose colour image is there count; `missing` lists what a partial copy lacks.
+    """
+
+    def __init__(self, id: SequenceId, folder: Path, layout: Layout, suffix: str = "") -> None:
+        self.id, self.folder, self.layout = id, folder, layout
+        self._suffix = suffix
+
+    def __repr__(self) -> str:
+        return f"Sequence({self.name})"
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder.parent.name}/{self.folder.name}{self._suffix}"
+
+    def path(self, name: str) -> Path:
+        """Some BOP datasets keep several sensors in one folder, as rgb_cam1 and scene_gt_cam1.json."""
+        stem, dot, extension = name.partition(".")
+        return self.folder / f"{stem}{self._suffix}{dot}{extension}"
+
+    @cached_property
+    def cameras(self) -> dict[int, Entry]:
+        path = self.path(self.layout.camera_table)
+        return read_cameras(path) if path.exists() else {}
+
+    @cached_property
+    def truths(self) -> dict[int, list[Entry]]:
+        path = self.path(self.layout.truth_table)
+        return read_truths(path) if path.exists() else {}
+
+    @cached_property
+    def colour_files(self) -> dict[int, Path]:
+        return _numbered_images(self.path("rgb")) or _numbered_images(self.path("gray"))
+
+    @cached_property
+    def depth_files(self) -> dict[int, Path]:
+        return _numbered_images(self.path("depth"))
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        return [number for number in self.cameras if number in self.colour_files]
+
+    @cached_property
+    def size(self) -> Size:
+        files = [*self.colour_files.values(), *self.depth_files.values()]
+        if not files:
+            raise InputError(f"{self.folder}: the sequence has no image.")
+        for path in files[:-1]:
+            with suppress(InputError):  # a corrupt image is named when it is read, and spoils no other
+                return image_size(path)
+        return image_size(files[-1])
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __contains__(self, number: object) -> bool:
+        return number in self.cameras and number in self.colour_files
+
+    def __iter__(self) -> Iterator[PosedView]:
+        return (self[number] for number in self.numbers)
+
+    def __getitem__(self, number: int) -> PosedView:
+        if number not in self:
+            raise KeyError(f"{self.folder} has no view {number}")
+        camera = self.cameras[number]
+        scale = camera.get("depth_scale", self.layout.default_depth_scale)
+        depth_file = self.depth_files.get(number)
+        posed = camera.get("cam_R_w2c") is not None
+        return PosedView(
+            number=number,
+            K=np.array(camera["cam_K"], float).reshape(3, 3),
+            size=self.size,
+            rgb=partial(read_rgb, self.colour_files[number], self.size),
+            depth=partial(read_depth, depth_file, scale, self.size) if depth_file else None,
+            T_camera_world=rigid(camera["cam_R_w2c"], camera["cam_t_w2c"]) if posed else None,
+            instances=tuple(
+                Instance(truth["obj_id"], rigid(truth["cam_R_m2c"], truth["cam_t_m2c"]))
+                for truth in self.truths.get(number, ())
+            ),
+            sensor=self.id.sensor,
+            elevation=camera.get("elev"),
+            flipped=camera.get("mode") == 1,
+        )
+
+    @property
+    def missing(self) -> list[str]:
+        """One line for each kind of file or entry that the rest of the sequence calls for."""
+        table = self.path(self.layout.camera_table)
+        if not table.exists():
+            return [f"{self.name}: {table.name} is missing."]
+        listed = self.cameras.keys()
+        # BOP gives every camera a depth scale; T-LESS gives one only to those with depth.
+        scaled = self.layout.format == "tless" and any("depth_scale" in c for c in self.cameras.values())
+        has_depth = scaled or self.path("depth").exists()
+        lacking = {
+            "the colour image": listed - self.colour_files.keys(),
+            "the depth image": listed - self.depth_files.keys() if has_depth else set(),
+            f"the entry in {table.name}": {*self.colour_files, *self.depth_files, *self.truths} - listed,
+            f"the entry in {self.layout.truth_table}": listed - self.truths.keys() if self.truths else set(),
+        }
+        return [f"{self.name}: {what} is missing for {spans(n)}." for what, n in lacking.items() if n]
+
+
+def _numbered_images(folder: Path) -> dict[int, Path]:
+    found: dict[int, Path] = {}
+    for path in list_files(folder, IMAGE_SUFFIXES) if folder.is_dir() else ():
+        if is_number(path.stem) and found.setdefault(int(path.stem), path) != path:
+            raise InputError(f"{path} and {found[int(path.stem)].name} are one view's images. Remove one.")
+    return found
+
+
+def spans(numbers: set[int], most: int = 8) -> str:
+    """As "views 0-12, 14"."""
+    starts = sorted(n for n in numbers if n - 1 not in numbers)
+    ends = sorted(n for n in numbers if n + 1 not in numbers)
+    runs = [f"{a}-{b}" if b > a else str(a) for a, b in zip(starts, ends, strict=True)]
+    more = f", ... ({len(numbers)} in all)" if len(runs) > most else ""
+    return f"view{'s' * (len(numbers) > 1)} {', '.join(runs[:most])}{more}"

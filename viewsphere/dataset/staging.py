@@ -1,0 +1,164 @@
+"""Replacing one sequence whole, beside other writers, and keeping the images that are still right."""
+
+import ctypes
+import json
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from isal.isal_zlib import crc32
+
+from viewsphere.errors import InputError
+from viewsphere.files import write_file
+
+WORK_FOLDER = ".viewsphere"
+LEDGER = ".fingerprints.jsonl"
+"""In each sequence that we wrote: a header, then [fingerprint, {file: CRC-32}] for each piece of work."""
+_LEDGER_VERSION = 1
+
+
+def dataset_lock(root: Path) -> FileLock:
+    """Held while the files that all sequences share are changed."""
+    return FileLock(root / WORK_FOLDER / "dataset.lock")
+
+
+class Stage:
+    """A hidden folder in which the next state of the sequence at `target` is put together.
+
+    Files that an interrupted run left there, and those of the present sequence, can be reused.
+    """
+
+    def __init__(self, root: Path, target: Path) -> None:
+        self._root, self._target = root, target
+        self._work = root / WORK_FOLDER / f"{target.parent.name}-{target.name}"
+        self.folder, self._retired = self._work / "next", self._work / "retired"
+        self._lock = FileLock(f"{self._work}.lock", thread_local=False)
+        self._made_root = not root.exists()
+        self._ledger_lock = threading.Lock()
+        self._done: dict[str, dict[str, int]] = {}
+
+    def open(self) -> None:
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"{self._target}: another process is writing it. Wait for that one.") from None
+        self._settle_retired()
+        if self._target.exists() and any(self._target.iterdir()) and not (self._target / LEDGER).exists():
+            raise InputError(
+                f"{self._target} was not built by viewsphere, so it is not replaced."
+                " Use another number or dataset, or remove it."
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._sources = {folder: _read_ledger(folder) for folder in (self.folder, self._target)}
+
+    def reuse(self, key: str) -> bool:
+        """Takes over the files that were made under this key, if they are still as they were written."""
+        for folder, ledger in self._sources.items():
+            files = ledger.get(key)
+            if files and all(_checksum(folder / name) == crc for name, crc in files.items()):
+                if folder != self.folder:
+                    for name in files:
+                        _link(folder / name, self._vacated(name))
+                self._record(key, files)
+                return True
+        return False
+
+    def write(self, key: str, files: Mapping[str, bytes]) -> None:
+        for name, content in files.items():
+            self._vacated(name).write_bytes(content)
+        self._record(key, {name: crc32(content) for name, content in files.items()})
+
+    def _record(self, key: str, files: dict[str, int]) -> None:
+        with self._ledger_lock, (self.folder / LEDGER).open("a") as ledger:
+            self._done[key] = files
+            ledger.write(f"\n{json.dumps([key, files])}")
+
+    def adopt(self, key: str, names: Iterable[str]) -> None:
+        """Records files that were written straight into `folder`."""
+        self._record(key, {name: crc32((self.folder / name).read_bytes()) for name in names})
+
+    def forget_unrecorded(self) -> None:
+        """Removes what an interrupted run left and this one did not reuse."""
+        kept = {name for files in self._done.values() for name in files} | {LEDGER}
+        for name in _file_names(self.folder) - kept:
+            (self.folder / name).unlink()
+
+    def seal(self) -> None:
+        """Completes the folder: all that could fail for want of space happens here."""
+        self.forget_unrecorded()
+        ours = {name for files in self._sources[self._target].values() for name in files}
+        for name in _file_names(self._target) - ours - _file_names(self.folder):
+            _link(self._target / name, self._vacated(name))  # somebody's own additions
+        for folder in self.folder.glob("*/"):
+            with suppress(OSError):
+                folder.rmdir()
+        lines = [{"format_version": _LEDGER_VERSION}, *sorted(self._done.items())]
+        write_file(self.folder / LEDGER, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+    def publish(self) -> None:
+        self._target.parent.mkdir(exist_ok=True)
+        if not _exchange(self.folder, self._target):
+            if self._target.exists():
+                self._target.rename(self._retired)  # `open` undoes this if we are killed before the next line
+            self.folder.rename(self._target)
+
+    def close(self, *, keep_for_resuming: bool) -> None:
+        if self._lock.is_locked and not keep_for_resuming:
+            self._settle_retired()
+            shutil.rmtree(self._work, ignore_errors=True)
+        self._lock.release()
+        if self._made_root and not any(self._root.glob("[!.]*")) and not any(self._work.parent.glob("*/")):
+            shutil.rmtree(self._work.parent, ignore_errors=True)
+            with suppress(OSError):
+                self._root.rmdir()
+
+    def _settle_retired(self) -> None:
+        if self._retired.exists() and not self._target.exists():
+            self._retired.rename(self._target)
+        shutil.rmtree(self._retired, ignore_errors=True)
+
+    def _vacated(self, name: str) -> Path:
+        """A staged file may be a hard link into the published sequence, so it is never written over."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        return path
+
+
+def _file_names(folder: Path) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
+
+
+def _read_ledger(folder: Path) -> dict[str, dict[str, int]]:
+    """A line that a kill cut short, or that a later version wrote, only costs the work again."""
+    ledger = {}
+    path = folder / LEDGER
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            key, files = json.loads(line)
+            if all(not Path(name).is_absolute() and ".." not in Path(name).parts for name in files):
+                ledger[key] = dict(files.items())
+    return ledger
+
+
+def _checksum(path: Path) -> int | None:
+    return crc32(path.read_bytes()) if path.is_file() else None
+
+
+def _link(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # exFAT and some network shares have no hard links
+        shutil.copyfile(source, target)
+
+
+def _exchange(a: Path, b: Path) -> bool:
+    """Swaps two folders in one step, where Linux and the file system can."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    current_folder, exchange = -100, 2
+    return bool(rename and rename(current_folder, bytes(a), current_folder, bytes(b), exchange) == 0)

@@ -1,0 +1,104 @@
+"""Adding one sequence to a dataset, or replacing it."""
+
+import re
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from viewsphere.dataset.layout import DEPTH_UNIT_MM, find_layout, layout_named, split_name
+from viewsphere.dataset.models import Models, changed_model_files
+from viewsphere.dataset.staging import Stage, dataset_lock
+from viewsphere.dataset.tables import Entry, camera_entry, truth_entry, write_table
+from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
+from viewsphere.errors import InputError
+from viewsphere.files import write_file
+from viewsphere.images import encode_image, quantise_depth
+from viewsphere.png import encode_png
+
+
+class SequenceWriter:
+    """A context manager. The sequence appears whole on a clean exit, and until then the earlier one stays.
+
+    Several processes may write different sequences of one dataset. After a kill or Ctrl-C, the next
+    writer of this sequence takes up the images that were finished.
+    """
+
+    def __init__(
+        self, root: Path | str, format: DatasetFormat, sequence: SequenceId, models: Models | None = None
+    ) -> None:
+        self._root, self._layout = Path(root), layout_named(format)
+        self._sequence, self._models = sequence, models or {}
+        if not re.fullmatch(r"(train|val|test)(_[\w.+ -]*\w)?", split_name(sequence)) or sequence.number < 0:
+            raise InputError(f"{split_name(sequence)}/{sequence.number} cannot be a sequence of a dataset.")
+        self.folder = self._layout.sequence_folder(self._root, sequence)
+        self.reused: set[int] = set()
+        """The views whose images were kept from an earlier run."""
+        self._stage = Stage(self._root, self.folder)
+        self._cameras: dict[int, Entry] = {}
+        self._truths: dict[int, list[Entry]] = {}
+
+    def __enter__(self) -> Self:
+        self._model_files()
+        try:
+            self._stage.open()
+        except BaseException:
+            self._stage.close(keep_for_resuming=False)
+            raise
+        return self
+
+    def add(self, view: PosedView) -> None:
+        """Safe to call from several threads. If a loader raises, the view is left out and the rest stands."""
+        name = self._layout.image_name
+        colour = f"rgb/{name(view.number, '.png' if view.depth else '.jpg')}"
+        key = f"{colour} {view.fingerprint}"
+        if view.fingerprint and self._stage.reuse(key):
+            self.reused.add(view.number)
+        else:
+            encoded = {colour: encode_png(view.rgb()) if view.depth else encode_image(view.rgb(), ".jpg")}
+            if view.depth:
+                units = quantise_depth(view.depth(), DEPTH_UNIT_MM)
+                encoded[f"depth/{name(view.number, '.png')}"] = encode_png(units)
+            self._stage.write(key, encoded)
+        models = {**self._models.get("reconst", {}), **self._models.get("cad", {})}
+        self._truths[view.number] = [truth_entry(i, view.K, models.get(i.obj_id)) for i in view.instances]
+        self._cameras[view.number] = camera_entry(view)
+
+    def attach(self, name: str, text: str) -> None:
+        """Puts a further file beside the sequence's tables."""
+        self._stage.write(name, {name: text.encode()})
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self._finish()
+        except BaseException as late:
+            error = late
+            raise
+        finally:
+            self._stage.close(keep_for_resuming=not isinstance(error, Exception | None))
+
+    def _model_files(self) -> dict[Path, bytes]:
+        """Also refuses a dataset that this sequence does not fit into."""
+        if self._root.exists() and not self._root.is_dir():
+            raise InputError(f"{self._root} is a file. A dataset needs a folder.")
+        if (present := find_layout(self._root)) and present != self._layout:
+            raise InputError(
+                f"{self._root} is a {present.title} dataset. Use --format {present.format}, or a new folder."
+            )
+        return changed_model_files(self._root, self._layout, self._models)
+
+    def _finish(self) -> None:
+        if not self._cameras:
+            raise InputError(f"{self.folder}: there is no view to write.")
+        self._stage.forget_unrecorded()
+        tables: dict[str, dict] = {self._layout.camera_table: self._cameras}
+        if any(self._truths.values()):
+            tables[self._layout.truth_table] = self._truths
+        for name, table in tables.items():
+            write_table(self._stage.folder / name, table)
+        self._stage.adopt("tables", tables)
+        self._stage.seal()
+        with dataset_lock(self._root):
+            for path, content in self._model_files().items():
+                write_file(path, content)
+            self._stage.publish()
