@@ -1,0 +1,85 @@
+"""A simulated scene as posed views with their truth, for work that starts after calibration."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from drivers.mock.sensors import CARMINE, SensorModel, observe_depth, observe_rgb
+from drivers.mock.world import DISTRACTOR, World
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.geometry.camera import CameraModel, windowed
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import from_vector, orbit, view_angles
+
+_LEVER_MM = 100.0
+"""A pose error's turn moves points this far from the centre as much as its shift does."""
+
+
+@dataclass(frozen=True, eq=False)
+class PosedScene:
+    world: World
+    camera: CameraModel
+    views: list[PosedView]
+    """Their instances are the parts that are no distractors, in the world's order, at their true poses."""
+    true_poses: list[Array]
+    """T_camera_world of each view."""
+
+    @property
+    def models(self) -> dict[int, Mesh]:
+        return {part.obj_id: part.mesh for part in self.world.parts if part.obj_id != DISTRACTOR}
+
+    def labels(self, number: int) -> Array:
+        """uint16: 1 + the place in `world.parts` of the part that each pixel of a view shows, else 0."""
+        return self.world.labels(self.camera, self.true_poses[number])
+
+
+def ring_poses(
+    elevations: Sequence[float] = (75, 45, 15), azimuth_step: float = 30, distance: float = 750
+) -> list[Array]:
+    """T_camera_world, ring by ring."""
+    azimuths = np.arange(0, 360, azimuth_step)
+    return [orbit(elevation, azimuth, distance) for elevation in elevations for azimuth in azimuths]
+
+
+def posed_scene(
+    world: World,
+    poses: Sequence[Array] | None = None,
+    sensor: SensorModel = CARMINE,
+    *,
+    crop: tuple[int, int] | None = None,
+    pose_error_mm: float = 0,
+    name: str = "primesense",
+    seed: int = 0,
+) -> PosedScene:
+    """Undistorted views with corrected depth; noise, shadows and mixed pixels remain.
+
+    `crop` is a (width, height) round the image's centre. `pose_error_mm` is the standard deviation, per
+    axis, of each view's stated T_camera_world from the true one. Pixels are rendered when asked for.
+    """
+    poses = ring_poses() if poses is None else list(poses)
+    sensor = sensor.calibrated()
+    if crop is not None:
+        left, top = (np.subtract(sensor.camera.size, crop) // 2).tolist()
+        sensor = sensor.changed(camera=CameraModel.from_matrix(windowed(sensor.camera.K, left, top), crop))
+    random = np.random.default_rng(seed)
+    spread = pose_error_mm * np.repeat([1 / _LEVER_MM, 1], 3)
+    known = [part for part in world.parts if part.obj_id != DISTRACTOR]
+    views = []
+    for number, T in enumerate(poses):
+        shot = (world, sensor, T, int(random.integers(1 << 62)))
+        view = PosedView(
+            number,
+            sensor.camera.K,
+            sensor.camera.size,
+            rgb=partial(observe_rgb, *shot),
+            depth=partial(observe_depth, *shot) if sensor.has_depth else None,
+            T_camera_world=T @ from_vector(random.normal(size=6) * spread),
+            instances=tuple(Instance(part.obj_id, T @ part.T_world_model) for part in known),
+            sensor=name,
+            elevation=round(view_angles(T)[0], 6),
+        )
+        views.append(view)
+    return PosedScene(world, sensor.camera, views, poses)

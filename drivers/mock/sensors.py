@@ -1,0 +1,242 @@
+"""Simulated sensors: what a structured-light, a time-of-flight and a still camera make of the world."""
+
+import math
+from functools import cache
+from typing import Any, Literal, Self
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from drivers.mock.world import World
+from viewsphere.arrays import Array, kernel
+from viewsphere.documents import Schema
+from viewsphere.geometry.camera import CameraModel, windowed
+
+_TONE_STEPS = 1 << 14
+_NOISE_OFFSETS = 1 << 17
+_JUMP_MM = 15.0
+"""A time-of-flight pixel that spans a larger step in depth mixes the two sides."""
+_STEEPEST = math.tan(math.radians(83))
+"""Structured light loses its pattern on surfaces that slope away more than this."""
+
+
+class SensorModel(Schema):
+    """A sensor's true properties. Depth is registered to colour, so both share `camera`."""
+
+    kind: Literal["structured-light", "time-of-flight", "still"]
+    camera: CameraModel
+    blur_px: float = Field(0.7, ge=0, le=50)
+    """Standard deviation of the lens's blur."""
+    exposure: float = Field(1, ge=0)
+    gamma: float = Field(2.2, gt=0)
+    noise: float = Field(1.5, ge=0)
+    """Standard deviation in grey levels."""
+    depth_slope: float = Field(1, gt=0)
+    depth_offset_mm: float = 0
+    """True depth is `depth_slope` × measured depth + `depth_offset_mm`."""
+    depth_noise_mm: float = Field(0, ge=0)
+    """At one metre. It grows with the distance for time of flight, with its square for structured light."""
+    depth_step_mm: float = Field(0, ge=0)
+    """One step of structured light's disparity, at one metre."""
+    baseline_mm: float = Field(0, ge=0)
+    """From the camera to the projector on its right, which casts the shadows."""
+    mixed_px: int = Field(0, ge=0)
+    """How far from an edge time of flight mixes the near and the far side."""
+    depth_range_mm: tuple[float, float] = (200, 4000)
+    depth_shift_px: tuple[float, float] = (0, 0)
+    """Misregistration: how far right and down the depth image lies from the colour image."""
+    drift_mm: float = 0
+    """What a cold sensor adds to depth. It fades with the time constant `warm_up_seconds`."""
+    warm_up_seconds: float = Field(600, gt=0)
+
+    @property
+    def has_depth(self) -> bool:
+        return self.kind != "still"
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_validate({**dict(self), **changes})
+
+    def scaled(self, factor: float) -> Self:
+        """The same field of view with `factor` times the pixels across."""
+        camera = self.camera
+        size = round(camera.width * factor), round(camera.height * factor)
+        return self.changed(
+            camera=CameraModel.from_matrix(
+                windowed(camera.K, 0, 0, factor), size, camera.distortion, camera.lens
+            ),
+            mixed_px=math.ceil(self.mixed_px * factor),
+            depth_shift_px=tuple(shift * factor for shift in self.depth_shift_px),
+        )
+
+    def calibrated(self) -> Self:
+        """As after a perfect calibration: no distortion and no systematic depth error. Noise remains."""
+        pinhole = CameraModel.from_matrix(self.camera.K, self.camera.size)
+        return self.changed(
+            camera=pinhole, depth_slope=1, depth_offset_mm=0, depth_shift_px=(0, 0), drift_mm=0
+        )
+
+    def noiseless(self) -> Self:
+        """Without noise, depth steps, shadows and mixed pixels."""
+        return self.changed(noise=0, depth_noise_mm=0, depth_step_mm=0, baseline_mm=0, mixed_px=0)
+
+
+def _camera(size: tuple[int, int], *pinhole: float, distortion: tuple[float, ...]) -> CameraModel:
+    fx, fy, cx, cy = pinhole
+    return CameraModel(width=size[0], height=size[1], fx=fx, fy=fy, cx=cx, cy=cy, distortion=distortion)
+
+
+# Sizes, focal lengths and depth lines follow T-LESS (Hodaň et al., 2017). The rest is typical of each kind.
+CARMINE = SensorModel(
+    kind="structured-light",
+    camera=_camera((1280, 1024), 1076, 1074, 641, 508, distortion=(0.04, -0.09, 4e-4, -6e-4, 0)),
+    depth_slope=1.0247,
+    depth_offset_mm=-5.19,
+    depth_noise_mm=1.5,
+    depth_step_mm=2.4,
+    baseline_mm=75,
+)
+KINECT = SensorModel(
+    kind="time-of-flight",
+    camera=_camera((1920, 1080), 1077, 1075, 972, 542, distortion=(0.05, -0.06, -5e-4, 3e-4, 0)),
+    depth_slope=1.0266,
+    depth_offset_mm=-26.88,
+    depth_noise_mm=1.5,
+    mixed_px=2,
+)
+CANON = SensorModel(
+    kind="still",
+    camera=_camera((3264, 2448), 3630, 3628, 1663, 1187, distortion=(-0.08, 0.1, 2e-4, -3e-4, 0)),
+    blur_px=1.1,
+)
+PRESETS = {"primesense": CARMINE, "kinect": KINECT, "canon": CANON}
+"""By the names that T-LESS's folders give them."""
+
+
+def observe(
+    world: World, sensor: SensorModel, T_camera_world: Array, seed: int = 0, seconds_on: float = math.inf
+) -> tuple[Array, Array | None]:
+    """One frame: uint8 RGB, and float32 millimetres (None from a still camera)."""
+    depth = observe_depth(world, sensor, T_camera_world, seed, seconds_on) if sensor.has_depth else None
+    return observe_rgb(world, sensor, T_camera_world, seed), depth
+
+
+def observe_rgb(world: World, sensor: SensorModel, T_camera_world: Array, seed: int = 0) -> Array:
+    grey, window, added = world.light(sensor.camera, T_camera_world)
+    if sensor.blur_px:
+        taps = (2 * math.ceil(3.5 * sensor.blur_px) + 1,) * 2
+        grey = cv2.GaussianBlur(grey, taps, sensor.blur_px)
+        added = cv2.GaussianBlur(added, taps, sensor.blur_px) if added.size else added
+    noise, starts = _row_noise(3 * sensor.camera.width, sensor.camera.height, [seed, 0])
+    rgb = np.empty((*grey.shape, 3), np.uint8)
+    scaled_noise, gain = noise * np.float32(sensor.noise), float(sensor.exposure * _TONE_STEPS)
+    top, left = window[0].start, window[1].start
+    grey = np.ascontiguousarray(grey)
+    _develop(grey, added, top, left, gain, _tones(sensor.gamma), scaled_noise, starts, rgb)
+    return rgb
+
+
+def observe_depth(
+    world: World, sensor: SensorModel, T_camera_world: Array, seed: int = 0, seconds_on: float = math.inf
+) -> Array:
+    camera, (right, down) = sensor.camera, sensor.depth_shift_px
+    shifted = camera.model_copy(update={"cx": camera.cx + right, "cy": camera.cy + down})
+    depth = world.depth(shifted, T_camera_world)
+    noise, starts = _row_noise(camera.width + 1, camera.height, [seed, 1])
+    if sensor.kind == "structured-light":
+        spread, step = sensor.depth_noise_mm * 1e-6, sensor.depth_step_mm * 1e-6
+        depth = _structured_light(depth, camera.fx, float(sensor.baseline_mm), spread, step, noise, starts)
+    else:
+        depth = _time_of_flight(depth, sensor.mixed_px, sensor.depth_noise_mm * 1e-3, noise, starts)
+    drift = sensor.drift_mm * math.exp(-seconds_on / sensor.warm_up_seconds)
+    seen = (depth >= sensor.depth_range_mm[0]) & (depth <= sensor.depth_range_mm[1])
+    depth += drift * sensor.depth_slope - sensor.depth_offset_mm
+    depth /= sensor.depth_slope
+    depth *= seen
+    return depth
+
+
+@cache
+def _noise_table(length: int) -> Array:
+    values = np.random.default_rng(0).standard_normal(length + _NOISE_OFFSETS, np.float32)
+    return values - values.mean()
+
+
+def _row_noise(length: int, rows: int, seed: list[int]) -> tuple[Array, Array]:
+    """Fresh noise would cost more than the picture, so each row reads one table from a random place."""
+    return _noise_table(length), np.random.default_rng(seed).integers(0, _NOISE_OFFSETS, rows)
+
+
+@cache
+def _tones(gamma: float) -> Array:
+    """Grey levels, plus a half for rounding, by step of linear light."""
+    return (255 * ((np.arange(_TONE_STEPS) + 0.5) / _TONE_STEPS) ** (1 / gamma) + 0.5).astype(np.float32)
+
+
+@kernel
+def _develop(
+    grey: Array,
+    added: Array,
+    top: int,
+    left: int,
+    gain: float,
+    tones: Array,
+    noise: Array,
+    starts: Array,
+    rgb: Array,
+) -> None:
+    height, width = grey.shape
+    levels, brightest = np.empty(3 * width, np.float32), len(tones) - 1
+    for row in range(height):
+        for column in range(width):
+            level = tones[min(max(int(grey[row, column] * gain), 0), brightest)]
+            levels[3 * column], levels[3 * column + 1], levels[3 * column + 2] = level, level, level
+        if top <= row < top + added.shape[0]:
+            for column in range(added.shape[1]):
+                for channel in range(3):
+                    light = grey[row, left + column] + added[row - top, column, channel]
+                    levels[3 * (left + column) + channel] = tones[min(max(int(light * gain), 0), brightest)]
+        out, grain = rgb[row].reshape(-1), noise[starts[row] :]
+        for i in range(3 * width):
+            out[i] = min(max(np.int32(levels[i] + grain[i]), 0), 255)
+
+
+@kernel
+def _structured_light(
+    true: Array, focal: float, baseline: float, spread: float, step: float, noise: Array, starts: Array
+) -> Array:
+    """Noise and steps are even in 1 / depth. A pixel is in shadow if one further right hides it."""
+    depth = np.zeros(true.shape, np.float32)
+    for row in range(true.shape[0]):
+        leftmost = np.inf
+        for column in range(true.shape[1] - 1, -1, -1):
+            z = true[row, column]
+            if z <= 0:
+                continue
+            inverse = 1 / z
+            if baseline > 0:
+                in_projector = column - focal * baseline * inverse
+                leftmost = min(leftmost, in_projector)
+                above, below = true[max(row - 1, 0), column], true[min(row + 1, true.shape[0] - 1), column]
+                rise = min(abs(above - z), abs(below - z))
+                if in_projector > leftmost + 0.25 or rise * focal * inverse > _STEEPEST:
+                    continue
+            inverse += spread * noise[starts[row] + column]
+            depth[row, column] = 1 / (np.rint(inverse / step) * step if step > 0 else inverse)
+    return depth
+
+
+@kernel
+def _time_of_flight(true: Array, reach: int, spread: float, noise: Array, starts: Array) -> Array:
+    height, width = true.shape
+    depth = np.empty(true.shape, np.float32)
+    for row in range(height):
+        for column in range(width):
+            z = true[row, column]
+            a, b = true[max(row - reach, 0), column], true[min(row + reach, height - 1), column]
+            c, d = true[row, max(column - reach, 0)], true[row, min(column + reach, width - 1)]
+            if max(abs(a + b - 2 * z), abs(c + d - 2 * z)) > _JUMP_MM and min(a, b, c, d, z) > 0:
+                share = min(abs(noise[starts[row] + column + 1]), 2.0)
+                z += share * ((a + b + c + d) / 4 - z)
+            depth[row, column] = z * (1 + spread * noise[starts[row] + column])
+    return depth
