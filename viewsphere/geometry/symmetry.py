@@ -1,5 +1,6 @@
 """The rotations under which a model looks the same, in the form of BOP's models_info.json."""
 
+from fractions import Fraction
 from typing import Annotated, Any
 
 import numpy as np
@@ -7,7 +8,16 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema
-from viewsphere.geometry.transforms import apply, invert, is_rotation, turn
+from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.self_matches import Shape, distinct
+from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector, turn
+
+# The tolerance, in diameters. The body of a part must fall on itself; knurls, lugs and holes need not.
+BODY_TOLERANCE = 0.004
+DETAIL_TOLERANCE = 0.035
+FARTHEST = 0.1
+FARTHEST_MM = 15.0
+_HIGHEST_ORDER = 36
 
 Vector = tuple[float, float, float]
 
@@ -82,3 +92,75 @@ class Symmetries(Schema):
         return Symmetries(
             symmetries_discrete=tuple(map(stored, discrete)), symmetries_continuous=tuple(continuous)
         )
+
+
+def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
+    """The turns that leave the outer surface in place, within the tolerance that docs/models.md states."""
+    shape = mesh if isinstance(mesh, Shape) else Shape(mesh)
+    axes: list[Axis] = []
+    for line in shape.turning_axes:
+        direction, point = _tidy_line(shape, *line, 180)
+        is_new = all(abs(direction @ known.axis) < 0.95 for known in axes)
+        if is_new and _keeps_surface(shape, shape.turns(direction, point), body_share=0.5):
+            axes.append(Axis(axis=direction.tolist(), offset=point.tolist()))
+    matches = (_exact_turn(shape, T) for T in shape.self_matches[1:] if len(axes) < 2)
+    group = np.array([np.eye(4), *(T for T in matches if _keeps_surface(shape, T[None]))])
+    if axes:
+        # Of the turns that reverse the axis, one stands for all.
+        axis = np.array(axes[0].axis)
+        reversing = group[group[:, :3, :3] @ axis @ axis < -0.9]
+        discrete = reversing[np.argsort(np.abs(reversing[:, :3, :3]).sum((1, 2)))[:1]]
+    else:
+        discrete = _closed(shape, group)[1:]
+    return Symmetries(symmetries_discrete=tuple(map(stored, discrete)), symmetries_continuous=tuple(axes))
+
+
+def _keeps_surface(shape: Shape, motions: Array, body_share: float = 0.8) -> bool:
+    body, detail = np.quantile(shape.deviations(motions), [body_share, 0.95], axis=1).max(1)
+    if body > BODY_TOLERANCE or detail > DETAIL_TOLERANCE:
+        return False
+    moved = apply(motions, shape.surface.points[:2000]).reshape(-1, 3)
+    beyond_reach = moved[shape.target.nearest(moved) < 0]
+    farthest = shape.target.cloud.tree.query(beyond_reach)[0].max(initial=0)
+    return bool(farthest <= max(FARTHEST_MM, FARTHEST * shape.mesh.diameter))
+
+
+def _tidy_line(shape: Shape, direction: Array, point: Array, degrees: float) -> tuple[Array, Array]:
+    """The line along a model axis or diagonal, and through the origin, if that fits as well."""
+    direction = direction * np.sign(direction[np.abs(direction).argmax()])
+    round_direction = unit(np.round(direction / np.abs(direction).max()))
+    if round_direction @ direction < np.cos(np.radians(3)):
+        round_direction = direction
+    point = point + direction * ((shape.centre - point) @ direction)
+    lines = [(round_direction, through) for through in (np.zeros(3), shape.centre, point)]
+    lines.append((direction, point))
+    misfits = shape.deviations(np.array([turn(axis, degrees, through) for axis, through in lines])).mean(1)
+    direction, point = lines[int(np.argmax(misfits <= misfits.min() + 2e-4))]
+    return direction + 0.0, np.round(point - direction * (point @ direction), 4) + 0.0
+
+
+def _exact_turn(shape: Shape, T: Array) -> Array:
+    """The nearest turn by a simple fraction of a circle, without a slide along its axis."""
+    vector = to_vector(T)[:3]
+    share = float(np.linalg.norm(vector)) / (2 * np.pi)
+    fractions = (Fraction(share).limit_denominator(order) for order in range(1, _HIGHEST_ORDER + 1))
+    degrees = 360 * float(next((f for f in fractions if abs(f - share) < 1 / 360), share))
+    if degrees == 0:
+        return np.eye(4)
+    direction = unit(vector)
+    point = np.linalg.lstsq(np.eye(3) - T[:3, :3], T[:3, 3], rcond=1e-6)[0]
+    tidy, point = _tidy_line(shape, direction, point, degrees)
+    return turn(tidy, degrees * np.sign(tidy @ direction), point)
+
+
+def _closed(shape: Shape, group: Array) -> Array:
+    """With the products of its members, which the search can miss among the teeth of a gear."""
+    apart = 0.03 * shape.mesh.diameter
+    group = group[distinct(group, shape.landmarks, apart)]
+    for _ in range(3):
+        products = np.vstack([group, (group[:, None] @ group[None, :24]).reshape(-1, 4, 4)])
+        added = products[distinct(products, shape.landmarks, apart, 120)[len(group) :]]
+        if not (kept := [T for T in added if _keeps_surface(shape, T[None])]):
+            break
+        group = np.vstack([group, kept])
+    return group

@@ -1,0 +1,75 @@
+"""Oriented points, and the part of a model that can be seen from outside."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import back_project
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+from viewsphere.geometry.transforms import apply, invert, orbit
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    """Points (n, 3) with outward unit normals."""
+
+    points: Array
+    normals: Array
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, which: Array | slice) -> "Cloud":
+        return Cloud(np.ascontiguousarray(self.points[which]), np.ascontiguousarray(self.normals[which]))
+
+    @cached_property
+    def tree(self) -> KDTree:
+        return KDTree(self.points, balanced_tree=False, compact_nodes=False)
+
+    def transformed(self, T: Array) -> "Cloud":
+        return Cloud(apply(T, self.points), self.normals @ T[:3, :3].T)
+
+    def cells(self, spacing: float) -> Array:
+        """A number for each point, shared by those in the same cube that face roughly the same way."""
+        cell = np.floor(self.points / spacing).astype(np.int64) & 0xFFFFF
+        axis = np.abs(self.normals).argmax(1)
+        facing = 2 * axis + (self.normals[np.arange(len(self)), axis] > 0)
+        return (cell[:, 0] << 43) | (cell[:, 1] << 23) | (cell[:, 2] << 3) | facing
+
+    def thinned(self, spacing: float) -> "Cloud":
+        """One point of each cell, in a shuffled order: any leading part is spread over the whole."""
+        order = np.random.default_rng(0).permutation(len(self))
+        return self[order[np.sort(np.unique(self.cells(spacing)[order], return_index=True)[1])]]
+
+
+def spread_directions(count: int) -> Array:
+    """Unit vectors on a Fibonacci spiral."""
+    z = 1 - (2 * np.arange(count) + 1) / count
+    angle = np.arange(count) * np.pi * (3 - 5**0.5)
+    return np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
+
+
+def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
+    """What cameras all round see, in a shuffled order: the more exposed a place, the more points it has.
+
+    Inner walls and bodies give none, and normals face outwards however the triangles are wound.
+    """
+    centre = mesh.bounds.mean(0)
+    radius = float(np.linalg.norm(mesh.vertices - centre, axis=1).max())
+    distance = 10 * radius
+    focal = 0.49 * pixels * distance / radius
+    K = np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
+    points, normals = [], []
+    for x, y, z in spread_directions(directions):
+        T_camera_model = orbit(np.degrees(np.arcsin(z)), np.degrees(np.arctan2(y, x)), distance, centre)
+        image = render([(mesh, T_camera_model)], K, (pixels, pixels))
+        seen, T_model_camera = image.face >= 0, invert(T_camera_model)
+        points.append(apply(T_model_camera, back_project(K, image.depth)[seen]))
+        normal = mesh.face_normals[image.face[seen]]
+        normals.append(normal * np.sign(((T_model_camera[:3, 3] - points[-1]) * normal).sum(1))[:, None])
+    cloud = Cloud(np.vstack(points), np.vstack(normals))
+    return cloud[np.random.default_rng(0).permutation(len(cloud))]
