@@ -37,12 +37,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 def digest(*parts: object) -> str:
     """A short fingerprint of bytes, arrays and plain values, to tell whether derived work is out of date."""
-    state = hashlib.blake2b(digest_size=12)
+    state = hashlib.sha256()
     for part in parts:
         raw = part.tobytes() if hasattr(part, "tobytes") else part
         state.update(raw if isinstance(raw, bytes) else repr(raw).encode())
         state.update(b"\0")
-    return state.hexdigest()
+    return state.hexdigest()[:24]
 
 
 def _hidden_sibling(path: Path) -> Path:

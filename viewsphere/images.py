@@ -11,6 +11,7 @@ from viewsphere import limits
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
+from viewsphere.png import encode_png
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 Size = tuple[int, int]
@@ -107,6 +108,8 @@ def quantise_depth(depth: Array, mm_per_unit: float) -> Array:
 
 def encode_image(image: Array, suffix: str, jpeg_quality: int = 95) -> bytes:
     """RGB, grey or uint16 values as the bytes of a .png or .jpg file."""
+    if suffix.lower() == ".png":
+        return encode_png(image)
     pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
     options = [cv2.IMWRITE_JPEG_QUALITY, jpeg_quality] if suffix.lower() in (".jpg", ".jpeg") else []
     return bytes(cv2.imencode(suffix, pixels, options)[1])

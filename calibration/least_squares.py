@@ -1,0 +1,55 @@
+"""Robust linear least squares on rows of the form (residual, derivatives...)."""
+
+import numpy as np
+
+from viewsphere.arrays import Array, kernel
+
+_CAUCHY_WIDTH = 2.5
+"""In standard deviations: 95% as efficient as least squares on normal noise."""
+
+
+def robust_sigma(residuals: Array, floor: float = 0.0) -> float:
+    """The standard deviation of the bulk, from the median absolute residual."""
+    middle = len(residuals) // 2
+    return max(1.4826 * float(np.partition(np.abs(residuals), middle)[middle]), floor)
+
+
+def robust_weights(residuals: Array, sigma: float | Array) -> Array:
+    """Inverse variances that fade for outliers."""
+    return 1 / (sigma**2 + (residuals / _CAUCHY_WIDTH) ** 2)
+
+
+def grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
+    """For each group, the sum of weight · rowᵀ row: its whole contribution to the normal equations."""
+    lower = _lower_grams(rows, weights, group, group_count)
+    return lower + np.tril(lower, -1).transpose(0, 2, 1)
+
+
+@kernel
+def _lower_grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
+    columns = rows.shape[1]
+    sums = np.zeros((group_count, columns, columns))
+    for i in range(len(rows)):
+        g = group[i]
+        for a in range(columns):
+            weighted = weights[i] * rows[i, a]
+            for b in range(a + 1):
+                sums[g, a, b] += weighted * rows[i, b]
+    return sums
+
+
+def robust_step(
+    rows: Array, stiffness: Array, sigma_floor: float, rounds: int = 4, evidence: Array | None = None
+) -> tuple[Array, Array, Array]:
+    """The step that cancels the residuals, then the residuals and the weights that go with it.
+
+    `stiffness` holds each parameter's inverse prior variance; `evidence` is a gram from other measurements.
+    """
+    residuals, derivatives = rows[:, 0], rows[:, 1:]
+    prior = np.diag(np.concatenate([[0], stiffness])) + (0 if evidence is None else evidence)
+    for _ in range(rounds):
+        weights = robust_weights(residuals, robust_sigma(residuals, sigma_floor))
+        gram = (rows.T * weights) @ rows + prior
+        step = -np.linalg.solve(gram[1:, 1:], gram[1:, 0])
+        residuals = rows[:, 0] + derivatives @ step
+    return step, residuals, weights

@@ -1,0 +1,76 @@
+"""Searching a whole image for markers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from calibration.markers.edges import EdgeTable
+from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
+from calibration.markers.field import UNIT_CORNERS
+from calibration.markers.quads import find_quads, fit_to_edges, homographies, to_pixels
+from calibration.markers.reading import name_words, read_words
+from viewsphere.arrays import Array
+from viewsphere.images import to_grey
+
+_WORKING_PIXELS = 2_200_000
+_MAX_QUADS = 20_000
+_SQUARE = UNIT_CORNERS[:, :2]
+
+
+@dataclass(frozen=True, eq=False)
+class Detection:
+    id: int
+    corners: Array
+    """(4, 2) pixels, clockwise from the marker's own top left."""
+
+
+def detect_markers(
+    image: Array, family: Family | str = DEFAULT_FAMILY, ids: Array | None = None
+) -> list[Detection]:
+    """The markers in an RGB or grey image, by id. Knowing the field's `ids` lets more errors be corrected."""
+    *_, found = search_in_stages(
+        to_grey(image), marker_family(family) if isinstance(family, str) else family, ids
+    )
+    return found
+
+
+def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator[list[Detection]]:
+    """All that is found so far, after each of several ever costlier searches. Callers may stop early."""
+    shrink = 1
+    while grey.size > _WORKING_PIXELS * shrink**2:
+        shrink *= 2
+    stages = [(shrink, 15), (2 * shrink, 31), (shrink, 7)] + [(shrink // 2, 11)] * (shrink > 1)
+    found: list[Detection] = []
+    for factor, window in stages:
+        if min(grey.shape) >= 16 * factor:
+            small = cv2.resize(grey, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
+            quads = (find_quads(small, window)[:_MAX_QUADS] + 0.5) * factor - 0.5
+            for marker in found:
+                reach = np.linalg.norm(marker.corners - np.roll(marker.corners, 1, 0), axis=1).min() / 2
+                quads = quads[np.linalg.norm(quads.mean(1) - marker.corners.mean(0), axis=1) > reach]
+            found = sorted(found + _identify(grey, quads, family, ids), key=lambda marker: marker.id)
+        yield found
+
+
+def _identify(grey: Array, quads: Array, family: Family, ids: Array | None) -> list[Detection]:
+    if not len(quads):
+        return []
+    H, outlines = homographies(quads), EdgeTable.of(family, [None] * len(quads))
+    for _ in range(2):
+        H, _ = fit_to_edges(grey, H, outlines, wide=True)
+    words, plausible = read_words(grey, H, family)
+    named, turns = name_words(words[plausible], family, ids)
+    corners = to_pixels(H[plausible][named >= 0], _SQUARE)
+    named, turns = named[named >= 0].tolist(), turns[named >= 0]
+    if not named:
+        return []
+    H = homographies(np.array([np.roll(quad, turn, 0) for quad, turn in zip(corners, turns, strict=True)]))
+    table = EdgeTable.of(family, named)
+    for _ in range(2):
+        H, share = fit_to_edges(grey, H, table, wide=False)
+    refined = to_pixels(H, _SQUARE)
+    # Small dictionaries name almost any pattern, so its edges must also be where that name puts them.
+    trusted = (share > 0.8) | (family.codes[0].size >= 36)
+    return [Detection(*marker) for *marker, keep in zip(named, refined, trusted, strict=True) if keep]

@@ -1,0 +1,164 @@
+"""Measuring the black-white cell edges of markers whose place in the image is roughly known.
+
+Blur and gamma push every edge towards its black side. A marker's outline alone would therefore shrink,
+but cell edges face both ways, so the push can be fitted, and there are ten times as many of them.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from calibration.markers.families import Family
+from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.camera import project_point
+
+_MIN_CELL_PX = 1.8
+_MIN_CONTRAST = 10.0
+_MIN_FACING = 0.15
+
+
+@dataclass(frozen=True)
+class EdgeTable:
+    """The edges of several markers, each one cell long, in marker widths from the marker's centre."""
+
+    edges: Array
+    """(n, 4): the middle x, y, and the direction x, y from black to white."""
+    starts: Array
+    """Marker i has edges[starts[i]:starts[i + 1]]."""
+    cell: float
+
+    @classmethod
+    def of(cls, family: Family, ids: Iterable[int | None]) -> "EdgeTable":
+        """An id of None stands for a marker not yet read, of which only the outline is known."""
+        parts = [_edges_of(family, marker_id) for marker_id in ids]
+        starts = np.cumsum([0, *map(len, parts)])
+        return cls(np.vstack([np.empty((0, 4)), *parts]), starts, 1 / family.side)
+
+
+@cache
+def _edges_of(family: Family, marker_id: int | None) -> Array:
+    side = family.side
+    cells = np.zeros((side, side), bool) if marker_id is None else family.cells(marker_id)
+    white = np.pad(cells, 1, constant_values=True).astype(int)
+    rightwards, upwards = np.diff(white[1:-1], axis=1), -np.diff(white[:, 1:-1], axis=0)
+    row, column = np.nonzero(rightwards)
+    upright = [column / side - 0.5, 0.5 - (row + 0.5) / side, rightwards[row, column], 0 * row]
+    row, column = np.nonzero(upwards)
+    level = [(column + 0.5) / side - 0.5, 0.5 - row / side, 0 * row, upwards[row, column]]
+    return np.hstack([upright, level]).T.copy()
+
+
+@dataclass(frozen=True)
+class Sightings:
+    """Points of markers, each seen to lie on a line of one image."""
+
+    marker: Array
+    """(n,) positions in the field, ascending."""
+    lines: Array
+    """(n, 7): marker x, y; a pixel u, v of the line; its unit normal; 1 for a cell edge, 0 for a corner."""
+
+    def __len__(self) -> int:
+        return len(self.marker)
+
+    def subset(self, keep: Array) -> "Sightings":
+        return Sightings(self.marker[keep], np.compress(keep, self.lines, axis=0))
+
+    @classmethod
+    def of_corners(cls, marker: Array, points: Array, pixels: Array) -> "Sightings":
+        """A corner is two lines, an upright and a level one. `pixels` is (markers, 4, 2)."""
+        order = np.argsort(marker)
+        lines = np.zeros((len(marker), 4, 2, 7))
+        lines[..., :2], lines[..., 2:4] = points[:, None, :2], pixels[order][:, :, None]
+        lines[..., 4:6] = np.eye(2)
+        return cls(np.repeat(marker[order], 8).astype(np.int64), lines.reshape(-1, 7))
+
+
+def measure_edges(
+    grey: Array, lens: Array, planes: Array, table: EdgeTable, *, wide: bool = False, stride: int = 1
+) -> tuple[Sightings, Array]:
+    """The edges found, and for each marker the share of its edges in view that were found.
+
+    `planes[i] @ (x, y, 1)` is a point of marker i, which `lens` projects. A `wide` search reaches half a
+    cell; the other is more exact, and reaches about two pixels. `stride` skips edges, for speed.
+    """
+    marker, lines, tried = _measure(
+        np.ascontiguousarray(grey), lens, np.ascontiguousarray(planes), table.edges, table.starts,
+        table.cell, wide, stride,
+    )  # fmt: skip
+    found = np.bincount(marker, minlength=len(planes))
+    # A marker with a handful of edges in view can agree by chance.
+    return Sightings(marker, lines), found / np.maximum(tried, 16 / stride)
+
+
+@kernel
+def _sample(grey: Array, u: float, v: float) -> float:
+    column, row = np.uint32(u), np.uint32(v)
+    right, below = column + np.uint32(1), row + np.uint32(1)
+    a, b = u - column, v - row
+    upper = grey[row, column] + a * (float(grey[row, right]) - grey[row, column])
+    lower = grey[below, column] + a * (float(grey[below, right]) - grey[below, column])
+    return upper + b * (lower - upper)
+
+
+@kernel
+def _measure(
+    grey: Array, lens: Array, planes: Array, edges: Array, starts: Array, cell: float, wide: bool, stride: int
+) -> tuple[Array, Array, Array]:
+    height, width = grey.shape
+    marker, lines = np.empty(len(edges), np.int64), np.empty((len(edges), 7))
+    tried, profile, count = np.zeros(len(planes)), np.empty(13), 0
+    reach = 3 if wide else 2
+    for m in range(len(planes)):
+        M = planes[m]
+        if not M[2, 2] > 0:
+            continue
+        for e in range(starts[m], starts[m + 1], stride):
+            x, y, dx, dy = edges[e, 0], edges[e, 1], edges[e, 2] * cell / 2, edges[e, 3] * cell / 2
+            X, Y = M[0, 0] * x + M[0, 1] * y + M[0, 2], M[1, 0] * x + M[1, 1] * y + M[1, 2]
+            Z = M[2, 0] * x + M[2, 1] * y + M[2, 2]
+            u, v = project_point(lens, X, Y, Z)
+            # Half a cell across the edge and along it, in the image.
+            au, av = project_point(
+                lens, X + M[0, 0] * dx + M[0, 1] * dy, Y + M[1, 0] * dx + M[1, 1] * dy,
+                Z + M[2, 0] * dx + M[2, 1] * dy,
+            )  # fmt: skip
+            tu, tv = project_point(
+                lens, X + M[0, 0] * dy - M[0, 1] * dx, Y + M[1, 0] * dy - M[1, 1] * dx,
+                Z + M[2, 0] * dy - M[2, 1] * dx,
+            )  # fmt: skip
+            au, av, tu, tv = au - u, av - v, tu - u, tv - v
+            length = math.sqrt(tu * tu + tv * tv)
+            nu, nv = tv / length, -tu / length
+            half_cell = nu * au + nv * av  # negative when the marker is seen from behind
+            if not (2 * half_cell >= _MIN_CELL_PX and half_cell >= _MIN_FACING * length and Z > 0):
+                continue
+            step = (1.0 if wide else min(1.0, max(3.0 / half_cell, 0.4))) / 3
+            au, av, tu, tv = au * step, av * step, tu * 0.3, tv * 0.3
+            margin_u, margin_v = (reach + 3) * abs(au) + abs(tu), (reach + 3) * abs(av) + abs(tv)
+            if not (margin_u <= u < width - 1 - margin_u and margin_v <= v < height - 1 - margin_v):
+                continue
+            tried[m] += 1
+            for k in range(-reach - 3, reach + 4):
+                pu, pv = u + k * au, v + k * av
+                profile[k + 6] = _sample(grey, pu + tu, pv + tv) + _sample(grey, pu - tu, pv - tv)
+            # The edge is where the profile is halfway between its values three steps to either side.
+            best, offset, before = 2 * _MIN_CONTRAST, np.nan, 0.0
+            for k in range(6 - reach, 7 + reach):
+                excess = (
+                    (profile[k - 1] + profile[k] + profile[k + 1]) / 1.5 - profile[k - 3] - profile[k + 3]
+                )
+                if before < 0 <= excess:
+                    contrast = (profile[k + 3] - profile[k - 3] + profile[k + 2] - profile[k - 4]) / 2
+                    if contrast > best:
+                        best, offset = contrast, k - 6 - excess / (excess - before)
+                before = excess
+            if offset == offset:
+                marker[count] = m
+                lines[count, 0], lines[count, 1] = x, y
+                lines[count, 2], lines[count, 3] = u + offset * au, v + offset * av
+                lines[count, 4], lines[count, 5], lines[count, 6] = nu, nv, 1.0
+                count += 1
+    return marker[:count], lines[:count], tried

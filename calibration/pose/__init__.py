@@ -1,0 +1,1 @@
+"""The pose of a camera from a marker field."""

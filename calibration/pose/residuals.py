@@ -1,0 +1,84 @@
+"""How far sightings lie from where a pose puts them, and how that changes with everything that is fitted.
+
+A row holds a residual and its derivatives. The twist moves the marker in the world, which for the residual
+is the same as moving the camera the other way; so one row serves a view's pose and the field's survey.
+"""
+
+import numpy as np
+
+from calibration.markers.edges import Sightings
+from calibration.markers.field import MarkerField
+from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.camera import project_point
+
+RESIDUAL, TWIST, BIAS, SIZE, LENS, DEPTH = 0, slice(1, 7), 7, 8, slice(9, 18), slice(18, 20)
+"""Columns. BIAS: pixels by which edges appear moved towards black. SIZE: relative size of the markers.
+LENS: the first nine numbers of `CameraModel.packed`. DEPTH: relative scale and offset of measured depth."""
+POSE_COLUMNS, ALL_COLUMNS = 8, 20
+
+
+def marker_planes(field: MarkerField) -> Array:
+    """(n, 4, 3) matrices that take (x, y, 1), in marker widths, to homogeneous points of the world."""
+    planes = field.T_world_marker[:, :, [0, 1, 3]]
+    planes[:, :, :2] *= field.sizes[:, None, None]
+    return np.ascontiguousarray(planes)
+
+
+def sighting_rows(
+    seen: Sightings,
+    planes: Array,
+    lens: Array,
+    T_camera_world: Array,
+    bias: float,
+    columns: int = POSE_COLUMNS,
+) -> Array:
+    """One row per sighting, in pixels."""
+    return _rows(seen.marker, seen.lines, planes, lens, np.ascontiguousarray(T_camera_world), bias, columns)
+
+
+@kernel
+def _rows(
+    marker: Array, lines: Array, planes: Array, lens: Array, T: Array, bias: float, columns: int
+) -> Array:
+    rows, nudged = np.zeros((len(marker), columns)), lens.copy()
+    for i in range(len(marker)):
+        m, px, py, nu, nv = marker[i], lines[i, 0], lines[i, 1], lines[i, 4], lines[i, 5]
+        ox, oy = planes[m, 0, 0] * px + planes[m, 0, 1] * py, planes[m, 1, 0] * px + planes[m, 1, 1] * py
+        oz = planes[m, 2, 0] * px + planes[m, 2, 1] * py
+        X, Y, Z = planes[m, 0, 2] + ox, planes[m, 1, 2] + oy, planes[m, 2, 2] + oz
+        x = T[0, 0] * X + T[0, 1] * Y + T[0, 2] * Z + T[0, 3]
+        y = T[1, 0] * X + T[1, 1] * Y + T[1, 2] * Z + T[1, 3]
+        z = max(T[2, 0] * X + T[2, 1] * Y + T[2, 2] * Z + T[2, 3], 1e-3)
+        u, v = project_point(lens, x, y, z)
+        step = 1e-6 * z
+        ux, vx = project_point(lens, x + step, y, z)
+        uy, vy = project_point(lens, x, y + step, z)
+        cx, cy = (nu * (ux - u) + nv * (vx - v)) / step, (nu * (uy - u) + nv * (vy - v)) / step
+        cz = -(cx * x + cy * y) / z  # sliding along the ray changes nothing
+        gx = T[0, 0] * cx + T[1, 0] * cy + T[2, 0] * cz
+        gy = T[0, 1] * cx + T[1, 1] * cy + T[2, 1] * cz
+        gz = T[0, 2] * cx + T[1, 2] * cy + T[2, 2] * cz
+        rows[i, 0] = nu * (u - lines[i, 2]) + nv * (v - lines[i, 3]) - bias * lines[i, 6]
+        rows[i, 1], rows[i, 2], rows[i, 3] = Y * gz - Z * gy, Z * gx - X * gz, X * gy - Y * gx
+        rows[i, 4], rows[i, 5], rows[i, 6], rows[i, 7] = gx, gy, gz, -lines[i, 6]
+        if columns > 8:
+            rows[i, 8] = gx * ox + gy * oy + gz * oz
+            rows[i, 9], rows[i, 10] = nu * (u - lens[2]) / lens[0], nv * (v - lens[3]) / lens[1]
+            rows[i, 11], rows[i, 12] = nu, nv
+            for k in range(4, 9):
+                nudged[k] += 1e-5
+                uk, vk = project_point(nudged, x, y, z)
+                rows[i, 9 + k], nudged[k] = (nu * (uk - u) + nv * (vk - v)) / 1e-5, lens[k]
+    return rows
+
+
+def surface_rows(points: Array, anchors: Array, normals: Array, T_world_camera: Array) -> Array:
+    """Rows, in millimetres, for measured `points` (camera frame) that should lie on planes of the world."""
+    reach = points @ T_world_camera[:3, :3].T
+    measured = reach + T_world_camera[:3, 3]
+    rows = np.zeros((len(points), ALL_COLUMNS))
+    rows[:, RESIDUAL] = (normals * (anchors - measured)).sum(1)
+    rows[:, TWIST] = np.hstack([np.cross(measured, normals), normals])
+    along = (normals * reach).sum(1)
+    rows[:, DEPTH] = -np.column_stack([along, along / points[:, 2]])
+    return rows
