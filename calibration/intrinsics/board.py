@@ -20,11 +20,11 @@ MARKER_SHARE = 0.7
 class Board(Schema):
     """`columns` × `rows` inner corners. With a `dictionary`, its white squares carry ChArUco markers."""
 
-    columns: int = Field(9, ge=3, le=60)
-    rows: int = Field(6, ge=3, le=60)
-    square: float = Field(25, ge=1e-3, le=1e4)
+    columns: int = Field(default=9, ge=3, le=60)
+    rows: int = Field(default=6, ge=3, le=60)
+    square: float = Field(default=25, ge=1e-3, le=1e4)
     dictionary: str | None = None
-    marker: float | None = Field(None, gt=0)
+    marker: float | None = Field(default=None, gt=0)
     """The side of a ChArUco marker."""
 
     @model_validator(mode="after")

@@ -10,11 +10,12 @@ from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from calibration.markers.field import MarkerField
 from viewsphere import limits
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema
+from viewsphere.documents import Schema, validate
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import rigid, turn
 
 MIN_MARKER_MM = 5.0
+_USUAL_MARKER_MM = 32.0
 _MARGIN = 0.2
 """White paper between a marker and an edge or fold, in marker sizes."""
 _GAP = 0.35
@@ -26,13 +27,13 @@ _MIN_DISTANCE_BITS = 2
 class TableShape(Schema):
     """A plate with a rim of flat facets below its edge. Facet 0 faces -y; the rest follow anticlockwise."""
 
-    diameter: float = Field(400, ge=50, le=3000)
+    diameter: float = Field(default=400, ge=50, le=3000)
     """Across the flats, so the rim fits round a circular table of this diameter."""
-    free_diameter: float = Field(210, ge=0)
+    free_diameter: float = Field(default=210, ge=0)
     """The dark centre, left free for the objects."""
-    rim_height: float = Field(50, ge=0, le=500)
+    rim_height: float = Field(default=50, ge=0, le=500)
     """0 for a table without markers on its side."""
-    facets: int = Field(24, ge=3, le=360)
+    facets: int = Field(default=24, ge=3, le=360)
 
     @model_validator(mode="after")
     def _check_centre(self) -> Self:
@@ -60,6 +61,36 @@ def most_facets(diameter: float, marker_size: float) -> int:
     """The roundest rim whose facets hold a marker each, in a multiple of four where it can be."""
     count = min(int(math.pi / math.atan(marker_size * (1 + 2 * _MARGIN) / diameter)), 360)
     return max(count - count % 4, 3)
+
+
+def _check_marker_size(size: float, diameter: float) -> None:
+    if not MIN_MARKER_MM <= size <= diameter < math.inf:
+        raise InputError(
+            f"Markers of {size:g} mm on a table of {diameter:g} mm cannot be designed. Give both in"
+            f" millimetres, with markers from {MIN_MARKER_MM:g} mm up."
+        )
+
+
+def table_for(
+    diameter: float,
+    marker_size: float,
+    free_diameter: float | None = None,
+    rim_height: float | None = None,
+    facets: int | None = None,
+) -> TableShape:
+    """What is not given suits the markers: two rings on the plate if there is room, and a row on the rim."""
+    _check_marker_size(marker_size, diameter)
+    usual, scale = TableShape(), marker_size / _USUAL_MARKER_MM
+    inside_rings = diameter - (usual.diameter - usual.free_diameter) * scale
+    if inside_rings < diameter / 3:
+        inside_rings = max(diameter - 3.2 * marker_size, 0)
+    shape = {
+        "diameter": diameter,
+        "free_diameter": inside_rings if free_diameter is None else free_diameter,
+        "rim_height": usual.rim_height * scale if rim_height is None else rim_height,
+        "facets": min(usual.facets, most_facets(diameter, marker_size)) if facets is None else facets,
+    }
+    return validate(TableShape, shape, "The table")
 
 
 def _plate_poses(table: TableShape, size: float) -> list[Array]:
@@ -130,11 +161,10 @@ def choose_ids(family: Family, count: int, seed: int = 0) -> Array:
 
 
 def design_field(
-    table: TableShape, family: str = DEFAULT_FAMILY, marker_size: float = 32, seed: int = 0
+    table: TableShape, family: str = DEFAULT_FAMILY, marker_size: float = _USUAL_MARKER_MM, seed: int = 0
 ) -> MarkerField:
     """As many markers as fit: the plate's rings from the outside in, then the rim. `seed` picks the ids."""
-    if not MIN_MARKER_MM <= marker_size <= table.diameter:
-        raise InputError(f"The marker size must lie between {MIN_MARKER_MM:g} mm and the table's diameter.")
+    _check_marker_size(marker_size, table.diameter)
     if (table.diameter**2 - table.free_diameter**2) / marker_size**2 > 2 * limits.MAX_MARKERS:
         raise InputError(f"That field would pass the limit of {limits.MAX_MARKERS} markers. Use larger ones.")
     plate = _plate_poses(table, marker_size)

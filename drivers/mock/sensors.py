@@ -26,29 +26,29 @@ class SensorModel(Schema):
 
     kind: Literal["structured-light", "time-of-flight", "still"]
     camera: CameraModel
-    blur_px: float = Field(0.7, ge=0, le=50)
+    blur_px: float = Field(default=0.7, ge=0, le=50)
     """Standard deviation of the lens's blur."""
-    exposure: float = Field(1, ge=0)
-    gamma: float = Field(2.2, gt=0)
-    noise: float = Field(1.5, ge=0)
+    exposure: float = Field(default=1, ge=0)
+    gamma: float = Field(default=2.2, gt=0)
+    noise: float = Field(default=1.5, ge=0)
     """Standard deviation in grey levels."""
-    depth_slope: float = Field(1, gt=0)
+    depth_slope: float = Field(default=1, gt=0)
     depth_offset_mm: float = 0
     """True depth is `depth_slope` × measured depth + `depth_offset_mm`."""
-    depth_noise_mm: float = Field(0, ge=0)
+    depth_noise_mm: float = Field(default=0, ge=0)
     """At one metre. It grows with the distance for time of flight, with its square for structured light."""
-    depth_step_mm: float = Field(0, ge=0)
+    depth_step_mm: float = Field(default=0, ge=0)
     """One step of structured light's disparity, at one metre."""
-    baseline_mm: float = Field(0, ge=0)
+    baseline_mm: float = Field(default=0, ge=0)
     """From the camera to the projector on its right, which casts the shadows."""
-    mixed_px: int = Field(0, ge=0)
+    mixed_px: int = Field(default=0, ge=0)
     """How far from an edge time of flight mixes the near and the far side."""
     depth_range_mm: tuple[float, float] = (200, 4000)
     depth_shift_px: tuple[float, float] = (0, 0)
     """Misregistration: how far right and down the depth image lies from the colour image."""
     drift_mm: float = 0
     """What a cold sensor adds to depth. It fades with the time constant `warm_up_seconds`."""
-    warm_up_seconds: float = Field(600, gt=0)
+    warm_up_seconds: float = Field(default=600, gt=0)
 
     @property
     def has_depth(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from pydantic import Field
@@ -27,19 +28,19 @@ _PEEL_LIFT = 0.15
 class FieldFaults(Schema):
     """How the table as built differs from its drawing. The default is no fault."""
 
-    shift_mm: float = Field(0, ge=0)
+    shift_mm: float = Field(default=0, ge=0)
     """Standard deviation of each marker's place along its sheet, per axis."""
-    turn_degrees: float = Field(0, ge=0)
+    turn_degrees: float = Field(default=0, ge=0)
     """Standard deviation of each marker's turn on its sheet."""
-    scale: float = Field(1, gt=0.5, lt=2)
+    scale: float = Field(default=1, gt=0.5, lt=2)
     """The printer's scale. The table is cut to the print, so all of it scales."""
     bow_mm: float = 0
     """How far the plate's edge lies above its centre."""
-    peeling: int = Field(0, ge=0)
+    peeling: int = Field(default=0, ge=0)
     """How many markers curl up at one corner."""
-    duplicates: int = Field(0, ge=0)
+    duplicates: int = Field(default=0, ge=0)
     """How many markers are covered by a second print of another."""
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,7 @@ def marker_table(table: TableShape, field: MarkerField, faults: FieldFaults | No
     patches += [_marker_patch(true_field, index, index in peeling) for index in range(len(field))]
 
     loops = [top * share for share in np.linspace(0, 1, 13 if faults.bow_mm else 2)] + [bottom]
-    body = join([_band(upper, lower) for upper, lower in zip(loops, loops[1:], strict=False)])
+    body = join([_band(upper, lower) for upper, lower in pairwise(loops)])
     bench = _fan(_circle(max(_BENCH_RADIUS, table.diameter), -table.rim_height - _BENCH_BELOW_RIM, 24))
     solid = join([Mesh(_as_built(body.vertices, table, faults), body.faces), bench])
     return Stage(solid, patches, true_field, tuple(ids[peeling].tolist()), tuple(ids[copied].tolist()))
