@@ -6,14 +6,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from drivers.errors import DeviceError, GarbledReplyError
+from drivers.errors import DeviceError
 from drivers.protocols import Context
+from drivers.turntables.axis import Axis, TiltSettings
 from drivers.turntables.link import Port
-from drivers.turntables.serial_table import Axis, SerialSettings, SerialTable, TiltSettings
+from drivers.turntables.serial_table import SerialSettings, SerialTable
 
 NUMBER = r"-?\d+(?:\.\d+)?"
-QUIET_SECONDS = 0.1
-"""Long enough for the replies that are already on their way."""
+_SPIN_DEGREES = 3600
+"""A spin ends by itself, in case the host is killed."""
 
 
 class TwoAxisSettings(SerialSettings):
@@ -37,7 +38,7 @@ class GcodeTable(SerialTable):
 
     @abstractmethod
     def _raise_on_fault(self, line: str) -> None:
-        """Knows the firmware's alarms and refusals."""
+        """Knows the firmware's alarms. Other errors count as noise, which may have changed our command."""
 
     def _await_banner(self) -> bool:
         return any(self.banner.search(line) for line in self._link.lines(self._settings.timeout))
@@ -64,18 +65,9 @@ class GcodeTable(SerialTable):
             raise self._garbled(line)
         return line
 
-    def _drain(self) -> None:
-        for line in self._link.lines(QUIET_SECONDS):
-            self._raise_on_reset(line)
-
     def _raise_on_reset(self, line: str) -> None:
         if self.banner.search(line):
             raise self._lost("was reset")
-
-    def _garbled(self, line: str) -> GarbledReplyError:
-        return GarbledReplyError(
-            f"{self._name} sent {line[:60]!a}, which makes no sense. Check `baud`, `driver` and the cable."
-        )
 
 
 class TwoAxisTable(GcodeTable):
@@ -83,15 +75,23 @@ class TwoAxisTable(GcodeTable):
 
     Settings = TwoAxisSettings
     _settings: TwoAxisSettings
+    can_spin = True
 
     def __init__(self, settings: TwoAxisSettings, context: Context, port: Port | None = None) -> None:
         super().__init__(settings, context, port)
         self._turn.letter = settings.axis
         self._tilt = Axis(settings.tilt.axis, settings.tilt) if settings.tilt else None
-        self._axes = [axis for axis in (self._turn, self._tilt) if axis]
 
     @abstractmethod
     def _home(self) -> None: ...
+
+    @abstractmethod
+    def _queue(self, axis: Axis, units: float, rate: float) -> None:
+        """Starts a move and returns at once."""
+
+    def _spin(self, rate: float) -> None:
+        target = self._turn.to_units(self._turn.degrees + _SPIN_DEGREES)
+        self._retrying(lambda: self._queue(self._turn, target, rate))
 
     def _find_reference(self) -> None:
         tilt = self._settings.tilt

@@ -3,50 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self, TypeVar
+from typing import TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field
 
 from drivers.errors import DeviceError, DeviceTimeoutError, GarbledReplyError, PositionLostError
 from drivers.protocols import Context, TableInfo
+from drivers.turntables.axis import Axis, AxisSettings, TiltSettings
 from drivers.turntables.link import Link, Port, SerialPort
-from viewsphere.documents import Schema
 
 _ATTEMPTS = 3
+_QUIET_SECONDS = 0.1
+"""Long enough for the replies that are already on their way."""
 _Result = TypeVar("_Result")
-
-
-class AxisSettings(Schema):
-    speed: float = Field(20.0, ge=0.01, le=360)
-    """Degrees per second."""
-    backlash: float = Field(3.0, ge=0, le=45)
-    """Degrees by which a backward move overshoots, so that it ends turning forwards."""
-    degrees_per_unit: float = 1.0
-    """Degrees turned per unit of the controller; negative reverses the direction."""
-
-    @field_validator("degrees_per_unit")
-    @classmethod
-    def _check_scale(cls, scale: float) -> float:
-        if not 1e-3 <= abs(scale) <= 360:
-            raise ValueError("must lie between 0.001 and 360, with either sign")
-        return scale
-
-
-class TiltSettings(AxisSettings):
-    axis: Literal["X", "Y", "Z"] = "Y"
-    speed: float = Field(5.0, ge=0.01, le=360)
-    reference: float
-    """The elevation after homing or, without `home`, the one that the operator sets at the start."""
-    lowest: float = Field(0.0, ge=-90)
-    highest: float = Field(90.0, le=90)
-
-    @model_validator(mode="after")
-    def _check_range(self) -> Self:
-        if not self.lowest <= self.reference <= self.highest:
-            raise ValueError("`reference` must lie between `lowest` and `highest`")
-        return self
 
 
 class SerialSettings(AxisSettings):
@@ -54,45 +24,6 @@ class SerialSettings(AxisSettings):
     baud: int = Field(115200, gt=0, le=4_000_000)
     timeout: float = Field(3.0, gt=0, le=600)
     """Seconds that the controller may take to answer, beyond the time of the motion."""
-
-
-@dataclass
-class Axis:
-    """One motor. Degrees are the user's, units the controller's."""
-
-    letter: str
-    settings: AxisSettings
-    zero: float = 0.0
-    """Units at 0°."""
-    step: float = 0.0
-    """Units of one motor step, 0 if unknown."""
-    top_speed: float = float("inf")
-    """Units per second."""
-    acceleration: float = 10.0
-    """Units per second squared; a low guess unless the controller tells."""
-    units: float = 0.0
-    """Where it last stood."""
-    slack_taken_up: bool = False
-
-    def to_units(self, degrees: float) -> float:
-        return self.zero + degrees / self.settings.degrees_per_unit
-
-    @property
-    def degrees(self) -> float:
-        return (self.units - self.zero) * self.settings.degrees_per_unit
-
-    @property
-    def tolerance(self) -> float:
-        """Units by which a finished move may miss, given whole steps and replies with two decimals."""
-        return (self.step or 0.25) * 0.51 + 0.011
-
-    def rate(self, degrees_per_second: float) -> float:
-        return min(degrees_per_second / abs(self.settings.degrees_per_unit), self.top_speed)
-
-    def seconds_to(self, units: float) -> float:
-        """A generous bound on the time of a move."""
-        rate = self.rate(self.settings.speed)
-        return 1.5 * (abs(units - self.units) / rate + rate / self.acceleration)
 
 
 class SerialTable(ABC):
@@ -131,9 +62,8 @@ class SerialTable(ABC):
     def _halt(self) -> None:
         """Ends a spin or an interrupted move."""
 
-    @abstractmethod
-    def _drain(self) -> None:
-        """Discards the replies that are on their way, unless they tell of a reset."""
+    def _raise_on_reset(self, line: str) -> None:  # noqa: B027
+        """For controllers that announce one."""
 
     def _spin(self, rate: float) -> None:
         raise NotImplementedError
@@ -175,7 +105,7 @@ class SerialTable(ABC):
             )
         self.stop()
         with self._guarded():
-            self._moving = True
+            self._moving, self._turn.slack_taken_up = True, False
             self._spin(self._turn.rate(degrees_per_second))
 
     def tilt_to(self, elevation: float) -> None:
@@ -192,7 +122,9 @@ class SerialTable(ABC):
         if self._moving:
             with self._guarded():
                 self._halt()
-                self._moving = self._turn.slack_taken_up = False
+                self._moving = False
+                for axis in self._axes:
+                    self._read_back(axis)
 
     def close(self) -> None:
         with suppress(DeviceError):
@@ -203,10 +135,7 @@ class SerialTable(ABC):
     def _approach(self, axis: Axis, degrees: float, floor: float = float("-inf")) -> None:
         if not abs(degrees) < 1e6:
             raise DeviceError(f"{self._name} cannot turn to {degrees:g}°. The limit is a million degrees.")
-        if self._moving:
-            self.stop()
-            with self._guarded():
-                self._read_back(axis)
+        self.stop()
         with self._guarded():
             self._retrying(partial(self._arrive, axis, degrees, floor))
 
@@ -229,6 +158,10 @@ class SerialTable(ABC):
                 )
         self._moving, axis.slack_taken_up = False, True
 
+    @property
+    def _axes(self) -> list[Axis]:
+        return [axis for axis in (self._turn, self._tilt) if axis]
+
     def _zero(self, axis: Axis, degrees: float) -> None:
         """Declares that the axis stands at `degrees`."""
         self._read_back(axis)
@@ -245,6 +178,15 @@ class SerialTable(ABC):
             except GarbledReplyError:
                 self._drain()
         return action()
+
+    def _drain(self) -> None:
+        for line in self._link.lines(_QUIET_SECONDS):
+            self._raise_on_reset(line)
+
+    def _garbled(self, line: str) -> GarbledReplyError:
+        return GarbledReplyError(
+            f"{self._name} sent {line[:60]!a}, which makes no sense. Check `baud`, `driver` and the cable."
+        )
 
     def _lost(self, cause: str) -> PositionLostError:
         return PositionLostError(

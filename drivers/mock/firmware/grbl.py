@@ -9,7 +9,7 @@ from drivers.mock.firmware.board import Board, Waiting
 from drivers.mock.firmware.gcode import NUMBER, RefusalError, format_position, parse_words
 from drivers.mock.firmware.motors import Position, shifted
 
-_ORIGIN = (0.0, 0.0, 0.0)
+_ORIGIN: Position = (0.0, 0.0, 0.0)
 _DEFAULTS = {
     **{0: 10, 1: 25, 2: 0, 3: 0, 4: 0, 5: 0, 6: 0, 10: 1, 11: 0.01, 12: 0.002, 13: 0, 20: 0, 21: 0, 22: 0},
     **{23: 0, 24: 25.0, 25: 500.0, 26: 250, 27: 1.0, 30: 1000, 31: 0, 32: 0},

@@ -1,0 +1,118 @@
+"""Kinect v2, through freenect2."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivers.cameras.sdk import lens_fields
+from drivers.cameras.streaming import POLL_SECONDS, Depths, Shot, StreamingCamera, StreamSettings, unwrapped
+from drivers.errors import DeviceError
+from drivers.protocols import CameraInfo
+
+_COLOUR_SIZE, _DEPTH_SIZE = (1920, 1080), (512, 424)
+_TICK = 0.125e-3
+_CLOCK_WRAPS_AFTER = 2**32 * _TICK
+_PERIOD = 1 / 30
+
+
+class Kinect2Settings(StreamSettings):
+    warm_up: float = Field(1200.0, ge=0, le=7200)
+    """Seconds. Its depth drifts by millimetres until it is warm."""
+
+
+class Kinect2Camera(StreamingCamera):
+    """Every image that it sends is mirrored, and its exposure cannot be locked through this binding."""
+
+    Settings = Kinect2Settings
+    _settings: Kinect2Settings
+    name = "Kinect v2"
+    sdk_module = "freenect2"
+    install_step = (
+        "Build and install libfreenect2 (github.com/OpenKinect/libfreenect2), put its lib/pkgconfig on "
+        "PKG_CONFIG_PATH and its lib on LD_LIBRARY_PATH, then run `pip install freenect2`."
+    )
+    remedy = "Check its power, give it a USB 3 controller of its own, and install libfreenect2's udev rules."
+    frames_of_latency = 5
+
+    def _connect(self) -> CameraInfo:
+        self._device = self._open_device()
+        self._cleanup.callback(self._device.close)
+        self._device.start()
+        self._cleanup.callback(self._device.stop)
+        self._pending: dict[Any, Any] = {}
+        colour, infrared = self._device.color_camera_params, self._device.ir_camera_params
+        distortion = infrared.k1, infrared.k2, infrared.p1, -infrared.p2, infrared.k3
+        return CameraInfo(
+            model=self.name,
+            size=_COLOUR_SIZE,
+            has_depth=True,
+            streams=True,
+            serial=self._settings.serial,
+            frame_period=_PERIOD,
+            warm_up=self._settings.warm_up,
+            factory={
+                "colour": _unmirrored(colour, _COLOUR_SIZE),
+                "depth": _unmirrored(infrared, _DEPTH_SIZE, distortion),
+            },
+        )
+
+    def _open_device(self) -> Any:
+        # The binding lists devices only once, and offers the choice by serial only in its C layer.
+        sdk, serial = self._sdk, self._settings.serial
+        library = sdk._get_freenect2()
+        count = sdk.lib.freenect2_enumerate_devices(library)
+        if count > 1 and serial is None:
+            raise DeviceError(
+                "More than one Kinect v2 is connected. Set `serial` to the number on its label."
+            )
+        try:
+            if serial is None:
+                return sdk.Device()
+            return sdk.Device(sdk.lib.freenect2_open_device_by_serial(library, serial.zfill(12).encode()))
+        except sdk.NoDeviceError as error:
+            which = f" with the serial {serial}" if serial else ""
+            raise DeviceError(f"No Kinect v2{which} was found. {self.remedy}") from error
+
+    def _read(self) -> Shot | None:
+        kinds = self._sdk.FrameType
+        try:
+            kind, frame = self._device.get_next_frame(POLL_SECONDS)
+        except self._sdk.NoFrameReceivedError:
+            return None
+        if kind != kinds.Ir and frame.status == 0:
+            self._pending[kind] = frame
+        if len(self._pending) < 2:
+            return None
+        colour, depth = self._pending[kinds.Color], self._pending[kinds.Depth]
+        colour_time = colour.timestamp * _TICK
+        depth_time = unwrapped(depth.timestamp * _TICK, colour_time, _CLOCK_WRAPS_AFTER)
+        if abs(colour_time - depth_time) > 0.75 * _PERIOD:
+            return None
+        self._pending = {}
+        return Shot((colour, depth), min(colour_time, depth_time), _CLOCK_WRAPS_AFTER)
+
+    def _colour(self, images: Any) -> NDArray[Any]:
+        conversion = (
+            cv2.COLOR_BGRA2RGB if images[0].format == self._sdk.FrameFormat.BGRX else cv2.COLOR_RGBA2RGB
+        )
+        return cv2.flip(cv2.cvtColor(images[0].to_array(), conversion), 1)
+
+    def _depths(self, images: Any) -> Depths:
+        made = self._device.registration.apply(*images, with_big_depth=True)
+        try:
+            return _unmirrored_depth(made[2].to_array()[1:-1]), _unmirrored_depth(images[1].to_array())
+        finally:
+            # The binding never frees the frames that it makes: 10 MB for each view.
+            for frame in made:
+                self._sdk.lib.freenect2_frame_dispose(frame._c_object)
+
+
+def _unmirrored(lens: Any, size: tuple[int, int], distortion: tuple[float, ...] = ()) -> dict[str, Any]:
+    return lens_fields(size, (lens.fx, lens.fy), (size[0] - 1 - lens.cx, lens.cy), distortion)
+
+
+def _unmirrored_depth(depth: NDArray[Any]) -> NDArray[Any]:
+    return cv2.flip(np.where(np.isfinite(depth) & (depth > 0), depth, np.float32(0)), 1)

@@ -1,0 +1,211 @@
+"""Cameras whose frames flow by themselves, and replay of their recordings."""
+
+import threading
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from pydantic import Field
+
+from drivers.cameras.sdk import CameraSettings, SdkCamera
+from drivers.errors import DeviceError
+from drivers.protocols import CameraInfo, Frame
+
+Depths = tuple[NDArray[Any] | None, NDArray[Any] | None]
+"""Registered and native."""
+
+POLL_SECONDS = 0.1
+_START_SECONDS = 15.0
+_SECONDS_TO_STOP = 2.0
+_REVERSALS_OF_A_RESTART = 10
+_FRAMES_TO_TAKE_EFFECT = 5
+_BRIGHTNESS_ROUNDS, _BRIGHTNESS_TOLERANCE = 6, 0.08
+
+
+class StreamSettings(CameraSettings):
+    warm_up_frames: int = Field(30, ge=1, le=10_000)
+    """Frames in which the automatic exposure settles."""
+    latency: float | None = Field(None, ge=0, le=10)
+
+
+class ReplaySettings(StreamSettings):
+    replay: Path | None = None
+
+
+class ExposureSettings(ReplaySettings):
+    """In the SDK's own units. What is not given stays as the automatic control left it."""
+
+    exposure: float | None = Field(None, gt=0)
+    white_balance: int | None = Field(None, gt=0)
+
+
+@dataclass(frozen=True)
+class Shot:
+    """Images as the SDK holds them. They are converted only if someone asks for them."""
+
+    images: Any
+    timestamp: float | None
+    """Of the earliest image, in seconds. None without a device clock."""
+    wraps_after: float | None = None
+    received: float = 0.0
+
+
+def unwrapped(seconds: float, near: float, period: float | None) -> float:
+    return seconds + round((near - seconds) / period) * period if period else seconds
+
+
+class StreamingCamera(SdkCamera):
+    """A thread drains the SDK's queue and keeps the newest shot only: queues hold stale frames, and
+    an SDK whose frames are retained runs out of them. A recording instead gives every frame in turn.
+    """
+
+    _settings: StreamSettings
+    frames_of_latency = 3
+
+    @abstractmethod
+    def _connect(self) -> CameraInfo:
+        """Starts the streams. The size, the latency and the exposure lock are filled in later."""
+
+    @abstractmethod
+    def _read(self) -> Shot | None:
+        """The next whole shot, or None after about `POLL_SECONDS`. A recording ends with `EOFError`."""
+
+    @abstractmethod
+    def _colour(self, images: Any) -> NDArray[Any]:
+        """A copy, as RGB."""
+
+    def _depths(self, images: Any) -> Depths:
+        return None, None
+
+    def _lock(self, images: Any) -> bool:
+        """Turns automatic exposure and white balance off, if the device can."""
+        return False
+
+    def _exposure(self, value: float | None = None) -> float:
+        """With `ExposureSettings`: sets the exposure as near to `value` as can be, and reads it back."""
+        raise NotImplementedError
+
+    @property
+    def _replay(self) -> Path | None:
+        if isinstance(self._settings, ReplaySettings) and self._settings.replay:
+            return self._context.folder / self._settings.replay.expanduser()
+        return None
+
+    def _remedy_for(self, error: Exception) -> str:
+        return f"Check that {self._replay} is a whole recording of its SDK." if self._replay else self.remedy
+
+    def _open(self) -> CameraInfo:
+        if self._replay and not self._replay.is_file():
+            raise DeviceError(f"{self._replay}: no such recording. Correct `replay`.")
+        self._last_timestamp: float | None = None
+        self._reversals = 0
+        info = self._connect()
+        shot = self._skip(1 if self._replay else self._settings.warm_up_frames)
+        rgb = self._colour(shot.images)
+        self._depths(shot.images)  # so that a registration that cannot work fails now
+        info = replace(info, size=(rgb.shape[1], rgb.shape[0]), device_clock=shot.timestamp is not None)
+        if self._replay:
+            self._newest: Shot | None = shot
+            return replace(info, streams=False, exposure_locked=True, emitter_switch=False, warm_up=0.0)
+        locked = self._lock(shot.images)
+        if locked and isinstance(self._settings, ExposureSettings):
+            self._set_exposure(self._settings.exposure, float(rgb.mean()))
+        self._skip(_FRAMES_TO_TAKE_EFFECT)
+        self._start_reader()
+        latency = self._settings.latency
+        if latency is None:
+            latency = 0.05 + self.frames_of_latency * info.frame_period
+        return replace(info, exposure_locked=locked, latency=latency)
+
+    def _set_exposure(self, wanted: float | None, brightness: float) -> None:
+        """Many cameras jump to an old manual value when locked, so the picture's brightness is restored."""
+        if wanted is not None:
+            self._exposure(wanted)
+            return
+        for _ in range(_BRIGHTNESS_ROUNDS):
+            ratio = (brightness + 1) / (self._colour(self._skip(_FRAMES_TO_TAKE_EFFECT).images).mean() + 1)
+            exposure = self._exposure()
+            if abs(ratio - 1) < _BRIGHTNESS_TOLERANCE:
+                return
+            # The exponent lies between a linear sensor's 1 and sRGB's 2.2, so it converges for both.
+            if self._exposure(exposure * ratio**1.4) == exposure:
+                return
+
+    def _grab(self, timeout: float) -> Frame:
+        if self._replay:
+            shot, self._newest = self._newest or self._skip(1), None
+            shot = replace(shot, received=self._context.clock.now())
+        else:
+            with self._changed:
+                self._changed.wait_for(lambda: self._newest or self._failure, timeout)
+                if self._failure:
+                    raise self._failure
+                if self._newest is None:
+                    raise self._timed_out(timeout)
+                shot, self._newest = self._newest, None
+        depth, native_depth = self._depths(shot.images)
+        timestamp = shot.received if shot.timestamp is None else shot.timestamp
+        return Frame(self._colour(shot.images), depth, timestamp, shot.received, native_depth)
+
+    def _skip(self, count: int) -> Shot:
+        """The last of the next `count` shots."""
+        clock = self._context.clock
+        deadline = clock.now() + _START_SECONDS
+        while clock.now() < deadline:
+            if shot := self._next():
+                count, deadline = count - 1, clock.now() + _START_SECONDS
+                if count == 0:
+                    return shot
+        raise self._timed_out(_START_SECONDS)
+
+    def _next(self) -> Shot | None:
+        """The next shot, unless its time stands still or goes back."""
+        try:
+            shot = self._read()
+        except EOFError:
+            raise DeviceError(f"{self._replay} has no more frames. Replay a longer recording.") from None
+        if shot is None:
+            return None
+        timestamp, last = shot.timestamp, self._last_timestamp
+        if timestamp is not None and last is not None:
+            timestamp = unwrapped(timestamp, last, shot.wraps_after)
+            if timestamp <= last:
+                self._reversals += 1
+                if self._reversals >= _REVERSALS_OF_A_RESTART:
+                    raise DeviceError(f"The {self.name}'s clock went back, as after a restart. {self.remedy}")
+                return None
+        self._last_timestamp, self._reversals = timestamp, 0
+        return replace(shot, timestamp=timestamp, received=self._context.clock.now())
+
+    def _start_reader(self) -> None:
+        self._newest = None
+        self._failure: Exception | None = None
+        self._changed, stopping = threading.Condition(), threading.Event()
+        reader = threading.Thread(target=self._keep_newest, args=(stopping,), daemon=True)
+        reader.start()
+        streams = self._cleanup.pop_all()
+
+        def stop() -> None:
+            stopping.set()
+            reader.join(_SECONDS_TO_STOP)
+            self._newest = None
+            # Closing under a read that hangs could crash the process.
+            if not reader.is_alive():
+                streams.close()
+
+        self._cleanup.callback(stop)
+
+    def _keep_newest(self, stopping: threading.Event) -> None:
+        while not self._failure:
+            shot, failure = None, None
+            try:
+                shot = self._next()
+            except Exception as error:
+                failure = error
+            if stopping.is_set():
+                return
+            with self._changed:
+                self._newest, self._failure = shot or self._newest, failure
+                self._changed.notify_all()

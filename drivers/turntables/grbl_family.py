@@ -1,0 +1,114 @@
+"""What GRBL has handed down to its descendants: `?`, `$$`, the hold and the soft reset."""
+
+import re
+from abc import abstractmethod
+
+from drivers.errors import DeviceError, DeviceTimeoutError
+from drivers.turntables.axis import Axis
+from drivers.turntables.gcode import NUMBER, GcodeTable
+
+_HOLD, _RESET = "!", "\x18"
+_STATE = r"^<(Idle|Run|Hold(?::\d)?|Queue|Jog|Alarm|Door:\d|Check|Home|Sleep)[|,].*>$"
+_TRIPLE = rf"({NUMBER}),({NUMBER}),({NUMBER})[|,>]"
+
+
+class GrblFamilyTable(GcodeTable):
+    information = re.compile(r"<.*>|\[.*\]|\$\d+=.*|>.*")
+    seconds_per_feed: int
+    """60 where speeds are per minute."""
+    _work_offset = (0.0, 0.0, 0.0)
+
+    @abstractmethod
+    def _set_modes(self) -> None:
+        """Also leaves a mark that any reset wipes, even one whose banner we miss."""
+
+    @abstractmethod
+    def _check_mark(self) -> None: ...
+
+    def _start(self) -> None:
+        # Opening the port resets an Arduino. Other boards go on with whatever they were last told.
+        if not self._await_banner():
+            self._hold_and_reset()
+        self._retrying(self._configure)
+
+    def _configure(self) -> None:
+        if self._status()[0] == "Alarm":
+            self._ask("$X")
+        listing = self._ask("$$")
+
+        def setting(number: int) -> float:
+            return float(self._find(rf"^\${number}=({NUMBER})( \(.*\))?$", listing)[1])
+
+        if setting(13):
+            raise DeviceError(f"{self._name} reports in inches. Set $13=0.")
+        for axis in self._axes:
+            steps, feed, acceleration = (setting(base + "XYZ".index(axis.letter)) for base in (100, 110, 120))
+            if min(steps, feed, acceleration) <= 0:
+                raise DeviceError(f"{self._name} has zero steps or speed on {axis.letter}. Set $100 to $122.")
+            axis.step, axis.top_speed, axis.acceleration = (
+                1 / steps,
+                feed / self.seconds_per_feed,
+                acceleration,
+            )
+        self._set_modes()
+
+    def _position(self, axis: Axis) -> float:
+        return self._status()[1]["XYZ".index(axis.letter)]
+
+    def _status(self) -> tuple[str, list[float]]:
+        """The state and the machine position."""
+        self._link.send("?")
+        for line in self._link.expect(self._settings.timeout, "status"):
+            if line != "ok" and self._understood(line).startswith("<"):
+                break
+        if "WCO:" in line:
+            x, y, z = map(float, self._find(f"WCO:{_TRIPLE}", [line]).groups())
+            self._work_offset = (x, y, z)
+        frame, *position = self._find(f"([MW])Pos:{_TRIPLE}", [line]).groups()
+        offsets = self._work_offset if frame == "W" else (0, 0, 0)
+        machine = [float(value) + offset for value, offset in zip(position, offsets, strict=True)]
+        return self._find(_STATE, [line])[1], machine
+
+    def _await_rest(self) -> str:
+        """Polls for as long as the table makes progress."""
+        clock, last_position, progressed = self._context.clock, None, self._context.clock.now()
+        while True:
+            state, position = self._status()
+            if state not in ("Run", "Jog", "Hold", "Hold:1"):
+                return state
+            if position != last_position:
+                last_position, progressed = position, clock.now()
+            elif clock.now() - progressed > self._settings.timeout:
+                raise DeviceTimeoutError(f"{self._name} is stuck in state {state}. Switch it off and on.")
+            clock.sleep(0.02)
+
+    def _resynchronise(self) -> None:
+        self._drain()
+        state = self._await_rest()
+        if state == "Alarm":
+            raise self._lost("raised an alarm")
+        if state != "Idle":
+            raise DeviceError(f"{self._name} is held in state {state}. Release its hold or door switch.")
+        self._drain()
+        self._check_mark()
+
+    def _halt(self) -> None:
+        if trouble := self._hold_and_reset():
+            raise trouble
+        self._retrying(self._configure)
+
+    def _hold_and_reset(self) -> DeviceError | None:
+        """A reset empties the queue. It keeps the position only at rest; otherwise this returns why not."""
+        self._link.send(_HOLD)
+        trouble: DeviceError | None
+        try:
+            trouble = self._lost("raised an alarm") if self._retrying(self._await_rest) == "Alarm" else None
+        except DeviceError as error:
+            trouble = error
+        for _ in range(2):
+            self._link.send(_RESET)
+            if self._await_banner():
+                return trouble
+        raise DeviceTimeoutError(
+            f"{self._name} does not greet as {self.model}. Check its power, `baud` and `driver`."
+        )

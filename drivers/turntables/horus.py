@@ -1,0 +1,41 @@
+"""The table of the Ciclop scanner, with its Horus firmware."""
+
+import re
+from contextlib import suppress
+
+from drivers.errors import DeviceError
+from drivers.turntables.axis import Axis
+from drivers.turntables.grbl_family import GrblFamilyTable
+from drivers.turntables.serial_table import SerialSettings
+
+
+class HorusTable(GrblFamilyTable):
+    """The speed is set once, and is the mark: after a reset, Horus refuses any `G1` that names none."""
+
+    Settings = SerialSettings
+    model = "Horus"
+    banner = re.compile(r"Horus \d")
+    seconds_per_feed = 1
+
+    def close(self) -> None:
+        with suppress(DeviceError):
+            self.stop()
+            with self._guarded():
+                self._ask("M18")  # The motor runs hot while it holds.
+        super().close()
+
+    def _set_modes(self) -> None:
+        self._ask("M17")
+        self._ask(f"G1 F{self._turn.rate(self._settings.speed):.3f}")
+
+    def _check_mark(self) -> None:
+        self._ask("G1")
+
+    def _move(self, axis: Axis, units: float) -> None:
+        self._ask(f"G1 X{units:.4f}", axis.seconds_to(units))
+
+    def _raise_on_fault(self, line: str) -> None:
+        if line.startswith("ALARM"):
+            raise self._lost(f"raised {line}")
+        if line == "error: Undefined feed rate":
+            raise self._lost("was reset")

@@ -1,0 +1,44 @@
+"""A table that the operator turns by hand."""
+
+from drivers.errors import DeviceError
+from drivers.protocols import Context, TableInfo
+from viewsphere.documents import Schema
+
+
+class ManualTable:
+    class Settings(Schema):
+        pass
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        self._prompt = context.prompt
+        self._angle: float | None = None
+
+    def open(self) -> TableInfo:
+        if self._prompt is None:
+            raise DeviceError("A manual table needs an operator. Run in a terminal, or in `viewsphere ui`.")
+        self._angle = 0.0
+        return TableInfo(model="manual")
+
+    def move_to(self, angle: float) -> None:
+        turn = (angle - self.angle()) % 360
+        if self._prompt and 0.05 < turn < 359.95:
+            way = f"forwards by {round(turn, 1):g}°" if turn <= 180 else f"back by {round(360 - turn, 1):g}°"
+            self._prompt(f"Turn the table {way}, and let go.")
+        self._angle = angle
+
+    def angle(self) -> float:
+        if self._angle is None:
+            raise DeviceError("The manual table is not open.")
+        return self._angle
+
+    def spin(self, degrees_per_second: float) -> None:
+        raise DeviceError("A manual table cannot spin. Capture in stepped mode.")
+
+    def tilt_to(self, elevation: float) -> None:
+        raise DeviceError("A manual table has no tilt axis. Tilt the jig by hand.")
+
+    def stop(self) -> None:
+        pass
+
+    def close(self) -> None:
+        self._angle = None

@@ -1,0 +1,97 @@
+"""A table driven by a 3D printer's board with Marlin."""
+
+import re
+from contextlib import suppress
+
+from drivers.errors import DeviceError, GarbledReplyError
+from drivers.turntables.axis import Axis
+from drivers.turntables.gcode import NUMBER, TwoAxisTable
+
+_MARK = 1111
+"""The table's count starts here, so that a reset shows in the position even if we miss its banner."""
+_POSITION = re.compile(r"^X:.*Count")
+_QUICK_STOP_SECONDS = 2.0
+
+
+class MarlinTable(TwoAxisTable):
+    model = "Marlin"
+    banner = re.compile(r"(^|\W)start$")
+    information = re.compile(r"[ -~\t]*")
+    _possible: dict[str, list[float]]
+    """The positions that each axis may report; any other means a reset."""
+    _spinning: tuple[float, float, float] | None
+    """Since when, from where and how fast."""
+
+    def _start(self) -> None:
+        self._await_banner()
+        self._halt()
+        self._retrying(self._configure)
+        self._find_reference()
+        self._retrying(lambda: self._ask(f"G92 {self._turn.letter}{_MARK}"))
+        self._possible[self._turn.letter] = [_MARK]
+
+    def _configure(self) -> None:
+        # Absolute millimetres, no soft limits, and motors that hold however long the pause.
+        for command in ("G21", "G90", "M211 S0", "M84 S0", "M17"):
+            self._ask(command)
+        report = self._ask("M503")
+        for axis in self._axes:
+            # Small builds leave M503 out.
+            with suppress(GarbledReplyError, ZeroDivisionError):
+                steps, top_speed, acceleration = (
+                    float(self._find(rf"{code}\b.* {axis.letter}({NUMBER})", report)[1])
+                    for code in ("M92", "M203", "M201")
+                )
+                axis.step, axis.top_speed = 1 / steps, top_speed or axis.top_speed
+                axis.acceleration = min(acceleration, 100) or axis.acceleration  # M204 may be lower
+
+    def _home(self) -> None:
+        self._ask(f"G28 {(self._tilt or self._turn).letter}", self._settings.home_timeout)
+
+    def _queue(self, axis: Axis, units: float, rate: float) -> None:
+        self._possible[axis.letter] = [axis.units, units]
+        self._ask(f"G1 {axis.letter}{units:.4f} F{rate * 60:.3f}")
+
+    def _move(self, axis: Axis, units: float) -> None:
+        self._position(self._turn)
+        self._patience = axis.seconds_to(units)
+        self._queue(axis, units, axis.rate(axis.settings.speed))
+        self._ask("M400", self._patience)
+
+    def _spin(self, rate: float) -> None:
+        super()._spin(rate)
+        self._spinning = self._context.clock.now(), self._turn.units, rate
+
+    def _position(self, axis: Axis) -> float:
+        report = self._find(_POSITION.pattern, self._ask("M114"))[0]
+        units = float(self._find(rf"{axis.letter}:({NUMBER}) ", [report])[1])
+        possible = self._possible.get(axis.letter, [units])
+        if all(abs(units - other) > axis.tolerance for other in possible):
+            raise self._lost("was reset, or moved by something else")
+        self._possible[axis.letter] = [units]
+        if self._spinning and axis is self._turn:
+            # Marlin reports where a move will end, not how far it has come.
+            since, start, rate = self._spinning
+            turned = rate * (self._context.clock.now() - since)
+            return min(start + turned, units) if units > start else max(start - turned, units)
+        return units
+
+    def _resynchronise(self) -> None:
+        """Commands run in order, so once the position arrives every earlier `ok` has too."""
+        self._drain()
+        self._link.send("M400\nM114\n")
+        for line in self._link.expect(self._patience + self._settings.timeout, "position"):
+            if _POSITION.search(self._understood(line)):
+                break
+        self._drain()
+
+    def _halt(self) -> None:
+        self._link.send("M410\n")
+        self._possible, self._spinning, self._patience = {}, None, _QUICK_STOP_SECONDS
+        self._retrying(self._resynchronise)
+
+    def _raise_on_fault(self, line: str) -> None:
+        if re.search("endstops hit|halted|stopped due to errors|Homing Failed", line):
+            raise self._lost(f"reported {line!a}")
+        if re.search("Home .*[Ff]irst", line):
+            raise DeviceError(f"{self._name} will not move before homing. Fit a switch and set `home: true`.")
