@@ -1,16 +1,28 @@
 """Checking a dataset: its format, its completeness, and whether ground truth agrees with depth."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from viewsphere.dataset.agreement import OUTLIER_MM, SEEN_THROUGH_MM, Differences, differences_by_instance
+from viewsphere.dataset.bop.index import read_targets
+from viewsphere.dataset.layout import BOP, COCO_FILE, INFO_TABLE, MASK_FOLDERS, mask_name
+from viewsphere.dataset.models import read_models_info
 from viewsphere.dataset.reader import Dataset, open_dataset
-from viewsphere.dataset.sequence import Sequence, spans
+from viewsphere.dataset.sequence import Sequence, main_sensor, spans
+from viewsphere.dataset.tables import Entry
 from viewsphere.dataset.views import PosedView
+from viewsphere.documents import read_json
 from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.limits import MAX_VIEWS
 from viewsphere.progress import parallel_map
+
+_KINDS = ("cad", "reconst")
+_ENOUGH_PIXELS = 200
 
 
 @dataclass
@@ -20,6 +32,10 @@ class CheckResult:
     """The number of views in each."""
     faults: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    depth_by_sensor: list[Entry] = field(default_factory=list)
+    """Captured minus rendered depth, for each sensor and kind of model; the worst first."""
+    depth_by_instance: list[Entry] = field(default_factory=list)
+    """The same for each instance in each sequence, with the view in which it agrees least."""
 
     @property
     def ok(self) -> bool:
@@ -29,13 +45,28 @@ class CheckResult:
         return {"ok": self.ok, "views": sum(self.sequences.values()), **vars(self)}
 
 
-def check_dataset(path: Path | str) -> CheckResult:
+def check_dataset(path: Path | str | Dataset) -> CheckResult:
     """Reads every table, image and model. What is wrong is listed; only a path that is no dataset raises."""
-    dataset = open_dataset(path)
+    dataset = path if isinstance(path, Dataset) else open_dataset(path)
     result = CheckResult(dataset.format)
+    pooled: dict[tuple[str, str], Differences] = defaultdict(Differences)
     for sequence in dataset.sequences:
         with _as_fault(result.faults):
-            _check_sequence(dataset, sequence, result)
+            _check_tables(sequence, result)
+            models = _read_models(dataset, sequence, result)
+            for kind, differences in _check_images(sequence, models, result).items():
+                pooled[sequence.id.sensor, kind] += differences
+            if dataset.layout is BOP and sequence.obj_ids and all(map(dataset.model_file, sequence.obj_ids)):
+                _check_labels(dataset, sequence, result)
+    for kind in (*_KINDS, "eval"):
+        with _as_fault(result.faults):
+            read_models_info(dataset.layout.models_folder(dataset.root, kind))
+    for targets in sorted(dataset.root.glob("test_targets_bop[0-9][0-9]*.json")):
+        with _as_fault(result.faults):
+            _check_targets(dataset, targets)
+    result.depth_by_sensor = [{"sensor": s, "model": k, **d.summary()} for (s, k), d in pooled.items()]
+    for rows in (result.depth_by_sensor, result.depth_by_instance):
+        rows.sort(key=lambda row: -row["median_abs_mm"] if row["pixels"] else -OUTLIER_MM)
     result.faults = list(dict.fromkeys(result.faults))
     return result
 
@@ -48,26 +79,110 @@ def _as_fault(faults: list[str]) -> Iterator[None]:
         faults.append(str(error))
 
 
-def _check_sequence(dataset: Dataset, sequence: Sequence, result: CheckResult) -> None:
+def _check_tables(sequence: Sequence, result: CheckResult) -> None:
     result.faults += sequence.missing
     result.sequences[sequence.name] = len(sequence)
-    for obj_id in sorted({t["obj_id"] for truths in sequence.truths.values() for t in truths}):
-        if dataset.model_file(obj_id):
-            dataset.model(obj_id)
-        else:
-            result.notices.append(f"{sequence.name}: the model of object {obj_id} is not added yet.")
-    if sequence.cameras and (gaps := set(range(min(max(sequence.cameras), 10**5))) - sequence.cameras.keys()):
-        result.notices.append(f"{sequence.name}: the numbers leave out {spans(gaps)}.")
+    if gaps := set(range(min(max(sequence.cameras, default=0), MAX_VIEWS))) - sequence.cameras.keys():
+        first = " The T-LESS toolkit's own checker needs view 0." * (0 in gaps and sequence.layout is not BOP)
+        result.notices.append(f"{sequence.name}: the numbers leave out {spans(gaps)}.{first}")
     if not sequence.truths:
         result.notices.append(f"{sequence.name}: no ground truth yet.")
+    if behind := {n for n, truths in sequence.truths.items() if any(t["cam_t_m2c"][2] <= 0 for t in truths)}:
+        result.notices.append(f"{sequence.name}: an object lies behind the camera in {spans(behind)}.")
 
-    def read(view: PosedView) -> list[str]:
+
+def _read_models(dataset: Dataset, sequence: Sequence, result: CheckResult) -> dict[str, dict[int, Mesh]]:
+    models: dict[str, dict[int, Mesh]] = defaultdict(dict)
+    for obj_id in sequence.obj_ids:
+        if not dataset.model_file(obj_id):
+            result.notices.append(f"{sequence.name}: the model of object {obj_id} is not added yet.")
+        for kind in _KINDS:
+            with _as_fault(result.faults):
+                if dataset.model_file(obj_id, kind):
+                    models[kind][obj_id] = dataset.model(obj_id, kind)
+    return {kind: meshes for kind, meshes in models.items() if meshes}
+
+
+def _check_images(
+    sequence: Sequence, models: dict[str, dict[int, Mesh]], result: CheckResult
+) -> dict[str, Differences]:
+    def examine(view: PosedView) -> tuple[list[str], dict[str, dict[int, Differences]]]:
         faults: list[str] = []
-        loader: Callable[[], object]
-        for loader in filter(None, (view.rgb, view.depth)):
-            with _as_fault(faults):
-                loader()
-        return faults
+        with _as_fault(faults):
+            view.rgb()
+        with _as_fault(faults):
+            if view.depth:
+                depth = view.depth()
+                if not depth.any():
+                    empty.add(view.number)
+                return faults, {kind: differences_by_instance(view, depth, models[kind]) for kind in models}
+        return faults, {}
 
-    for faults in parallel_map(read, sequence, sequence.name):
+    empty: set[int] = set()
+    contradicted: dict[tuple[int, int], set[int]] = defaultdict(set)
+    pooled: dict[tuple[str, int, int], Differences] = defaultdict(Differences)
+    worst: dict[tuple[str, int, int], tuple[tuple[bool, float], int]] = {}
+    examined = parallel_map(examine, sequence, f"Checking {sequence.name}")
+    for number, (faults, kinds) in zip(sequence.numbers, examined, strict=True):
         result.faults += faults
+        for kind, instances in kinds.items():
+            for index, found in instances.items():
+                key = kind, index, sequence.truths[number][index]["obj_id"]
+                pooled[key] += found
+                badness = (found.pixels >= _ENOUGH_PIXELS, found.median_absolute), number
+                worst[key] = max(badness, worst.get(key, badness))
+                if found.seen_through > max(found.compared / 2, _ENOUGH_PIXELS):
+                    contradicted[key[1:]].add(number)
+    totals: dict[str, Differences] = defaultdict(Differences)
+    for (kind, index, obj_id), found in pooled.items():
+        totals[kind] += found
+        place = {"sequence": sequence.name, "sensor": sequence.id.sensor, "model": kind, "instance": index}
+        row = place | {"obj_id": obj_id, "worst_view": worst[kind, index, obj_id][1]}
+        result.depth_by_instance.append(row | found.summary())
+    if empty:
+        lines = result.faults if len(empty) == len(sequence) else result.notices
+        lines.append(f"{sequence.name}: the depth image is empty in {spans(empty)}.")
+    result.faults += _disagreements(sequence, totals, contradicted)
+    return totals
+
+
+def _disagreements(
+    sequence: Sequence, totals: dict[str, Differences], contradicted: dict[tuple[int, int], set[int]]
+) -> list[str]:
+    if any(total.pixels < total.compared / 10 for total in totals.values()):
+        return [
+            f"{sequence.name}: depth and ground truth are over {OUTLIER_MM:g} mm apart nearly everywhere."
+            " Check depth_scale, and that models and poses are in millimetres."
+        ]
+    return [
+        f"{sequence.name}: instance {index} (object {obj_id}) is not at its pose in {spans(views)}:"
+        f" depth lies over {SEEN_THROUGH_MM:g} mm behind most of it."
+        for (index, obj_id), views in sorted(contradicted.items())
+    ]
+
+
+def _check_labels(dataset: Dataset, sequence: Sequence, result: CheckResult) -> None:
+    """Labels that were never computed are a notice, since BOP's own datasets lack some; gaps are a fault."""
+    counts = {n: len(sequence.truths[n]) for n in sequence.numbers if n in sequence.truths}
+    absent = [name for name in (INFO_TABLE, COCO_FILE, *MASK_FOLDERS) if not sequence.path(name).exists()]
+    lacking = {INFO_TABLE: counts.keys() - sequence.visible_fractions.keys()}
+    for name in MASK_FOLDERS:
+        files = {path.name for path in sequence.path(name).glob("*.png")}
+        lacking[name] = {n for n in counts if any(mask_name(n, i) not in files for i in range(counts[n]))}
+    for name, numbers in lacking.items():
+        if numbers and name not in absent:
+            result.faults.append(f"{sequence.name}: {name} is incomplete for {spans(numbers)}.")
+    if COCO_FILE not in absent:
+        read_json(sequence.path(COCO_FILE))
+    absent += [f"models_eval for object {i}" for i in sequence.obj_ids if not dataset.model_file(i, "eval")]
+    if absent:
+        result.notices.append(f"{sequence.name}: no {', '.join(absent)}. `convert --format bop` makes them.")
+
+
+def _check_targets(dataset: Dataset, path: Path) -> None:
+    sensor = path.stem[len("test_targets_bop19_") :] or main_sensor(dataset.sequences)
+    scenes = {scene.id.number: scene for scene in dataset.select("test", sensor)}
+    for target in read_targets(path) if scenes else ():
+        scene = scenes.get(target["scene_id"])
+        if not scene or target["im_id"] not in scene.cameras:
+            raise InputError(f"{path}: there is no image {target['im_id']} in scene {target['scene_id']}.")

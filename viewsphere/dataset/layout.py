@@ -9,6 +9,8 @@ from viewsphere.errors import InputError
 
 DEPTH_UNIT_MM = 0.1
 MODELS_INFO = "models_info.json"
+INFO_TABLE, COCO_FILE = "scene_gt_info.json", "scene_gt_coco.json"
+MASK_FOLDERS = ("mask", "mask_visib")
 _SPLIT = re.compile(r"(train|val|test)(?:_(.+))?")
 
 
@@ -50,6 +52,10 @@ def layout_named(format: str) -> Layout:
 
 def split_name(sequence: SequenceId) -> str:
     return f"{sequence.split}_{sequence.sensor}" if sequence.sensor else sequence.split
+
+
+def mask_name(number: int, index: int) -> str:
+    return f"{number:06d}_{index:06d}.png"
 
 
 def is_number(text: str) -> bool:

@@ -3,12 +3,18 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from viewsphere.dataset.layout import BOP, Layout, find_layout, sequence_folders
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.dataset.layout import BOP, MASK_FOLDERS, Layout, find_layout, mask_name, sequence_folders
+from viewsphere.dataset.models import ModelInfo, describe_model, read_models_info
+from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.views import DatasetFormat, PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import read_mesh
+from viewsphere.images import read_values
 
 
 def open_dataset(path: Path | str) -> "Dataset":
@@ -34,6 +40,7 @@ class Dataset:
                 sensor = (id.sensor + suffix).lstrip("_")
                 self.sequences.append(Sequence(id._replace(sensor=sensor), folder, layout, suffix))
         self._models: dict[Path, Mesh] = {}
+        self._occlusions: dict[Sequence, Occlusion] = {}
 
     def __repr__(self) -> str:
         return f"Dataset({str(self.root)!r}, {self.format}, {len(self.sequences)} sequences)"
@@ -68,6 +75,34 @@ class Dataset:
         if path not in self._models:
             self._models[path] = read_mesh(path)
         return self._models[path]
+
+    def model_info(self, obj_id: int) -> ModelInfo:
+        """Diameter and symmetries, from models_info.json or else computed."""
+        for kind in ("eval", "cad", "reconst"):
+            if entry := read_models_info(self.layout.models_folder(self.root, kind)).get(obj_id):
+                return ModelInfo.model_validate(entry)
+        return ModelInfo.model_validate(describe_model(self.model(obj_id)))
+
+    def occlusion(self, sequence: Sequence) -> Occlusion:
+        if sequence not in self._occlusions:
+            self._occlusions[sequence] = Occlusion(
+                sequence, self.model, depth_donor(sequence, self.sequences)
+            )
+        return self._occlusions[sequence]
+
+    def masks(self, sequence: Sequence, number: int, *, visible: bool = True) -> Array:
+        """bool (instances, height, width): the visible parts, or the whole silhouettes. Read, else drawn."""
+        view, folder = sequence[number], sequence.path(MASK_FOLDERS[visible])
+        if folder.is_dir():
+            masks = [
+                read_values(folder / mask_name(number, i), view.size) for i in range(len(view.instances))
+            ]
+        else:
+            drawn = self.occlusion(sequence).masks(view)
+            masks = [
+                (each.visible if visible else each.in_image).within((0, 0, *view.size)) for each in drawn
+            ]
+        return np.array(masks, bool).reshape(-1, *view.size[::-1])
 
     @property
     def missing(self) -> list[str]:

@@ -1,14 +1,14 @@
 """One sequence of a dataset on disk, as posed views."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
-from viewsphere.dataset.layout import Layout, is_number
-from viewsphere.dataset.tables import Entry, read_cameras, read_truths
+from viewsphere.dataset.layout import INFO_TABLE, Layout, is_number
+from viewsphere.dataset.tables import Entry, read_cameras, read_truths, read_visibility
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
 from viewsphere.errors import InputError
 from viewsphere.files import list_files
@@ -49,6 +49,28 @@ class Sequence:
         return read_truths(path) if path.exists() else {}
 
     @cached_property
+    def visible_fractions(self) -> dict[int, list[float]]:
+        """What BOP's scene_gt_info.json holds, in the order of each view's instances; else empty."""
+        path = self.path(INFO_TABLE)
+        table = read_visibility(path) if path.exists() else {}
+        for number, entries in table.items():
+            if len(entries) != len(self.truths.get(number, ())):
+                raise InputError(
+                    f"{path}: image {number} has other instances than in {self.layout.truth_table}."
+                    " `viewsphere convert --format bop` computes the file again."
+                )
+        return {number: [entry["visib_fract"] for entry in entries] for number, entries in table.items()}
+
+    @cached_property
+    def obj_ids(self) -> list[int]:
+        """The objects that the views show."""
+        return sorted({truth["obj_id"] for number in self.numbers for truth in self.truths.get(number, ())})
+
+    @property
+    def has_camera_poses(self) -> bool:
+        return any(camera.get("cam_R_w2c") for camera in self.cameras.values())
+
+    @cached_property
     def colour_files(self) -> dict[int, Path]:
         return _numbered_images(self.path("rgb")) or _numbered_images(self.path("gray"))
 
@@ -72,6 +94,9 @@ class Sequence:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def __bool__(self) -> bool:
+        return True
 
     def __contains__(self, number: object) -> bool:
         return number in self.cameras and number in self.colour_files
@@ -119,6 +144,16 @@ class Sequence:
             f"the entry in {self.layout.truth_table}": listed - self.truths.keys() if self.truths else set(),
         }
         return [f"{self.name}: {what} is missing for {spans(n)}." for what, n in lacking.items() if n]
+
+
+def main_sensor(sequences: Iterable[Sequence]) -> str:
+    """The sensor meant when none is named: one with test images and depth; as in T-LESS, a Primesense."""
+
+    def rank(s: Sequence) -> tuple[bool, bool, bool, bool, str]:
+        usual = s.id.sensor in ("", "primesense", "carmine")
+        return not s.colour_files, s.id.split != "test", not s.depth_files, not usual, s.id.sensor
+
+    return min(sequences, key=rank).id.sensor
 
 
 def _numbered_images(folder: Path) -> dict[int, Path]:

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from isal.isal_zlib import crc32
 
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
+from viewsphere.files import digest, write_file
 
 WORK_FOLDER = ".viewsphere"
 LEDGER = ".fingerprints.jsonl"
@@ -78,9 +78,14 @@ class Stage:
             self._done[key] = files
             ledger.write(f"\n{json.dumps([key, files])}")
 
-    def adopt(self, key: str, names: Iterable[str]) -> None:
+    def adopt(self, key: str, paths: Iterable[Path]) -> None:
         """Records files that were written straight into `folder`."""
-        self._record(key, {name: crc32((self.folder / name).read_bytes()) for name in names})
+        self._record(key, _checksums(self.folder, paths))
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with any of the files so far."""
+        return digest(sorted(item for files in self._done.values() for item in files.items()))
 
     def forget_unrecorded(self) -> None:
         """Removes what an interrupted run left and this one did not reuse."""
@@ -97,8 +102,7 @@ class Stage:
         for folder in self.folder.glob("*/"):
             with suppress(OSError):
                 folder.rmdir()
-        lines = [{"format_version": _LEDGER_VERSION}, *sorted(self._done.items())]
-        write_file(self.folder / LEDGER, "".join(f"{json.dumps(line)}\n" for line in lines))
+        _write_ledger(self.folder, self._done)
 
     def publish(self) -> None:
         self._target.parent.mkdir(exist_ok=True)
@@ -130,8 +134,27 @@ class Stage:
         return path
 
 
+def claim(folder: Path, paths: Iterable[Path]) -> None:
+    """Marks a sequence as ours, so that a later build may replace it, and these files with it."""
+    _write_ledger(folder, {"converted": _checksums(folder, paths)})
+
+
+def _checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
+    start = len(folder.parts)
+    return {"/".join(path.parts[start:]): crc32(path.read_bytes()) for path in paths}
+
+
+def _write_ledger(folder: Path, done: dict[str, dict[str, int]]) -> None:
+    lines = [{"format_version": _LEDGER_VERSION}, *sorted(done.items())]
+    write_file(folder / LEDGER, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+
 def _file_names(folder: Path) -> set[str]:
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()}
+    found: set[str] = set()
+    for parent, _, names in os.walk(folder):
+        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
+        found.update(prefix + name for name in names)
+    return found
 
 
 def _read_ledger(folder: Path) -> dict[str, dict[str, int]]:

@@ -70,6 +70,16 @@ class _Truth(_Entry):
     obj_bb: Annotated[list[_Bounded], Field(min_length=4, max_length=4)] | None = None
 
 
+class _Visibility(_Entry):
+    visib_fract: float = Field(ge=0, le=1.001)
+
+
+def read_visibility(path: Path) -> dict[int, list[Entry]]:
+    table = read_table(path)
+    validate(pydantic.RootModel[dict[int, list[_Visibility]]], table, path)
+    return table
+
+
 def read_cameras(path: Path) -> dict[int, Entry]:
     table = read_table(path)
     validate(pydantic.RootModel[dict[int, _Camera]], table, path)

@@ -1,17 +1,26 @@
 """Adding one sequence to a dataset, or replacing it."""
 
 import re
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from viewsphere.dataset.layout import DEPTH_UNIT_MM, find_layout, layout_named, split_name
-from viewsphere.dataset.models import Models, changed_model_files
+from viewsphere.dataset.bop.index import put_index
+from viewsphere.dataset.bop.labels import write_labels
+from viewsphere.dataset.layout import BOP, DEPTH_UNIT_MM, find_layout, layout_named, split_name
+from viewsphere.dataset.manifest import SharedFiles
+from viewsphere.dataset.models import Models, leading_models, put_model_descriptions, put_models
+from viewsphere.dataset.occlusion import Occlusion, depth_donor
+from viewsphere.dataset.reader import Dataset
+from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.staging import Stage, dataset_lock
 from viewsphere.dataset.tables import Entry, camera_entry, truth_entry, write_table
 from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
+from viewsphere.files import digest, staged_file
+from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.images import encode_image, quantise_depth
 from viewsphere.png import encode_png
 
@@ -20,14 +29,21 @@ class SequenceWriter:
     """A context manager. The sequence appears whole on a clean exit, and until then the earlier one stays.
 
     Several processes may write different sequences of one dataset. After a kill or Ctrl-C, the next
-    writer of this sequence takes up the images that were finished.
+    writer of this sequence takes up the images that were finished. `symmetries` replace those that
+    would be found for the models.
     """
 
     def __init__(
-        self, root: Path | str, format: DatasetFormat, sequence: SequenceId, models: Models | None = None
+        self,
+        root: Path | str,
+        format: DatasetFormat,
+        sequence: SequenceId,
+        models: Models | None = None,
+        symmetries: Mapping[int, Symmetries] | None = None,
     ) -> None:
         self._root, self._layout = Path(root), layout_named(format)
         self._sequence, self._models = sequence, models or {}
+        self._meshes, self._symmetries = leading_models(self._models), symmetries or {}
         if not re.fullmatch(r"(train|val|test)(_[\w.+ -]*\w)?", split_name(sequence)) or sequence.number < 0:
             raise InputError(f"{split_name(sequence)}/{sequence.number} cannot be a sequence of a dataset.")
         self.folder = self._layout.sequence_folder(self._root, sequence)
@@ -38,7 +54,7 @@ class SequenceWriter:
         self._truths: dict[int, list[Entry]] = {}
 
     def __enter__(self) -> Self:
-        self._model_files()
+        self._with_models()
         try:
             self._stage.open()
         except BaseException:
@@ -59,8 +75,9 @@ class SequenceWriter:
                 units = quantise_depth(view.depth(), DEPTH_UNIT_MM)
                 encoded[f"depth/{name(view.number, '.png')}"] = encode_png(units)
             self._stage.write(key, encoded)
-        models = {**self._models.get("reconst", {}), **self._models.get("cad", {})}
-        self._truths[view.number] = [truth_entry(i, view.K, models.get(i.obj_id)) for i in view.instances]
+        self._truths[view.number] = [
+            truth_entry(i, view.K, self._meshes.get(i.obj_id)) for i in view.instances
+        ]
         self._cameras[view.number] = camera_entry(view)
 
     def attach(self, name: str, text: str) -> None:
@@ -77,7 +94,45 @@ class SequenceWriter:
         finally:
             self._stage.close(keep_for_resuming=not isinstance(error, Exception | None))
 
-    def _model_files(self) -> dict[Path, bytes]:
+    def _finish(self) -> None:
+        if not self._cameras:
+            raise InputError(f"{self.folder}: there is no view to write.")
+        self._stage.forget_unrecorded()
+        staged = Sequence(self._sequence, self._stage.folder, self._layout)
+        tables: dict[Path, dict] = {staged.path(self._layout.camera_table): self._cameras}
+        if any(self._truths.values()):
+            tables[staged.path(self._layout.truth_table)] = self._truths
+        for path, table in tables.items():
+            write_table(path, table)
+        self._stage.adopt("tables", tables)
+        staged.cameras, staged.truths = self._cameras, self._truths
+        if self._layout is BOP and staged.obj_ids and self._meshes.keys() >= set(staged.obj_ids):
+            self._label(staged)
+        self._stage.seal()
+        with dataset_lock(self._root), ExitStack() as renames:
+            files, changed = self._with_models()
+            put_model_descriptions(files, self._layout, self._meshes, changed, self._symmetries)
+            if self._layout is BOP:
+                put_index(files, [*self._others(), staged], [staged], self._root.resolve().name, extend=True)
+            # All is on disk before anything is renamed, so a full disk changes nothing.
+            for path, content in reversed(files.changes.items()):
+                renames.enter_context(staged_file(path)).write_bytes(content)
+            self._stage.publish()
+
+    def _label(self, staged: Sequence) -> None:
+        donor = depth_donor(staged, self._others())
+        inputs = [self._stage.fingerprint, *(self._meshes[i].vertices for i in staged.obj_ids)]
+        if donor:
+            inputs += [donor.cameras, [path.stat().st_size for path in donor.depth_files.values()]]
+        if not self._stage.reuse(key := f"labels {digest(*inputs)}"):
+            self._stage.adopt(
+                key, write_labels(staged, Occlusion(staged, self._meshes.__getitem__, donor).masks)
+            )
+
+    def _others(self) -> list[Sequence]:
+        return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]
+
+    def _with_models(self) -> tuple[SharedFiles, set[int]]:
         """Also refuses a dataset that this sequence does not fit into."""
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"{self._root} is a file. A dataset needs a folder.")
@@ -85,20 +140,5 @@ class SequenceWriter:
             raise InputError(
                 f"{self._root} is a {present.title} dataset. Use --format {present.format}, or a new folder."
             )
-        return changed_model_files(self._root, self._layout, self._models)
-
-    def _finish(self) -> None:
-        if not self._cameras:
-            raise InputError(f"{self.folder}: there is no view to write.")
-        self._stage.forget_unrecorded()
-        tables: dict[str, dict] = {self._layout.camera_table: self._cameras}
-        if any(self._truths.values()):
-            tables[self._layout.truth_table] = self._truths
-        for name, table in tables.items():
-            write_table(self._stage.folder / name, table)
-        self._stage.adopt("tables", tables)
-        self._stage.seal()
-        with dataset_lock(self._root):
-            for path, content in self._model_files().items():
-                write_file(path, content)
-            self._stage.publish()
+        files = SharedFiles(self._root)
+        return files, put_models(files, self._layout, self._models)

@@ -1,0 +1,1 @@
+"""What a BOP dataset holds beyond images and poses."""

@@ -1,0 +1,48 @@
+"""What hides the instances of a sequence: its own depth, or for a sensor without, the fused scene."""
+
+from collections.abc import Callable, Iterable
+
+from viewsphere.annotation.fusion import fuse, spread_views
+from viewsphere.annotation.masks import InstanceMasks, instance_masks
+from viewsphere.arrays import Array
+from viewsphere.dataset.sequence import Sequence
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+
+_FUSED_VIEWS = 32
+_VOXEL_MM = 2.0
+
+
+def depth_donor(sequence: Sequence, others: Iterable[Sequence]) -> Sequence | None:
+    """Another sensor's sequence of the same scene, where this one lacks depth and both have camera poses."""
+    if sequence.id.split == "train" or sequence.depth_files or not sequence.has_camera_poses:
+        return None
+    scene = [s for s in others if (s.id.split, s.id.number) == (sequence.id.split, sequence.id.number)]
+    usable = [s for s in scene if s.depth_files.keys() & set(s.numbers) and s.has_camera_poses]
+    return max(usable, key=len, default=None)
+
+
+class Occlusion:
+    """Loads and fuses what it needs at once, so that its methods can be called from several threads."""
+
+    def __init__(self, sequence: Sequence, model_of: Callable[[int], Mesh], donor: Sequence | None) -> None:
+        self._models = {obj_id: model_of(obj_id) for obj_id in sequence.obj_ids}
+        self._scene = None
+        if donor:
+            views = spread_views([view for view in donor if view.depth], _FUSED_VIEWS)
+            self._scene = fuse(views, voxel=_VOXEL_MM, colours=False)
+
+    def depth(self, view: PosedView) -> Array:
+        if view.depth:
+            return view.depth()
+        placed = [(self._models[instance.obj_id], instance.T_camera_model) for instance in view.instances]
+        if self._scene and view.T_camera_world is not None:
+            placed.append((self._scene, view.T_camera_world))
+        return render(placed, view.K, view.size).depth
+
+    def masks(self, view: PosedView, depth: Array | None = None) -> list[InstanceMasks]:
+        depth = self.depth(view) if depth is None else depth
+        return [
+            instance_masks(self._models[i.obj_id], i.T_camera_model, view.K, depth) for i in view.instances
+        ]

@@ -1,0 +1,21 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from viewsphere_cli.app import DATASET, app, note
+
+
+@app.command(rich_help_panel=DATASET)
+def convert(
+    dataset: Annotated[Path, typer.Argument(help="A T-LESS or BOP dataset.")],
+    out: Annotated[Path, typer.Option("-o", "--out", help="A new folder.")],
+    format: Annotated[Literal["tless", "bop"], typer.Option(help="The layout to write.")],
+) -> None:
+    """Convert between the T-LESS and BOP layouts. BOP gets masks, visibility, COCO labels and targets."""
+    from viewsphere.dataset.convert import convert_dataset
+
+    done = convert_dataset(dataset, out, format)
+    for line in done.missing:
+        note(f"notice: {line}")
+    print(f"Wrote {done.views} views in {done.sequences} sequences to {out}.")
