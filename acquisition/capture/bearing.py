@@ -1,0 +1,166 @@
+"""Where the table and the jig really stand, as the markers show it."""
+
+import math
+from collections.abc import Mapping
+from statistics import median
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from acquisition.capture.checks import FaultError
+from acquisition.plan import Plan, View
+from acquisition.rig import RigConfig
+from viewsphere.arrays import Array
+from viewsphere.documents import Schema
+from viewsphere.geometry.transforms import view_angles
+
+Poses = Mapping[str, Array]
+"""T_camera_world by sensor."""
+_SIGNS = {"clockwise": 1, "anticlockwise": -1}
+_SHARE_OF_STEP = 0.4
+
+
+class Anchor(Schema):
+    """A line of the journal: the poses of a ring's first view, which later angles are measured from."""
+
+    event: Literal["anchor"] = "anchor"
+    ring: int
+    azimuth: float
+    poses: dict[str, Annotated[list[float], Field(min_length=16, max_length=16)]]
+
+    @property
+    def transforms(self) -> Poses:
+        return {name: np.reshape(numbers, (4, 4)) for name, numbers in self.poses.items()}
+
+
+class Direction(Schema):
+    """A line of the journal: how a forward move turns the table, seen from above."""
+
+    event: Literal["direction"] = "direction"
+    forwards: Literal["clockwise", "anticlockwise"]
+
+
+def wrapped(degrees: float) -> float:
+    """Into (-180, 180]."""
+    return 180 - (180 - degrees) % 360
+
+
+def clockwise_turn(before: Array, after: Array) -> float:
+    """Degrees that the table turned between two poses of a camera.
+
+    This is the twist about z of their difference, to which a tilt about any level axis adds nothing.
+    """
+    R = after[:3, :3].T @ before[:3, :3]
+    return math.degrees(math.atan2(R[1, 0] - R[0, 1], R[0, 0] + R[1, 1]))
+
+
+class Bearing:
+    """Translates between the plan's azimuths and the controller's angles, and checks both by the markers."""
+
+    def __init__(self, rig: RigConfig, plan: Plan, anchors: list[Anchor], direction: str | None) -> None:
+        self._plan, self._checks = plan, rig.checks
+        self._anchors = {anchor.ring: anchor for anchor in anchors}
+        self._direction = direction or (rig.table.direction if rig.table else None)
+        self._direction_logged = direction is not None
+        self._offset: float | None = None
+        """The controller's angle at azimuth 0."""
+        self._last: tuple[float, Poses] | None = None
+
+    @property
+    def lost(self) -> bool:
+        return self._offset is None and bool(self._anchors)
+
+    def lose(self) -> None:
+        self._offset = self._last = None
+
+    def angle_for(self, azimuth: float, near: float) -> float:
+        """The controller's angle for an azimuth. Whole turns are added exactly, so nothing accumulates."""
+        angle = (self._offset or 0.0) + azimuth
+        return angle + 360 * round((near + wrapped(angle - near) - angle) / 360)
+
+    def find(self, poses: Poses, angle: float, ring: int) -> None:
+        """Takes the table's azimuth from these poses; stays lost until a move has shown the direction."""
+        self._note_move(poses, angle)
+        if self._direction:
+            self._offset = angle - next(iter(self._azimuths(poses, ring).values()))
+
+    def elevation_error(self, poses: Poses, planned: float) -> str | None:
+        """Sensors sit above and below each other, and keep the offsets that they had at the first view."""
+        first = next(iter(self._anchors.values())).transforms if self._anchors else poses
+        at_first = {name: view_angles(first[name])[0] for name in poses}
+        middle = median(at_first.values())
+        seen = [view_angles(T)[0] - (at_first[name] - middle) for name, T in poses.items()]
+        worst = max(seen, key=lambda elevation: abs(elevation - planned))
+        if abs(worst - planned) > (self._checks.elevation_tolerance or math.inf):
+            return f"The sensors look down from {worst:.1f}°, not {planned:g}°."
+        return None
+
+    def check(self, view: View, poses: Poses, angle: float, slack: float = 1.0) -> float:
+        """The azimuth that the poses show, which must be the view's."""
+        assert view.azimuth is not None
+        if not self._anchors:
+            self._offset, self._last = angle - view.azimuth, (angle, poses)
+            return view.azimuth
+        told, turned = self._note_move(poses, angle)
+        tolerance = min(self._checks.angle_tolerance * slack, _SHARE_OF_STEP * self._plan.azimuth_step)
+        seen = self._azimuths(poses, self._plan.ring_of(view.number).index)
+        errors = {name: wrapped(azimuth - view.azimuth) for name, azimuth in seen.items()}
+        wrong = [name for name, error in errors.items() if abs(error) > tolerance]
+        if not wrong and (self._direction or view.azimuth % 180 == 0):
+            return view.azimuth + median(errors.values())
+        if 0 < len(wrong) < len(errors):
+            raise FaultError(
+                f"{wrong[0]}: The picture shows the table {errors[wrong[0]]:+.1f}° from where the other"
+                " sensors see it. Its frames are late, or it was knocked: check its cable and its mount.",
+                wrong,
+            )
+        self._offset = None
+        raise FaultError(_diagnosis(told, turned, median(errors.values())))
+
+    def records(self, ring: int, azimuth: float, poses: Poses) -> list[Schema]:
+        """What the journal must gain with a view that was accepted."""
+        records: list[Schema] = []
+        if ring not in self._anchors:
+            numbers = {name: T.ravel().round(6).tolist() for name, T in poses.items()}
+            records.append(Anchor(ring=ring, azimuth=azimuth, poses=numbers))
+        if self._direction and not self._direction_logged:
+            records.append(Direction.model_validate({"forwards": self._direction}))
+        return records
+
+    def commit(self, records: list[Schema]) -> None:
+        self._anchors |= {record.ring: record for record in records if isinstance(record, Anchor)}
+        self._direction_logged |= any(isinstance(record, Direction) for record in records)
+
+    def _azimuths(self, poses: Poses, ring: int) -> dict[str, float]:
+        """Between rings only the first sensor counts, since the others may stand on tripods of their own."""
+        anchor = self._anchors.get(ring) or next(iter(self._anchors.values()))
+        names = list(poses) if ring in self._anchors else list(poses)[:1]
+        sign, before = _SIGNS[self._direction or "clockwise"], anchor.transforms
+        return {name: anchor.azimuth + sign * clockwise_turn(before[name], poses[name]) for name in names}
+
+    def _note_move(self, poses: Poses, angle: float) -> tuple[float, float]:
+        """Degrees ordered and degrees turned since the last poses. A clear move sets the direction."""
+        last_angle, before = self._last or (angle, poses)
+        self._last = angle, poses
+        told = wrapped(angle - last_angle)
+        turned = median(clockwise_turn(before[name], T) for name, T in poses.items())
+        for direction, sign in _SIGNS.items():
+            if not self._direction and abs(wrapped(sign * turned - told)) < abs(wrapped(2 * told)) / 4:
+                self._direction = direction
+        return told, _SIGNS[self._direction] * turned if self._direction else math.copysign(turned, told)
+
+
+def _diagnosis(told: float, turned: float, error: float) -> str:
+    if abs(turned) < abs(told) / 5:
+        return (
+            f"The table stalled: it turned {turned:.1f}° when told {told:.1f}°."
+            " Check the motor's power, and that nothing blocks it."
+        )
+    if abs(turned + told) < abs(told) / 2 < 45:
+        return (
+            f"The table turned in the wrong direction: {turned:.1f}° when told {told:.1f}°."
+            " Check the motor's wiring and the rig's `direction`."
+        )
+    moved = f"it turned {turned:.1f}° when told {told:.1f}°" if told else f"it stands {error:+.1f}° off"
+    return f"The table slipped: {moved}. Tighten its drive, and check its steps per degree."

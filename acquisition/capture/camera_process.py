@@ -1,0 +1,64 @@
+"""A camera in a process of its own, so that a hung SDK can be killed and opened again."""
+
+import queue
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+from acquisition.capture.worker import Channel
+from acquisition.rig import Rig
+from drivers.clock import Clock
+from drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.errors import ViewsphereError
+
+SLOW_CALL_SECONDS = 180.0
+"""For opening a device and for handing over pixels, which a busy computer may stretch."""
+_SECONDS_TO_EXIT = 4.0
+
+
+def start_worker() -> Any:
+    """Not `multiprocessing`, which would run a caller's script again. Ctrl-C stays with the capture."""
+    command = [sys.executable, "-P", "-m", "acquisition.capture.worker"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+
+
+class CameraProcess:
+    """Calls the methods of a `FrameSource`. Asking and answering are apart, so cameras work side by side."""
+
+    def __init__(self, rig: Rig, name: str, clock: Clock) -> None:
+        self._clock = clock
+        self._process = start_worker()
+        self._channel = Channel(self._process.stdout, self._process.stdin)
+        self._channel.send(rig, name)
+        self._patience = SLOW_CALL_SECONDS
+        self._busy = False
+
+    def ask(self, method: str, *arguments: Any, patience: float = SLOW_CALL_SECONDS) -> None:
+        self._patience, self._busy = patience, True
+        self._channel.send(method, arguments, self._clock.now(), patience)
+
+    def answer(self) -> Any:
+        try:
+            reply = self._channel.receive(self._patience)
+        except queue.Empty:
+            raise DeviceTimeoutError(f"No answer for {self._patience:.0f} s. Check its cable.") from None
+        if reply is None:
+            raise DeviceError("Its driver crashed. Check its cable and its SDK.")
+        result, finished = reply
+        self._busy = False
+        self._clock.sleep(finished - self._clock.now())
+        if isinstance(result, ViewsphereError):
+            raise result
+        return result
+
+    def hang_up(self) -> None:
+        """The process closes its device and ends."""
+        self._channel.close()
+
+    def close(self) -> None:
+        self.hang_up()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(0 if self._busy else _SECONDS_TO_EXIT)
+        self._process.kill()
+        self._process.wait()

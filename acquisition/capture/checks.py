@@ -1,0 +1,85 @@
+"""Judges frames by their own quality, and against the frames before them."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from statistics import median
+
+from acquisition.capture.shots import Shot
+from acquisition.rig import Checks
+from viewsphere.errors import ViewsphereError
+
+_DARKEST_WHITE, _BRIGHTEST_BLACK = 40, 170
+_LEAST_DEPTH_SHARE = 0.05
+_BRIGHTNESS_CHANGE = 1.5
+_BLUR_CHANGE, _BLUR_MARGIN = 1.3, 0.5
+_RECENT_VIEWS, _RECENT_FINGERPRINTS = 5, 256
+
+
+class FaultError(ViewsphereError):
+    """A view must be taken again. `sensors` are those that a restart may help."""
+
+    def __init__(self, message: str, sensors: Collection[str] = ()) -> None:
+        super().__init__(message)
+        self.sensors = sensors
+
+
+def flaws(quality: Mapping[str, float], checks: Checks) -> list[str]:
+    """What is wrong with one frame, each with its remedy."""
+    found = []
+    if checks.exposure and quality["bright"] < _DARKEST_WHITE:
+        found.append("The picture is too dark. Take off the lens cap, add light or lengthen the exposure.")
+    elif checks.exposure and quality["dark"] > _BRIGHTEST_BLACK:
+        found.append("The picture is too bright. Dim the light or shorten the exposure.")
+    elif checks.max_blur and quality["blur_px"] > checks.max_blur:
+        found.append(
+            f"The picture is blurred by {quality['blur_px']:.1f} px, past `max_blur`."
+            " Focus the lens, or lengthen `settle`."
+        )
+    if quality.get("markers", checks.min_markers) < checks.min_markers:
+        found.append(
+            f"{quality['markers']:.0f} markers of the field are in view, and {checks.min_markers} are needed."
+            " Clear the view, and check the rig's `field`."
+        )
+    if quality.get("depth_share", 1) < _LEAST_DEPTH_SHARE:
+        found.append("Almost no pixel has depth. Check the sensor's distance and its emitter.")
+    return found
+
+
+class Inspector:
+    def __init__(self, checks: Checks) -> None:
+        self._checks = checks
+        self._seen: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_RECENT_FINGERPRINTS))
+        self._recent: dict[str, deque[dict[str, float]]] = defaultdict(lambda: deque(maxlen=_RECENT_VIEWS))
+
+    def forget(self) -> None:
+        """After a change to the set-up, earlier frames say nothing of how the next should look."""
+        self._recent.clear()
+
+    def inspect(self, shots: Mapping[str, Shot]) -> None:
+        problems, stuck = [], []
+        for name, shot in shots.items():
+            found = flaws(shot.quality, self._checks)
+            if not shot.fingerprints.isdisjoint(self._seen[name]):
+                found.append("The camera gave an earlier frame again. Switch it off and on.")
+                stuck.append(name)
+            found += self._surprises(name, shot)
+            self._seen[name].extend(shot.fingerprints)
+            problems += [f"{name}: {problem}" for problem in found[:1]]
+        if problems:
+            raise FaultError(" ".join(problems), stuck)
+        for name, shot in shots.items():
+            self._recent[name].append(shot.quality)
+
+    def _surprises(self, name: str, shot: Shot) -> list[str]:
+        if not self._recent[name]:
+            return []
+        usual = {key: median(q[key] for q in self._recent[name]) for key in ("blur_px", "brightness")}
+        blur, gain = shot.quality["blur_px"], (shot.quality["brightness"] + 1) / (usual["brightness"] + 1)
+        if self._checks.exposure and not 1 / _BRIGHTNESS_CHANGE < gain < _BRIGHTNESS_CHANGE:
+            return [f"The picture is {gain:.1f} times as bright as the last ones. Keep the light steady."]
+        if self._checks.max_blur and blur > usual["blur_px"] * _BLUR_CHANGE + _BLUR_MARGIN:
+            return [
+                f"The picture is blurred by {blur:.1f} px, the last ones by {usual['blur_px']:.1f}."
+                " Steady the rig, or lengthen `settle`."
+            ]
+        return []

@@ -1,0 +1,344 @@
+"""Runs a plan. Any fault ends the work on a ring, which then starts again from what the ledger says."""
+
+import errno
+from dataclasses import dataclass, field
+from functools import partial
+
+from acquisition.capture.bearing import Bearing, Poses
+from acquisition.capture.checks import FaultError, Inspector
+from acquisition.capture.controls import Controls, Event, Request
+from acquisition.capture.estimate import spin_speed
+from acquisition.capture.ledger import Ledger
+from acquisition.capture.parts import find_movement
+from acquisition.capture.shots import Shot
+from acquisition.capture.station import Exposure, Station
+from acquisition.plan import Plan, Ring, View
+from acquisition.recording import StoredFrame
+from drivers.errors import DeviceError
+from viewsphere.documents import Schema
+from viewsphere.progress import report
+
+_RUN_UP_SECONDS = 1.5
+_FEWEST_VIEWS_TO_SPIN = 3
+_SPIN_SLACK = 2.0
+_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass
+class _Take:
+    view: View
+    angle: float
+    """The controller's."""
+    moment: float | None = None
+    """When a spinning table passed the view."""
+    exposure: Exposure = field(default_factory=dict)
+    frames: dict[str, StoredFrame] = field(default_factory=dict)
+
+
+class Scheduler:
+    def __init__(self, station: Station, plan: Plan, ledger: Ledger, controls: Controls) -> None:
+        self._station, self._plan, self._ledger, self._controls = station, plan, ledger, controls
+        self._config = station.rig.config
+        self._inspector = Inspector(self._config.checks)
+        self._bearing = Bearing(self._config, plan, ledger.anchors, ledger.direction)
+        self._faults: list[str] = []
+        """Since the last progress."""
+        self._angle, self._settled = 0.0, 0.0
+        self._slack_taken_up = False
+        self._elevation: float | None = None
+        self._flipped = ledger.last.flipped if ledger.last else False
+        self._parts_in_doubt = ledger.begun
+        self._ring: Ring | None = None
+        self._spun: set[int] = set()
+        self._arranged: View | None = None
+
+    @property
+    def finished(self) -> bool:
+        unchecked = any(map(self._ledger.unfinished, self._plan.rings))
+        return not unchecked and not self._ledger.missing(self._plan.views)
+
+    def run(self) -> None:
+        while not self.finished:
+            self._report()
+            self._parts_in_doubt |= self._controls.hold()
+            try:
+                self._reopen()
+                if self._plan.rings:
+                    self._work_on(self._next_ring())
+                else:
+                    self._snapshot(self._ledger.missing(self._plan.views)[0])
+            except (DeviceError, FaultError) as error:
+                self._recover(error)
+            except OSError as error:
+                if error.errno not in _FULL_DISK:
+                    raise
+                self._stand_by()
+                self._ask_for_help(f"The disk of {self._ledger.recording.path} is full. Make room on it.")
+
+    def _next_ring(self) -> Ring:
+        """A ring is finished before the jig moves, even if an earlier view is wanted again."""
+        if self._ring is None or not self._ledger.unfinished(self._ring):
+            self._ring = next(filter(self._ledger.unfinished, self._plan.rings))
+        return self._ring
+
+    def _reopen(self) -> None:
+        if self._plan.rings and not self._station.table_is_open:
+            self._bearing.lose()
+            self._angle, self._slack_taken_up, self._elevation = 0.0, False, None
+        self._station.open()
+
+    def _stand_by(self) -> None:
+        self._station.finish_exposure()
+        self._ledger.sweep()
+
+    def _recover(self, error: DeviceError | FaultError) -> None:
+        self._stand_by()
+        self._faults.append(str(error))
+        self._ledger.note("fault", str(error))
+        if len(self._faults) >= self._config.checks.attempts:
+            self._ask_for_help(" ".join(dict.fromkeys([self._faults[0], self._faults[-1]])))
+            return
+        self._controls.tell(Event("fault", f"{error} Trying again."))
+        if isinstance(error, DeviceError):
+            self._station.clock.sleep(2 ** (len(self._faults) - 1))
+        elif len(self._faults) > 1:
+            for name in error.sensors:
+                self._station.restart(name)
+
+    def _ask_for_help(self, message: str) -> None:
+        self._controls.ask(Request("problem", message))
+        self._faults.clear()
+        self._inspector.forget()
+        self._bearing.lose()
+        self._parts_in_doubt, self._elevation = True, None
+
+    def _request(self, message: str) -> None:
+        """A simulated lab is its own operator, unless it is set to wait for one."""
+        if self._station.lab is None or self._station.lab.asks:
+            self._controls.ask(Request("step", message))
+        self._inspector.forget()
+        self._stir()
+
+    def _stir(self) -> None:
+        self._settled = self._station.clock.now() + (self._config.table.settle if self._config.table else 0)
+
+    def _snapshot(self, view: View) -> None:
+        if self._arranged != view:
+            self._request(f"Set up arrangement {view.number + 1} of {self._plan.snapshots}, and step back.")
+            if self._station.lab:
+                self._station.lab.arrange(view.number)
+            self._arranged = view
+        self._finish(self._expose(_Take(view, 0.0)))
+
+    def _work_on(self, ring: Ring) -> None:
+        if self._parts_in_doubt:
+            self._check_after_pause(ring)
+            self._parts_in_doubt = False
+        if ring.flipped != self._flipped:
+            self._request("Turn the object over, unless you have done so already.")
+            if self._station.lab:
+                self._station.lab.flip(ring.flipped)
+            self._flipped = ring.flipped
+        self._set_up(ring)
+        if self._plan.mode == "spinning" and not self._faults and ring.index not in self._spun:
+            self._spin_through(ring)
+        else:
+            self._step_through(ring)
+        if not self._ledger.missing(ring.views) and not self._controls.interrupted:
+            self._close(ring)
+
+    def _set_up(self, ring: Ring) -> None:
+        """Brings the jig to the ring's elevation, and makes sure of the table's angle."""
+        if self._elevation != ring.elevation:
+            if self._has_tilt_motor:
+                self._station.tilt(ring.elevation)
+                self._inspector.forget()
+                self._stir()
+            elif reason := self._reason_to_tilt(ring):
+                self._request(f"Tilt the jig to {ring.elevation:g}°. {reason}")
+                if self._station.lab:
+                    self._station.tilt(ring.elevation)
+            self._elevation = ring.elevation
+        for attempt in range(2):
+            if self._bearing.lost:
+                if attempt or not self._slack_taken_up:
+                    self._turn_to(self._angle + attempt * min(self._plan.azimuth_step, 30))
+                self._bearing.find(_poses(self._look()), self._angle, ring.index)
+        if self._bearing.lost:
+            raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
+
+    @property
+    def _has_tilt_motor(self) -> bool:
+        return self._station.table_info is not None and self._station.table_info.can_tilt
+
+    def _reason_to_tilt(self, ring: Ring) -> str | None:
+        if self._elevation is not None or not self._config.checks.elevation_tolerance:
+            return "Do not touch the parts."
+        shots = self._station.look(self._settled)
+        if any(shot.T_camera_world is None for shot in shots.values()):
+            return "Not every sensor sees the field."
+        return self._bearing.elevation_error(_poses(shots), ring.elevation)
+
+    def _turn_to(self, angle: float) -> None:
+        self._station.drive("move_to", angle)
+        self._angle, self._slack_taken_up = angle, True
+        self._stir()
+
+    def _turn_to_view(self, view: View) -> None:
+        angle = self._bearing.angle_for(view.azimuth or 0.0, self._angle)
+        if angle != self._angle or not self._slack_taken_up:
+            self._turn_to(angle)
+
+    def _look(self) -> dict[str, Shot]:
+        shots = self._station.look(self._settled)
+        self._inspector.inspect(shots)
+        return shots
+
+    def _step_through(self, ring: Ring) -> None:
+        """The table goes on to the next view while the last is checked and written.
+
+        After a fault, and for a table that is turned by hand, it takes one view and waits for the verdict.
+        """
+        assert self._config.table is not None
+        cautious = bool(self._faults) or self._config.table.driver == "manual"
+        take = None
+        for view in self._ledger.missing(ring.views):
+            self._turn_to_view(view)
+            if take:
+                self._finish(take)
+            if self._controls.interrupted:
+                return
+            take = self._expose(_Take(view, self._angle))
+            if cautious:
+                break
+        if take:
+            if not cautious:
+                self._turn_to_view(ring.views[0])
+            self._finish(take)
+
+    def _spin_through(self, ring: Ring) -> None:
+        """A view that has gone by before the last one was stored is left for a stepped round."""
+        views, station = self._ledger.missing(ring.views), self._station
+        if len(views) >= _FEWEST_VIEWS_TO_SPIN:
+            assert station.table_info is not None
+            speed = spin_speed(self._plan, station.infos, station.table_info)
+            first = self._bearing.angle_for(views[0].azimuth or 0.0, self._angle)
+            self._turn_to(first - speed * _RUN_UP_SECONDS)
+            try:
+                station.drive("spin", speed)
+                for view in views:
+                    if self._controls.interrupted:
+                        return
+                    angle = first + (view.azimuth or 0.0) - (views[0].azimuth or 0.0)
+                    if (moment := self._time_of(angle, speed)) is not None:
+                        self._finish(self._expose(_Take(view, angle, moment)))
+            finally:
+                if station.table_is_open:
+                    station.drive("stop")
+                    self._angle, self._slack_taken_up = station.drive("angle"), False
+                    self._stir()
+        self._spun.add(ring.index)
+
+    def _time_of(self, angle: float, speed: float) -> float | None:
+        """When the spinning table will reach `angle`, from a reading shortly before."""
+        clock = self._station.clock
+        for last_reading in (False, True):
+            asked, at = clock.now(), self._station.drive("angle")
+            moment = (asked + clock.now()) / 2 + (angle - at) / speed
+            if not last_reading:
+                clock.sleep(moment - _RUN_UP_SECONDS / 4 - clock.now())
+        return moment if moment >= clock.now() else None
+
+    def _expose(self, take: _Take) -> _Take:
+        spinning = take.moment is not None
+        moment = take.moment or max(self._settled, self._station.clock.now())
+        take.exposure = self._station.expose(moment, partial(self._write, take), nearest=spinning)
+        return take
+
+    def _write(self, take: _Take, sensor: str, shot: Shot) -> None:
+        take.frames[sensor] = self._ledger.write(take.view, sensor, shot)
+
+    def _finish(self, take: _Take) -> None:
+        """Checks a view and commits it."""
+        view, shots = take.view, self._station.collect(take.exposure)
+        self._inspector.inspect(shots)
+        if repeated := [name for name, frame in take.frames.items() if self._ledger.repeats(frame)]:
+            raise FaultError(f"{repeated[0]}: The camera gave a stored frame again.", repeated)
+        seen: dict[str, float] = {}
+        records: list[Schema] = []
+        if self._plan.rings:
+            azimuth = self._check_place(view, shots, take.angle, _SPIN_SLACK if take.moment else 1)
+            seen["azimuth"] = round(azimuth, 3)
+            records = self._bearing.records(self._plan.ring_of(view.number).index, azimuth, _poses(shots))
+        frames = {}
+        for name, shot in shots.items():
+            skew = None if take.moment is None else round(shot.time - take.moment, 4)
+            frames[name] = take.frames[name].model_copy(update={"quality": shot.quality | seen, "skew": skew})
+        self._ledger.commit(view, frames, records)
+        self._bearing.commit(records)
+        self._faults.clear()
+        self._report()
+        quality = {name: frame.quality for name, frame in frames.items()}
+        self._controls.tell(Event("view", f"View {view.number} is stored.", view.number, quality))
+
+    def _check_place(self, view: View, shots: dict[str, Shot], angle: float, slack: float = 1) -> float:
+        if error := self._bearing.elevation_error(_poses(shots), view.elevation or 0.0):
+            self._elevation = None
+            raise FaultError(f"{error} Check the jig.")
+        return self._bearing.check(view, _poses(shots), angle, slack)
+
+    def _close(self, ring: Ring) -> None:
+        """Back at the ring's first view, the table must look as it did."""
+        self._compare_with(ring.views[0], suspects=ring.views[1:])
+        self._ledger.close(ring)
+        self._faults.clear()
+        self._controls.tell(Event("ring", f"Ring {ring.index + 1} of {len(self._plan.rings)} is complete."))
+
+    def _check_after_pause(self, next_ring: Ring) -> None:
+        last = self._ledger.last
+        if last is None or last.flipped != next_ring.flipped:
+            return
+        ring = self._plan.ring_of(last.number)
+        if ring is not next_ring and not self._has_tilt_motor and not self._ledger.unfinished(ring):
+            self._elevation = None
+            if self._reason_to_tilt(ring):
+                message = "The jig was tilted in the pause, so the parts cannot be compared with before."
+                self._ledger.note("notice", message)
+                self._controls.tell(Event("notice", message))
+                return
+        self._set_up(ring)
+        self._compare_with(last)
+
+    def _compare_with(self, view: View, suspects: tuple[View, ...] = ()) -> None:
+        """If the parts have moved, the `suspects` may show them in either place, and are discarded."""
+        station, tolerance = self._station, self._config.checks.parts_tolerance
+        if tolerance is None or station.field is None:
+            return
+        self._turn_to_view(view)
+        shots = self._look()
+        self._check_place(view, shots, self._angle)
+        recording = self._ledger.recording
+        for name, frame in self._ledger.frames_of(view).items():
+            image = recording.rgb(name, frame)
+            if (then := station.gauges[name].locate(image)) is None:
+                continue
+            camera, now = recording.manifest.sensors[name].camera, _poses(shots)[name]
+            if at := find_movement(
+                station.field, camera, (image, then), (shots[name].frame.rgb, now), tolerance
+            ):
+                message = (
+                    f"The parts have moved since view {view.number}: {name} sees a change near"
+                    f" x = {at[0]:.0f}, y = {at[1]:.0f} mm. Put them back exactly, or start a new recording."
+                )
+                if suspects and len(self._faults) + 1 >= self._config.checks.attempts:
+                    self._ledger.discard([suspect.number for suspect in suspects], message)
+                    self._spun.clear()
+                raise FaultError(message)
+
+    def _report(self) -> None:
+        total = len(self._plan.views)
+        report("Capturing", len(self._ledger.stored - self._ledger.wanted_again), total)
+
+
+def _poses(shots: dict[str, Shot]) -> Poses:
+    return {name: shot.T_camera_world for name, shot in shots.items() if shot.T_camera_world is not None}

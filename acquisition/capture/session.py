@@ -1,0 +1,133 @@
+"""A capture from start to finish, which another thread can watch and steer."""
+
+import math
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from pathlib import Path
+
+from acquisition.capture import setup
+from acquisition.capture.controls import Controls, Event, Operator, Request, nobody
+from acquisition.capture.estimate import Estimate, estimate, readable_size
+from acquisition.capture.ledger import Ledger
+from acquisition.capture.scheduler import Scheduler
+from acquisition.capture.shots import Shot
+from acquisition.capture.station import Station
+from acquisition.plan import Plan
+from acquisition.recording import Recording
+from acquisition.rig import Rig, load_rig
+from viewsphere.errors import InputError
+from viewsphere.progress import track
+
+
+class Session(Controls):
+    """`run` blocks; everything else may be called from other threads.
+
+    Without an `operator`, a request pauses the capture and stands in `request` until `resume`.
+    `listener` gets each `Event` in the capture's thread.
+    """
+
+    def __init__(
+        self,
+        rig: Rig | Path | str,
+        plan: Plan,
+        out: Path | str,
+        *,
+        operator: Operator | None = None,
+        listener: Callable[[Event], None] | None = None,
+    ) -> None:
+        super().__init__(operator, listener)
+        self.rig, self.plan = rig if isinstance(rig, Rig) else load_rig(rig), plan
+        self.estimate: Estimate | None = None
+        """Of the views still to take, once the devices are open."""
+        for key in ("table", "field"):
+            if plan.rings and getattr(self.rig.config, key) is None:
+                raise InputError(f"{self.rig.path} has no `{key}`, so it can only take snapshots.")
+        setup.prior_calibration(self.rig)
+        self._ledger = Ledger(Path(out), self.rig, plan)
+        self._station = Station(self.rig, table=bool(plan.rings), poses=bool(plan.rings), prompt=self._prompt)
+
+    @property
+    def latest(self) -> dict[str, Shot]:
+        """Each sensor's newest shot."""
+        return dict(self._station.latest)
+
+    @property
+    def stored(self) -> set[int]:
+        """The numbers of the views that the recording holds."""
+        return set(self._ledger.stored)
+
+    def retake(self, view: int) -> None:
+        """Takes a view again, once the ring in hand is done. The earlier frames stay on disk."""
+        if not 0 <= view < len(self.plan.views):
+            raise InputError(f"The plan has no view {view}, only 0 to {len(self.plan.views) - 1}.")
+        self._refuse_other_side([view])
+        self._ledger.wanted_again.add(view)
+
+    def run(self, *, dry: bool = False) -> Recording:
+        """With `dry`, opens the devices and makes the estimate, but takes nothing."""
+        ledger, station = self._ledger, self._station
+        with ledger.held(), closing(station):
+            scheduler = Scheduler(station, self.plan, ledger, self)
+            self._refuse_other_side(view.number for view in ledger.missing(self.plan.views))
+            if scheduler.finished:
+                self.tell(Event("notice", f"{ledger.recording.path} has all its views already."))
+                return ledger.recording
+            station.open()
+            self._state_cost()
+            if not dry:
+                ledger.begin(setup.describe(station, self.plan))
+                if station.lab:
+                    station.lab.place(self.plan.kind, self.plan.number, fresh=not ledger.begun)
+                self._warm_up()
+                scheduler.run()
+        return ledger.recording
+
+    def _prompt(self, message: str) -> None:
+        self.ask(Request("step", message))
+
+    def _refuse_other_side(self, views: Iterable[int]) -> None:
+        turned = any(self.plan.views[number].flipped for number in self.stored)
+        for number in views:
+            if turned and not self.plan.views[number].flipped:
+                raise InputError(
+                    f"View {number} of {self._ledger.recording.path} cannot be taken any more, since the"
+                    " object has been turned over. Build without it, or start a new recording."
+                )
+
+    def _state_cost(self) -> None:
+        station, table = self._station, self.rig.config.table
+        if self.plan.mode == "spinning" and station.table_info and not station.table_info.can_spin:
+            raise InputError(
+                f"{self.rig.path}: a {station.table_info.model} table cannot spin. Step instead."
+            )
+        left = len(self._ledger.missing(self.plan.views))
+        settle = table.settle if table else 0
+        self.estimate = estimate(self.plan, left, station.infos, station.table_info, settle)
+        resumed = f"Resuming with {len(self.stored):,} views stored. " if self.stored else ""
+        self.tell(Event("estimate", f"{resumed}{self.estimate}."))
+        if (free := shutil.disk_usage(self._ledger.recording.path).free) < self.estimate.size:
+            self.tell(
+                Event("notice", f"Only {readable_size(free)} are free; a full disk pauses the capture.")
+            )
+
+    def _warm_up(self) -> None:
+        stated = self.rig.config.warm_up
+        seconds = max(info.warm_up for info in self._station.infos.values()) if stated is None else stated
+        if seconds:
+            self.tell(Event("notice", f"The sensors warm up for {seconds:.0f} s; see the rig's `warm_up`."))
+            for _ in track(range(math.ceil(seconds)), "Warming up"):
+                self.hold()
+                self._station.clock.sleep(1)
+
+
+def capture(
+    rig: Rig | Path | str,
+    plan: Plan,
+    out: Path | str,
+    *,
+    operator: Operator = nobody,
+    listener: Callable[[Event], None] | None = None,
+) -> Recording:
+    """Takes the views that `out` still lacks. What needs a person goes to `operator`."""
+    return Session(rig, plan, out, operator=operator, listener=listener).run()

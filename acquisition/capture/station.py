@@ -1,0 +1,269 @@
+"""A rig with its devices open: for a capture, and for a preview or `doctor` without one."""
+
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from acquisition.capture.camera_process import CameraProcess
+from acquisition.capture.shots import Gauge, Shot
+from acquisition.rig import Rig, Simulation
+from calibration.camera_files import read_camera_file
+from drivers.errors import DeviceError
+from drivers.protocols import CameraInfo, TableInfo, Turntable
+from viewsphere.documents import validate
+from viewsphere.errors import InputError, ViewsphereError
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.images import size_of
+
+TABLE = "the table"
+"""Its key among the failures, which no sensor's name can be."""
+Exposure = dict[str, Future[Shot]]
+"""Frames that are exposed, and are being measured in the background."""
+
+
+class Station:
+    """A device that fails is closed, and `open` opens whatever is closed.
+
+    `sensors` chooses some of the rig's. `prompt` shows the operator a request and returns when it is done.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        sensors: Collection[str] | None = None,
+        *,
+        table: bool = True,
+        poses: bool = True,
+        prompt: Callable[[str], None] | None = None,
+    ) -> None:
+        self.rig, self.names = rig, list(sensors or rig.config.sensors)
+        if unknown := set(self.names) - set(rig.config.sensors):
+            raise InputError(
+                f"{rig.path} has no sensor {min(unknown)}, only {', '.join(rig.config.sensors)}."
+            )
+        self.field = rig.field() if poses else None
+        self.infos: dict[str, CameraInfo] = {}
+        self.table_info: TableInfo | None = None
+        self.latest: dict[str, Shot] = {}
+        """Each sensor's newest shot, for a live view."""
+        self.gauges: dict[str, Gauge] = {}
+        self.failures: dict[str, ViewsphereError] = {}
+        self._context = replace(rig.context(), prompt=prompt)
+        self.clock = self._context.clock
+        self.lab: Simulation | None = self._context.simulation
+        self._wants_table = table and rig.config.table is not None
+        self._table: Turntable | None = None
+        self._cameras: dict[str, CameraProcess] = {}
+        self._exposure: Exposure = {}
+        self._held = ExitStack()
+        self._pool: ThreadPoolExecutor | None = None
+
+    def __enter__(self) -> Self:
+        try:
+            self.open()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def reserve(self) -> None:
+        """Opening a port resets its table, so a rig serves one program at a time."""
+        if self._pool is None:
+            try:
+                lock = FileLock(self.rig.folder / f".{self.rig.path.name}.lock", thread_local=False)
+                self._held.enter_context(lock.acquire(blocking=False))
+            except Timeout as error:
+                raise InputError(f"{self.rig.path} is in use by another capture or preview.") from error
+            self._pool = ThreadPoolExecutor(len(self.names))
+
+    def open(self, *, tolerant: bool = False) -> None:
+        """Raises one error for all devices that fail; `tolerant` leaves them in `failures` instead."""
+        self.reserve()
+        self.finish_exposure()
+        self.failures = {}
+        closed = [name for name in self.names if name not in self._cameras]
+        self._cameras |= {name: CameraProcess(self.rig, name, self.clock) for name in closed}
+        for name in closed:
+            self._cameras[name].ask("open")
+        if self._wants_table and self._table is None:
+            self._open_table()
+        for name, info in self._answers(closed).items():
+            try:
+                self._adopt(name, info)
+            except ViewsphereError as error:
+                self._drop(name, error)
+        if not tolerant:
+            self._raise_failures()
+
+    def close(self) -> None:
+        """The table stops first."""
+        try:
+            self.release_table()
+        finally:
+            for camera in self._cameras.values():
+                camera.hang_up()
+            if self._pool:
+                self._pool.shutdown()
+            while self._cameras:
+                self._cameras.popitem()[1].close()
+            self._pool = None
+            self._held.close()
+
+    def camera_model(self, name: str) -> CameraModel:
+        """From the sensor's camera file, or else from the device."""
+        file, info = self.rig.config.sensors[name].camera, self.infos[name]
+        if file:
+            return read_camera_file(self.rig.file(file), name, info.size).camera
+        if "colour" not in info.factory:
+            raise InputError(
+                f"{self.rig.path}: {name} reports no intrinsics. Make a camera file with"
+                " `viewsphere calibrate intrinsics`, and name it as the sensor's `camera`."
+            )
+        return validate(CameraModel, info.factory["colour"], f"the factory intrinsics of {name}")
+
+    @property
+    def table_is_open(self) -> bool:
+        return self._table is not None
+
+    def drive(self, method: str, *arguments: float) -> Any:
+        """Calls a method of the `Turntable`."""
+        if self._table is None:
+            raise DeviceError(f"{self.rig.path}: no table is open.")
+        try:
+            return getattr(self._table, method)(*arguments)
+        except DeviceError:
+            self.release_table()
+            raise
+
+    def release_table(self) -> None:
+        table, self._table = self._table, None
+        if table:
+            table.close()
+
+    def jog(self, degrees: float) -> None:
+        self.drive("move_to", self.drive("angle") + degrees)
+
+    def tilt(self, elevation: float) -> None:
+        """With the table's second axis, or by the simulated operator."""
+        if self.lab and not (self.table_info and self.table_info.can_tilt):
+            self.lab.tilt(elevation)
+        else:
+            self.drive("tilt_to", elevation)
+
+    def look(self, after: float = 0.0) -> dict[str, Shot]:
+        """A fresh shot from each open camera."""
+        return self.collect(self.expose(max(after, self.clock.now())))
+
+    def expose(
+        self, moment: float, then: Callable[[str, Shot], None] | None = None, *, nearest: bool = False
+    ) -> Exposure:
+        """Returns once every camera has exposed after `moment`, or `nearest` to it: the table may move on.
+
+        `then` gets each shot in the background.
+        """
+        assert self._pool is not None, "the station is not open"
+        self.finish_exposure()
+        self.failures, times = {}, {}
+        switched = self._switched()
+        flashed = [] if nearest else switched
+        for name in switched:
+            self._cameras[name].ask("set_emitter", nearest, patience=self._patience(moment))
+        self._answers(switched)
+        together = [name for name in self._cameras if name not in flashed]
+        depth_first = [name for name in together if self.infos[name].has_depth]
+        method = "expose_nearest" if nearest else "expose_after"
+        for name in together:
+            self._cameras[name].ask(method, moment, patience=self._patience(moment))
+        times |= self._answers(depth_first)
+        for name in flashed:
+            if name in self._cameras:
+                self._cameras[name].ask(method, moment, True, patience=self._patience(moment))
+                times |= self._answers([name])
+        times |= self._answers([name for name in together if name not in depth_first])
+        self._raise_failures()
+        self._exposure = {
+            name: self._pool.submit(self._develop, name, times[name], then)
+            for name in self.names
+            if name in times
+        }
+        return self._exposure
+
+    def finish_exposure(self) -> None:
+        wait(self._exposure.values())
+
+    def collect(self, exposure: Exposure) -> dict[str, Shot]:
+        wait(exposure.values())
+        self._raise_failures()
+        return {name: future.result() for name, future in exposure.items()}
+
+    def _switched(self) -> list[str]:
+        """The sensors whose emitters take turns."""
+        emitters = [name for name in self._cameras if self.infos[name].has_depth]
+        return [name for name in emitters if self.infos[name].emitter_switch and len(emitters) > 1]
+
+    def _patience(self, moment: float) -> float:
+        """A driver gets its chance to time out by itself, and tell why, before its process is killed."""
+        return max(moment - self.clock.now(), 0) + 1.25 * self.rig.config.checks.timeout
+
+    def _open_table(self) -> None:
+        assert self.rig.config.table is not None
+        self._table = self.rig.build("turntables", self.rig.config.table, self._context)
+        try:
+            self.table_info = self.drive("open")
+        except DeviceError as error:
+            self.failures[TABLE] = error
+
+    def _adopt(self, name: str, info: CameraInfo) -> None:
+        first = self.infos.setdefault(name, info)
+        if (info.serial, info.size) != (first.serial, first.size):
+            raise DeviceError(f"Another device answered than before. Set its `serial` to {first.serial}.")
+        if name not in self.gauges:
+            self.gauges[name] = Gauge(self.field, self.camera_model(name) if self.field else None)
+
+    def _answers(self, names: list[str]) -> dict[str, Any]:
+        answers = {}
+        for name in names:
+            try:
+                answers[name] = self._cameras[name].answer()
+            except ViewsphereError as error:
+                self._drop(name, error)
+        return answers
+
+    def _drop(self, name: str, error: ViewsphereError) -> None:
+        self.failures[name] = error
+        with suppress(KeyError):
+            self._cameras.pop(name).close()
+
+    def restart(self, name: str) -> None:
+        """Closes a camera that answers but whose frames are wrong, for `open` to start it afresh."""
+        self._drop(name, DeviceError("Its frames were wrong."))
+
+    def _develop(self, name: str, time: float, then: Callable[[str, Shot], None] | None) -> Shot:
+        self._cameras[name].ask("pixels")
+        frame = self._answers([name]).get(name)
+        if frame and size_of(frame.rgb) != self.infos[name].size:
+            self._drop(name, DeviceError("Its pictures changed size. Set the device back as it was."))
+        if name in self.failures:
+            raise self.failures[name]
+        assert frame is not None
+        self.latest[name] = shot = self.gauges[name].measure(frame, time)
+        if then:
+            then(name, shot)
+        return shot
+
+    def _raise_failures(self) -> None:
+        if self.failures:
+            raise combined(self.failures)
+
+
+def combined(failures: Mapping[str, ViewsphereError]) -> ViewsphereError:
+    lines = [f"{error}" if name == TABLE else f"{name}: {error}" for name, error in failures.items()]
+    kind = DeviceError if all(isinstance(error, DeviceError) for error in failures.values()) else InputError
+    return kind("\n".join(lines))

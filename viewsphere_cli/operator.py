@@ -1,0 +1,53 @@
+"""The person at the terminal, while a rig runs."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from viewsphere.progress import report
+from viewsphere_cli.app import note
+
+if TYPE_CHECKING:
+    from acquisition.capture import Event, Request
+
+_INTERRUPTED = 130
+
+
+def ask(request: "Request") -> None:
+    """A script may confirm the plan's steps on standard input; only a person can put a problem right."""
+    from acquisition.capture.controls import nobody
+
+    if sys.stdin is None or (request.kind == "problem" and not sys.stdin.isatty()):
+        nobody(request)
+    report("Capturing", 1, 1)  # takes the bar off the screen
+    note(f"{'Paused. ' * (request.kind == 'problem')}{request.message} Then press Enter.")
+    if not sys.stdin.readline():
+        nobody(request)
+
+
+def show(event: "Event") -> None:
+    if event.kind not in ("view", "request"):
+        note(event.message)
+
+
+@contextmanager
+def stopping_cleanly(farewell: str) -> Iterator[None]:
+    """`kill` and a closed terminal unwind as Ctrl-C does, so that the table is stopped."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
+    before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}  # nohup
+    try:
+        for number in before:
+            signal.signal(number, signal.default_int_handler)
+        yield
+    except KeyboardInterrupt:
+        note(farewell)
+        raise typer.Exit(_INTERRUPTED) from None
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
