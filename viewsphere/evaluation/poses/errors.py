@@ -1,0 +1,183 @@
+"""Pose errors, as bop_toolkit defines them. `estimate` and `truth` are 4×4 T_camera_model."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from viewsphere.annotation.masks import (
+    VISIBILITY_TOLERANCE_MM,
+    Patch,
+    as_toolkit_draws,
+    overlap,
+    ray_lengths,
+    render_patch,
+    visible_part,
+)
+from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.symmetry import Symmetries
+from viewsphere.geometry.transforms import apply, mean_shift
+from viewsphere.images import size_of
+
+VSD_TAUS = np.arange(1, 11) * 0.05
+_CELLS_ACROSS = 10
+
+
+def add(estimate: Array, truth: Array, model: Mesh) -> float:
+    """The mean distance in mm between the two places of each vertex."""
+    return mean_shift(estimate, truth, model.vertices)
+
+
+def adi(estimate: Array, truth: Array, model: Mesh) -> float:
+    """The mean distance in mm from each true vertex to the nearest estimated one."""
+    return float(_nearest(estimate, truth, model, model.vertices).mean())
+
+
+def rough_adi(estimate: Array, truth: Array, model: Mesh) -> tuple[float, float]:
+    """ADI from a few hundred vertices, and a strict bound on how far that is from the true value."""
+    points, shares, bound = _representatives(model)
+    return float(_nearest(estimate, truth, model, points) @ shares), bound
+
+
+def _nearest(estimate: Array, truth: Array, model: Mesh, points: Array) -> Array:
+    # The search runs in the model's frame, so that one tree serves every pose.
+    nearest = _tree(model).query(apply(np.linalg.solve(estimate, truth), points))[1]
+    return np.linalg.norm(apply(estimate, model.vertices[nearest]) - apply(truth, points), axis=1)
+
+
+@lru_cache(256)
+def _tree(model: Mesh) -> KDTree:
+    return KDTree(model.vertices, leafsize=32, balanced_tree=False, compact_nodes=False)
+
+
+@lru_cache(256)
+def _representatives(model: Mesh) -> tuple[Array, Array, float]:
+    """A vertex's distance to the estimate differs from its cell's by no more than they lie apart."""
+    low, high = model.bounds
+    grid = ((model.vertices - low) * (_CELLS_ACROSS / (high - low).max())).astype(int)
+    _, cells, counts = np.unique(grid @ [1, 100, 10000], return_inverse=True, return_counts=True)
+    centres = np.column_stack([np.bincount(cells, axis) for axis in model.vertices.T]) / counts[:, None]
+    spread = np.linalg.norm(model.vertices - centres[cells], axis=1).mean()
+    return centres, counts / len(cells), 1.05 * float(spread)  # the margin is for rounded rotations
+
+
+def mssd(
+    estimate: Array,
+    truth: Array,
+    model: Mesh,
+    symmetries: Symmetries | Array | None = None,
+    *,
+    cap: float = np.inf,
+) -> float:
+    """The largest distance in mm between the two places of a vertex, under the best-fitting symmetry.
+
+    An error above `cap` may be returned too low, but never below `cap`; that saves time.
+    """
+    return _least_largest(*_rows(estimate[:3], truth[:3]), _turns(symmetries), model.vertices, False, cap)
+
+
+def mspd(
+    estimate: Array,
+    truth: Array,
+    model: Mesh,
+    K: Array,
+    symmetries: Symmetries | Array | None = None,
+    *,
+    cap: float = np.inf,
+) -> float:
+    """As `mssd`, between projections, in pixels. BOP scales this by 640 / width before it is judged."""
+    return _least_largest(
+        *_rows(K @ estimate[:3], K @ truth[:3]), _turns(symmetries), model.vertices, True, cap
+    )
+
+
+def _rows(a: Array, b: Array) -> tuple[Array, Array]:
+    return np.array(a, float, order="C"), np.array(b, float, order="C")
+
+
+def _turns(symmetries: Symmetries | Array | None) -> Array:
+    if isinstance(symmetries, Symmetries):
+        return _sampled(symmetries)
+    return np.ascontiguousarray(np.eye(4)[None] if symmetries is None else symmetries, float)
+
+
+_sampled = lru_cache(256)(Symmetries.transforms)
+
+
+@kernel
+def _least_largest(E: Array, G: Array, turns: Array, vertices: Array, project: bool, cap: float) -> float:
+    """Exact, though few turns meet all vertices: one turn's worst vertex is a lower bound for every other."""
+    count = len(turns)
+    turned, bounds = np.zeros((count, 3, 4)), np.zeros(count)
+    for s in range(count):
+        for i in range(3):
+            for j in range(4):
+                for k in range(4):
+                    turned[s, i, j] += G[i, k] * turns[s, k, j]
+    worst, best = 0, np.inf
+    for _ in range(count + 1):
+        lowest = 0
+        for s in range(count):
+            bounds[s] = max(bounds[s], _squared_gap(E, turned, s, vertices, worst, project))
+            if bounds[s] < bounds[lowest]:
+                lowest = s
+        if bounds[lowest] >= min(best, cap * cap):
+            best = min(best, bounds[lowest])
+            break
+        largest = -1.0
+        for index in range(len(vertices)):
+            gap = _squared_gap(E, turned, lowest, vertices, index, project)
+            if gap > largest:
+                largest, worst = gap, index
+        best, bounds[lowest] = min(best, largest), np.inf
+    return best**0.5
+
+
+@kernel
+def _squared_gap(E: Array, G: Array, s: int, vertices: Array, index: int, project: bool) -> float:
+    x, y, z = vertices[index, 0], vertices[index, 1], vertices[index, 2]
+    ex = E[0, 0] * x + E[0, 1] * y + E[0, 2] * z + E[0, 3]
+    ey = E[1, 0] * x + E[1, 1] * y + E[1, 2] * z + E[1, 3]
+    ez = E[2, 0] * x + E[2, 1] * y + E[2, 2] * z + E[2, 3]
+    gx = G[s, 0, 0] * x + G[s, 0, 1] * y + G[s, 0, 2] * z + G[s, 0, 3]
+    gy = G[s, 1, 0] * x + G[s, 1, 1] * y + G[s, 1, 2] * z + G[s, 1, 3]
+    gz = G[s, 2, 0] * x + G[s, 2, 1] * y + G[s, 2, 2] * z + G[s, 2, 3]
+    if not project:
+        return (ex - gx) ** 2 + (ey - gy) ** 2 + (ez - gz) ** 2
+    return ((ex * gz - gx * ez) ** 2 + (ey * gz - gy * ez) ** 2) / (ez * gz) ** 2 if ez * gz else np.inf
+
+
+class VisibleSurface:
+    """One pose's distances from the camera and its visible pixels: drawn once, compared with many."""
+
+    def __init__(self, T_camera_model: Array, model: Mesh, K: Array, depth: Array, tolerance: float) -> None:
+        drawn = render_patch(model, T_camera_model, as_toolkit_draws(K), (0, 0, *size_of(depth)))
+        self.distance = Patch(drawn.left, drawn.top, drawn.values * ray_lengths(K, drawn.window))
+        self.visible = visible_part(drawn, depth, K, tolerance)
+        self.count = np.count_nonzero(self.visible.values)
+
+    def discrepancy(self, truth: "VisibleSurface", limits_mm: Array) -> Array:
+        """An estimate also counts as visible wherever it covers the visible truth."""
+        window = overlap(self.visible.window, truth.visible.window)
+        distance, true_visible = self.distance.within(window), truth.visible.within(window)
+        shared = true_visible & (distance > 0)
+        union = self.count + truth.count - np.count_nonzero(true_visible & self.visible.within(window))
+        gaps = np.sort(np.abs(distance[shared] - truth.distance.within(window)[shared]))
+        return 1 - np.searchsorted(gaps, limits_mm) / max(union, 1)
+
+
+def vsd(
+    estimate: Array,
+    truth: Array,
+    model: Mesh,
+    K: Array,
+    depth: Array,
+    diameter: float | None = None,
+    taus: ArrayLike = VSD_TAUS,
+    tolerance: float = VISIBILITY_TOLERANCE_MM,
+) -> Array:
+    """The share of the visible surface that is out by tau × diameter or more, for each tau."""
+    estimated, true = (VisibleSurface(T, model, K, depth, tolerance) for T in (estimate, truth))
+    return estimated.discrepancy(true, np.asarray(taus) * (diameter or model.diameter))

@@ -1,0 +1,110 @@
+"""BOP results files: scene_id,im_id,obj_id,score,R,t,time."""
+
+import csv
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from viewsphere.arrays import Array
+from viewsphere.documents import read_text
+from viewsphere.errors import InputError
+from viewsphere.files import write_file
+from viewsphere.geometry.transforms import is_rotation, rigid
+
+_COUNTS = {"scene_id": 1, "im_id": 1, "obj_id": 1, "score": 1, "r": 9, "t": 3, "time": 1}
+_HEADER = "scene_id,im_id,obj_id,score,R,t,time"
+_LARGEST_MM = 1e9
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    scene_id: int
+    im_id: int
+    obj_id: int
+    score: float
+    T_camera_model: Array
+    seconds: float = -1.0
+    """For the whole image; -1 if unknown."""
+    line: int = 0
+    """Where it stood in its file."""
+
+
+def read_results(path: Path | str) -> list[Estimate]:
+    """Also reads what a spreadsheet makes of such a file: quotes, semicolons or tabs, decimal commas."""
+    path = Path(path)
+    columns, estimates = None, []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            cells = _cells(line)
+            if not cells or cells[0].lower().startswith("sep="):
+                continue
+            if columns is None and "scene_id" in (names := [cell.lower() for cell in cells]):
+                columns = _checked_header(names)
+            else:
+                columns = columns or list(_COUNTS)
+                estimates.append(_estimate(columns, cells, number))
+        except (ValueError, csv.Error) as error:
+            raise InputError(f"{path}, line {number}: {error}.") from error
+    if columns is None:
+        raise InputError(f"{path}: the file is empty. Expected the header {_HEADER} and a row per estimate.")
+    return estimates
+
+
+def _cells(line: str) -> list[str]:
+    delimiter = next((mark for mark in ";\t" if line.count(mark) >= 5), ",")
+    cells = [cell.strip().lstrip("'") for cell in next(csv.reader([line], delimiter=delimiter))]
+    while cells and not cells[-1]:
+        cells.pop()
+    if len(cells) == 1 and cells[0] != line and cells[0].count(",") >= 5:
+        return _cells(cells[0])  # the spreadsheet had taken the whole row for one cell
+    return cells
+
+
+def _checked_header(names: list[str]) -> list[str]:
+    for name in _COUNTS:
+        if names.count(name) != 1 and (name in names or name != "time"):
+            raise ValueError(f"the header needs one column '{name}', as in {_HEADER}")
+    return names
+
+
+def _estimate(columns: list[str], cells: list[str], line: int) -> Estimate:
+    needed = max(index for index, name in enumerate(columns) if name in _COUNTS) + 1
+    if not needed <= len(cells) <= len(columns):
+        raise ValueError(f"{len(cells)} cells, where {len(columns)} are expected")
+    row = {name: _numbers(name, cell) for name, cell in zip(columns, cells, strict=False) if name in _COUNTS}
+    for name in ("scene_id", "im_id", "obj_id"):
+        if not (row[name][0].is_integer() and 0 <= row[name][0] < 1e9):
+            raise ValueError(f"{name} must be a whole number, not {row[name][0]:g}")
+    if not is_rotation(row["r"]):
+        raise ValueError("R is not a rotation matrix")
+    if max(map(abs, row["t"])) > _LARGEST_MM:
+        raise ValueError("t is too large to be millimetres")
+    scene_id, im_id, obj_id = (int(row[name][0]) for name in ("scene_id", "im_id", "obj_id"))
+    pose = rigid(row["r"], row["t"])
+    return Estimate(scene_id, im_id, obj_id, row["score"][0], pose, row.get("time", [-1.0])[0], line)
+
+
+def _numbers(name: str, cell: str) -> list[float]:
+    shown = "R" if name == "r" else name
+    try:
+        numbers = [float(word) for word in re.sub(r"(?<=\d),(?=\d)", ".", cell).split()]
+    except ValueError:
+        raise ValueError(f"{shown} holds something that is not a number: {cell[:40]!r}") from None
+    if len(numbers) != _COUNTS[name]:
+        raise ValueError(f"{shown} has {len(numbers)} numbers, not {_COUNTS[name]}")
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError(f"{shown} is not finite")
+    return numbers
+
+
+def write_results(path: Path | str, estimates: Iterable[Estimate]) -> None:
+    lines = [_HEADER]
+    for e in estimates:
+        R, t = (
+            " ".join(f"{x:.10g}" for x in part.flat)
+            for part in (e.T_camera_model[:3, :3], e.T_camera_model[:3, 3])
+        )
+        lines.append(f"{e.scene_id},{e.im_id},{e.obj_id},{e.score:.10g},{R},{t},{e.seconds:.6g}")
+    write_file(Path(path), "\n".join(lines) + "\n")
