@@ -187,7 +187,7 @@ def board_sheet(board: Board, paper: str = "a4") -> bytes:
     size = size[::-1] if upright else size
     if (size > printable(paper)).any():
         raise InputError(
-            f"A board of {size[0]:g}×{size[1]:g} mm does not fit on a page. {_LARGER_PAPER} or smaller squares."
+            f"A {size[0]:g}×{size[1]:g} mm board does not fit on a page. {_LARGER_PAPER} or smaller squares."
         )
     options = f"--board {board.columns}x{board.rows} --square {board.square:g}"
     if board.dictionary:
@@ -209,7 +209,7 @@ def write_field_kit(
     text = encode_field(field)
     if path.exists() and not replace and read_text(path) != text:
         raise InputError(
-            f"{path} holds another field, which a glued table may depend on. Choose a new name, or add --force."
+            f"{path} holds another field, which may be glued to a table. Choose a new name, or add --force."
         )
     charuco = validate(Board, {**dict(board), "dictionary": DEFAULT_DICTIONARY}, "The ChArUco board")
     contents: dict[Path, bytes | str] = {

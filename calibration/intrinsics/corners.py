@@ -1,0 +1,147 @@
+"""Finds a board's corners in an image."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from calibration.intrinsics.board import Board
+from calibration.intrinsics.saddles import linked_saddles
+from calibration.intrinsics.subpixel import refine_corners
+from viewsphere.arrays import Array
+from viewsphere.images import to_grey
+
+MIN_CORNERS = 8
+_FIRST_SEARCH_PIXELS, _LAST_SEARCH_PIXELS = 160_000, 3_000_000
+_CHARUCO_PIXELS = 4_000_000
+_STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+"""(row, column) to each neighbour, clockwise."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sighting:
+    corners: Array | None
+    """(board's corners, 2) pixels, NaN for those not seen. None if the board was not found."""
+    other_size: tuple[int, int] | None = None
+    """The inner corners of a different checkerboard that was found instead."""
+
+
+def find_board(image: Array, board: Board) -> Sighting:
+    """A checkerboard must be seen whole; a ChArUco board may be cut off or covered."""
+    grey = to_grey(image)
+    return _find_charuco(grey, board) if board.dictionary else _find_checkerboard(grey, board)
+
+
+def _resized(grey: Array, halvings: int) -> Array:
+    if halvings < 0:
+        return cv2.resize(grey, None, fx=2, fy=2, interpolation=cv2.INTER_CUBIC)
+    for _ in range(halvings):
+        even = grey[: len(grey) // 2 * 2, : grey.shape[1] // 2 * 2]
+        grey = cv2.resize(even, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return grey
+
+
+def _halvings_to(pixels: int, grey: Array) -> int:
+    return max(int(np.ceil(np.log2(grey.size / pixels) / 2)), 0)
+
+
+def _lattices(links: Array) -> Iterator[tuple[Array, Array]]:
+    """Each connected set of squares, as a grid of point numbers (-1 for none) and one of dark squares."""
+    neighbours = links.tolist()
+
+    def turned(point: int, arm: int) -> tuple[int, int]:
+        """The neighbour along an arm, and its arm that points back."""
+        other = neighbours[point][arm] if point >= 0 else -1
+        mutual = other >= 0 and point in neighbours[other]
+        return (other, neighbours[other].index(point)) if mutual else (-1, 0)
+
+    def closes_square(point: int, arm: int, side: int) -> bool:
+        at = point
+        for _ in range(4):
+            at, back = turned(at, arm)
+            arm = (back + side) % 4
+        return at == point
+
+    placed: dict[int, tuple[int, int, int]] = {}
+    for seed in np.flatnonzero((links >= 0).all(1)).tolist():
+        if seed in placed:
+            continue
+        placed[seed], members = (0, 0, 0), [seed]
+        for point in members:
+            row, column, turn = placed[point]
+            for arm in range(4):
+                other, back = turned(point, arm)
+                if other < 0 or other in placed:
+                    continue
+                if closes_square(point, arm, 1) or closes_square(point, arm, -1):
+                    down, right = _STEPS[(arm + turn) % 4]
+                    placed[other] = (row + down, column + right, (arm + turn + 2 - back) % 4)
+                    members.append(other)
+        if len(members) >= 9:
+            places = np.array([placed[point][:2] for point in members])
+            origin = places.min(0)
+            grid = np.full(np.ptp(places, axis=0) + 1, -1)
+            grid[tuple((places - origin).T)] = members
+            yield grid, (np.indices(grid.shape).sum(0) + origin.sum()) % 2 == 0
+
+
+def _whole_board(points: Array, grid: Array, dark: Array, board: Board) -> Array | None:
+    """The one place where the board fits in the lattice, turned so that its first square is dark."""
+    shape, fits = (board.rows, board.columns), []
+    squares = np.pad(dark[:-1, :-1], 1, mode="reflect")
+    for quarter in range(4):
+        turned, first_dark = np.rot90(grid, quarter), np.rot90(squares, quarter)
+        if (np.array(turned.shape) >= shape).all():
+            windows = sliding_window_view(turned, shape)
+            for row, column in np.argwhere((windows >= 0).all((2, 3))):
+                fits.append((bool(first_dark[row, column]), windows[row, column].ravel()))
+    if len({frozenset(numbers.tolist()) for _, numbers in fits}) != 1:
+        return None
+    # Where colour leaves a choice, take the most upright.
+    _, numbers = max(fits, key=lambda fit: (fit[0], (points[fit[1][-1]] - points[fit[1][0]]).sum()))
+    return points[numbers]
+
+
+def _find_checkerboard(grey: Array, board: Board) -> Sighting:
+    first = _halvings_to(_FIRST_SEARCH_PIXELS, grey)
+    finest = -1 if grey.size < _LAST_SEARCH_PIXELS / 8 else _halvings_to(_LAST_SEARCH_PIXELS, grey)
+    other = (0, 0)
+    for halvings in (*range(first, finest - 1, -1), first + 1):
+        if min(grey.shape) < 24 * 2.0**halvings:
+            continue
+        points, links = linked_saddles(_resized(grey, halvings))
+        points = (points + 0.5) * 2.0**halvings - 0.5
+        for grid, dark in _lattices(links):
+            rough = _whole_board(points, grid, dark, board)
+            if rough is not None and np.isfinite(corners := refine_corners(grey, rough, board)).all():
+                return Sighting(corners)
+            rows, columns = (int(((grid >= 0).mean(axis) > 0.6).sum()) for axis in (1, 0))
+            if rough is None and rows * columns > other[0] * other[1] and min(rows, columns) >= 3:
+                other = max(rows, columns), min(rows, columns)
+    return Sighting(None, other if other[0] else None)
+
+
+def _find_charuco(grey: Array, board: Board) -> Sighting:
+    halvings = _halvings_to(_CHARUCO_PIXELS, grey)
+    small, pattern = _resized(grey, halvings), board.charuco()
+    settings = cv2.aruco.CharucoParameters()
+    settings.minMarkers = 1
+    # Before OpenCV 4.6, boards with an even number of rows of squares began with a white one.
+    for legacy in (False, True) if board.rows % 2 else (False,):
+        pattern.setLegacyPattern(legacy)
+        pixels, ids, _, _ = cv2.aruco.CharucoDetector(pattern, settings).detectBoard(small)
+        if ids is None or len(ids) < MIN_CORNERS:
+            continue
+        rough = np.full((len(board.points), 2), np.nan)
+        rough[ids.ravel()] = (pixels.reshape(-1, 2) + 0.5) * 2**halvings - 0.5
+        corners = refine_corners(grey, rough, board)
+        seen = board.points[np.isfinite(corners[:, 0]), :2]
+        if len(seen) >= max(MIN_CORNERS, len(ids) / 2) and _spans_plane(seen / board.square):
+            return Sighting(corners)
+    return Sighting(None)
+
+
+def _spans_plane(places: Array) -> bool:
+    return bool(np.linalg.eigvalsh(np.cov(places.T))[0] > 0.2)

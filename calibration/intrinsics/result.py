@@ -1,0 +1,140 @@
+"""A calibrated lens with its evidence, and its ROS `camera_info` file."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from calibration.intrinsics.adjustment import Fit
+from calibration.intrinsics.board import Board
+from calibration.intrinsics.coverage import missing_views
+from viewsphere.arrays import Array
+from viewsphere.files import write_file
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.transforms import cross_matrix
+
+FORMAT_VERSION = 1
+_POOR_RMS_PX, _AT_WIDTH_PX = 1.0, 1600
+_MAP_CELLS = 48
+
+
+@dataclass(frozen=True, eq=False)
+class IntrinsicCalibration:
+    board: Board
+    fit: Fit
+    views: list[str]
+    """The names of the views used, in the fit's order."""
+    skipped: dict[str, str]
+    """Why each other image was left out."""
+    covariance: Array
+    """Of `fit.lens.parameters`."""
+    held_out_rms_px: float
+    flat_rms_px: float
+    """With this lens and the board as drawn, which is what `solvePnP` would show."""
+    lens_scores: dict[str, float]
+    shape_scores: dict[str, float]
+
+    @cached_property
+    def camera(self) -> CameraModel:
+        return CameraModel.model_validate(dict(self.fit.lens.camera))
+
+    @property
+    def rms_px(self) -> float:
+        """Over all corners of the views used, unweighted, with the board's fitted shape."""
+        return self.fit.rms
+
+    @property
+    def deviations(self) -> dict[str, float]:
+        return dict(zip(self.fit.lens.names, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
+
+    @property
+    def advice(self) -> list[str]:
+        advice = missing_views(self.fit.observed, self.fit.T_camera_board, self.camera.size)
+        if self.fit.lens.folds_in_image:
+            advice.append("The lens model does not reach the image's corners. Add views there.")
+        if self.rms_px > _POOR_RMS_PX * max(self.camera.width / _AT_WIDTH_PX, 0.5):
+            advice.append(
+                "The error is high. Use one camera with focus and zoom locked, and a stiff board held still."
+            )
+        return advice
+
+    def uncertainty(self, pixels: Array) -> Array:
+        """RMS pixels by which the projection at (..., 2) pixels may be off; NaN where no ray lands.
+
+        What a small turn of the camera would undo is taken out, since every pose estimate undoes it.
+        """
+        lens = self.fit.lens
+
+        def derivatives(rays: Array) -> tuple[Array, Array]:
+            by_lens, by_point = lens.derivatives(rays)
+            return by_lens, by_point @ cross_matrix(rays)
+
+        by_lens, by_turn = derivatives(self.fit.in_camera[self.fit.seen])
+        undone = np.linalg.lstsq(by_turn.reshape(-1, 3), by_lens.reshape(-1, len(lens.parameters)))[0]
+        rays = lens.camera.rays(pixels)
+        lands = np.abs(lens.camera.project(rays) - pixels).max(-1) < 1e-3
+        lands &= np.linalg.norm(pixels - lens.parameters[2:4], axis=-1) < lens.fold_radius()
+        by_lens, by_turn = derivatives(np.where(lands[..., None], rays, (0, 0, 1)))
+        left = by_lens - by_turn @ undone
+        return np.where(lands, np.sqrt(np.abs((left @ self.covariance * left).sum((-1, -2)))), np.nan)
+
+    @cached_property
+    def uncertainty_map(self) -> Array:
+        """`uncertainty` at the centres of a 48×48 grid of cells over the image."""
+        shares = (np.arange(_MAP_CELLS) + 0.5) / _MAP_CELLS
+        return self.uncertainty(np.dstack(np.meshgrid(shares, shares)) * self.camera.size - 0.5)
+
+    @property
+    def distortion_model(self) -> str:
+        """As ROS names it."""
+        if self.camera.lens == "fisheye":
+            return "equidistant"
+        return "rational_polynomial" if len(self.camera.distortion) == 8 else "plumb_bob"
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rms_px": self.rms_px,
+            "views_used": len(self.views),
+            **self.camera.model_dump(mode="json"),
+            "distortion_model": self.distortion_model,
+            "lens_model": self.fit.lens.model.name,
+            "board_shape": self.fit.shape.name,
+            "held_out_rms_px": self.held_out_rms_px,
+            "flat_rms_px": self.flat_rms_px,
+            "standard_deviations": self.deviations,
+            "median_uncertainty_px": float(np.nanmedian(self.uncertainty_map)),
+            "view_rms_px": dict(zip(self.views, self.fit.view_rms.tolist(), strict=True)),
+            "skipped": self.skipped,
+            "advice": self.advice,
+        }
+
+    def write(self, path: Path | str) -> None:
+        """ROS `camera_info` YAML. ROS ignores the last key, which holds the evidence."""
+
+        def matrix(values: Array) -> dict[str, Any]:
+            return {"rows": values.shape[0], "cols": values.shape[1], "data": values.ravel().tolist()}
+
+        path, camera = Path(path), self.camera
+        document = {
+            "image_width": camera.width,
+            "image_height": camera.height,
+            "camera_name": re.sub(r"\W", "_", path.stem, flags=re.ASCII),
+            "camera_matrix": matrix(camera.K),
+            "distortion_model": self.distortion_model,
+            "distortion_coefficients": matrix(np.array([camera.distortion])),
+            "rectification_matrix": matrix(np.eye(3)),
+            "projection_matrix": matrix(camera.K @ np.eye(3, 4)),
+            "viewsphere": {
+                "format_version": FORMAT_VERSION,
+                "rms_px": self.rms_px,
+                "views_used": len(self.views),
+                "parameters": list(self.fit.lens.names),
+                "standard_deviations": list(self.deviations.values()),
+                "covariance": matrix(self.covariance),
+            },
+        }
+        write_file(path, yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=110))

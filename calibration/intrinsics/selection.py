@@ -1,0 +1,86 @@
+"""Chooses the lens model and the board's shape by their error on held-out views."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from calibration.intrinsics.adjustment import Fit, Linearised, Shape, adjust
+from calibration.intrinsics.board import Board
+from calibration.intrinsics.lenses import LENS_MODELS
+from viewsphere.arrays import Array
+
+_FLEX, _STRETCH, _CORNER = 0.005, 0.002, 0.001
+"""Expected departures from the drawing, in board diagonals: a bow, a printer's stretch, one corner's own."""
+_SHAPE_HANDICAP = 1.02
+_FOLD_HANDICAP = 1.15
+"""For a lens model that turns back on itself inside the image."""
+_MOST_FREE_CORNERS = 400
+_TRIAL_ITERATIONS = 8
+
+
+@dataclass(frozen=True)
+class Choice:
+    system: Linearised
+    lens_scores: dict[str, float]
+    shape_scores: dict[str, float]
+    """Mean held-out RMS of a view in pixels, by the name of each candidate."""
+
+
+def fixed_shape(points: Array, name: str = "flat") -> Shape:
+    return Shape(name, points, np.zeros((len(points), 3, 0)))
+
+
+def _shapes(board: Board) -> list[Shape]:
+    points = board.points
+    diagonal = float(np.linalg.norm(np.ptp(points, axis=0)))
+    x, y, _ = 2 * (points - points.mean(0)).T / diagonal
+    bows = [np.outer(z - z.mean(), (0, 0, _FLEX)) for z in (x * x, x * y, y * y)]
+    stretches = [_STRETCH * np.column_stack([a, b, 0 * x]) for a, b in ((x, -y), (y, x))]
+    smooth = np.dstack(bows + stretches) * diagonal
+    shapes = [Shape("bowed and stretched", points, smooth)]
+    if len(points) <= _MOST_FREE_CORNERS:
+        # One coefficient per coordinate, with the covariance of the smooth modes and the corner's own.
+        modes = smooth.reshape(points.size, -1)
+        covariance = modes @ modes.T + np.eye(points.size) * (_CORNER * diagonal) ** 2
+        shapes.append(
+            Shape("each corner free", points, np.linalg.cholesky(covariance).reshape(-1, 3, points.size))
+        )
+    return shapes
+
+
+def _choose_lens(fit: Fit, starts: dict[str, Fit]) -> tuple[Linearised, dict[str, float]]:
+    """With the board's shape held. `starts` keeps each model's last fit, to go on from."""
+    held = fit.with_shape(fixed_shape(fit.board_points, fit.shape.name))
+    points = fit.in_camera[fit.seen & (fit.in_camera[..., 2] > 0)]
+    systems = []
+    for model in LENS_MODELS:
+        if model.name in starts:
+            start = replace(starts[model.name], shape=held.shape)
+        else:
+            start = replace(held, lens=fit.lens.imitated_by(model, points))
+        systems.append(adjust(start, _TRIAL_ITERATIONS))
+        starts[model.name] = systems[-1].fit
+
+    def handicapped(system: Linearised) -> float:
+        lens = system.fit.lens
+        folds = _FOLD_HANDICAP ** (lens.folds_in_image + 4 * lens.folds_within(fit.observed))
+        return system.score * lens.model.handicap * folds
+
+    return min(systems, key=handicapped), {system.fit.lens.model.name: system.score for system in systems}
+
+
+def choose(fit: Fit, board: Board) -> Choice:
+    starts: dict[str, Fit] = {}
+    flat, lens_scores = _choose_lens(fit.with_shape(fixed_shape(board.points)), starts)
+    best, shape_scores = flat, {flat.fit.shape.name: flat.score}
+    for shape in _shapes(board):
+        system = adjust(best.fit.with_shape(shape))
+        shape_scores[shape.name] = system.score
+        if system.score * _SHAPE_HANDICAP < best.score:
+            best = system
+    if best is not flat:
+        # The board's errors hid those of the lens, so the models compete again.
+        winner, lens_scores = _choose_lens(best.fit, starts)
+        if winner.fit.lens.model != best.fit.lens.model:
+            best = adjust(replace(best.fit, lens=winner.fit.lens, T_camera_board=winner.fit.T_camera_board))
+    return Choice(adjust(best.fit), lens_scores, shape_scores)
