@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import Cloud, distance_to_discs
 from viewsphere.geometry.transforms import apply, from_vector
 
 _MIN_NORMAL_AGREEMENT = 0.5
@@ -34,9 +34,7 @@ class Target:
         points = apply(poses, source.points)
         index = self.nearest(points)
         offsets, normals = points - self.cloud.points[index], self.cloud.normals[index]
-        across = np.einsum("...k,...k", offsets, normals) ** 2
-        along = np.sqrt(np.maximum(np.einsum("...k,...k", offsets, offsets) - across, 0))
-        distance = np.sqrt(across + np.maximum(along - 1.2 * self.cell, 0) ** 2)
+        distance = distance_to_discs(offsets, normals, 1.2 * self.cell)
         turned = source.normals @ np.swapaxes(poses[..., :3, :3], -1, -2)
         return np.where(index < 0, np.inf, distance), np.einsum("...k,...k", turned, normals), index
 

@@ -1,9 +1,9 @@
 """The motions that lay a model nearly onto itself. Symmetries and look-alike poses both come from them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
 from viewsphere.arrays import Array
@@ -25,15 +25,20 @@ def distinct(poses: Array, points: Array, apart: float, limit: int | None = None
     return kept
 
 
-@dataclass(frozen=True, eq=False)
 class Shape:
     """A model with what is worked out from it once."""
 
-    mesh: Mesh
+    def __init__(self, mesh: Mesh) -> None:
+        self.mesh = mesh
 
     @cached_property
     def surface(self) -> Cloud:
         return outer_surface(self.mesh)
+
+    @cached_property
+    def outer_area(self) -> float:
+        """That of the convex hull, which inner walls and threads do not swell."""
+        return float(ConvexHull(self.surface.points[:2000], qhull_options="QJ").area)
 
     @cached_property
     def centre(self) -> Array:
@@ -75,7 +80,7 @@ class Shape:
 
     @cached_property
     def turning_axes(self) -> list[tuple[Array, Array]]:
-        """(direction, point) of three lines, first the one about which the surface slides along itself best."""
+        """(direction, point) of three lines; about the first, the surface slides along itself best."""
         cloud, radius = self.surface[:6000], self.mesh.diameter / 2
         rows = np.hstack([np.cross(cloud.points - self.centre, cloud.normals) / radius, cloud.normals])
         lines = []

@@ -12,6 +12,8 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert, orbit
 
+_DISTANCE_SAMPLES = 500_000
+
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
@@ -73,3 +75,18 @@ def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
         normals.append(normal * np.sign(((T_model_camera[:3, 3] - points[-1]) * normal).sum(1))[:, None])
     cloud = Cloud(np.vstack(points), np.vstack(normals))
     return cloud[np.random.default_rng(0).permutation(len(cloud))]
+
+
+def distance_to_discs(offsets: Array, normals: Array, radius: float) -> Array:
+    """How far (..., 3) offsets from the centres of discs lie from those discs."""
+    across = np.einsum("...k,...k", offsets, normals) ** 2
+    along = np.sqrt(np.maximum(np.einsum("...k,...k", offsets, offsets) - across, 0))
+    return np.sqrt(across + np.maximum(along - radius, 0) ** 2)
+
+
+def distances_to(mesh: Mesh, points: Array) -> Array:
+    """From each point to the mesh, which is sampled so densely that each sample stands for a small disc."""
+    samples = Cloud(*mesh.sample(_DISTANCE_SAMPLES))
+    nearest = samples[samples.tree.query(points)[1]]
+    spacing = np.sqrt(mesh.face_areas.sum() / _DISTANCE_SAMPLES)
+    return distance_to_discs(points - nearest.points, nearest.normals, spacing)

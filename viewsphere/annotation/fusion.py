@@ -1,0 +1,170 @@
+"""Fusing posed depth images into one coloured surface."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from viewsphere.annotation.volume import Volume
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import FitError, InputError
+from viewsphere.geometry.camera import back_project, project_pinhole
+from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.progress import parallel_map
+
+MAX_VOXELS = 400_000_000
+_TRUNCATION_MM = 4.0
+_SPECK_MM2 = 40.0
+_COLOURING_VIEWS = 24
+_UNSEEN_GREY = 128
+
+
+def fuse(
+    views: Sequence[PosedView],
+    bounds: Array | None = None,
+    voxel: float = 1.0,
+    colours: bool = True,
+    floors: Sequence[Array | None] | None = None,
+) -> Mesh:
+    """The surface that the views with depth and a camera pose show, in their world frame.
+
+    `bounds` is the lowest and the highest corner of the region; by default, what the views have in common.
+    `floors` gives each view a plane (a, b, c, d), below which that view is ignored.
+    """
+    pairs = zip(views, floors or [None] * len(views), strict=True)
+    usable = [(view, floor) for view, floor in pairs if view.depth and view.T_camera_world is not None]
+    if not usable:
+        raise FitError("No view has both depth and a camera pose, so there is nothing to fuse.")
+    views = [view for view, _ in usable]
+    bounds = common_region(views) if bounds is None else np.asarray(bounds, float)
+    if not voxel > 0 or np.prod(np.ptp(bounds, axis=0) / voxel) > MAX_VOXELS:
+        raise InputError(
+            f"Voxels of {voxel:g} mm are too small for this region: the limit is {MAX_VOXELS:,} of them."
+        )
+    volume = Volume(bounds, voxel, max(_TRUNCATION_MM, 3 * voxel))
+
+    def add(item: tuple[PosedView, Array | None]) -> None:
+        view, floor = item
+        volume.add(depth_of(view), view.K, pose_of(view), floor)
+
+    list(parallel_map(add, usable, "Fusing"))
+    # What only a few of many views saw is noise.
+    mesh = without_specks(volume.surface(min_weight=0.15 * len(views) ** 0.5), 3 * _SPECK_MM2 / voxel**2)
+    if not len(mesh.faces):
+        raise FitError("The depth images share no surface. Check the depth scale and the camera poses.")
+    return coloured(mesh, views) if colours else mesh
+
+
+def pose_of(view: PosedView) -> Array:
+    assert view.T_camera_world is not None
+    return view.T_camera_world
+
+
+def depth_of(view: PosedView) -> Array:
+    assert view.depth is not None
+    return view.depth()
+
+
+def spread_views(views: Sequence[PosedView], count: int) -> list[PosedView]:
+    """At most `count` posed views, each as far as can be from those before it."""
+    posed = [view for view in views if view.T_camera_world is not None]
+    if len(posed) <= count:
+        return posed
+    directions = np.array([pose_of(view)[2, :3] for view in posed])
+    chosen = [int(np.argmax(directions @ directions.mean(0)))]
+    nearness = np.full(len(posed), -np.inf)
+    while len(chosen) < count:
+        nearness = np.maximum(nearness, directions @ directions[chosen[-1]])
+        nearness[chosen[-1]] = np.inf
+        chosen.append(int(np.argmin(nearness)))
+    return [posed[index] for index in sorted(chosen)]
+
+
+def common_region(views: Sequence[PosedView]) -> Array:
+    """The box round the surfaces that are near what the cameras look at, and in most of their images."""
+    sample, stride = spread_views([view for view in views if view.depth], 8), 4
+    clouds, centres = [], []
+    for view, depth in zip(sample, parallel_map(depth_of, sample), strict=True):
+        small = cv2.medianBlur(np.ascontiguousarray(depth[::stride, ::stride]), 3)
+        points = apply(
+            invert(pose_of(view)), back_project(np.diag([1 / stride, 1 / stride, 1]) @ view.K, small)
+        )
+        middle = tuple(slice(side // 3, side - side // 3) for side in small.shape)
+        clouds.append(points[small > 0])
+        centres.append(points[middle][small[middle] > 0])
+    if not sum(map(len, centres)):
+        raise FitError(
+            "The middle of the depth images is empty. Check the depth scale and the sensor's range."
+        )
+    points, centre = np.vstack(clouds), np.median(np.vstack(centres), axis=0)
+    distance = np.median([np.linalg.norm(apply(pose_of(view), centre)) for view in sample])
+    points = points[np.linalg.norm(points - centre, axis=1) < min(0.45 * distance, 500)]
+    sightings = np.zeros(len(points))
+    for view in sample:
+        sightings += _in_image(view, apply(pose_of(view), points))[1]
+    points = points[sightings >= 0.6 * sightings.max(initial=0)]
+    if not len(points):
+        raise FitError("The depth images have nothing in common. Check the depth scale and the camera poses.")
+    return np.quantile(points, [1e-4, 1 - 1e-4], axis=0) + np.array([[-12], [12]])
+
+
+def _in_image(view: PosedView, points: Array) -> tuple[Array, Array]:
+    pixels = np.rint(project_pinhole(view.K, points))
+    return pixels, (points[:, 2] > 0) & (pixels >= 0).all(1) & (pixels < view.size).all(1)
+
+
+def coloured(mesh: Mesh, views: Sequence[PosedView]) -> Mesh:
+    """Each vertex gets the mean colour of the views whose depth shows it, the squarest counting most."""
+
+    def look(view: PosedView) -> tuple[Array, Array, Array]:
+        points = apply(pose_of(view), mesh.vertices)
+        facing = -np.einsum("nk,nk->n", normals @ pose_of(view)[:3, :3].T, unit(points))
+        pixels, inside = _in_image(view, points)
+        seen = np.flatnonzero(inside & (facing > 0.1))
+        u, v = pixels[seen].astype(int).T
+        shown = np.abs(depth_of(view)[v, u] - points[seen, 2]) < _TRUNCATION_MM
+        return seen[shown], facing[seen[shown], None] ** 4, view.rgb()[v[shown], u[shown]]
+
+    normals = smooth_normals(mesh)
+    sums = np.tile(np.array([_UNSEEN_GREY] * 3 + [1]) * 1e-9, (len(mesh.vertices), 1))
+    chosen = spread_views([view for view in views if view.depth], _COLOURING_VIEWS)
+    for seen, weights, rgb in parallel_map(look, chosen, "Colouring"):
+        sums[seen] += np.hstack([rgb * weights, weights])
+    return Mesh(mesh.vertices, mesh.faces, np.rint(sums[:, :3] / sums[:, 3:]).astype(np.uint8))
+
+
+def smooth_normals(mesh: Mesh, rounds: int = 2) -> Array:
+    """Vertex normals of a fused mesh, averaged over the rings of triangles round each vertex."""
+    count = len(mesh.faces)
+    places = (mesh.faces.ravel(), np.repeat(np.arange(count), 3))
+    touching = coo_array((np.ones(3 * count), places), shape=(len(mesh.vertices), count)).tocsr()
+    normals = touching @ (mesh.face_normals * mesh.face_areas[:, None])
+    for _ in range(rounds - 1):
+        normals = touching @ (touching.T @ normals)
+    return unit(normals)
+
+
+def pieces(mesh: Mesh) -> Array:
+    """A number for each face, shared by the faces of one connected piece."""
+    links = (mesh.faces[:, [0, 0]].ravel(), mesh.faces[:, 1:].ravel())
+    graph = coo_array((np.ones(len(links[0]), bool), links), shape=(len(mesh.vertices),) * 2)
+    return connected_components(graph, directed=False)[1][mesh.faces[:, 0]]
+
+
+def part_of(mesh: Mesh, faces: Array) -> Mesh:
+    """The chosen faces, without the vertices that they do not use."""
+    kept, used = mesh.faces.compress(faces, axis=0), np.zeros(len(mesh.vertices), bool)
+    used[kept] = True
+    colours = None if mesh.colours is None else mesh.colours[used]
+    return Mesh(mesh.vertices.compress(used, axis=0), (np.cumsum(used) - 1).take(kept), colours)
+
+
+def without_specks(mesh: Mesh, least_faces: float) -> Mesh:
+    if not len(mesh.faces):
+        return mesh
+    piece = pieces(mesh)
+    return part_of(mesh, np.bincount(piece)[piece] >= least_faces)

@@ -1,0 +1,134 @@
+"""Ground truth for one scene: each instance found, fitted, and flagged if there is reason to doubt it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from viewsphere.annotation.agreement import (
+    Candidate,
+    alternatives,
+    judge,
+    quick_scores,
+    settle,
+    settle_roughly,
+)
+from viewsphere.annotation.refine import Fit, Model, refine_pose
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.search import claimed_by, is_convincing, is_free, search
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.icp import step_about
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import apply
+from viewsphere.progress import parallel_map
+
+LARGEST_ERROR_MM = 0.5
+UNCONFIRMED = "unconfirmed"
+Placed = tuple[int, Array]
+"""obj_id and T_world_model."""
+
+_SNAP_STARTS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    obj_id: int
+    fit: Fit | None
+    """None for a missing instance."""
+    seen: float = 0.0
+    flags: tuple[str, ...] = ()
+
+
+def find_instances(
+    views: Sequence[PosedView], models: Mapping[int, Mesh], objects: Sequence[int]
+) -> list[Finding]:
+    """One finding for each id in `objects`, in that order, from posed views of one still scene."""
+    prepared = {obj_id: Model(models[obj_id]) for obj_id in set(objects)}
+    return find_in(Scene(views, max(model.mesh.diameter for model in prepared.values())), prepared, objects)
+
+
+def find_in(
+    scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
+) -> list[Finding]:
+    """As `find_instances`, where the `settled` instances are known to be there besides."""
+    scene.prepare()
+    known = [judge(obj_id, models[obj_id], T, scene) for obj_id, T in settled]
+    chosen, pool = search(scene, models, wanted, known)
+    claimed = claimed_by(scene, [*known, *chosen])
+    spare = Counter(c.obj_id for c in pool if is_convincing(c) and is_free(c, claimed))
+
+    def finish(candidate: Candidate) -> Finding:
+        model = models[candidate.obj_id]
+        fit = refine_pose(model, candidate.T_world_model, scene.pictures)
+        flags = [*_doubts(candidate, fit, scene), *_rivals(candidate, pool, model, scene)]
+        if spare[candidate.obj_id]:
+            flags.append("ambiguous: the scene seems to hold more of this object than were listed")
+        return Finding(candidate.obj_id, fit, candidate.seen, tuple(flags))
+
+    found = list(parallel_map(finish, chosen, "Fitting poses"))
+    findings = []
+    for obj_id in wanted:
+        index = next((i for i, finding in enumerate(found) if finding.obj_id == obj_id), None)
+        missing = Finding(obj_id, None, flags=("missing: nothing in the scene fits this model",))
+        findings.append(missing if index is None else found.pop(index))
+    return findings
+
+
+def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: float = 12.0) -> Finding:
+    """Fits a pose that is up to about `reach` millimetres off, and stays by it: no twin pose is tried."""
+    spread = np.repeat([reach / model.mesh.diameter, reach / 3], 3)
+    steps = np.random.default_rng(0).normal(size=(_SNAP_STARTS, 6)) * spread
+    steps[0] = 0
+    starts = step_about(steps, np.tile(apply(T_world_model, model.centre), (len(steps), 1))) @ T_world_model
+    poses = settle(model, settle_roughly(model, starts, scene, reach), scene)
+    moved = np.linalg.norm(
+        apply(poses, model.landmarks) - apply(T_world_model, model.landmarks), axis=2
+    ).mean(1)
+    best = poses[np.argmax(quick_scores(model, poses, scene, 600) - 0.03 * (moved / reach) ** 2)]
+    fit = refine_pose(model, best, scene.pictures)
+    candidate = judge(obj_id, model, fit.T_world_model, scene)
+    return Finding(obj_id, fit, candidate.seen, tuple(_doubts(candidate, fit, scene)))
+
+
+def snap_all(scene: Scene, models: Mapping[int, Model], starts: Sequence[Placed]) -> list[Finding]:
+    scene.prepare()
+    return list(parallel_map(lambda start: snap(scene, models[start[0]], *start), starts, "Fitting poses"))
+
+
+def twins(scene: Scene, model: Model, obj_id: int, T_world_model: Array, limit: int = 12) -> list[Candidate]:
+    """The pose and those in which the model would look much the same, best first."""
+    poses = alternatives(model, T_world_model, scene, limit)
+    return sorted(map(partial(judge, obj_id, model, scene=scene), poses), key=lambda twin: -twin.score)
+
+
+def is_tie(best: Candidate, other: Candidate) -> bool:
+    return best.score - other.score < max(40.0, 0.01 * best.score)
+
+
+def _doubts(candidate: Candidate, fit: Fit, scene: Scene) -> Iterator[str]:
+    if not is_convincing(candidate) or candidate.gap_mm > 0.3 * scene.tolerance:
+        yield (
+            f"{UNCONFIRMED}: {candidate.seen:.0%} of the model is seen, {candidate.gap_mm:.1f} mm from the scene;"
+            f" {candidate.contradicted:.0%} lies in empty space, and the scene runs {candidate.overhang:.0%} past it"
+        )
+    if fit.error_mm > LARGEST_ERROR_MM:
+        yield f"uncertain: the views fix the pose only to ±{fit.error_mm:.1f} mm"
+
+
+def _rivals(candidate: Candidate, pool: Sequence[Candidate], model: Model, scene: Scene) -> Iterator[str]:
+    """Other answers for the same piece of the scene that fit as well."""
+    own = claimed_by(scene, [candidate])
+    for rival in sorted(pool, key=lambda other: -other.score):
+        if not is_tie(candidate, rival):
+            return
+        if own[rival.explained].sum() < 0.5 * len(rival.explained):
+            continue
+        if rival.obj_id != candidate.obj_id:
+            yield f"ambiguous: object {rival.obj_id} fits here as well"
+            return
+        if (gap := model.apart(candidate.T_world_model, rival.T_world_model)) > 0.03 * model.mesh.diameter:
+            yield f"ambiguous: a pose {gap:.0f} mm away fits as well, as far as the cameras see"
+            return
