@@ -1,0 +1,120 @@
+"""Random simulated table-top frames with labels, so varied that what they teach holds on real ones."""
+
+import cv2
+import numpy as np
+
+from drivers.mock.household import heap_up, household_thing
+from drivers.mock.parts import distractor_mesh, part_mesh
+from drivers.mock.sensors import SensorModel, observe_depth, observe_rgb
+from drivers.mock.stage import plain_table
+from drivers.mock.world import Part, World
+from viewsphere.dataset.point_clouds import Cloud
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import orbit, turn
+
+SIZE = (640, 480)
+
+
+def _small_part(random, scale):
+    number = int(random.integers(1, 13) if random.random() < 0.6 else random.integers(13, 60))
+    mesh = part_mesh(number) if random.random() < 0.8 else distractor_mesh(int(random.integers(1 << 30)))
+    mesh = mesh.transformed(turn((1, 0, 0), random.choice([0, 0, 0, 90, 180, 270])))
+    return Mesh(mesh.vertices * scale, mesh.faces)
+
+
+def _world(random):
+    """Household things in most scenes, else small machine parts. Also gives a viewing distance."""
+    count = int(random.integers(2, 7) if random.random() < 0.4 else random.integers(7, 19))
+    if random.random() < 0.12:
+        scale = random.uniform(1, 1.8)
+        meshes = [_small_part(random, scale) for _ in range(count)]
+        spread, piled, distance = 25 * scale, random.uniform(0, 0.3), random.uniform(480, 1000)
+    else:
+        boxes_only = random.random() < 0.2
+        meshes = [household_thing(random, boxes_only) for _ in range(min(count, 7) if boxes_only else count)]
+        spread, piled, distance = 55, random.uniform(0.1, 0.65), random.uniform(560, 900) + 12 * count
+    hiding = random.choice([0, 0.3, 0.9])
+    meshes.sort(key=lambda mesh: -np.ptp(mesh.bounds, axis=0)[:2].prod() * random.uniform(0.2, 1))
+    poses = heap_up(meshes, random, spread * np.sqrt(len(meshes)) * random.uniform(0.6, 1.3), piled, hiding)
+    parts = [
+        Part(1, mesh, T, tuple(random.integers(40, 230, 3))) for mesh, T in zip(meshes, poses, strict=True)
+    ]
+    return World(plain_table(1400, 1400), parts), distance
+
+
+def _blotches(random, width_px):
+    """Smooth noise with unit deviation."""
+    coarse = random.standard_normal((int(SIZE[1] / width_px) + 2, int(SIZE[0] / width_px) + 2), np.float32)
+    return cv2.resize(coarse, SIZE, interpolation=cv2.INTER_CUBIC) * np.float32(1.15)
+
+
+def _match_windows(depth, labels, random):
+    """What window matching does to a structured-light frame: fat, ragged outlines and rounded creases."""
+    disparity = np.divide(np.float32(351_000), depth, out=np.zeros_like(depth), where=depth > 0)
+    ragged, grain = random.uniform(0.3, 1.3), random.uniform(2, 4)
+    places = np.indices(SIZE, np.float32).T + ragged * np.dstack([_blotches(random, grain) for _ in range(2)])
+    moved, moved_labels = (
+        cv2.remap(image, places, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+        for image in (disparity, labels)
+    )
+    jumped = np.abs(moved - disparity) > np.where(moved > disparity, 7, random.choice([7, 1e4]))
+    disparity, labels = np.where(jumped, moved, disparity), np.where(jumped, moved_labels, labels)
+    disparity = cv2.bilateralFilter(disparity, 9, random.uniform(2.5, 6), random.uniform(1, 3))
+
+    disparity += (labels > 0) * random.uniform(0, 0.9) * _blotches(random, random.uniform(20, 50))  # dents
+
+    square = np.ones((3, 3), np.uint8)
+    relief = cv2.morphologyEx(disparity, cv2.MORPH_GRADIENT, square)
+    unsure = cv2.blur((relief > random.uniform(6, 14)).astype(np.float32), (3, 3))
+    lost = unsure + 0.35 * _blotches(random, 4) * (unsure > 0) > random.uniform(0.6, 1.6)
+    shine = np.r_[0, random.exponential(0.3, labels.max())].astype(np.float32)
+    lost |= _blotches(random, random.uniform(5, 14)) + shine[labels] > 3
+    disparity += random.uniform(0.15, 0.4) * _blotches(random, random.uniform(2, 4))
+    disparity += random.uniform(0, 0.3) * _blotches(random, 12) + random.uniform(0, 0.6) * _blotches(
+        random, 120
+    )
+    return np.where(lost | (disparity < 50), 0, 351_000 / np.maximum(np.rint(disparity), 1)), labels
+
+
+def _cast_shadows(depth, reach):
+    """Blanks what a projector cannot see. `reach` is the focal length times its distance to the right."""
+    if reach < 0:
+        return _cast_shadows(depth[:, ::-1], -reach)[:, ::-1]
+    columns = np.where(depth > 0, np.arange(SIZE[0]) - reach / np.maximum(depth, 1), np.inf)
+    return depth * (columns < np.minimum.accumulate(columns[:, ::-1], 1)[:, ::-1] + 1)
+
+
+def random_frame(seed, colour=False):
+    """A cloud, and its labels: 0 for the table and -1 where there is no depth."""
+    random = np.random.default_rng([seed, 8])
+    world, distance = _world(random)
+    focal = 525 if random.random() < 0.7 else random.uniform(380, 700)
+    camera = CameraModel(width=SIZE[0], height=SIZE[1], fx=focal, fy=focal, cx=319.5, cy=239.5)
+    elevation = random.uniform(28, 58) if random.random() < 0.85 else random.uniform(58, 88)
+    T_camera_world = turn((0, 0, 1), random.normal(0, 2)) @ orbit(elevation, 0, distance, (0, 0, 40))
+    labels = world.labels(camera, T_camera_world)
+    if random.random() < 0.15:
+        sensor = SensorModel(
+            kind=random.choice(["time-of-flight", "structured-light"]),
+            camera=camera,
+            depth_noise_mm=random.uniform(0.3, 2),
+            depth_step_mm=2.4,
+            baseline_mm=75,
+            mixed_px=random.integers(2),
+        )
+        depth = observe_depth(world, sensor, T_camera_world, seed)
+    else:
+        depth, labels = _match_windows(world.depth(camera, T_camera_world), labels, random)
+        for baseline in (random.uniform(25, 75), -random.uniform(0, 28)):
+            depth = _cast_shadows(depth, focal * baseline)
+    rgb = None
+    if colour:
+        rgb = observe_rgb(world, SensorModel(kind="still", camera=camera, noise=3), T_camera_world, seed)
+        # Print on the packets, and colour that lies a little off the depth.
+        contrast = np.r_[0, random.uniform(0, 45, len(world.parts)) * (random.random(len(world.parts)) < 0.6)]
+        ink = np.dstack([np.sign(_blotches(random, width)) for width in random.uniform(5, 40, 3)])
+        rgb = np.roll((rgb + ink * contrast[labels, None]).clip(0, 255), random.integers(-3, 4, 2), (0, 1))
+        rgb = rgb.astype(np.uint8)
+    depth = np.rint(depth).astype(np.float32)
+    return Cloud.from_depth(depth, camera, rgb), np.where(depth > 0, labels.astype(np.int32), -1)

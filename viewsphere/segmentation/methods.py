@@ -1,0 +1,142 @@
+"""The segmenters by name: running one on a frame or on many files, and training those that learn."""
+
+import struct
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from viewsphere.arrays import Array
+from viewsphere.dataset.frames import Frame, for_each_frame
+from viewsphere.dataset.point_clouds import Cloud
+from viewsphere.errors import InputError
+from viewsphere.files import write_file
+from viewsphere.images import encode_image
+from viewsphere.segmentation.icl import segment_icl
+from viewsphere.segmentation.lccp import segment_lccp
+from viewsphere.segmentation.merging import MergeExample, MergeModel, segment_by_merging, train_merging
+from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.v4r import V4rExample, V4rModel, segment_v4r, train_v4r
+from viewsphere.segmentation.weight_files import Model, shipped_weights
+
+_SIGNATURE = b"tEXtSoftware\0viewsphere segment"
+"""A PNG chunk by which a result is told from a file that must not be overwritten."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    name: str
+    model: type[Model]
+    example: Callable[[Scene, Array], Any]
+    train: Callable[[Any], Model]
+    uses_colour: bool
+
+
+@dataclass(frozen=True)
+class Method:
+    run: Callable[..., Array]
+    learner: Learner | None = None
+
+    @property
+    def uses_colour(self) -> bool:
+        return self.learner is not None and self.learner.uses_colour
+
+
+_V4R = Learner("v4r", V4rModel, V4rExample.of, train_v4r, uses_colour=True)
+METHODS = {
+    "default": Method(
+        segment_by_merging, Learner("default", MergeModel, MergeExample.of, train_merging, False)
+    ),
+    "lccp": Method(segment_lccp),
+    "icl": Method(segment_icl),
+    "v4r": Method(partial(segment_v4r, levels=1), _V4R),
+    "v4r2": Method(partial(segment_v4r, levels=2), _V4R),
+}
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise InputError(f"There is no method '{name}'. Use {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def _prepared(name: str, weights: Model | None) -> Callable[[Scene], Array]:
+    method = method_named(name)
+    if weights is not None and not (method.learner and isinstance(weights, method.learner.model)):
+        raise InputError(f"These weights are not for the method '{name}'. Name the one that was trained.")
+    if method.learner is None:
+        return method.run
+    return partial(method.run, model=weights or shipped_weights(method.learner.name))
+
+
+def segment(cloud: Cloud, method: str = "default", weights: Model | None = None) -> Array:
+    """uint16 labels: 0 for no object, then 1 for the largest. Raises FitError if the frame has no table."""
+    run, scene = _prepared(method, weights), Scene.of(cloud)
+    return scene.label_image(run(scene))
+
+
+@dataclass
+class Segmented:
+    seconds: dict[str, float] = field(default_factory=dict)
+    """For each frame that was segmented, without reading and writing."""
+    problems: list[str] = field(default_factory=list)
+    """One message for each frame that was not."""
+
+
+def segment_frames(
+    frames: Sequence[Frame], out: Path, method: str = "default", weights: Model | None = None
+) -> Segmented:
+    """Writes OUT/NAME.png for each frame. A frame that cannot be used is reported, and the others go on."""
+    _prepared(method, weights)
+    for frame in frames:
+        if (path := out / f"{frame.name}.png").exists() and _SIGNATURE not in path.read_bytes():
+            raise InputError(
+                f"{path} is not an earlier result, and would be overwritten. Choose another folder."
+            )
+
+    def run(frame: Frame) -> float:
+        cloud = frame.cloud(METHODS[method].uses_colour)
+        start = time.perf_counter()
+        labels = segment(cloud, method, weights)
+        seconds = time.perf_counter() - start
+        write_file(out / f"{frame.name}.png", _signed(encode_image(labels, ".png")))
+        return seconds
+
+    done = Segmented()
+    done.seconds = dict(for_each_frame(run, frames, done.problems, f"Segmenting by {method}"))
+    return done
+
+
+def _signed(png: bytes) -> bytes:
+    chunk = struct.pack(">I", len(_SIGNATURE) - 4) + _SIGNATURE + struct.pack(">I", zlib.crc32(_SIGNATURE))
+    return png[:-12] + chunk + png[-12:]
+
+
+def learner_of(method: str) -> Learner:
+    if (learner := method_named(method).learner) is None:
+        raise InputError(f"The method '{method}' has nothing to learn. Train 'default' or 'v4r'.")
+    return learner
+
+
+def collect_examples(frames: Sequence[Frame], method: str, problems: list[str]) -> list[Any]:
+    learner = learner_of(method)
+
+    def example(frame: Frame) -> Any:
+        cloud = frame.cloud(learner.uses_colour)
+        return learner.example(Scene.of(cloud), frame.truth(cloud.depth > 0))
+
+    return [found for _, found in for_each_frame(example, frames, problems, "Measuring the frames") if found]
+
+
+def train_segmenter(
+    frames: Sequence[Frame], method: str = "default", problems: list[str] | None = None
+) -> Model:
+    """Weights from labelled frames. Those that cannot be used are passed over, and told of in `problems`."""
+    problems = [] if problems is None else problems
+    examples = collect_examples(frames, method, problems)
+    if not examples:
+        raise InputError(" ".join(["No frame shows labelled objects on a table.", *problems[:1]]))
+    return learner_of(method).train(examples)

@@ -1,0 +1,60 @@
+"""A support vector machine with a Gaussian kernel that gives probabilities, kept as plain arrays."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+from scipy.special import expit, log_expit
+
+from viewsphere.arrays import Array
+
+_MOST_EXAMPLES = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Svm:
+    scale: Array
+    """Per feature, the kernel's width included; 0 for a feature that is not used."""
+    vectors: Array
+    weights: Array
+    """One per support vector, then the bias. They give log-odds."""
+
+    def log_odds(self, features: Array) -> Array:
+        kernel = np.exp(-cdist(features * self.scale, self.vectors, "sqeuclidean"))
+        return kernel @ self.weights[:-1] + self.weights[-1]
+
+    def __call__(self, features: Array) -> Array:
+        return expit(self.log_odds(features))
+
+
+def train_svm(features: Array, positive: Array, used: Array) -> Svm:
+    """Trains on a sample with enough of both classes, then fits Platt's sigmoid at the classes' true odds."""
+    random = np.random.default_rng(0)
+    scale = used / (features.std(0) + 1e-6) / np.sqrt(used.sum())
+    yes, no = random.permutation(np.flatnonzero(positive)), random.permutation(np.flatnonzero(~positive))
+    # With examples to spare, the sigmoid sees none that the machine was trained on.
+    held = random.random(len(features)) < (0.25 if min(len(yes), len(no)) >= 200 else 0)
+    yes = yes[~held[yes]][: _MOST_EXAMPLES // 2]
+    chosen = np.r_[yes, no[~held[no]][: _MOST_EXAMPLES - len(yes)]]
+    machine = cv2.ml.SVM_create()
+    machine.setGamma(1)
+    machine.setC(2)
+    machine.setTermCriteria((cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_MAX_ITER, 100_000, 1e-3))
+    machine.train(
+        (features[chosen] * scale).astype(np.float32), cv2.ml.ROW_SAMPLE, positive[chosen].astype(np.int32)
+    )
+    offset, weights, order = machine.getDecisionFunction(0)
+    raw = Svm(scale, machine.getSupportVectors()[order.ravel()], np.r_[weights.ravel(), -offset])
+
+    check = np.flatnonzero(held)[:20_000] if held.any() else np.arange(len(features))[:20_000]
+    margins = np.concatenate([raw.log_odds(features[part]) for part in np.array_split(check, 10)])
+    target = np.where(positive[check], 1 - 1 / (positive.sum() + 2), 1 / ((~positive).sum() + 2))
+
+    def surprise(line: Array) -> float:
+        odds = line[0] * margins + line[1]
+        return -float(np.mean(target * log_expit(odds) + (1 - target) * log_expit(-odds)))
+
+    slope, shift = minimize(surprise, np.zeros(2)).x
+    return Svm(scale, raw.vectors, np.r_[slope * raw.weights[:-1], slope * raw.weights[-1] + shift])

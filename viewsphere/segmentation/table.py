@@ -1,0 +1,199 @@
+"""Finding the table, and telling what stands on it from the floor, the walls and the rest of the room."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.dataset.point_clouds import Cloud
+from viewsphere.errors import FitError
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.transforms import rigid
+from viewsphere.images import size_of
+from viewsphere.segmentation.pixels import split_connected, sum_by
+
+_GRID_POINTS = 8000
+_LEAST_SHARE = 0.08
+"""Of the points, for a plane to count."""
+_LEAST_AREA_MM2 = 150.0**2
+_TABLE_OVER_FLOOR_MM = 380
+_LARGEST_OBJECT_MM = 450
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    T_table_camera: Array
+    """The table's plane is z = 0, and z points up."""
+    height: Array
+    """Of each pixel over the table, with the sensor's smooth warp taken out."""
+    surface: Array
+    """Mask of the table itself."""
+    objects: Array
+    """Mask of what stands on it."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Plane:
+    normal: Array
+    offset: float
+    inliers: Array
+    outline: Array
+    """Convex, in the plane's own x and y."""
+
+    @property
+    def area(self) -> float:
+        return float(cv2.contourArea(self.outline))
+
+
+def filter_cloud(cloud: Cloud) -> Cloud:
+    """The table and what stands on it, without the rest of the room."""
+    table = find_table(cloud)
+    return cloud.only(table.surface | table.objects)
+
+
+def find_table(cloud: Cloud) -> Table:
+    step = max(1, round(np.sqrt(cloud.depth.size / _GRID_POINTS)))
+    grid = np.ascontiguousarray(cloud.points[step // 2 :: step, step // 2 :: step])
+    plane = _choose_table(_large_planes(grid))
+    T_table_camera = _frame_of(plane.normal, plane.offset)
+    upright = cv2.transform(cloud.points, T_table_camera[:3])
+    warp, noise = _warp_and_noise(grid, plane)
+    depth = np.ascontiguousarray(cloud.depth)
+    height = upright[..., 2] - cv2.resize(warp, cloud.size)
+    tolerance = np.float32(1.2) + np.float32(2.2 * noise) * depth
+    raised = (depth > 0) & (height > tolerance)
+    level = (depth > 0) & ~raised & (height > -3 * tolerance)
+    surface = level.copy()
+    surface[level] = _margin(plane.outline, upright[level]) > -40
+    return Table(
+        T_table_camera, height, surface, _standing(cloud, upright, raised, height > 2 * tolerance, plane)
+    )
+
+
+def _tolerance(z: Array) -> Array:
+    return 2 + 0.004 * z
+
+
+def _frame_of(normal: Array, offset: float) -> Array:
+    across = unit(np.cross(np.eye(3)[1 if abs(normal[0]) > 0.9 else 0], normal))
+    return rigid([np.cross(across, normal), across, normal], (0, 0, offset))
+
+
+def _large_planes(grid: Array) -> list[_Plane]:
+    """RANSAC, largest plane first. Each guess is spanned by three points that lie close in the image."""
+    random = np.random.default_rng(0)
+    free = grid[..., 2] > 0
+    least = max(_LEAST_SHARE * free.sum(), 30)
+    planes = []
+    for _ in range(5):
+        if free.sum() < least:
+            break
+        cells = np.argwhere(free)
+        corners = random.choice(cells, (150, 1)) + random.integers(-7, 8, (150, 3, 2))
+        rows, columns = np.clip(corners, 0, np.array(free.shape) - 1).T
+        a, b, c = grid[rows, columns][:, free[rows, columns].all(0)]
+        normals = unit(np.cross(b - a, c - a))
+        offsets = np.where(normals.any(1), -(normals * a).sum(1), np.inf)
+        if not len(normals):
+            break
+        sample = grid[tuple(random.choice(cells, 600).T)]
+        best = (np.abs(sample @ normals.T + offsets) < _tolerance(sample[:, 2:])).sum(0).argmax()
+        normal, offset = normals[best], offsets[best]
+        for _ in range(3):
+            inliers = free & (np.abs(grid @ normal + offset) < _tolerance(grid[..., 2]))
+            if inliers.sum() < 3:
+                return planes
+            points = grid[inliers].astype(float)
+            normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
+            normal *= -np.sign(normal @ points.mean(0))
+            offset = -normal @ points.mean(0)
+        free &= np.abs(grid @ normal + offset) > 2 * _tolerance(grid[..., 2])
+        solid = _solid_part(inliers)
+        if solid.sum() >= least:
+            flat = grid[solid] @ _frame_of(normal, offset)[:2, :3].T
+            planes.append(_Plane(normal, float(offset), solid, cv2.convexHull(flat.astype(np.float32))))
+    return planes
+
+
+def _solid_part(inliers: Array) -> Array:
+    """Without the thin lines along which a plane cuts walls and curved things, and without far scraps."""
+    square = np.ones((3, 3), np.uint8)
+    thick = cv2.morphologyEx(inliers.astype(np.uint8), cv2.MORPH_OPEN, square)
+    _, pieces, statistics, _ = cv2.connectedComponentsWithStats(thick)
+    areas = statistics[:, cv2.CC_STAT_AREA]
+    areas[0] = 0
+    return (areas > 0.03 * areas.max())[pieces]
+
+
+def _choose_table(planes: list[_Plane]) -> _Plane:
+    planes = [plane for plane in planes if plane.area > _LEAST_AREA_MM2]
+    if not planes:
+        raise FitError(
+            "no table was found: no flat surface of 150 mm by 150 mm or more holds a twelfth of the points."
+            " Check that the table is in view and that the depth scale is right."
+        )
+    # An upright camera that looks down sees a wall's normal point down its image, and a table's point up.
+    facing_up = [plane for plane in planes if plane.normal[1] < -0.15 and plane.area > 0.1 * planes[0].area]
+    table = max(
+        facing_up if planes[0].normal[1] > -0.15 and _meet(planes[0], facing_up) else planes, key=_support
+    )
+    for plane in planes:
+        is_over = plane.normal @ table.normal > 0.97 and table.offset - plane.offset > _TABLE_OVER_FLOOR_MM
+        if is_over and plane.area > 300**2:
+            return plane
+    return table
+
+
+def _meet(wall: _Plane, others: list[_Plane]) -> bool:
+    """Whether one of `others` is square to `wall`, and too large to be an object's side."""
+    return any(abs(other.normal @ wall.normal) < 0.25 and other.area > 330**2 for other in others)
+
+
+def _support(plane: _Plane) -> int:
+    return int(plane.inliers.sum())
+
+
+def _warp_and_noise(grid: Array, plane: _Plane) -> tuple[Array, float]:
+    """The table's smooth departure from its plane, and the rest's deviation per millimetre of depth."""
+    off = (grid @ plane.normal + plane.offset).astype(np.float32)
+    depth, flat = grid[..., 2], plane.inliers
+    for blur in (6, 3):
+        weight = flat.astype(np.float32)
+        warp = cv2.GaussianBlur(off * weight, None, blur) / (cv2.GaussianBlur(weight, None, blur) + 0.01)
+        noise = 1.48 * float(np.median(np.abs(off - warp)[plane.inliers] / depth[plane.inliers]))
+        flat = (depth > 0) & (np.abs(off - warp) < 0.3 + 3 * noise * depth)
+    return warp, noise
+
+
+def _margin(outline: Array, points: Array) -> Array:
+    """How far inside the outline each point's foot lies; negative outside."""
+    corners = outline.reshape(-1, 2)
+    low, cell = corners.min(0) - 200, max(5.0, float(np.ptp(corners, axis=0).max()) / 200)
+    inside = np.zeros(((corners.max(0) + 200 - low) / cell).astype(int)[::-1], np.uint8)
+    cv2.fillConvexPoly(inside, np.rint((corners - low) / cell).astype(np.int32), 1)
+    distance = cv2.distanceTransform(inside, cv2.DIST_L2, 3) - cv2.distanceTransform(
+        1 - inside, cv2.DIST_L2, 3
+    )
+    width, height = size_of(inside)
+    columns = ((points[:, 0] - low[0]) / cell + 0.5).astype(np.int32).clip(0, width - 1)
+    rows = ((points[:, 1] - low[1]) / cell + 0.5).astype(np.int32).clip(0, height - 1)
+    return cell * distance.take(rows * width + columns)
+
+
+def _standing(cloud: Cloud, upright: Array, raised: Array, clearly: Array, plane: _Plane) -> Array:
+    """Raised pieces that are over the table, or small and at its edge; of a wall, only what juts out."""
+    pieces = split_connected(cloud.points, raised.astype(np.int32))
+    at = np.flatnonzero(raised)
+    piece, points = pieces.take(at), upright.reshape(-1, 3).take(at, 0)
+    margin = _margin(plane.outline, points)
+    over = margin > 25
+    count = pieces.max() + 1
+    columns = [np.ones(len(at)), clearly.take(at), over, margin > -80, *points.T, (points**2).sum(1)]
+    sums = sum_by(piece, np.column_stack(columns), count)
+    _, clear, inside, near, x, y, z, squares = (sums / np.maximum(sums[:, :1], 1)).T
+    length = np.sqrt(12 * np.maximum(squares - x * x - y * y - z * z, 0))
+    whole = (inside > 0.6) | ((near > 0.5) & (length < _LARGEST_OBJECT_MM))
+    objects = np.zeros(raised.shape, bool)
+    objects.flat[at] = (clear > 0.2)[piece] & (whole[piece] | over)
+    return objects
