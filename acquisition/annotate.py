@@ -1,13 +1,23 @@
-"""Giving a recording its ground truth."""
+"""Giving a recording its ground truth: poses found in the fused scene, given, or given and refined."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from acquisition.annotations import Annotations, Placement, StoredModel, load_annotations, revising
+import numpy as np
+
+from acquisition.annotations import MAX_INSTANCES, Annotations, Draft, Placement, annotations_of, revising
+from acquisition.fused_scenes import fused_scenes, halves_of
 from acquisition.recording import Recording
+from viewsphere.annotation.flip import agree_in_colour
+from viewsphere.annotation.halves import Half
+from viewsphere.annotation.instances import Finding, Placed, find_in, snap_all
 from viewsphere.annotation.pose_files import read_poses
+from viewsphere.annotation.refine import Model, refine_pose
+from viewsphere.annotation.scene import Scene
 from viewsphere.errors import InputError
-from viewsphere.geometry.cad import read_models
+from viewsphere.geometry.cad import CadModel, read_models
 from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
 
@@ -18,31 +28,112 @@ def annotate(
     objects: Sequence[int] | None = None,
     poses: Path | str | None = None,
     *,
+    refine: bool = False,
     unit: str | None = None,
 ) -> Annotations:
+    """Stores the models and poses in the recording. Edited and accepted instances stay as they are.
+
+    `objects` lists an id for each instance to find; an object recording needs no list. `poses` is a file
+    of poses, taken as exact unless `refine` is set or `objects` is given too: then they are starts.
+    """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
-    if poses is None:
-        raise InputError("Give the poses with --poses.")
-    given = read_poses(Path(poses))
-    models = read_models(Path(models_dir), [pose.obj_id for pose in given], unit)
+    given = [] if poses is None else read_poses(Path(poses))
+    wanted = list(objects or ([recording.manifest.number] if _needs_no_list(recording, given) else []))
+    if not 0 < len(wanted) + len(given) <= MAX_INSTANCES:
+        raise InputError(
+            f"Say what is on the table, 1 to {MAX_INSTANCES} instances: --objects 1,2,2 or --poses FILE."
+        )
+    cad = read_models(Path(models_dir), [*wanted, *(pose.obj_id for pose in given)], unit)
+    starts: dict[bool, list[Placed]] = {flipped: [] for flipped in halves_of(recording)}
+    for pose in given:
+        placed = pose.obj_id, pose.T_world_cad @ invert(cad[pose.obj_id].T_model_cad)
+        starts.setdefault(pose.flipped, []).append(placed)
+
     with revising(recording) as draft:
-        for obj_id, model in models.items():
-            draft.models[obj_id] = StoredModel(
-                cad=draft.keep_mesh(obj_id, "cad", model.mesh),
-                source=model.source.name,
-                cad_origin=model.T_model_cad[:3, 3].tolist(),
-                symmetries=model.symmetries,
-            )
-        draft.instances = [
-            Placement(
-                id=number,
-                obj_id=pose.obj_id,
-                flipped=pose.flipped,
-                T_world_model=stored(pose.T_world_cad @ invert(models[pose.obj_id].T_model_cad)),
-                source="given",
-            )
-            for number, pose in enumerate(given, 1)
-        ]
-    annotations = load_annotations(recording)
-    assert annotations is not None
-    return annotations
+        for obj_id, model in cad.items():
+            draft.use_cad(obj_id, model)
+        before, draft.instances = draft.instances, [p for p in draft.instances if p.protected]
+        starts = {flipped: _not_yet_settled(half, draft.settled(flipped)) for flipped, half in starts.items()}
+        if wanted or refine:
+            _add_fitted(recording, draft, cad, wanted, starts)
+        else:
+            _add_given(draft, starts, [pose.obj_id for pose in given if pose.flipped == given[0].flipped])
+        draft.carry_reconstructions(before)
+    return annotations_of(recording)
+
+
+def _needs_no_list(recording: Recording, given: Sequence[object]) -> bool:
+    return recording.manifest.kind == "object" and not given
+
+
+def _not_yet_settled(starts: Sequence[Placed], settled: Sequence[Placed]) -> list[Placed]:
+    """Each settled instance stands for the nearest given pose of its object."""
+    left = list(starts)
+    for obj_id, T in settled:
+        gaps = {i: np.linalg.norm(S[:3, 3] - T[:3, 3]) for i, (same, S) in enumerate(left) if same == obj_id}
+        if gaps:
+            del left[min(gaps, key=lambda i: float(gaps[i]))]
+    return left
+
+
+def _add_given(draft: Draft, starts: Mapping[bool, Sequence[Placed]], obj_ids: Sequence[int]) -> None:
+    for flipped, half in starts.items():
+        for obj_id, T in half:
+            draft.add(Placement(obj_id=obj_id, flipped=flipped, T_world_model=stored(T), source="given"))
+        if not draft.settled(flipped):
+            flag = f"missing: no pose was given with `flipped: {str(flipped).lower()}`"
+            for obj_id in obj_ids:
+                draft.add(Placement(obj_id=obj_id, flipped=flipped, source="given", flags=(flag,)))
+
+
+def _add_fitted(
+    recording: Recording,
+    draft: Draft,
+    cad: Mapping[int, CadModel],
+    wanted: Sequence[int],
+    starts: Mapping[bool, Sequence[Placed]],
+) -> None:
+    models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
+    for obj_id in {placement.obj_id for placement in draft.instances} - set(models):
+        models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
+    scenes = fused_scenes(recording, max(model.mesh.diameter for model in models.values()))
+    findings = {
+        flipped: list(_fit_half(scene, models, wanted, starts[flipped], draft.settled(flipped)))
+        for flipped, scene in scenes.items()
+    }
+    if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
+        findings = _matched_in_colour(scenes, models, findings)
+    for flipped, half in findings.items():
+        for finding in half:
+            draft.add(Placement.of(finding, flipped))
+
+
+def _fit_half(
+    scene: Scene,
+    models: Mapping[int, Model],
+    wanted: Sequence[int],
+    starts: Sequence[Placed],
+    settled: Sequence[Placed],
+) -> Iterator[Finding]:
+    snapped = snap_all(scene, models, starts)
+    yield from snapped
+    known = [*settled, *((found.obj_id, found.fit.T_world_model) for found in snapped if found.fit)]
+    if left := list((Counter(wanted) - Counter(obj_id for obj_id, _ in known)).elements()):
+        yield from find_in(scene, models, left, known)
+
+
+def _matched_in_colour(
+    scenes: Mapping[bool, Scene], models: Mapping[int, Model], findings: dict[bool, list[Finding]]
+) -> dict[bool, list[Finding]]:
+    """A label on a symmetric object must be at the same place on the model in both halves."""
+    (upright,), (flipped,) = findings[False], findings[True]
+    if upright.fit is None or flipped.fit is None or upright.obj_id != flipped.obj_id:
+        return findings
+    model, poses = models[upright.obj_id], (upright.fit.T_world_model, flipped.fit.T_world_model)
+    matched = agree_in_colour(Half(scenes[False]), Half(scenes[True]), model, poses)
+    for half, before, after in zip((False, True), poses, matched, strict=True):
+        if after is not before:
+            findings[half] = [
+                replace(findings[half][0], fit=refine_pose(model, after, scenes[half].pictures))
+            ]
+    return findings

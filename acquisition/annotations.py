@@ -1,6 +1,6 @@
 """The ground truth of a recording: its models and where they stand. It lies in RECORDING/annotations."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,12 +12,16 @@ from filelock import FileLock
 from pydantic import Field, StringConstraints, model_validator
 
 from acquisition.recording import Recording
+from viewsphere.annotation.instances import UNCONFIRMED, Finding
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
+from viewsphere.errors import InputError
 from viewsphere.files import digest, write_file
+from viewsphere.geometry.cad import CadModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import encode_ply, read_mesh
-from viewsphere.geometry.symmetry import StoredTransform, Symmetries
+from viewsphere.geometry.symmetry import StoredTransform, Symmetries, stored
+from viewsphere.geometry.transforms import invert, rigid
 
 MAX_INSTANCES = 500
 UNDO_STEPS = 50
@@ -45,7 +49,7 @@ class StoredModel(Schema):
 class Placement(Schema):
     """One instance. An object recording has one for each half."""
 
-    id: int = Field(ge=1)
+    id: int = Field(default=1, ge=1)
     obj_id: ObjectId
     flipped: bool = False
     T_world_model: StoredTransform | None = None
@@ -61,6 +65,24 @@ class Placement(Schema):
     flags: tuple[str, ...] = ()
     """Why the pose is in doubt; each is a word, a colon and a sentence."""
 
+    @classmethod
+    def of(cls, finding: Finding, flipped: bool) -> Self:
+        fit, evidence = finding.fit, {}
+        if fit:
+            figures = {
+                "error_mm": fit.error_mm,
+                "depth_residual_mm": fit.depth_residual_mm,
+                "contour_residual_px": fit.contour_residual_px,
+                "seen_fraction": finding.seen,
+            }
+            evidence = {name: round(value, 4) for name, value in figures.items() if value is not None}
+        pose = stored(fit.T_world_model) if fit else None
+        fields = {"obj_id": finding.obj_id, "flipped": flipped, "T_world_model": pose, "flags": finding.flags}
+        return cls.model_validate(fields | evidence)
+
+    def at(self, T_world_model: Array) -> Self:
+        return self.model_copy(update={"T_world_model": stored(T_world_model)})
+
     @property
     def pose(self) -> Array | None:
         return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
@@ -73,6 +95,17 @@ class Placement(Schema):
     @property
     def doubtful(self) -> bool:
         return bool(self.flags) and not self.accepted
+
+    @property
+    def in_ground_truth(self) -> bool:
+        """A pose that the scene does not bear out is only a suggestion, until the user accepts it."""
+        unconfirmed = any(flag.startswith(UNCONFIRMED) for flag in self.flags)
+        return self.T_world_model is not None and (self.protected or not unconfirmed)
+
+
+def _ground_truth(placements: Sequence[Placement], flipped: bool) -> list[tuple[int, Array]]:
+    chosen = (p for p in placements if p.flipped == flipped and p.in_ground_truth)
+    return [(p.obj_id, p.pose) for p in chosen if p.pose is not None]
 
 
 class AnnotationFile(Schema):
@@ -103,8 +136,8 @@ class Annotations:
         return self.stored.instances
 
     def instances(self, flipped: bool = False) -> list[tuple[int, Array]]:
-        """(obj_id, T_world_model) of each instance that has a pose in this half."""
-        return [(p.obj_id, p.pose) for p in self.placements if p.flipped == flipped and p.pose is not None]
+        """(obj_id, T_world_model) of the ground truth in this half."""
+        return _ground_truth(self.placements, flipped)
 
     @cached_property
     def models(self) -> dict[str, dict[int, Mesh]]:
@@ -137,24 +170,104 @@ def load_annotations(recording: Recording) -> Annotations | None:
     )
 
 
+def annotations_of(recording: Recording) -> Annotations:
+    if (annotations := load_annotations(recording)) is None:
+        raise InputError(f"{recording.path} has no models or poses yet. Run `viewsphere annotate` first.")
+    return annotations
+
+
 class Draft:
     """Annotations being changed. See `revising`."""
 
-    def __init__(self, before: AnnotationFile) -> None:
+    def __init__(self, folder: Path, before: AnnotationFile) -> None:
+        self.folder = folder
         self.models = dict(before.models)
         self.instances = list(before.instances)
-        self.history = list(before.history)
-        self.new_files: dict[str, bytes] = {}
+        self.history = [*before.history, before.instances] if before.instances or before.history else []
+        """The state before this change is the last."""
+        self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
 
-    def keep_mesh(self, obj_id: int, kind: str, mesh: Mesh) -> str:
+    def add(self, placement: Placement) -> Placement:
+        taken = {instance.id for instance in self.instances}
+        self.instances.append(placement.model_copy(update={"id": min(set(range(1, len(taken) + 2)) - taken)}))
+        return self.instances[-1]
+
+    def settled(self, flipped: bool) -> list[tuple[int, Array]]:
+        return _ground_truth(self.instances, flipped)
+
+    def undo(self) -> None:
+        if len(self.history) < 2:
+            raise InputError("There is nothing to undo.")
+        self.history.pop()
+        self.instances = list(self.history[-1])
+
+    def mesh(self, obj_id: int) -> Mesh:
+        return self._read(str(self.models[obj_id].cad or self.models[obj_id].reconst))
+
+    def use_cad(self, obj_id: int, model: CadModel) -> None:
+        """Stored poses go on placing the CAD file's own frame, should a new version have another centre."""
+        old, origin = self.models.get(obj_id), model.T_model_cad[:3, 3]
+        if old and old.cad:
+            self.reframe(obj_id, rigid(None, origin - old.cad_origin))
+        elif old:
+            if any(instance.obj_id == obj_id and instance.protected for instance in self.instances):
+                raise InputError(
+                    f"Object {obj_id} has edited or accepted poses of its reconstruction, which CAD would"
+                    " replace. Release them first: `viewsphere edit accept RECORDING all --release`."
+                )
+            self.history = []
+        self.models[obj_id] = StoredModel(
+            cad=self._keep(obj_id, "cad", model.mesh),
+            reconst=self.models[obj_id].reconst if old else None,
+            source=model.source.name,
+            cad_origin=origin.tolist(),
+            symmetries=model.symmetries,
+        )
+
+    def use_reconstruction(self, obj_id: int, mesh: Mesh) -> None:
+        fields = dict(self.models.get(obj_id, {})) | {"reconst": self._keep(obj_id, "reconst", mesh)}
+        self.models[obj_id] = StoredModel(**fields)
+
+    def carry_reconstructions(self, before: Sequence[Placement]) -> None:
+        """A reconstruction stays where it was in the world when its object gets another pose."""
+        for obj_id, model in list(self.models.items()):
+            old, new = (
+                [
+                    p.pose
+                    for p in sorted(state, key=lambda p: p.flipped)
+                    if p.obj_id == obj_id and p.in_ground_truth
+                ]
+                for state in (before, self.instances)
+            )
+            if model.reconst and old and new and old[0] is not None and new[0] is not None:
+                self._move_reconstruction(obj_id, invert(new[0]) @ old[0])
+
+    def reframe(self, obj_id: int, T_new_old: Array) -> None:
+        """Gives a model another frame, and leaves it where it is in the world, in the history too."""
+
+        def moved(state: Sequence[Placement]) -> tuple[Placement, ...]:
+            return tuple(
+                p.at(p.pose @ invert(T_new_old)) if p.obj_id == obj_id and p.pose is not None else p
+                for p in state
+            )
+
+        self.instances, self.history = list(moved(self.instances)), [moved(state) for state in self.history]
+        self._move_reconstruction(obj_id, T_new_old)
+
+    def _move_reconstruction(self, obj_id: int, T: Array) -> None:
+        name = self.models[obj_id].reconst if obj_id in self.models else None
+        if name and not np.allclose(T, np.eye(4), atol=1e-6):
+            self.use_reconstruction(obj_id, self._read(name).transformed(T))
+
+    def _read(self, name: str) -> Mesh:
+        return self.new_meshes[name][0] if name in self.new_meshes else read_mesh(self.folder / name)
+
+    def _keep(self, obj_id: int, kind: str, mesh: Mesh) -> str:
         """Named by content, so that the earlier annotations stay whole until the new ones replace them."""
         content = encode_ply(mesh)
         name = f"obj_{obj_id:02d}-{kind}-{digest(content)[:12]}.ply"
-        self.new_files[name] = content
+        self.new_meshes[name] = mesh, content
         return name
-
-    def next_id(self) -> int:
-        return max((instance.id for instance in self.instances), default=0) + 1
 
 
 @contextmanager
@@ -164,16 +277,14 @@ def revising(recording: Recording) -> Iterator[Draft]:
     with FileLock(recording.path / ".annotations.lock"):
         current = load_annotations(recording)
         before = current.stored if current else AnnotationFile()
-        draft = Draft(before)
+        draft = Draft(folder, before)
         yield draft
         instances = tuple(sorted(draft.instances, key=lambda instance: instance.id))
-        undone = len(draft.history) < len(before.history)
-        if current and instances != before.instances and not undone:
-            draft.history.append(before.instances)
-        after = {"models": draft.models, "instances": instances, "history": draft.history[-UNDO_STEPS:]}
+        history = draft.history[:-1] if draft.history[-1:] == [instances] else draft.history
+        after = {"models": draft.models, "instances": instances, "history": history[-UNDO_STEPS:]}
         document = validate(AnnotationFile, after, folder).model_dump_json(indent=1, exclude_none=True)
-        for name, content in draft.new_files.items():
-            write_file(folder / name, content, durable=True)
+        for name in _mesh_names(draft.models) & set(draft.new_meshes):
+            write_file(folder / name, draft.new_meshes[name][1], durable=True)
         write_file(folder / "annotations.json", document, durable=True)
         for name in _mesh_names(before.models) - _mesh_names(draft.models):
             (folder / name).unlink(missing_ok=True)

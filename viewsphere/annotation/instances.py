@@ -111,8 +111,9 @@ def is_tie(best: Candidate, other: Candidate) -> bool:
 def _doubts(candidate: Candidate, fit: Fit, scene: Scene) -> Iterator[str]:
     if not is_convincing(candidate) or candidate.gap_mm > 0.3 * scene.tolerance:
         yield (
-            f"{UNCONFIRMED}: {candidate.seen:.0%} of the model is seen, {candidate.gap_mm:.1f} mm from the scene;"
-            f" {candidate.contradicted:.0%} lies in empty space, and the scene runs {candidate.overhang:.0%} past it"
+            f"{UNCONFIRMED}: {candidate.seen:.0%} of the model is seen, {candidate.gap_mm:.1f} mm from the"
+            f" scene; {candidate.contradicted:.0%} lies in empty space, and the scene runs"
+            f" {candidate.overhang:.0%} past it"
         )
     if fit.error_mm > LARGEST_ERROR_MM:
         yield f"uncertain: the views fix the pose only to ±{fit.error_mm:.1f} mm"

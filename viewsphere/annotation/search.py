@@ -89,7 +89,7 @@ def claimed_by(scene: Scene, candidates: Sequence[Candidate]) -> Array:
 def _choose(
     scene: Scene, pool: Sequence[Candidate], wanted: Sequence[int], settled: Sequence[Candidate]
 ) -> list[Candidate]:
-    """Whatever explains most goes first, so a whole takes its place before a model of one of its parts can."""
+    """Whatever explains most goes first, so a whole takes its place before one of its parts can."""
     left, claimed, chosen = Counter(wanted), claimed_by(scene, settled), []
     for candidate in sorted(filter(is_possible, pool), key=lambda candidate: -candidate.score):
         if left[candidate.obj_id] and candidate.score > 0 and is_free(candidate, claimed):

@@ -1,4 +1,4 @@
-"""Pose guesses by point-pair voting (Drost et al., 2010), each kind of pair voting once (Hinterstoisser et al., 2016)."""
+"""Pose guesses by point-pair voting. Pairs of one kind and turn vote once, so planes cannot win."""
 
 import math
 

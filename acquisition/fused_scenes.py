@@ -1,0 +1,53 @@
+"""A recording's fused scenes, one for each half, kept in derived/."""
+
+import zipfile
+from contextlib import suppress
+
+import numpy as np
+
+from acquisition.posed import posed_views
+from acquisition.recording import Recording
+from viewsphere.annotation.fusion import fuse
+from viewsphere.annotation.scene import Scene, fusable_views
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.files import digest, staged_file
+from viewsphere.geometry.mesh import Mesh
+
+_CACHE_VERSION = 1
+
+
+def halves_of(recording: Recording) -> list[bool]:
+    """False if the recording has upright views, then True if it has flipped ones."""
+    return sorted({view.flipped for view in recording.views().values()}) or [False]
+
+
+def fused_scenes(recording: Recording, largest: float, voxel: float = 1.0) -> dict[bool, Scene]:
+    """By `flipped`. Calibrates if need be. `largest` is the diameter of the largest model."""
+    if all(sensor.depth_scale is None for sensor in recording.manifest.sensors.values()):
+        raise InputError(
+            f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
+            " views too, or give exact poses with `annotate --poses`."
+        )
+    views = [view for sensor in posed_views(recording).values() for view in sensor]
+    scenes = {}
+    for flipped in halves_of(recording):
+        half = [view for view in views if view.flipped == flipped and view.T_camera_world is not None]
+        scenes[flipped] = Scene(half, largest, _fused(recording, fusable_views(half), flipped, voxel))
+    return scenes
+
+
+def _fused(recording: Recording, views: list[PosedView], flipped: bool, voxel: float) -> Mesh:
+    file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
+    inputs = digest(
+        _CACHE_VERSION, voxel, *(part for v in views for part in (v.fingerprint, v.T_camera_world))
+    )
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
+        if kept["inputs"] == inputs:
+            return Mesh(kept["vertices"], kept["faces"], kept["colours"])
+    mesh = fuse(views, voxel=voxel)
+    # Rounded as stored, so that a first run and a later one give the same poses.
+    vertices, colours = mesh.vertices.astype(np.float32), np.asarray(mesh.colours)
+    with staged_file(file) as scratch:
+        np.savez(scratch, inputs=inputs, vertices=vertices, faces=mesh.faces, colours=colours)
+    return Mesh(vertices, mesh.faces, colours)
