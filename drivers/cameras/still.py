@@ -48,7 +48,6 @@ class StillCamera(SdkCamera):
         self._cleanup.callback(self._camera.exit)
         for name, value in self._settings.config.items():
             self._configure(name, value)
-        self._saves_to_memory = "RAM" in self._value(self._camera, "capturetarget")
         self._previous: str | None = None
         started = self._context.clock.now()
         frame = self._develop(self._shoot(_FIRST_SHOT_SECONDS))
@@ -146,9 +145,9 @@ class StillCamera(SdkCamera):
         return []
 
     def _free_memory(self, files: list[PurePosixPath]) -> None:
-        """Files in the camera's memory would block it. Those on its card are the user's."""
-        if self._saves_to_memory:
-            for path in files:
+        """Files in the camera's memory, which gphoto2 names capt*, block it. The card's are the user's."""
+        for path in files:
+            if path.name.startswith("capt"):
                 self._delete(path)
 
     def _delete(self, path: PurePosixPath) -> None:

@@ -7,8 +7,7 @@ from drivers.turntables.axis import Axis
 from drivers.turntables.gcode import TwoAxisTable
 from drivers.turntables.grbl_family import GrblFamilyTable
 
-_MARK = "G18"
-"""The plane of arcs, which we never use."""
+_REPORTS_PER_OFFSET = 10
 _CAUSES = {
     "ALARM:1": "a limit switch tripped",
     "ALARM:2": "the move exceeds the soft limits; set $20=0",
@@ -29,20 +28,20 @@ class GrblTable(GrblFamilyTable, TwoAxisTable):
         self._find_reference()
 
     def _set_modes(self) -> None:
-        self._ask(f"G21 G90 G94 {_MARK}")
-
-    def _check_mark(self) -> None:
-        if _MARK not in self._find(r"^\[GC:.*\]$", self._ask("$G"))[0]:
-            raise self._lost("was reset")
+        self._ask("G21 G90 G94")
+        # Only some status reports carry the work offset.
+        for _ in range(_REPORTS_PER_OFFSET):
+            if self._work_offset is None:
+                self._status()
 
     def _home(self) -> None:
         self._ask("$H", self._settings.home_timeout)
 
     def _queue(self, axis: Axis, units: float, rate: float) -> None:
-        self._ask(f"G53 G1 {axis.letter}{units:.4f} F{rate * 60:.3f}")
+        self._ask(f"G1 {axis.letter}{units:.4f} F{rate * 60:.3f}")
 
     def _move(self, axis: Axis, units: float) -> None:
-        self._check_mark()
+        self._check_for_reset()
         self._queue(axis, units, axis.rate(axis.settings.speed))
         # `ok` only means queued, and the status may still say Idle. A dwell waits for the motion.
         self._ask("G4 P0", axis.seconds_to(units))
@@ -51,5 +50,7 @@ class GrblTable(GrblFamilyTable, TwoAxisTable):
         cause = f"{line} ({_CAUSES[line]})" if line in _CAUSES else line
         if line.startswith("ALARM"):
             raise self._lost(f"raised {cause}")
+        if line in ("error:9", "error:22"):
+            raise self._lost("was reset")
         if line in _CAUSES:
             raise DeviceError(f"{self._name} answered {cause}.")

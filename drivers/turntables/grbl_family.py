@@ -16,14 +16,11 @@ class GrblFamilyTable(GcodeTable):
     information = re.compile(r"<.*>|\[.*\]|\$\d+=.*|>.*")
     seconds_per_feed: int
     """60 where speeds are per minute."""
-    _work_offset = (0.0, 0.0, 0.0)
+    _work_offset: tuple[float, ...] | None = None
 
     @abstractmethod
     def _set_modes(self) -> None:
-        """Also leaves a mark that any reset wipes, even one whose banner we miss."""
-
-    @abstractmethod
-    def _check_mark(self) -> None: ...
+        """After each reset."""
 
     def _start(self) -> None:
         # Opening the port resets an Arduino. Other boards go on with whatever they were last told.
@@ -32,6 +29,7 @@ class GrblFamilyTable(GcodeTable):
         self._retrying(self._configure)
 
     def _configure(self) -> None:
+        self._work_offset = None
         if self._status()[0] == "Alarm":
             self._ask("$X")
         listing = self._ask("$$")
@@ -51,23 +49,27 @@ class GrblFamilyTable(GcodeTable):
                 acceleration,
             )
         self._set_modes()
+        self._ask(f"G1 F{self._turn.rate(self._settings.speed) * self.seconds_per_feed:.3f}")
+
+    def _check_for_reset(self) -> None:
+        """A reset wipes the feed rate, and `G1` is then refused. That holds even if we miss the banner."""
+        self._ask("G1")
 
     def _position(self, axis: Axis) -> float:
         return self._status()[1]["XYZ".index(axis.letter)]
 
     def _status(self) -> tuple[str, list[float]]:
-        """The state and the machine position."""
+        """The state, and the position in the coordinates of `G1`."""
         self._link.send("?")
         for line in self._link.expect(self._settings.timeout, "status"):
             if line != "ok" and self._understood(line).startswith("<"):
                 break
         if "WCO:" in line:
-            x, y, z = map(float, self._find(f"WCO:{_TRIPLE}", [line]).groups())
-            self._work_offset = (x, y, z)
+            self._work_offset = tuple(map(float, self._find(f"WCO:{_TRIPLE}", [line]).groups()))
         frame, *position = self._find(f"([MW])Pos:{_TRIPLE}", [line]).groups()
-        offsets = self._work_offset if frame == "W" else (0, 0, 0)
-        machine = [float(value) + offset for value, offset in zip(position, offsets, strict=True)]
-        return self._find(_STATE, [line])[1], machine
+        offsets = self._work_offset if frame == "M" and self._work_offset else (0, 0, 0)
+        work = [float(value) - offset for value, offset in zip(position, offsets, strict=True)]
+        return self._find(_STATE, [line])[1], work
 
     def _await_rest(self) -> str:
         """Polls for as long as the table makes progress."""
@@ -90,7 +92,7 @@ class GrblFamilyTable(GcodeTable):
         if state != "Idle":
             raise DeviceError(f"{self._name} is held in state {state}. Release its hold or door switch.")
         self._drain()
-        self._check_mark()
+        self._check_for_reset()
 
     def _halt(self) -> None:
         if trouble := self._hold_and_reset():

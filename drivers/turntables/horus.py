@@ -10,8 +10,6 @@ from drivers.turntables.serial_table import SerialSettings
 
 
 class HorusTable(GrblFamilyTable):
-    """The speed is set once, and is the mark: after a reset, Horus refuses any `G1` that names none."""
-
     Settings = SerialSettings
     model = "Horus"
     banner = re.compile(r"Horus \d")
@@ -26,12 +24,9 @@ class HorusTable(GrblFamilyTable):
 
     def _set_modes(self) -> None:
         self._ask("M17")
-        self._ask(f"G1 F{self._turn.rate(self._settings.speed):.3f}")
-
-    def _check_mark(self) -> None:
-        self._ask("G1")
 
     def _move(self, axis: Axis, units: float) -> None:
+        # `ok` comes after the motion. Naming no feed rate makes a table that was reset refuse.
         self._ask(f"G1 X{units:.4f}", axis.seconds_to(units))
 
     def _raise_on_fault(self, line: str) -> None:

@@ -22,11 +22,14 @@ TURNTABLE = {
 """Settings for geared axes whose unit is the degree."""
 _MODAL_GROUPS = {0: "motion", 1: "motion", 17: "plane", 18: "plane", 19: "plane", 21: "units"}
 _MODAL_GROUPS |= {54: "frame", 90: "distance", 91: "distance", 94: "feed"}
-_CYCLE_START_DELAY = 1e-4
+_CYCLE_START_DELAY, _SWITCH_POLL = 1e-4, 3e-4
 
 
 class ImitationGrbl(Board):
     """`settings` are GRBL's `$` numbers; None is a blank EEPROM. `switches` are true positions."""
+
+    work_offset = _ORIGIN
+    """G54's, which outlives a reset."""
 
     def __init__(
         self,
@@ -44,7 +47,7 @@ class ImitationGrbl(Board):
         self._state = state
         self._queue: deque[tuple[Position, float]] = deque()
         self._modes = {"motion": 0, "frame": 54, "plane": 17, "units": 21, "distance": 90, "feed": 94}
-        self._feed, self._offset, self._target = 0.0, _ORIGIN, self._count()
+        self._feed, self._offset, self._target = 0.0, self.work_offset, self._count()
         self._reports_until = {"WCO": 0, "Ov": 0}
         self._deaf = self._status_wanted = self._executing = self._under_way = False
 
@@ -93,7 +96,7 @@ class ImitationGrbl(Board):
     def _next_step(self) -> float:
         if self.motors.moving(self._time):
             end = self.motors.counted.end_time
-            return min(end, self._time + 1e-3) if self.settings[21] and self._state != "Home" else end
+            return min(end, self._time + _SWITCH_POLL) if self.settings[21] and self._state != "Home" else end
         return self._time + _CYCLE_START_DELAY if self._queue and self._state != "Hold" else math.inf
 
     def _step(self) -> None:
@@ -107,10 +110,18 @@ class ImitationGrbl(Board):
         self._under_way = bool(self._queue)
         if self._queue:
             self._state = "Jog" if self._state == "Jog" else "Run"
+            while len(self._queue) > 1 and self._runs_on(*self._queue[0], *self._queue[1]):
+                self._queue.popleft()
             self._start_move(*self._queue[0])
         elif self._state != "Idle":
             self._target = self._count() if self._state == "Jog" else self._target
             self._state = "Idle"
+
+    def _runs_on(self, first: Position, feed: float, second: Position, next_feed: float) -> bool:
+        """The planner does not stop between moves along one line."""
+        here = self._count()
+        detour = math.dist(here, first) + math.dist(first, second) - math.dist(here, second)
+        return feed == next_feed and detour < 1e-9
 
     def _start_move(self, target: Position, feed: float) -> None:
         axes = [axis for axis in range(3) if target[axis] != self._count()[axis]] or [0]
@@ -259,7 +270,7 @@ class ImitationGrbl(Board):
         codes: set[float] = set()
         values: dict[str, float] = {}
         for letter, value in parse_words(line):
-            if letter == "G" and value in (*_MODAL_GROUPS, 4, 53, 92):
+            if letter == "G" and value in (*_MODAL_GROUPS, 4, 92):
                 if value in (0, 1, 92) and codes & {0, 1, 92}:
                     raise RefusalError(24)
                 codes.add(value)
@@ -273,7 +284,7 @@ class ImitationGrbl(Board):
 
     def _destination(self, codes: set[float], values: dict[str, float]) -> Position:
         relative = 91 in codes or (self._modes["distance"] == 91 and 90 not in codes)
-        base = _ORIGIN if 53 in codes else self._target if relative else self._offset
+        base = self._target if relative else self._offset
         return tuple(base[i] + values[a] if a in values else self._target[i] for i, a in enumerate("XYZ"))
 
     def _beyond_travel(self, target: Position) -> bool:
@@ -296,7 +307,7 @@ class ImitationGrbl(Board):
         moves = 92 not in codes and bool(values.keys() & set("XYZ"))
         if 4 in codes and "P" not in values:
             raise RefusalError(28)
-        if moves and modes["motion"] == 1 and not values.get("F", self._feed):
+        if (moves or 1 in codes) and modes["motion"] == 1 and not values.get("F", self._feed):
             raise RefusalError(22)
         self._modes, self._feed = modes, values.get("F", self._feed)
         if 4 in codes:

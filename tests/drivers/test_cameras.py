@@ -1,0 +1,93 @@
+"""The mock cameras under the contract, and what all real cameras share."""
+
+import itertools
+import sys
+import time
+
+import pytest
+
+from drivers.cameras.streaming import Shot, StreamingCamera, StreamSettings
+from drivers.errors import DeviceError, MissingSdkError
+from drivers.protocols import CameraInfo, Context
+from drivers.registry import driver_class, driver_names
+from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, wait_until
+
+MOCKS = ["mock-structured-light", "mock-time-of-flight", "mock-still"]
+PACKAGES = {
+    "realsense": "pyrealsense2",
+    "carmine": "openni",
+    "azure-kinect": "pyk4a",
+    "kinect2": "freenect2",
+    "gphoto2": "gphoto2",
+    "uvc": "opencv-contrib-python-headless",
+}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    simulator = driver_class("simulators", "mock")
+    return simulator(simulator.Settings(scale=0.1), Context(folder=tmp_path_factory.mktemp("lab")))
+
+
+class TestMocks(CameraContract):
+    @pytest.fixture(params=MOCKS)
+    def camera(self, request, lab):
+        driver = driver_class("cameras", request.param)
+        return driver(driver.Settings(), Context(lab.clock, lab.folder, simulation=lab))
+
+    def check_picture(self, frame):
+        """The table's centre is 750 mm away."""
+        assert frame.rgb.std() > 10
+        if frame.depth is not None:
+            height, width = frame.depth.shape
+            assert 600 < frame.depth[height // 2, width // 2] < 800
+
+
+def test_every_camera_is_under_the_contract():
+    assert set(driver_names("cameras")) == {*MOCKS, *PACKAGES}
+
+
+@pytest.mark.parametrize("name", PACKAGES)
+def test_a_missing_sdk_gives_the_install_step(name, monkeypatch):
+    driver = driver_class("cameras", name)
+    monkeypatch.setitem(sys.modules, driver.sdk_module, None)
+    camera = driver(driver.Settings(), Context())
+    with pytest.raises(MissingSdkError, match=f"`pip install {PACKAGES[name]}`"):
+        camera.open()
+    camera.close()
+
+
+class Scripted(StreamingCamera):
+    name, sdk_module = "scripted camera", "time"
+
+    def __init__(self, times):
+        super().__init__(StreamSettings(warm_up_frames=1), Context())
+        self.times = itertools.chain(range(6), times)
+
+    def _connect(self):
+        return CameraInfo("scripted", (8, 8), has_depth=False, streams=True)
+
+    def _read(self):
+        timestamp = next(self.times, None)
+        time.sleep(0.001)
+        return None if timestamp is None else Shot(None, timestamp)
+
+    def _colour(self, images):
+        return scene_colour(8, 8)
+
+
+def test_a_frame_whose_time_goes_back_is_dropped():
+    camera = Scripted([9, 9, 7, 8])
+    camera.open()
+    assert camera.grab(PATIENCE).timestamp == 9
+    with pytest.raises(DeviceError, match="no picture"):
+        camera.grab(0.1)
+    camera.close()
+
+
+def test_a_clock_that_starts_again_is_a_fault():
+    camera = Scripted([100, *range(20)])
+    camera.open()
+    with pytest.raises(DeviceError, match="clock went back"):
+        wait_until(lambda: not camera.grab(PATIENCE))
+    camera.close()
