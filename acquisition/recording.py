@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import AfterValidator, Field, StringConstraints
 
@@ -19,7 +20,7 @@ from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.images import read_depth, read_rgb
+from viewsphere.images import read_raw_depth, read_rgb
 
 # Sensor names become folder names, and parts of BOP result names, which cannot hold "_", "." or "-".
 SensorName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]{1,40}$")]
@@ -77,13 +78,33 @@ class StoredView(Schema):
     frames: dict[SensorName, StoredFrame]
 
 
+class Discard(Schema):
+    """A line of the journal: these views are not to be used, unless a later line stores them again."""
+
+    event: Literal["discard"] = "discard"
+    views: frozenset[int]
+    reason: str
+
+
+class SkippedFrame(Schema):
+    """A line of the journal: why a sensor has no frame for a view."""
+
+    event: Literal["unusable"] = "unusable"
+    sensor: str
+    number: int = Field(ge=0, lt=limits.MAX_VIEWS)
+    flipped: bool = False
+    cause: str
+
+
 @dataclass(frozen=True)
 class Recording:
     path: Path
     manifest: Manifest
 
     @classmethod
-    def open(cls, path: Path | str) -> Self:
+    def open(cls, path: "Recording | Path | str") -> "Recording":
+        if isinstance(path, Recording):
+            return path
         file = Path(path) / "recording.json"
         if not file.is_file():
             raise InputError(f"{path} is not a recording. Make one with `viewsphere capture` or `import`.")
@@ -130,15 +151,26 @@ class Recording:
     def views(self) -> dict[int, StoredView]:
         views: dict[int, StoredView] = {}
         for event in self.events():
-            if event.get("event") == "view":
+            if event.get("event") == "discard":
+                discarded = validate(Discard, event, self.path / "journal.jsonl").views
+                views = {number: view for number, view in views.items() if number not in discarded}
+            elif event.get("event") == "view":
                 view = validate(StoredView, event, self.path / "journal.jsonl")
+                if unknown := view.frames.keys() - self.manifest.sensors.keys():
+                    raise InputError(
+                        f"{self.path}: the journal names a sensor '{min(unknown)}' that it lacks."
+                    )
                 earlier = views[view.number].frames if view.number in views else {}
                 views[view.number] = view.model_copy(update={"frames": earlier | view.frames})
         return dict(sorted(views.items()))
 
-    def log(self, *events: StoredView | Mapping[str, Any]) -> None:
+    def skipped(self) -> list[SkippedFrame]:
+        found = (event for event in self.events() if event.get("event") == "unusable")
+        return [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
+
+    def log(self, *events: Schema | Mapping[str, Any]) -> None:
         """Commits events to the journal. A view's frames must be stored first."""
-        records = (e.model_dump(exclude_none=True) if isinstance(e, StoredView) else dict(e) for e in events)
+        records = (e.model_dump(exclude_none=True) if isinstance(e, Schema) else dict(e) for e in events)
         with (self.path / "journal.jsonl").open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
@@ -160,9 +192,14 @@ class Recording:
     def rgb(self, sensor: str, frame: StoredFrame) -> Array:
         return read_rgb(self.path / frame.rgb, self.manifest.sensors[sensor].camera.size)
 
-    def depth(self, sensor: str, frame: StoredFrame) -> Array | None:
-        """Millimetres as measured, before any correction."""
+    def raw_depth(self, sensor: str, frame: StoredFrame) -> Array | None:
+        """In the sensor's stored unit."""
         described = self.manifest.sensors[sensor]
         if frame.depth is None or described.depth_scale is None:
             return None
-        return read_depth(self.path / frame.depth, described.depth_scale, described.camera.size)
+        return read_raw_depth(self.path / frame.depth, described.camera.size)
+
+    def depth(self, sensor: str, frame: StoredFrame) -> Array | None:
+        """Millimetres as measured, before any correction."""
+        raw = self.raw_depth(sensor, frame)
+        return None if raw is None else raw * np.float32(self.manifest.sensors[sensor].depth_scale)

@@ -53,3 +53,11 @@ def robust_step(
         step = -np.linalg.solve(gram[1:, 1:], gram[1:, 0])
         residuals = rows[:, 0] + derivatives @ step
     return step, residuals, weights
+
+
+def held_out_gain(simple: Array, rich: Array) -> float:
+    """The share of the cost that a richer model saves on held-out views, or 0 if that could be chance."""
+    saved = simple - rich
+    if len(saved) < 3 or saved.mean() < 2.5 * saved.std(ddof=1) / np.sqrt(len(saved)):
+        return 0.0
+    return float(saved.sum() / simple.sum())

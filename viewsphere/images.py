@@ -23,32 +23,42 @@ Image.MAX_IMAGE_PIXELS = None
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
-def _stored_size(data: bytes, path: Path) -> Size:
+def _header(data: bytes, path: Path) -> Image.Image:
     try:
-        with Image.open(io.BytesIO(data)) as image:
-            width, height = image.size
+        image = Image.open(io.BytesIO(data))
     except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"{path}: not an image, or a corrupt one.") from error
-    if width * height > limits.MAX_IMAGE_PIXELS or max(width, height) > limits.MAX_IMAGE_SIDE:
+    if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
         raise InputError(
-            f"{path}: {width}×{height} is past the limit of {limits.MAX_IMAGE_PIXELS // 10**6} megapixels"
-            f" and {limits.MAX_IMAGE_SIDE} pixels a side."
+            f"{path}: {image.width}×{image.height} is past the limit of"
+            f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
         )
-    return width, height
+    return image
 
 
 def image_size(path: Path) -> Size:
     """Width and height as stored, without decoding."""
-    return _stored_size(read_bytes(path, _MAX_BYTES), path)
+    return _header(read_bytes(path, _MAX_BYTES), path).size
 
 
 def size_of(image: Array) -> Size:
     return image.shape[1], image.shape[0]
 
 
+def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
+    """The file as it is, checked as far as its header allows."""
+    data = read_bytes(path, _MAX_BYTES)
+    header = _header(data, path)
+    if header.size != size or (depth and header.mode[0] not in "IF"):
+        (read_raw_depth if depth else read_grey)(
+            path, size
+        )  # names the fault, unless there is none after all
+    return data
+
+
 def _decode(path: Path, flags: int, size: Size | None) -> Array:
     data = read_bytes(path, _MAX_BYTES)
-    stored = _stored_size(data, path)
+    stored = _header(data, path).size
     # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
     # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
     if size is None or stored == size:

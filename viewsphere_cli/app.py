@@ -33,3 +33,10 @@ def print_json(document: Any) -> None:
 def note(message: str) -> None:
     """Says something on standard error, so that standard output stays the result."""
     print(message, file=sys.stderr)
+
+
+def note_all(notices: list[str], most: int = 20) -> None:
+    for notice in notices[:most]:
+        note(f"notice: {notice}")
+    if len(notices) > most:
+        note(f"notice: and {len(notices) - most} more.")

@@ -16,6 +16,9 @@ from viewsphere.images import to_grey
 
 _WORKING_PIXELS = 2_200_000
 _MAX_QUADS = 20_000
+_USUAL_FAMILIES = (
+    "bch", "simple", "bch-standard", "simple-standard", "DICT_6X6_1000", "DICT_5X5_1000", "DICT_APRILTAG_36H11",
+)  # fmt: skip
 _SQUARE = UNIT_CORNERS[:, :2]
 
 
@@ -34,6 +37,12 @@ def detect_markers(
         to_grey(image), marker_family(family) if isinstance(family, str) else family, ids
     )
     return found
+
+
+def likely_family(image: Array) -> str | None:
+    """For messages: which of the usual families has the most markers in the image, if any has."""
+    counts = {name: len(detect_markers(image, name)) for name in _USUAL_FAMILIES}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator[list[Detection]]:

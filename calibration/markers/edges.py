@@ -1,6 +1,6 @@
 """Measuring the black-white cell edges of markers whose place in the image is roughly known.
 
-Blur and gamma push every edge towards its black side. A marker's outline alone would therefore shrink,
+Blur, gamma and ink push every edge towards one side. A marker's outline alone would therefore change size,
 but cell edges face both ways, so the push can be fitted, and there are ten times as many of them.
 """
 
@@ -16,8 +16,10 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import project_point
 
 _MIN_CELL_PX = 1.8
-_MIN_CONTRAST = 10.0
+_MIN_CONTRAST = 0.07
 _MIN_FACING = 0.15
+_LIGHT = (np.arange(256) / 255) ** 2.2
+"""Lenses blur light, not grey values. Measured in grey, narrow cells would make markers 0.1% too small."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,9 @@ def _sample(grey: Array, u: float, v: float) -> float:
     column, row = np.uint32(u), np.uint32(v)
     right, below = column + np.uint32(1), row + np.uint32(1)
     a, b = u - column, v - row
-    upper = grey[row, column] + a * (float(grey[row, right]) - grey[row, column])
-    lower = grey[below, column] + a * (float(grey[below, right]) - grey[below, column])
+    upper, lower = _LIGHT[grey[row, column]], _LIGHT[grey[below, column]]
+    upper += a * (_LIGHT[grey[row, right]] - upper)
+    lower += a * (_LIGHT[grey[below, right]] - lower)
     return upper + b * (lower - upper)
 
 
@@ -145,13 +148,15 @@ def _measure(
                 pu, pv = u + k * au, v + k * av
                 profile[k + 6] = _sample(grey, pu + tu, pv + tv) + _sample(grey, pu - tu, pv - tv)
             # The edge is where the profile is halfway between its values three steps to either side.
-            best, offset, before = 2 * _MIN_CONTRAST, np.nan, 0.0
+            best, offset, before = _MIN_CONTRAST, np.nan, 0.0
             for k in range(6 - reach, 7 + reach):
                 excess = (
                     (profile[k - 1] + profile[k] + profile[k + 1]) / 1.5 - profile[k - 3] - profile[k + 3]
                 )
                 if before < 0 <= excess:
-                    contrast = (profile[k + 3] - profile[k - 3] + profile[k + 2] - profile[k - 4]) / 2
+                    contrast = math.sqrt(profile[k + 3] + profile[k + 2]) - math.sqrt(
+                        profile[k - 3] + profile[k - 4]
+                    )
                     if contrast > best:
                         best, offset = contrast, k - 6 - excess / (excess - before)
                 before = excess

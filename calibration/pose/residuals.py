@@ -11,10 +11,10 @@ from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import project_point
 
-RESIDUAL, TWIST, BIAS, SIZE, LENS, DEPTH = 0, slice(1, 7), 7, 8, slice(9, 18), slice(18, 20)
+RESIDUAL, TWIST, BIAS, SIZE, LENS, DEPTH = 0, slice(1, 7), 7, 8, slice(9, 18), slice(18, 23)
 """Columns. BIAS: pixels by which edges appear moved towards black. SIZE: relative size of the markers.
-LENS: the first nine numbers of `CameraModel.packed`. DEPTH: relative scale and offset of measured depth."""
-POSE_COLUMNS, ALL_COLUMNS = 8, 20
+LENS: the first nine numbers of `CameraModel.packed`. DEPTH: scale, offset and rotation of measured depth."""
+POSE_COLUMNS, ALL_COLUMNS = 8, 23
 
 
 def marker_planes(field: MarkerField) -> Array:
@@ -80,5 +80,7 @@ def surface_rows(points: Array, anchors: Array, normals: Array, T_world_camera: 
     rows[:, RESIDUAL] = (normals * (anchors - measured)).sum(1)
     rows[:, TWIST] = np.hstack([np.cross(measured, normals), normals])
     along = (normals * reach).sum(1)
-    rows[:, DEPTH] = -np.column_stack([along, along / points[:, 2]])
+    rows[:, DEPTH] = -np.column_stack(
+        [along, along / points[:, 2], np.cross(points, normals @ T_world_camera[:3, :3])]
+    )
     return rows

@@ -75,12 +75,13 @@ class CameraModel(Schema):
 
     def undistortion_map(self, K: Array, size: tuple[int, int]) -> Array:
         """For each pixel of the pinhole image (K, size), its place in ours: float32 (height, width, 2)."""
+        # Passed in the rotation's place, K may be any projective matrix.
         if self.lens == "fisheye":
-            coefficients = np.array(self.distortion)
-            return np.dstack(
-                cv2.fisheye.initUndistortRectifyMap(self.K, coefficients, np.eye(3), K, size, cv2.CV_32FC1)
+            maps = cv2.fisheye.initUndistortRectifyMap(
+                self.K, self.packed[4:8], K, np.eye(3), size, cv2.CV_32FC1
             )
-        return cv2.initUndistortRectifyMap(self.K, self.packed[4:12], None, K, size, cv2.CV_32FC2)[0]
+            return np.dstack(maps)
+        return cv2.initUndistortRectifyMap(self.K, self.packed[4:12], K, np.eye(3), size, cv2.CV_32FC2)[0]
 
 
 @kernel

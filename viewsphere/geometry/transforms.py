@@ -105,3 +105,9 @@ def view_angles(T_camera_world: Array) -> tuple[float, float]:
 def cross_matrix(vectors: Array) -> Array:
     """(..., 3, 3) matrices such that cross_matrix(a) @ b is a × b."""
     return np.cross(np.eye(3), vectors[..., None, :])
+
+
+def adjoint(T_a_b: Array) -> Array:
+    """(..., 6, 6) matrices that restate a small (rotation, translation) of frame b in frame a."""
+    R = T_a_b[..., :3, :3]
+    return np.block([[R, np.zeros_like(R)], [cross_matrix(T_a_b[..., :3, 3]) @ R, R]])

@@ -1,0 +1,239 @@
+"""From recordings to a dataset. A frame is decoded once, then posed, cropped and written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from acquisition.annotations import Annotations, load_annotations
+from acquisition.posed import Undistorter
+from acquisition.poses import FramePose, LoadedFrame, RecordingPoses
+from acquisition.recording import Recording, Sensor, StoredView
+from acquisition.rig_calibration import calibration_of
+from acquisition.training import faded
+from calibration.rig import RigCalibration
+from viewsphere.dataset.layout import layout_named
+from viewsphere.dataset.models import leading_models
+from viewsphere.dataset.views import DatasetFormat, Instance, PosedView, SequenceId
+from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.documents import read_text
+from viewsphere.errors import FitError, InputError
+from viewsphere.geometry.camera import project_pinhole
+from viewsphere.geometry.transforms import apply
+from viewsphere.images import Size
+
+POSE_ERRORS = "pose_errors.yml"
+Crop = Size | Literal["full"] | None
+_CROPS = {("object", True): (400, 400), ("object", False): (1900, 1900)}
+_CROPS |= {("scene", True): (720, 540), ("scene", False): (2560, 1920)}
+"""T-LESS's, by kind of recording and whether the sensor has depth."""
+_TLESS_FOCAL_PX = {True: 1076, False: 3630}
+_CHECKSUM_DIGITS = 12
+
+
+@dataclass
+class BuiltSequence:
+    id: SequenceId
+    folder: Path
+    poses: dict[int, FramePose] = field(default_factory=dict)
+    """Of the views written."""
+    gaps: dict[int, str] = field(default_factory=dict)
+    """Why each of the other views is missing."""
+    views: dict[int, PosedView] = field(default_factory=dict)
+    reused: int = 0
+
+
+@dataclass
+class BuiltRecording:
+    recording: Recording
+    calibration: RigCalibration
+    annotations: Annotations | None
+    sequences: list[BuiltSequence] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def build_dataset(
+    recordings: Sequence[Recording | Path | str],
+    out: Path | str,
+    format: DatasetFormat = "tless",
+    *,
+    crop: Crop = None,
+    replace_others: bool = False,
+) -> list[BuiltRecording]:
+    """Writes one sequence for each sensor of each recording, and leaves the dataset's others alone.
+
+    `crop` is T-LESS's by default. A sequence made from other images is replaced only on `replace_others`.
+    """
+    opened = [Recording.open(r) for r in recordings]
+    _check_destinations(opened, Path(out), format, replace_others)
+    # Whatever can refuse the job does so before anything is written.
+    jobs = [BuiltRecording(r, calibration_of(r), load_annotations(r)) for r in opened]
+    for built in jobs:
+        poses = RecordingPoses(built.recording, built.calibration)
+        built.notices += built.calibration.all_notices() + _annotation_notices(built, poses)
+        sensors = built.recording.manifest.sensors
+        # In BOP, a sensor without depth takes its visibility from a sequence with depth.
+        for sensor in sorted(sensors, key=lambda name: sensors[name].depth_scale is None):
+            try:
+                built.sequences.append(_SequenceJob(built, poses, sensor, Path(out), format, crop).run())
+            except FitError as error:
+                built.notices.append(str(error))
+        if not built.sequences:
+            raise FitError(built.notices[-1])
+    return jobs
+
+
+def _sequence_id(recording: Recording, sensor: str) -> SequenceId:
+    return SequenceId(
+        "train" if recording.manifest.kind == "object" else "test", sensor, recording.manifest.number
+    )
+
+
+def _check_destinations(
+    recordings: list[Recording], out: Path, format: DatasetFormat, replace_others: bool
+) -> None:
+    sources: dict[Path, Recording] = {}
+    for recording in recordings:
+        if recording.manifest.kind == "snapshots":
+            raise InputError(
+                f"{recording.path} holds snapshots, which have no camera poses. See docs/segmentation.md."
+            )
+        views = recording.views().values()
+        for sensor in recording.manifest.sensors:
+            folder = layout_named(format).sequence_folder(out, _sequence_id(recording, sensor))
+            if sources.setdefault(folder, recording) is not recording:
+                raise InputError(f"{sources[folder].path} and {recording.path} would both become {folder}.")
+            if folder.is_dir() and any(folder.iterdir()) and not replace_others:
+                earlier = (
+                    set(read_text(folder / POSE_ERRORS).split('"'))
+                    if (folder / POSE_ERRORS).exists()
+                    else set()
+                )
+                if earlier.isdisjoint(
+                    v.frames[sensor].checksum[:_CHECKSUM_DIGITS] for v in views if sensor in v.frames
+                ):
+                    raise InputError(
+                        f"{folder} was made from other images than {recording.path}. Give the recording another"
+                        " number, or pass --replace."
+                    )
+
+
+def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[str]:
+    if built.annotations is None:
+        unmasked = ", and its images are not masked" * (built.recording.manifest.kind == "object")
+        return [f"No ground truth yet{unmasked}. Run `viewsphere annotate`, then build again."]
+    notices = [
+        f"Instance {placement.id} (object {placement.obj_id}) is in doubt: {'; '.join(placement.flags)}"
+        for placement in built.annotations.placements
+        if placement.doubtful
+    ]
+    for flipped in {view.flipped for view in poses.views.values()}:
+        if not built.annotations.instances(flipped):
+            notices.append(f"The {'flipped' if flipped else 'upright'} views have no object pose yet.")
+    return notices
+
+
+def _default_crop(kind: str, sensor: Sensor) -> Size:
+    """A sensor with much finer pixels than T-LESS's gets a crop that shows as much of the table."""
+    has_depth = sensor.depth_scale is not None
+    finer = sensor.camera.fx / _TLESS_FOCAL_PX[has_depth]
+    width, height = _CROPS[kind, has_depth]
+    return (width, height) if finer < 1.4 else (2 * round(width * finer / 2), 2 * round(height * finer / 2))
+
+
+class _SequenceJob:
+    def __init__(
+        self,
+        built: BuiltRecording,
+        poses: RecordingPoses,
+        sensor: str,
+        out: Path,
+        format: DatasetFormat,
+        crop: Crop,
+    ) -> None:
+        self._built, self._poses, self._sensor = built, poses, sensor
+        recording, annotations = built.recording, built.annotations
+        models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})
+        self._meshes = leading_models(models)
+        self._placed = {half: annotations.instances(half) if annotations else [] for half in (False, True)}
+        default = _default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
+        self._crop = None if crop == "full" else crop or default
+        self._undistorter = Undistorter(recording, built.calibration, sensor)
+        self._writer = SequenceWriter(out, format, _sequence_id(recording, sensor), models, symmetries)
+        self._result = BuiltSequence(_sequence_id(recording, sensor), self._writer.folder)
+
+    def run(self) -> BuiltSequence:
+        result, views = self._result, self._poses.views
+        with self._writer:
+            own = self._poses.track(self._sensor, self._write_if_firm)
+            for number, pose in self._poses.final(self._sensor).items():
+                if not own[number].firm:
+                    self._write(views[number], pose, None)
+            causes = {
+                gap.number: gap.cause for gap in self._built.recording.skipped() if gap.sensor == self._sensor
+            }
+            for number in (views.keys() | causes.keys()) - own.keys():
+                result.gaps[number] = causes.get(number, "this sensor has no frame of it.")
+            result.poses, result.gaps = dict(sorted(result.poses.items())), dict(sorted(result.gaps.items()))
+            if not result.poses:
+                raise FitError(f"{self._sensor}: no view can be used. {next(iter(result.gaps.values()), '')}")
+            self._writer.attach(POSE_ERRORS, _pose_errors(result.poses))
+        result.reused = len(self._writer.reused)
+        self._built.notices += self._notices()
+        return result
+
+    def _write_if_firm(self, stored: StoredView, pose: FramePose, frame: LoadedFrame) -> None:
+        if pose.firm:
+            self._write(stored, pose, frame)
+
+    def _write(self, stored: StoredView, pose: FramePose, frame: LoadedFrame | None) -> None:
+        if pose.pose is None:
+            self._result.gaps[stored.number] = pose.problem or ""
+            return
+        try:
+            self._writer.add(self._view(stored, pose, frame))
+        except InputError as error:
+            self._result.gaps[stored.number] = str(error)
+        else:
+            self._result.poses[stored.number] = pose
+            self._result.views[stored.number] = self._view(stored, pose, None, masked=False)
+
+    def _view(
+        self, stored: StoredView, pose: FramePose, frame: LoadedFrame | None, masked: bool = True
+    ) -> PosedView:
+        view = self._undistorter.view(stored, pose, self._crop, frame)
+        placed = self._placed[stored.flipped]
+        view = replace(
+            view, instances=tuple(Instance(obj_id, view.T_camera_world @ T) for obj_id, T in placed)
+        )
+        return faded(view, self._meshes) if masked and placed and self._result.id.split == "train" else view
+
+    def _notices(self) -> list[str]:
+        result, name, notices = self._result, self._sensor, []
+        notices += [f"{name}: view {number} is left out: {cause}" for number, cause in result.gaps.items()]
+        if 0 not in result.poses:
+            notices.append(f"{name}: there is no view 0, which the T-LESS toolkit's checker reads.")
+        if borrowed := sum(pose.borrowed_from is not None for pose in result.poses.values()):
+            notices.append(
+                f"{name}: {borrowed} views show too few markers, and borrow another sensor's pose."
+            )
+        if result.id.split == "train" and (cut := sum(map(self._is_cut, result.views.values()))):
+            notices.append(f"{name}: the object does not fit the image in {cut} views. Try a larger --crop.")
+        return notices
+
+    def _is_cut(self, view: PosedView) -> bool:
+        outlines = (apply(i.T_camera_model, self._meshes[i.obj_id].hull_vertices) for i in view.instances)
+        pixels = (project_pinhole(view.K, outline) for outline in outlines)
+        return any((p < 0).any() or (p > view.size).any() for p in pixels)
+
+
+def _pose_errors(poses: dict[int, FramePose]) -> str:
+    lines = ["# viewsphere pose errors, format 1. error_mm is a 95% bound; see docs/calibration.md."]
+    for number, pose in poses.items():
+        if pose.borrowed_from:
+            evidence = f'borrowed_from: "{pose.borrowed_from}"'
+        else:
+            evidence = f"residual_px: {pose.residual_px:.3f}, markers: {len(pose.markers)}"
+        frame = pose.checksum[:_CHECKSUM_DIGITS]
+        lines.append(f'{number}: {{error_mm: {pose.error_mm:.4f}, {evidence}, frame: "{frame}"}}')
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,211 @@
+"""Making a recording of images that were taken some other way."""
+
+import re
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from acquisition.recording import Manifest, Recording, Sensor, SkippedFrame, StoredFrame, StoredView
+from calibration.camera_files import read_camera_file
+from calibration.markers.families import DEFAULT_FAMILY, marker_family
+from calibration.markers.field import MarkerField, read_field
+from calibration.solve import drawing_digest
+from calibration.survey.placement import scaled
+from viewsphere import limits
+from viewsphere.documents import validate
+from viewsphere.errors import InputError
+from viewsphere.files import digest, list_files, natural_key, staged_folder
+from viewsphere.images import IMAGE_SUFFIXES, Size, image_size, read_image_bytes
+from viewsphere.progress import parallel_map
+
+
+@dataclass(frozen=True)
+class Imported:
+    recording: Recording
+    views: int
+    skipped: dict[int, str]
+    """Why each of these view numbers is a gap."""
+
+
+def import_folder(
+    folder: Path | str,
+    out: Path | str,
+    *,
+    camera: Path | str,
+    kind: Literal["object", "scene", "snapshots"],
+    number: int,
+    field: Path | str | None = None,
+    family: str | None = None,
+    marker_size: float | None = None,
+    sensor: str = "camera",
+    camera_name: str | None = None,
+    depth_scale: float | None = None,
+    flipped: bool = False,
+) -> Imported:
+    """Copies FOLDER/rgb and FOLDER/depth into a new recording, or adds a sensor or a half to one.
+
+    With a `field`, `marker_size` is the size that its markers really have, and scales the drawing.
+    """
+    folder, out = Path(folder), Path(out)
+    if not re.fullmatch(r"[A-Za-z0-9]{1,40}", sensor):
+        raise InputError(
+            f"The sensor name '{sensor}' may hold only letters and digits, as BOP's file names need."
+        )
+    if flipped and kind != "object":
+        raise InputError("Only an object can be flipped. Use --object, or leave out --flipped.")
+    pairs, has_depth = _paired_files(folder)
+    described = read_camera_file(camera, camera_name, _commonest_size([rgb for rgb, _ in pairs[:9]]))
+    scale = (described.depth_scale or 1.0) if depth_scale is None else depth_scale
+    drawing = read_field(field, family) if field else None
+    if drawing and marker_size:
+        drawing = scaled(drawing, marker_size / Counter(drawing.sizes.tolist()).most_common(1)[0][0])
+    existing = Recording.open(out) if (out / "recording.json").exists() else None
+    inherited = existing.manifest if existing else None
+    family = drawing.family.name if drawing else family or (inherited.family if inherited else DEFAULT_FAMILY)
+    manifest = validate(
+        Manifest,
+        {
+            "kind": kind, "number": number, "family": marker_family(family).name,
+            "sensors": {sensor: {"camera": described.camera, "depth_scale": scale if has_depth else None}},
+            "marker_size": None if drawing else marker_size or (inherited.marker_size if inherited else None),
+        },
+        "The options",
+    )  # fmt: skip
+    with ExitStack() as stack:
+        if existing:
+            stack.enter_context(existing.locked())
+            manifest = _merged(existing, manifest, drawing, sensor)
+        recording = existing or Recording.create(stack.enter_context(staged_folder(out)), manifest, drawing)
+        first = _first_number(recording, sensor, flipped, len(pairs))
+        before = set(recording.path.glob(f"frames/{sensor}/*/*"))
+        try:
+            views, skipped = _copy_frames(recording, sensor, manifest.sensors[sensor], pairs, first, flipped)
+            if not views:
+                raise InputError(
+                    f"No frame of {folder} can be used. {next(iter(skipped.values()))}"
+                    f" The camera file {camera} is for {described.camera.width}×{described.camera.height}."
+                )
+            Recording.create(recording.path, manifest, None)
+            gaps = (
+                SkippedFrame(sensor=sensor, number=n, flipped=flipped, cause=why)
+                for n, why in skipped.items()
+            )
+            recording.log(*gaps, *views)
+        except BaseException:
+            for uncommitted in set(recording.path.glob(f"frames/{sensor}/*/*")) - before:
+                uncommitted.unlink()
+            raise
+    return Imported(Recording.open(out), len(views), skipped)
+
+
+def _paired_files(folder: Path) -> tuple[list[tuple[Path, Path | None]], bool]:
+    """Colour and depth go together by name, or by the numbers in their names, or else by order."""
+    colours = list_files(folder / "rgb", IMAGE_SUFFIXES)
+    depths = list_files(folder / "depth", IMAGE_SUFFIXES) if (folder / "depth").is_dir() else []
+    if not 0 < len(colours) <= limits.MAX_VIEWS:
+        raise InputError(
+            f"{folder / 'rgb'}: {len(colours)} images; a recording takes 1 to {limits.MAX_VIEWS:,}."
+        )
+    if not depths:
+        return [(path, None) for path in colours], False
+    for key in (
+        lambda path: path.stem.casefold(),
+        lambda path: tuple(map(int, re.findall("[0-9]+", path.stem))),
+    ):
+        colour_of, depth_of = {key(path): path for path in colours}, {key(path): path for path in depths}
+        distinct = len(colour_of) == len(colours) and len(depth_of) == len(depths)
+        if distinct and 2 * len(colour_of.keys() & depth_of.keys()) >= min(len(colours), len(depths)):
+            # A depth image whose colour is missing keeps its place, so that later views keep their numbers.
+            lost = [folder / "rgb" / path.name for name, path in depth_of.items() if name not in colour_of]
+            return [(path, depth_of.get(key(path))) for path in sorted(colours + lost, key=natural_key)], True
+    if len(colours) != len(depths):
+        raise InputError(
+            f"{folder}: {len(colours)} colour and {len(depths)} depth images, and their names do not tell which"
+            " go together. Give each pair the same name."
+        )
+    return list(zip(colours, depths, strict=True)), True
+
+
+def _commonest_size(paths: list[Path]) -> Size:
+    sizes, problems = Counter[Size](), []
+    for path in paths:
+        try:
+            sizes[image_size(path)] += 1
+        except InputError as error:
+            problems.append(error)
+    if not sizes:
+        raise problems[0]
+    return sizes.most_common(1)[0][0]
+
+
+def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sensor: str) -> Manifest:
+    old = existing.manifest
+    differences = {
+        f"holds {old.kind} {old.number}": (old.kind, old.number) != (new.kind, new.number),
+        f"has {old.family} markers": old.family != new.family,
+        "has another marker size": drawing is None and old.marker_size != new.marker_size,
+        "has another field": drawing is not None
+        and drawing_digest(drawing) != drawing_digest(existing.field()),
+        f"has another camera file or depth scale for {sensor}": old.sensors.get(sensor, new.sensors[sensor])
+        != new.sensors[sensor],
+    }
+    for difference, differs in differences.items():
+        if differs:
+            raise InputError(f"{existing.path} {difference}. Import into a new folder.")
+    return old.model_copy(update={"sensors": old.sensors | new.sensors})
+
+
+def _first_number(recording: Recording, sensor: str, flipped: bool, count: int) -> int:
+    """Each half has a run of numbers, which all sensors share."""
+    views = recording.views().values()
+    if any(view.flipped == flipped and sensor in view.frames for view in views):
+        raise InputError(
+            f"{recording.path} already has {'flipped' if flipped else 'upright'} images of sensor '{sensor}'."
+            " Name another with --sensor, or import into a new folder."
+        )
+    numbers = [(view.flipped, view.number) for view in views]
+    numbers += [(gap.flipped, gap.number) for gap in recording.skipped()]
+    halves = {half: [number for of, number in numbers if of == half] for half in dict(numbers)}
+    runs = {half: range(min(own), max(own) + 1) for half, own in halves.items()}
+    other = runs.get(not flipped, range(0))
+    first = runs[flipped].start if flipped in runs else other.stop
+    if first < other.start < first + count:
+        raise InputError(
+            f"{recording.path} has {other.start - first} views in this half, and these are {count}."
+        )
+    return first
+
+
+def _copy_frames(
+    recording: Recording,
+    name: str,
+    sensor: Sensor,
+    pairs: list[tuple[Path, Path | None]],
+    first: int,
+    flipped: bool,
+) -> tuple[list[StoredView], dict[int, str]]:
+    def copy(index: int) -> StoredView | str:
+        colour, depth = pairs[index]
+        try:
+            files = {"rgb": (colour, read_image_bytes(colour, sensor.camera.size))}
+            if sensor.depth_scale is not None:
+                if depth is None:
+                    raise InputError(f"{colour}: its depth image is missing.")
+                files["depth"] = depth, read_image_bytes(depth, sensor.camera.size, depth=True)
+        except InputError as error:
+            return str(error)
+        # The originals still exist, so these copies need not be forced to the disk one by one.
+        stored = {
+            kind: recording.store(name, kind, first + index, path.suffix.lower(), data, durable=False)
+            for kind, (path, data) in files.items()
+        }
+        frame = StoredFrame.model_validate(
+            stored | {"checksum": digest(*(data for _, data in files.values()))}
+        )
+        return StoredView(number=first + index, flipped=flipped, frames={name: frame})
+
+    results = list(parallel_map(copy, range(len(pairs)), "Importing"))
+    skipped = {first + index: result for index, result in enumerate(results) if isinstance(result, str)}
+    return [result for result in results if isinstance(result, StoredView)], skipped

@@ -1,0 +1,182 @@
+"""The camera pose of every frame of a recording: tracked, borrowed from another sensor, or a stated gap."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from acquisition.recording import Recording, StoredFrame, StoredView
+from acquisition.rig_calibration import fingerprint, table_speed
+from calibration.extrinsics import SensorPose, at_lead
+from calibration.pose.tracker import predict_next
+from calibration.rig import RigCalibration
+from calibration.solve import locator_for
+from viewsphere.arrays import Array
+from viewsphere.documents import Schema, read_json, validate
+from viewsphere.errors import InputError
+from viewsphere.files import write_file
+from viewsphere.geometry.transforms import invert
+from viewsphere.progress import parallel_map, report
+
+_RUNS, _LONGEST_RUN = 12, 36
+"""A thread tracks a run of views in turn. The runs do not depend on the cores, so neither do the results."""
+_ENOUGH_MARKERS = 4
+MAX_ERROR_MM = 50.0
+
+
+class FramePose(Schema):
+    checksum: str
+    T_camera_world: tuple[float, ...] | None = None
+    error_mm: float | None = None
+    """The 95% error bar."""
+    residual_px: float | None = None
+    markers: tuple[int, ...] = ()
+    borrowed_from: str | None = None
+    problem: str | None = None
+    """Why there is no pose."""
+    unreadable: bool = False
+
+    @property
+    def pose(self) -> Array | None:
+        return None if self.T_camera_world is None else np.reshape(self.T_camera_world, (4, 4))
+
+    @property
+    def firm(self) -> bool:
+        """Whether it stands on enough markers that another sensor has nothing to offer."""
+        return self.T_camera_world is not None and len(self.markers) >= _ENOUGH_MARKERS
+
+
+class _PoseFile(Schema):
+    format_version: Literal[1] = 1
+    calibration: str
+    frames: dict[int, FramePose]
+
+
+class LoadedFrame:
+    """One frame's files, each decoded at most once."""
+
+    def __init__(self, recording: Recording, sensor: str, stored: StoredFrame) -> None:
+        self._recording, self._sensor, self.stored = recording, sensor, stored
+        self._rgb: Array | None = None
+        self._raw_depth: Array | None = None
+
+    def rgb(self) -> Array:
+        if self._rgb is None:
+            self._rgb = self._recording.rgb(self._sensor, self.stored)
+        return self._rgb
+
+    def raw_depth(self) -> Array | None:
+        if self._raw_depth is None:
+            self._raw_depth = self._recording.raw_depth(self._sensor, self.stored)
+        return self._raw_depth
+
+    def depth(self) -> Array | None:
+        raw, scale = self.raw_depth(), self._recording.manifest.sensors[self._sensor].depth_scale
+        return None if raw is None else raw * np.float32(scale)
+
+
+Visitor = Callable[[StoredView, FramePose, LoadedFrame], None]
+
+
+class RecordingPoses:
+    """Poses are kept in derived/, and found again only for frames or a calibration that changed."""
+
+    def __init__(self, recording: Recording, calibration: RigCalibration) -> None:
+        self.recording, self.calibration, self.views = recording, calibration, recording.views()
+        self._fingerprint = fingerprint(calibration)
+        self._own: dict[str, dict[int, FramePose]] = {}
+
+    def track(self, sensor: str, visit: Visitor | None = None) -> dict[int, FramePose]:
+        """Each frame's pose from its own markers. `visit` gets each frame while it is still decoded."""
+        file = self.recording.derived / f"poses-{sensor}.json"
+        known = self._own.get(sensor, {})
+        with suppress(InputError):
+            stored = validate(_PoseFile, read_json(file), file)
+            known = stored.frames if stored.calibration == self._fingerprint else {}
+        views = [view for view in self.views.values() if sensor in view.frames]
+        run_length = min(len(views) // _RUNS + 1, _LONGEST_RUN)
+        locator = locator_for(self.calibration, sensor)
+
+        def located(frame: LoadedFrame, recent: list[Array]) -> FramePose:
+            checksum = frame.stored.checksum
+            predicted = predict_next(*recent[-2:]) if len(recent) >= 2 else None
+            try:
+                found = locator.locate(frame.rgb(), frame.depth, predicted)
+            except InputError as error:
+                return FramePose(checksum=checksum, problem=str(error), unreadable=True)
+            if found is None or not found[1] < MAX_ERROR_MM:
+                where = self.recording.path / frame.stored.rgb
+                return FramePose(checksum=checksum, problem=f"{where}: too few markers in view for a pose.")
+            pose, error_mm = found
+            return FramePose(
+                checksum=checksum, T_camera_world=pose.T_camera_world.ravel().tolist(), error_mm=error_mm,
+                residual_px=pose.residual_px, markers=pose.marker_ids,
+            )  # fmt: skip
+
+        def track_run(start: int) -> dict[int, FramePose]:
+            poses: dict[int, FramePose] = {}
+            recent: list[Array] = []
+            for view in views[start : start + run_length]:
+                frame = LoadedFrame(self.recording, sensor, view.frames[sensor])
+                pose = known.get(view.number)
+                if pose is None or pose.checksum != frame.stored.checksum or pose.pose is None:
+                    pose = located(frame, recent)
+                poses[view.number] = pose
+                recent = [] if pose.pose is None else [*recent[-1:], pose.pose]
+                if visit:
+                    visit(view, pose, frame)
+            return poses
+
+        poses, description = {}, f"{'Building' if visit else 'Posing'} {sensor}"
+        report(description, 0, len(views))
+        for run in parallel_map(track_run, range(0, len(views), run_length)):
+            poses.update(run)
+            report(description, len(poses), len(views))
+        if poses != known:
+            write_file(
+                file,
+                _PoseFile(calibration=self._fingerprint, frames=poses).model_dump_json(exclude_defaults=True),
+            )
+        self._own[sensor] = poses
+        return poses
+
+    def final(self, sensor: str) -> dict[int, FramePose]:
+        """As `track`, but a frame with too few markers borrows a pose where that has the smaller error bar."""
+        poses = dict(self._tracked(sensor))
+        for number, own in poses.items():
+            if not own.firm and not own.unreadable:
+                offers = [own] * (own.pose is not None) + list(self._offers(sensor, number))
+                poses[number] = min(offers, key=lambda offer: offer.error_mm or 0.0, default=own)
+        return poses
+
+    def _tracked(self, sensor: str) -> dict[int, FramePose]:
+        return self._own[sensor] if sensor in self._own else self.track(sensor)
+
+    @cached_property
+    def _speed(self) -> float:
+        return table_speed(list(self.views.values()))
+
+    def _offers(self, sensor: str, number: int) -> Iterable[FramePose]:
+        frames, axis = self.views[number].frames, self.calibration.axis
+        mounting = self.calibration.sensors[sensor].mounting
+        for name in frames:
+            of_lender = self.calibration.sensors[name].mounting
+            if name == sensor or mounting is None or of_lender is None or (self._speed and axis is None):
+                continue
+            lender = self._tracked(name)[number]
+            if lender.pose is not None and lender.error_mm is not None:
+                lead, own_lead = (self._speed * (frames[which].skew or 0.0) for which in (name, sensor))
+                lent = at_lead(
+                    SensorPose((0, number), lender.pose, lender.error_mm, lead=lead), own_lead, axis
+                )
+                T = (
+                    np.array(mounting.T_sensor_reference)
+                    @ invert(np.array(of_lender.T_sensor_reference))
+                    @ lent
+                )
+                yield FramePose(
+                    checksum=frames[sensor].checksum, T_camera_world=T.ravel().tolist(), borrowed_from=name,
+                    error_mm=lender.error_mm + float(np.hypot(mounting.error_mm, of_lender.error_mm)),
+                )  # fmt: skip

@@ -1,0 +1,1 @@
+"""Correcting measured depth against the marker field."""

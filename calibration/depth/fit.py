@@ -1,0 +1,144 @@
+"""Fitting a depth correction: the simplest that held-out views cannot better."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from calibration.depth.correction import DepthCorrection
+from calibration.depth.samples import DepthSamples
+from calibration.least_squares import held_out_gain, robust_step
+from viewsphere.arrays import Array
+from viewsphere.documents import Schema
+from viewsphere.errors import FitError
+
+_OFFSET, _SLOPE, _CURVE, _ROTATION, _TRANSLATION, _DRIFT = [0], [1], [2, 3], [4, 5, 6], [7, 8], [9]
+_PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 100])
+MIN_SPAN_MM = 100.0
+_MIN_VIEWS, _FOLDS = 3, 4
+_MIN_GAIN = 0.05
+_SUSPECT_SCALE, _IMPOSSIBLE_SCALE = 0.022, 0.25
+_PLOTTED = 400
+
+
+class DepthFit(Schema):
+    correction: DepthCorrection = DepthCorrection()
+    before_mm: float | None = None
+    """Mean absolute error on the markers, as measured."""
+    after_mm: float | None = None
+    """The same when corrected, each view by a fit made without it, if there are several."""
+    drift_mm: float | None = None
+    """How much measured depth grew from the first view to the last."""
+    samples: tuple[tuple[float, float, float], ...] = ()
+    """A few for plotting: measured depth, its error before and its error after."""
+    notices: tuple[str, ...] = ()
+
+
+def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> DepthFit:
+    """`views` are in the order taken. `unit_slope` is for a field whose scale came from this depth."""
+    views = [view for view in views if len(view.marker)]
+    if sum(len(view.marker) for view in views) < 3:
+        return DepthFit(notices=("Too little depth was measured on the markers, so depth is left as it is.",))
+    view = np.concatenate([np.full(len(v.marker), i) for i, v in enumerate(views)])
+    centres, normals = np.vstack([v.centres for v in views]), np.vstack([v.normals for v in views])
+    measured = np.concatenate([v.measured for v in views])
+    notices = _scale_notices(float(np.median(measured / centres[:, 2])))
+    near, far = np.percentile(measured, [2, 98]) + np.array([-1, 1])
+    rows, facing = _rows(centres, normals, measured, view / max(view.max(), 1), near, far)
+
+    used, options = list(_OFFSET), [_ROTATION, _TRANSLATION]
+    if unit_slope:
+        notices.append("The field's scale comes from this depth, so its slope is kept at 1.")
+    elif far - near < MIN_SPAN_MM or len(views) < _MIN_VIEWS:
+        notices.append(
+            f"The depth range is too narrow for a line ({far - near:.0f} mm in {len(views)} view(s); it takes"
+            f" {MIN_SPAN_MM:.0f} mm and {_MIN_VIEWS} views), so only an offset is fitted."
+        )
+    else:
+        used, options = used + _SLOPE, [*options, _CURVE]
+    errors = _held_out(rows, used, view)
+    for extra in options if len(views) >= 2 * _MIN_VIEWS else []:
+        trial = _held_out(rows, used + extra, view)
+        if held_out_gain(*(np.bincount(view, np.abs(e)) for e in (errors, trial))) > _MIN_GAIN:
+            used, errors = used + extra, trial
+
+    drift = None
+    if len(views) >= 2 * _MIN_VIEWS:
+        drift = float(-_solve(rows, used + _DRIFT)[_DRIFT[0]])
+        with_drift = _held_out(rows, used + _DRIFT, view)
+        if (
+            abs(drift) > 1
+            and held_out_gain(*(np.bincount(view, np.abs(e)) for e in (errors, with_drift))) > 0
+        ):
+            notices.append(
+                f"Depth drifted by {drift:+.1f} mm during the recording. Let the sensor warm up first."
+            )
+    before, after = rows[:, 0] / facing, errors / facing
+    plotted = np.column_stack([measured, before, after])[:: -(-len(measured) // _PLOTTED)].round(2)
+    kept = np.abs(after) < 50  # beyond that, something other than the marker was measured
+    return DepthFit(
+        correction=_correction(_solve(rows, used), used, near, far),
+        before_mm=np.abs(before[kept]).mean() if kept.any() else None,
+        after_mm=np.abs(after[kept]).mean() if kept.any() else None,
+        drift_mm=drift,
+        samples=plotted.tolist(),
+        notices=tuple(notices),
+    )
+
+
+def _scale_notices(ratio: float) -> list[str]:
+    if abs(np.log(ratio)) > _IMPOSSIBLE_SCALE:
+        raise FitError(
+            f"depth reads {ratio:.3g} times what the markers say. Import again with the right --depth-scale"
+            " (millimetres per unit), or check the markers' size"
+        )
+    if abs(ratio - 1) < _SUSPECT_SCALE:
+        return []
+    return [
+        f"Depth and markers disagree on scale by {ratio - 1:+.1%}, more than sensors usually do: the sheets may"
+        f" be printed at {ratio:.0%}. Measure between two markers, and give it to `calibrate rig --length`."
+    ]
+
+
+def _rows(
+    centres: Array, normals: Array, measured: Array, progress: Array, near: float, far: float
+) -> tuple[Array, Array]:
+    """Distances from the markers' planes, where noise is about the same at any slant, and each slant."""
+    facing = (normals * centres).sum(1) / centres[:, 2]
+    s = np.clip((2 * measured - near - far) / (far - near), -1, 1)
+    along_ray = np.column_stack(
+        [measured - centres[:, 2], np.ones_like(s), measured - (near + far) / 2, s**2, s**3]
+    )
+    moved = [np.cross(centres, normals), normals[:, :2], facing * (progress - 0.5)]
+    return np.column_stack([along_ray * facing[:, None], *moved]), facing
+
+
+def _solve(rows: Array, used: list[int]) -> Array:
+    columns = np.array(used)
+    values = np.zeros(len(_PRIOR_SIGMAS))
+    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], _PRIOR_SIGMAS[columns] ** -2, 0.02, 8)[
+        0
+    ]
+    return values
+
+
+def _held_out(rows: Array, used: list[int], view: Array) -> Array:
+    """Each sample's residual under a fit made without its view."""
+    errors = np.empty(len(rows))
+    for fold in np.unique(view % _FOLDS):
+        out = view % _FOLDS == fold
+        errors[out] = rows[out, 0] + rows[out, 1:] @ _solve(rows if out.all() else rows[~out], used)
+    return errors
+
+
+def _correction(values: Array, used: list[int], near: float, far: float) -> DepthCorrection:
+    model: Any = "cubic" if _CURVE[0] in used else "line" if _SLOPE[0] in used else "offset"
+    return DepthCorrection(
+        model=model,
+        slope=1 + values[1],
+        offset=values[0] - values[1] * (near + far) / 2,
+        curve=values[_CURVE].tolist(),
+        span=(near, far),
+        rotation=np.degrees(values[_ROTATION]).tolist(),
+        translation=(values[7], values[8], 0.0),
+    )

@@ -1,0 +1,105 @@
+"""The error bar of a pose, from the detector, the field and the lens together."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.least_squares import grams, robust_sigma, robust_weights
+from calibration.pose.residuals import LENS, POSE_COLUMNS, SIZE, TWIST, sighting_rows
+from calibration.pose.tracker import CameraPose, PoseTracker
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.transforms import adjoint, cross_matrix
+
+REFERENCE_POINTS = 50.0 * np.array(list(itertools.product((-1, 1), (-1, 1), (0, 2))))
+"""An error is how far a pose moves these on average: the corners of a 100 mm cube on the table's centre."""
+DRAW_COUNT = 128
+_MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), (8, 1, 1))], 2).reshape(24, 6)
+_OWN = slice(1, POSE_COLUMNS)
+_UNSURVEYED_CORRELATION = 30.0
+_MARKERS_FOR_JACKKNIFE = 5
+
+
+def lens_sigmas(camera: CameraModel) -> Array:
+    """How far a careful checkerboard calibration typically errs, in the first nine of `camera.packed`."""
+    distortion = (
+        [0.002, 0.005, 0.002, 0.002, 1e-6] if camera.lens == "fisheye" else [0.002, 0.005, 2e-4, 2e-4, 0.005]
+    )
+    return np.array([0.001 * camera.fx, 0.001 * camera.fy, 0.001 * camera.fx, 0.001 * camera.fy, *distortion])
+
+
+def normal_draws(covariance: Array, count: int = DRAW_COUNT) -> Array:
+    """(count, n) seeded draws. Where n allows, their own covariance is exactly the one asked for."""
+    sigmas = np.sqrt(np.maximum(np.diag(covariance), 1e-30))
+    variances, axes = np.linalg.eigh(covariance / np.outer(sigmas, sigmas))
+    noise = np.random.default_rng(0).standard_normal((count, len(covariance)))
+    # The largest axes come last, and are the ones worth making exact.
+    noise[:, -count:] = np.linalg.qr(noise[:, -count:])[0] * np.sqrt(count)
+    return (noise * np.sqrt(np.maximum(variances, 0))) @ axes.T * sigmas
+
+
+_STANDARD_DRAWS = normal_draws(np.eye(6), 400)
+
+
+def error_bar(covariance: Array) -> float:
+    """The error in millimetres that a twist with this covariance stays under 95% of the time."""
+    variances, axes = np.linalg.eigh(covariance)
+    shifts = _STANDARD_DRAWS @ (_MOVEMENT @ (axes * np.sqrt(np.maximum(variances, 0)))).T
+    errors = np.sqrt((shifts.reshape(-1, 8, 3) ** 2).sum(2)).mean(1)
+    return float(np.sort(errors)[int(0.95 * len(errors))])
+
+
+@dataclass(frozen=True)
+class ModelDoubt:
+    """Equally likely errors of one sensor's model: of the markers' size, the lens, and each marker's place."""
+
+    size_and_lens: Array
+    """(draws, 10)"""
+    markers: Array | None = None
+    """(draws, markers, 6), each in the marker's own frame."""
+    correlation: float = _UNSURVEYED_CORRELATION
+    """How much more the edges of one marker err together than independent ones would."""
+
+    @classmethod
+    def without_survey(cls, camera: CameraModel) -> "ModelDoubt":
+        """The field's faults then show in the scatter of the markers alone."""
+        return cls(normal_draws(np.diag(np.append(0, lens_sigmas(camera)) ** 2)))
+
+
+class ErrorModel:
+    def __init__(self, tracker: PoseTracker, doubt: ModelDoubt) -> None:
+        self._tracker, self._doubt = tracker, doubt
+        self._marker_twists = None
+        if doubt.markers is not None:
+            self._marker_twists = adjoint(tracker.field.T_world_marker) @ doubt.markers.transpose(1, 2, 0)
+
+    def marker_grams(self, pose: CameraPose) -> tuple[Array, Array]:
+        """The markers that a pose stands on, and each one's share of its normal equations."""
+        seen, tracker = pose.sightings, self._tracker
+        rows = sighting_rows(
+            seen, tracker.planes, tracker.lens, pose.T_camera_world, pose.edge_bias_px, LENS.stop
+        )
+        weights = robust_weights(rows[:, 0], robust_sigma(rows[:, 0], 0.01)) / self._doubt.correlation
+        markers = np.flatnonzero(np.bincount(seen.marker))
+        return markers, grams(rows, weights, seen.marker, len(tracker.field))[markers]
+
+    def error_mm(self, markers: Array, marker_grams: Array, further: Array | None = None) -> float:
+        """`further` is the (7, 7) information that other measurements gave the pose."""
+        total = marker_grams.sum(0)
+        information = (
+            total[_OWN, _OWN] + np.diag([1e-3] * 3 + [1e-6] * 3 + [1]) + (0 if further is None else further)
+        )
+        covariance = inverse = np.linalg.inv(information)
+        if len(markers) >= _MARKERS_FOR_JACKKNIFE and further is None:
+            without_each = np.linalg.solve(
+                information - marker_grams[:, _OWN, _OWN], marker_grams[:, _OWN, :1]
+            )
+            covariance = without_each[..., 0].T @ without_each[..., 0]
+        pulls = total[_OWN, SIZE : LENS.stop] @ self._doubt.size_and_lens.T
+        if self._marker_twists is not None:
+            pulls += np.tensordot(
+                marker_grams[:, _OWN, TWIST], self._marker_twists[markers], ([0, 2], [0, 1])
+            )
+        shifts = inverse @ pulls
+        return error_bar((covariance + shifts @ shifts.T / shifts.shape[1])[:6, :6])

@@ -1,0 +1,261 @@
+"""From shots to a rig's calibration, and whether an earlier calibration still fits them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from calibration.depth.fit import DepthFit, fit_depth
+from calibration.depth.samples import DepthSamples, sample_markers
+from calibration.extrinsics import SensorPose, at_lead, fit_mountings, fit_table_axis
+from calibration.markers.families import Family
+from calibration.markers.field import MarkerField, encode_field
+from calibration.pose.locator import Locator
+from calibration.pose.tracker import CameraPose, PoseTracker
+from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel
+from calibration.rig import RigCalibration, SensorCalibration, pack_draws
+from calibration.shots import Shot
+from calibration.survey.survey import (
+    MAX_MARKERS,
+    MIN_SHOTS,
+    MeasuredLength,
+    Survey,
+    survey_drawn,
+    survey_loose,
+)
+from viewsphere.errors import FitError
+from viewsphere.files import digest
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.transforms import apply, mean_shift
+from viewsphere.progress import parallel_map
+
+_Posed = list[tuple[Shot, CameraPose]]
+
+
+def drawing_digest(drawing: MarkerField | None) -> str | None:
+    if drawing is None:
+        return None
+    return digest(
+        drawing.family.name, drawing.ids.tolist(), np.rint(drawing.corners * 100).astype(int).tolist()
+    )
+
+
+def solve_rig(
+    shots: Sequence[Shot],
+    cameras: Mapping[str, CameraModel],
+    family: Family,
+    drawing: MarkerField | None,
+    marker_size: float | None = None,
+    length: MeasuredLength | None = None,
+) -> RigCalibration:
+    """`shots` are in the order taken. Without a `drawing`, the markers are surveyed from nothing."""
+    survey: Survey | None
+    if drawing is None:
+        survey = survey_loose(shots, family, marker_size, cameras, length)
+    else:
+        survey = survey_drawn(shots, drawing, cameras, length)
+    if survey:
+        base = _surveyed(survey, drawing, length)
+    elif length or drawing is None:
+        raise FitError(f"a measured length needs a survey, and that needs {MIN_SHOTS} views with markers")
+    else:
+        base = _as_drawn(drawing, cameras)
+    starts = {view.shot: view.T_camera_world for view in survey.bundle.posed} if survey else {}
+    sensors, poses = {}, {}
+    for name, own in base.sensors.items():
+        posed = _pose_all([shot for shot in shots if shot.sensor == name], base, name, starts)
+        poses[name] = _with_error_bars(posed, base, name)
+        update: dict[str, object] = {"shots": len(posed), "residual_px": _median_residual(posed)}
+        if survey and drawing:
+            as_drawn = PoseTracker(drawing, own.given_camera)
+            tried = [(shot, as_drawn.from_detections(shot.grey, shot.detections)) for shot, _ in posed[::8]]
+            update["drawn_residual_px"] = _median_residual([(shot, pose) for shot, pose in tried if pose])
+        if any(shot.depth is not None for shot in shots if shot.sensor == name):
+            try:
+                update["depth"] = fit_depth(
+                    _depth_samples(posed, base, name), unit_slope=base.scale_from == "depth"
+                )
+            except FitError as error:
+                raise FitError(f"sensor {name}: {error}") from error
+        sensors[name] = own.model_copy(update=update)
+    if not any(poses.values()):
+        raise FitError(
+            f"no image shows two of the field's markers. Check that they are in view, that the family is"
+            f" {family.name}, and that the field and camera files are the right ones"
+        )
+    poses = dict(sorted(poses.items(), key=lambda item: -len(item[1])))
+    axis = fit_table_axis(next(iter(poses.values())))
+    for name, mounting in fit_mountings(poses, axis).items():
+        sensors[name] = sensors[name].model_copy(update={"mounting": mounting})
+    return base.model_copy(update={"sensors": sensors, "axis": axis})
+
+
+def _as_drawn(drawing: MarkerField, cameras: Mapping[str, CameraModel]) -> RigCalibration:
+    return RigCalibration(
+        field_cfg=encode_field(drawing),
+        drawing=drawing_digest(drawing),
+        surveyed=False,
+        sensors={
+            name: SensorCalibration(given_camera=camera, camera=camera) for name, camera in cameras.items()
+        },
+        notices=(
+            f"The field is taken as drawn: a survey needs {MIN_SHOTS} views, and at most {MAX_MARKERS} markers.",
+        ),
+    )
+
+
+def _surveyed(survey: Survey, drawing: MarkerField | None, length: MeasuredLength | None) -> RigCalibration:
+    bundle, at = survey.bundle, survey.bundle.unknowns
+    sensors = {
+        name: SensorCalibration(
+            given_camera=bundle.given[name],
+            camera=bundle.cameras[name],
+            lens_gain=survey.lens_gains.get(name, 0.0),
+            correlation=bundle.correlation[name],
+            draws=pack_draws(survey.draws[:, np.r_[at.size, at.lens(index)]]),
+        )
+        for index, name in enumerate(bundle.sensors)
+    }
+    notices = [f"Marker {finding.id} is {finding.fault}." for finding in survey.findings if finding.fault]
+    notices += [
+        f"{name}: the lens was refined, since held-out views prefer it (fx {own.given_camera.fx:.1f} to"
+        f" {own.camera.fx:.1f})."
+        for name, own in sensors.items()
+        if name in bundle.free_lenses
+    ]
+    if survey.scale_from == "depth":
+        size = np.median(bundle.field.sizes)
+        notices.append(
+            f"No marker size was given, so the scale is taken from depth: markers of {size:.1f} mm."
+        )
+    return RigCalibration(
+        field_cfg=encode_field(bundle.field),
+        drawing=drawing_digest(drawing),
+        surveyed=True,
+        scale_from=survey.scale_from,
+        length=length,
+        markers=tuple(survey.findings),
+        sensors=sensors,
+        notices=tuple(notices),
+        marker_draws=pack_draws(survey.draws[:, at.markers]),
+    )
+
+
+def _pose_all(shots: Sequence[Shot], calibration: RigCalibration, sensor: str, starts: Mapping) -> _Posed:
+    tracker = PoseTracker(calibration.field, calibration.sensors[sensor].camera)
+
+    def pose_of(shot: Shot) -> CameraPose | None:
+        started = shot in starts and tracker.fit_edges(shot.grey, starts[shot], searched=False)
+        return started or tracker.from_detections(shot.grey, shot.detections)
+
+    found = zip(shots, parallel_map(pose_of, shots), strict=True)
+    return [
+        (shot, pose) for shot, pose in found if pose and len(pose.marker_ids) >= min(2, len(tracker.field))
+    ]
+
+
+def _with_error_bars(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[SensorPose]:
+    model = ErrorModel(
+        PoseTracker(calibration.field, calibration.sensors[sensor].camera), calibration.doubt(sensor)
+    )
+    return [
+        SensorPose(
+            shot.view, pose.T_camera_world, model.error_mm(*model.marker_grams(pose)), shot.azimuth, shot.lead
+        )
+        for shot, pose in posed
+    ]
+
+
+def _median_residual(posed: _Posed) -> float | None:
+    return float(np.median([pose.residual_px for _, pose in posed])) if posed else None
+
+
+def _depth_samples(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[DepthSamples]:
+    camera, field = calibration.sensors[sensor].camera, calibration.field
+    return [
+        sample_markers(shot.depth, camera, field, pose.T_camera_world, np.unique(pose.sightings.marker))
+        for shot, pose in posed
+        if shot.depth is not None
+    ]
+
+
+def locator_for(calibration: RigCalibration, sensor: str) -> Locator:
+    own, depth = calibration.sensors[sensor], calibration.sensors[sensor].depth or DepthFit()
+    # A correction from a single view has only learnt that view's pose, and cannot improve on it.
+    correction = depth.correction if depth.after_mm is not None and calibration.surveyed else None
+    return Locator(
+        calibration.field, own.camera, calibration.doubt(sensor), correction, depth.after_mm or 1.0
+    )
+
+
+def misfit_of(
+    calibration: RigCalibration,
+    shots: Sequence[Shot],
+    cameras: Mapping[str, CameraModel],
+    drawing: MarkerField | None,
+) -> str | None:
+    """Why a stored calibration does not fit these shots, or None if it does."""
+    if drawing is not None and calibration.drawing != drawing_digest(drawing):
+        return "it was made for another field"
+    poses = {}
+    for name, camera in cameras.items():
+        own = calibration.sensors.get(name)
+        if own is None or own.given_camera != camera:
+            return f"it was made without {name}'s present camera file"
+        posed = _pose_all([shot for shot in shots if shot.sensor == name], calibration, name, {})
+        poses[name] = {p.view: p for p in _with_error_bars(posed, calibration, name)}
+        if cause := _sensor_misfit(calibration, name, posed):
+            return cause
+    if not any(poses.values()):
+        return "none of its markers is in view"
+    return _mounting_misfit(calibration, poses)
+
+
+def _sensor_misfit(calibration: RigCalibration, name: str, posed: _Posed) -> str | None:
+    own, field = calibration.sensors[name], calibration.field
+    residual, usual = _median_residual(posed), own.residual_px or 0.0
+    if residual is not None and residual > 1.3 * usual + 0.01:
+        return f"{name}'s residual has grown from {usual:.2f} to {residual:.2f} px"
+    offsets: dict[int, list[float]] = {}
+    for shot, pose in posed:
+        for marker in shot.detections:
+            if marker.id in field.index_of:
+                expected = own.camera.project(
+                    apply(pose.T_camera_world, field.corners[field.index_of[marker.id]])
+                )
+                offsets.setdefault(marker.id, []).append(
+                    float(np.linalg.norm((expected - marker.corners).mean(0)))
+                )
+    for marker_id, seen in offsets.items():
+        if len(seen) >= 3 and np.percentile(seen, 30) > 3 * usual + 0.2:
+            return f"marker {marker_id} has moved"
+    samples = _depth_samples(posed, calibration, name)
+    if sum(len(view.marker) for view in samples) >= 3:
+        if own.depth is None or own.depth.after_mm is None:
+            return f"it has no depth correction for {name}"
+        error = np.median(np.concatenate([np.abs(own.depth.correction.errors(view)) for view in samples]))
+        if error > 1.3 * own.depth.after_mm + 0.1:
+            return f"{name}'s depth is now {error:.1f} mm off"
+    return None
+
+
+def _mounting_misfit(
+    calibration: RigCalibration, poses: Mapping[str, Mapping[tuple[int, int], SensorPose]]
+) -> str | None:
+    mounted = [
+        (name, own.mounting) for name, own in calibration.sensors.items() if own.mounting and poses.get(name)
+    ]
+    for name, mounting in mounted[1:]:
+        first, of_first = mounted[0]
+        T = np.array(mounting.T_sensor_reference) @ np.linalg.inv(of_first.T_sensor_reference)
+        gaps = [
+            mean_shift(
+                pose.T_camera_world,
+                T @ at_lead(poses[first][view], pose.lead, calibration.axis),
+                REFERENCE_POINTS,
+            )
+            for view, pose in poses[name].items()
+            if view in poses[first]
+        ]
+        if gaps and np.median(gaps) > mounting.error_mm + of_first.error_mm:
+            return f"{name} has moved against {first} by {np.median(gaps):.1f} mm"
+    return None

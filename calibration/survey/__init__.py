@@ -1,0 +1,1 @@
+"""Measuring where the markers really are."""

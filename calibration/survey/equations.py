@@ -1,0 +1,97 @@
+"""The normal equations of the survey, with each shot's own pose eliminated as it is added.
+
+The unknowns that remain are, in order: the markers' apparent size; for each sensor nine numbers of its lens
+and five of its depth; for each marker a rotation and a translation in its own frame.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from calibration.pose.residuals import ALL_COLUMNS, POSE_COLUMNS, RESIDUAL, TWIST
+from viewsphere.arrays import Array
+
+_OWN = slice(1, POSE_COLUMNS)
+_SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])
+_OWN_STIFFNESS = np.diag([1e-3] * 3 + [1e-6] * 3 + [1.0])
+_PER_SENSOR = 14
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    sensor_count: int
+    marker_count: int
+    size = 0
+
+    def lens(self, sensor: int) -> slice:
+        return slice(1 + _PER_SENSOR * sensor, 10 + _PER_SENSOR * sensor)
+
+    def depth(self, sensor: int) -> slice:
+        return slice(10 + _PER_SENSOR * sensor, 15 + _PER_SENSOR * sensor)
+
+    @property
+    def markers(self) -> slice:
+        return slice(1 + _PER_SENSOR * self.sensor_count, len(self))
+
+    def __len__(self) -> int:
+        return 1 + _PER_SENSOR * self.sensor_count + 6 * self.marker_count
+
+
+@dataclass(frozen=True)
+class ShotEquations:
+    """A shot's cost, at its best pose, as a quadratic form in (1, the unknowns that it touches)."""
+
+    sensor: int
+    touched: Array
+    form: Array
+    own_step: Array
+    """Takes the same vector to the step of the shot's pose and edge bias."""
+
+    @classmethod
+    def of(
+        cls, unknowns: Unknowns, sensor: int, markers: Array, grams: Array, adjoints: Array
+    ) -> "ShotEquations":
+        """`grams` has one entry for each of the `markers` seen, `adjoints` likewise."""
+        count, shared = len(markers), len(_SHARED)
+        total = grams.sum(0)
+        by_marker = grams[:, :, TWIST] @ adjoints
+        with_markers = by_marker.transpose(1, 0, 2).reshape(ALL_COLUMNS, -1)
+        form = np.zeros((shared + 6 * count,) * 2)
+        form[:shared] = np.hstack([total[np.ix_(_SHARED, _SHARED)], with_markers[_SHARED]])
+        form[:, :shared] = form[:shared].T
+        block = shared + np.arange(6 * count).reshape(count, 6)
+        form[block[:, :, None], block[:, None]] = adjoints.transpose(0, 2, 1) @ by_marker[:, TWIST]
+        coupling = np.hstack([total[_OWN, _SHARED], with_markers[_OWN]])
+        own_step = -np.linalg.solve(total[_OWN, _OWN] + _OWN_STIFFNESS, coupling)
+        of_markers = unknowns.markers.start + (6 * markers[:, None] + np.arange(6)).ravel()
+        touched = np.r_[unknowns.size, unknowns.lens(sensor), unknowns.depth(sensor), of_markers]
+        return cls(sensor, touched, form + coupling.T @ own_step, own_step)
+
+    def _vector(self, step: Array) -> Array:
+        return np.append(1, step[self.touched])
+
+    def cost(self, step: Array) -> float:
+        return float(self._vector(step) @ self.form @ self._vector(step))
+
+    def pose_step(self, step: Array) -> Array:
+        return self.own_step @ self._vector(step)
+
+
+def summed(shots: list[ShotEquations], unknowns: Unknowns) -> Array:
+    """The quadratic form of several shots, in (1, all unknowns)."""
+    form = np.zeros((len(unknowns) + 1,) * 2)
+    for shot in shots:
+        places = np.append(0, shot.touched + 1)
+        form.ravel()[(places[:, None] * len(form) + places).ravel()] += shot.form.ravel()
+    return form
+
+
+def correlation_factor(grams: Array, adjoints: Array) -> Array:
+    """Per marker, how much more its edges err together than independent ones would.
+
+    Edges of one marker share its flaws, so without this the survey would be far too sure of itself.
+    """
+    slide = adjoints[:, :, 3:5]
+    information = slide.transpose(0, 2, 1) @ grams[:, TWIST, TWIST] @ slide
+    pull = slide.transpose(0, 2, 1) @ grams[:, TWIST, :1]
+    return (pull * np.linalg.solve(information + 1e-6 * np.eye(2), pull)).sum((1, 2)) / 2

@@ -1,0 +1,194 @@
+"""Surveying a field from ordinary images, with a drawing or without."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from calibration.depth.samples import sample_markers
+from calibration.markers.families import Family
+from calibration.markers.field import MarkerField
+from calibration.pose.uncertainty import normal_draws
+from calibration.shots import Shot
+from calibration.survey.bundle import Bundle
+from calibration.survey.placement import natural_frame, place_markers, pose_shots, seed_field
+from viewsphere.arrays import Array
+from viewsphere.documents import Schema
+from viewsphere.errors import FitError
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.transforms import invert
+
+MIN_SHOTS = 4
+MAX_MARKERS = 1000
+_MIN_SHOTS_FOR_LENS = 6
+_MIN_LENS_GAIN = 0.003
+_NOMINAL_SIZE = 50.0
+
+
+class MeasuredLength(Schema):
+    """A distance that the user measured between the centres of two markers."""
+
+    first: int
+    second: int
+    millimetres: float = Field(gt=0)
+
+
+class MarkerFinding(Schema):
+    id: int
+    shots: int
+    """How many images measured it."""
+    slide_mm: tuple[float, float] = (0, 0)
+    """From the drawing, along the marker's own x and y."""
+    lift_mm: float = 0
+    turn_degrees: float = 0
+    tilt_degrees: float = 0
+    fault: Literal["duplicated", "peeling", "far from the drawing"] | None = None
+
+
+@dataclass(frozen=True)
+class Survey:
+    bundle: Bundle
+    findings: list[MarkerFinding]
+    lens_gains: dict[str, float]
+    scale_from: Literal["markers", "length", "depth"]
+    draws: Array
+    """Equally likely errors of the bundle's unknowns."""
+
+
+def survey_drawn(
+    shots: Sequence[Shot],
+    drawing: MarkerField,
+    cameras: Mapping[str, CameraModel],
+    length: MeasuredLength | None,
+) -> Survey | None:
+    """None if there are too few images to improve on the drawing, or too many markers to adjust."""
+    posed = pose_shots(shots, drawing, cameras)
+    if len({view.shot.view for view in posed}) < MIN_SHOTS or len(drawing) > MAX_MARKERS:
+        return None
+    field, duplicated = place_markers(posed, drawing, cameras, new_size=None)
+    if not np.array_equal(field.T_world_marker, drawing.T_world_marker):
+        posed = pose_shots(shots, field, cameras)
+    bundle = Bundle(posed, field, cameras, drawing)
+    bundle.iterate(2, on_edges=False)
+    return _finish(bundle, duplicated, length, "markers")
+
+
+def survey_loose(
+    shots: Sequence[Shot],
+    family: Family,
+    size: float | None,
+    cameras: Mapping[str, CameraModel],
+    length: MeasuredLength | None,
+) -> Survey:
+    """The markers must all be of one size."""
+    seed = max(shots, key=lambda shot: len({marker.id for marker in shot.detections}))
+    field = seed_field(seed, cameras[seed.sensor], family, size or _NOMINAL_SIZE)
+    duplicated: set[int] = set()
+    bundle, settled = None, 0
+    while settled < 2:
+        posed = pose_shots(shots, field, cameras)
+        if not posed:
+            raise FitError(f"no image shows two {family.name} markers. Check --family, or give a field")
+        grown, twice = place_markers(posed, field, cameras, float(np.median(field.sizes)))
+        duplicated |= twice
+        grown = grown.subset(~np.isin(grown.ids, list(duplicated)))
+        if not 2 <= len(grown) <= MAX_MARKERS:
+            raise FitError(
+                f"a survey needs 2 to {MAX_MARKERS} markers with ids of their own, not {len(grown)}"
+            )
+        settled += len(grown) <= len(field)
+        bundle = Bundle(pose_shots(shots, grown, cameras) or posed, grown, cameras, None)
+        if size is None:
+            bundle.rescale(_depth_per_millimetre(bundle, needed=length is None))
+            bundle.depth_errors[:] = 0
+        bundle.iterate(4, on_edges=False)
+        field = bundle.field
+    assert bundle is not None
+    return _finish(bundle, duplicated, length, "markers" if size else "depth")
+
+
+def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
+    ratios = [np.empty(0)]
+    for view in bundle.posed:
+        if view.shot.depth is not None:
+            markers = np.array([bundle.field.index_of[marker.id] for marker in view.agreeing])
+            camera = bundle.cameras[view.shot.sensor]
+            samples = sample_markers(view.shot.depth, camera, bundle.field, view.T_camera_world, markers)
+            ratios.append(samples.measured / samples.centres[:, 2])
+    if len(found := np.concatenate(ratios)):
+        return float(np.median(found))
+    if needed:
+        raise FitError("nothing gives the scale: there is no depth on the markers. Import with --marker-size")
+    return 1.0
+
+
+def _finish(
+    bundle: Bundle,
+    duplicated: set[int],
+    length: MeasuredLength | None,
+    scale_from: Literal["markers", "depth"],
+) -> Survey:
+    sensors = [view.shot.sensor for view in bundle.posed]
+    refinable = {name for name in bundle.sensors if sensors.count(name) >= _MIN_SHOTS_FOR_LENS}
+    bundle.iterate(1, on_edges=True)
+    bundle.observe(on_edges=True)
+    bundle.linearise()
+    if bundle.drawing:
+        bundle.learn_stray(refinable)
+    gains = bundle.lens_gains() if refinable else {}
+    bundle.free_lenses = {name for name in refinable if gains[name] > _MIN_LENS_GAIN}
+    bundle.advance()
+    if bundle.free_lenses or not bundle.drawing:
+        bundle.iterate(2, on_edges=True)
+    bundle.iterate(1, on_edges=True)
+    draws = normal_draws(bundle.covariance())
+    if length:
+        bundle.rescale(_length_ratio(bundle.field, length))
+    elif scale_from == "depth":
+        bundle.rescale(1 / (1 + bundle.depth_errors[bundle.depth_errors[:, 2:].any(1), 0].mean()))
+    if bundle.drawing is None:
+        T_new_world = natural_frame(bundle.field)
+        bundle.field = replace(bundle.field, T_world_marker=T_new_world @ bundle.field.T_world_marker)
+        for view in bundle.posed:
+            view.T_camera_world = view.T_camera_world @ invert(T_new_world)
+    return Survey(bundle, _findings(bundle, duplicated), gains, "length" if length else scale_from, draws)
+
+
+def _length_ratio(field: MarkerField, length: MeasuredLength) -> float:
+    ends = {length.first, length.second}
+    if len(ends & field.index_of.keys()) < 2:
+        raise FitError(f"the length needs two markers of the field, not {length.first} and {length.second}")
+    first, second = (field.T_world_marker[field.index_of[end], :3, 3] for end in ends)
+    return length.millimetres / float(np.linalg.norm(first - second))
+
+
+def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
+    shots = sum(np.bincount(seen.marker, minlength=len(bundle.field)) > 0 for seen in bundle.sightings)
+    usual_tilt, usual_turn, usual_slide, usual_lift = bundle.stray
+    findings = []
+    for marker_id, count, deviation in zip(
+        bundle.field.ids.tolist(), np.asarray(shots), bundle.deviations, strict=True
+    ):
+        tilt, turn, slide, lift = (
+            np.hypot(*deviation[:2]),
+            deviation[2],
+            np.hypot(*deviation[3:5]),
+            deviation[5],
+        )
+        fault: Literal["duplicated", "peeling", "far from the drawing"] | None = None
+        if marker_id in duplicated:
+            fault = "duplicated"
+        elif slide > np.clip(6 * usual_slide, 2, 5) or abs(turn) > np.clip(6 * usual_turn, 0.05, 0.15):
+            fault = "far from the drawing"
+        elif tilt > np.clip(6 * usual_tilt, 0.025, 0.1) or abs(lift) > np.clip(6 * usual_lift, 1, 5):
+            fault = "peeling"
+        findings.append(
+            MarkerFinding(
+                id=marker_id, shots=count, slide_mm=deviation[3:5].tolist(), lift_mm=lift,
+                turn_degrees=np.degrees(turn), tilt_degrees=np.degrees(tilt), fault=fault,
+            )
+        )  # fmt: skip
+    left_out = sorted(duplicated - bundle.field.index_of.keys())
+    return findings + [MarkerFinding(id=marker_id, shots=0, fault="duplicated") for marker_id in left_out]

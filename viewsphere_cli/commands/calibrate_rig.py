@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from viewsphere_cli.app import JsonFlag, calibrate, note_all, print_json
+
+
+@calibrate.command()
+def rig(
+    recordings: Annotated[list[Path], typer.Argument(help="Recordings of one rig.")],
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", "-o", help="Also write the calibration here, for a rig file to name."),
+    ] = None,
+    length: Annotated[
+        tuple[int, int, float] | None,
+        typer.Option(
+            metavar="ID ID MM", help="A measured distance between two markers' centres, to set the scale."
+        ),
+    ] = None,
+    use: Annotated[
+        Path | None, typer.Option(help="Give the recordings this earlier calibration, where it still fits.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="Write an HTML page of the result.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Survey the field, and fit depth, the sensors' mountings and the table's axis. `build` does so unasked."""
+    if use and length:
+        raise typer.BadParameter("--use takes the scale from that calibration, so leave out --length.")
+
+    from acquisition.rig_calibration import calibrate_rig, reuse_calibration
+    from calibration.survey.survey import MeasuredLength
+    from viewsphere.documents import validate
+    from viewsphere_cli.reports.calibration import write_calibration_report
+
+    given = dict(zip(MeasuredLength.model_fields, length, strict=True)) if length else None
+    measured = validate(MeasuredLength, given, "--length") if given else None
+    result = reuse_calibration(use, recordings) if use else calibrate_rig(recordings, measured)
+    if out:
+        result.write(out)
+    if report:
+        write_calibration_report(report, result)
+    note_all(result.all_notices())
+    if as_json:
+        bulky = {"draws": True, "depth": {"samples"}}
+        left_out = {"field_cfg": True, "marker_draws": True, "sensors": dict.fromkeys(result.sensors, bulky)}
+        print_json(result.model_dump(mode="json", exclude=left_out))  # type: ignore[arg-type]
+        return
+    print(f"Field: {len(result.field)} markers, {'surveyed' if result.surveyed else 'as drawn'}.")
+    for name, own in result.sensors.items():
+        parts = [f"{own.shots} views"]
+        if own.residual_px is not None:
+            parts.append(f"residual {own.residual_px:.3f} px")
+        if own.depth and own.depth.after_mm is not None:
+            parts.append(
+                f"depth error {own.depth.before_mm:.2f} mm before and {own.depth.after_mm:.2f} mm after"
+            )
+        print(f"{name}: {', '.join(parts)}.")
+    if result.axis:
+        print(f"Table: wobble {result.axis.wobble_mm:.2f} mm.")

@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from viewsphere.errors import InputError
+from viewsphere_cli.app import CALIBRATION, JsonFlag, app, note, print_json
+
+
+@app.command(rich_help_panel=CALIBRATION)
+def detect(
+    images: Annotated[list[Path], typer.Argument(help="Image files.")],
+    family: Annotated[
+        str, typer.Option(help="bch, simple, bch-standard, simple-standard, or as DICT_6X6_250.")
+    ] = "bch",
+    draw: Annotated[Path | None, typer.Option(help="A folder for pictures of what was found.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find markers in images."""
+    from calibration.markers.detect import detect_markers, likely_family
+    from calibration.markers.drawing import draw_detections
+    from calibration.markers.families import marker_family
+    from viewsphere.images import read_rgb, write_image
+    from viewsphere.progress import parallel_map
+
+    codes, stems = marker_family(family), [path.stem for path in images]
+
+    def search(index: int) -> dict | InputError:
+        try:
+            rgb = read_rgb(images[index])
+        except InputError as error:
+            return error
+        found = detect_markers(rgb, codes)
+        if draw:
+            name = stems[index] if stems.count(stems[index]) == 1 else f"{stems[index]}-{index}"
+            write_image(draw / f"{name}-markers.png", draw_detections(rgb, found))
+        if not found and index < 3 and (other := likely_family(rgb)):
+            note(f"notice: {images[index]} seems to show {other} markers. Try --family {other}.")
+        markers = [{"id": marker.id, "corners": marker.corners.round(3).tolist()} for marker in found]
+        return {"image": str(images[index]), "markers": markers}
+
+    outcomes = list(parallel_map(search, range(len(images)), "Detecting"))
+    results = [outcome for outcome in outcomes if isinstance(outcome, dict)]
+    for outcome in outcomes:
+        if isinstance(outcome, InputError):
+            note(f"{'notice: skipped' if results else 'error:'} {outcome}")
+    if not results:
+        raise typer.Exit(1)
+    if as_json:
+        print_json(results)
+    else:
+        for result in results:
+            ids = [str(marker["id"]) for marker in result["markers"]]
+            print(f"{result['image']}: {len(ids)} markers{': ' * bool(ids)}{' '.join(ids)}")
