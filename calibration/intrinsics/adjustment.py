@@ -20,6 +20,7 @@ _MIN_SIGMA_PX = 0.01
 _ROBUST_WIDTH = 1.5
 _BEHIND_PX = 1e3
 _CONVERGED = 1e-4
+_LEAST_DAMPING = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +90,8 @@ class Fit:
 class Linearised:
     """The normal equations at a fit, in the lens's parameters and then the shape's."""
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, views = fit, len(fit.observed)
+    def __init__(self, fit: Fit, damping: float = 0.0) -> None:
+        self.fit, self.damping, views = fit, damping, len(fit.observed)
         usable = fit.seen & (fit.in_camera[..., 2] > 0)
         # Wider than usual, so that the result stays near that of plain least squares.
         weights = robust_weights(fit.errors, _ROBUST_WIDTH * fit.sigma) * _ROBUST_WIDTH**2
@@ -102,9 +103,11 @@ class Linearised:
         self._by_lens = by_lens * self._scales
         self._by_corner = by_point @ fit.T_camera_board[:, None, :3, :3]
         self._residuals = fit.residuals[..., None] * self._scales
-        # An orthonormal basis of what each view's pose can explain.
+        # Undamped, an orthonormal basis of what each view's pose can explain.
         gram = by_pose.transpose(0, 2, 1) @ by_pose
-        self._whitening = np.linalg.inv(np.linalg.cholesky(gram * (1 + 1e-9 * np.eye(6)) + 1e-12 * np.eye(6)))
+        self._whitening = np.linalg.inv(
+            np.linalg.cholesky(gram * (1 + (damping + 1e-11) * np.eye(6)) + 1e-12 * np.eye(6))
+        )
         self._pose_basis = self._whitening @ by_pose.transpose(0, 2, 1)
         values = np.concatenate([fit.lens.parameters, fit.coefficients])
         self._stiffness = np.concatenate([fit.lens.stiffness, np.ones(len(fit.coefficients))])
@@ -133,13 +136,13 @@ class Linearised:
     def equations(self) -> Array:
         return self._equations(slice(None))
 
-    def _solve(self, equations: Array, right: Array, damping: float = 0.0) -> Array:
-        diagonal = self._stiffness + np.abs(np.diag(equations)[1:]) * (damping + 1e-11)
+    def _solve(self, equations: Array, right: Array) -> Array:
+        diagonal = self._stiffness + np.abs(np.diag(equations)[1:]) * (self.damping + 1e-11)
         factors = cho_factor(equations[1:, 1:] + np.diag(diagonal), check_finite=False)
         return cho_solve(factors, right, check_finite=False)
 
-    def _step(self, equations: Array, damping: float = 0.0) -> Array:
-        return -self._solve(equations, equations[1:, 0] + self._pull, damping)
+    def _step(self, equations: Array) -> Array:
+        return -self._solve(equations, equations[1:, 0] + self._pull)
 
     def _after(self, step: Array, views: slice) -> Array:
         """(views, rows, 1) weighted residuals after a step, before the poses follow."""
@@ -148,11 +151,11 @@ class Linearised:
         residuals = self._residuals[views] + self._by_lens[views] @ lens_step[:, None] + moved
         return residuals.reshape(len(residuals), -1, 1)
 
-    def stepped(self, damping: float, poses_only: bool) -> Fit:
+    def stepped(self, poses_only: bool) -> Fit:
         fit = self.fit
-        step = 0 * self._pull if poses_only else self._step(self.equations, damping)
+        step = 0 * self._pull if poses_only else self._step(self.equations)
         explained = self._pose_basis @ self._after(step, slice(None))
-        moves = -(self._whitening.transpose(0, 2, 1) @ explained)[..., 0] / (1 + damping)
+        moves = -(self._whitening.transpose(0, 2, 1) @ explained)[..., 0]
         poses = from_vector(moves)
         poses[:, :3, :3] = poses[:, :3, :3] @ fit.T_camera_board[:, :3, :3]
         poses[:, :3, 3] += fit.T_camera_board[:, :3, 3]
@@ -212,18 +215,19 @@ def _cost(fit: Fit, sigma: float) -> float:
     return float(data + fit.lens.stiffness @ fit.lens.parameters**2 + fit.coefficients @ fit.coefficients)
 
 
-def adjust(fit: Fit, iterations: int = 30, poses_only: bool = False) -> Linearised:
+def adjust(fit: Fit, iterations: int = 60, poses_only: bool = False) -> Linearised:
     """Levenberg-Marquardt. The result's `fit` is the optimum."""
-    damping, system = 1e-8, Linearised(fit)
+    system = Linearised(fit)
     for _ in range(iterations):
-        before = _cost(fit, fit.sigma)
-        while True:
-            trial = system.stepped(damping, poses_only)
-            gain = 1 - _cost(trial, fit.sigma) / max(before, 1e-12)
-            if gain > -_CONVERGED or damping > 1e3:
-                break
-            damping *= 30
-        if not gain > _CONVERGED:
+        fit, damping = system.fit, system.damping
+        trial = system.stepped(poses_only)
+        gain = 1 - _cost(trial, fit.sigma) / max(_cost(fit, fit.sigma), 1e-12)
+        if abs(gain) < _CONVERGED and not damping:
             break
-        fit, system, damping = trial, Linearised(trial), damping / 10
-    return system
+        if gain > 0:
+            system = Linearised(trial, damping / 10 if damping > _LEAST_DAMPING else 0)
+        elif gain > -_CONVERGED:
+            break
+        else:
+            system = Linearised(fit, max(30 * damping, _LEAST_DAMPING))
+    return Linearised(system.fit) if system.damping else system

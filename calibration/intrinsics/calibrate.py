@@ -79,8 +79,9 @@ def _check_board_size(board: Board, found: int, other_sizes: list[tuple[int, int
         mistaken = found < MIN_VIEWS or columns * rows > board.columns * board.rows
         if count > found and mistaken and [columns, rows] != stated:
             raise InputError(
-                f"The images show a board of {columns}x{rows} inner corners, not {board.columns}x{board.rows}."
-                f" Count the points where four squares meet, and give --board {columns}x{rows}."
+                f"The board in the images has {columns}x{rows} inner corners,"
+                f" not {board.columns}x{board.rows}. Count the points where four squares meet,"
+                f" and give --board {columns}x{rows}."
             )
 
 

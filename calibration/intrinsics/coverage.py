@@ -1,12 +1,14 @@
 """Which parts of the image and which tilts the views cover, and which views are still missing."""
 
+from typing import Any
+
 import numpy as np
 
 from viewsphere.arrays import Array
 
 ENOUGH_VIEWS = 12
 _GRID = 5
-_ZONES = {
+_ZONES: dict[str, Any] = {
     "top left corner": np.s_[0, 0],
     "top edge": np.s_[0, 1:-1],
     "top right corner": np.s_[0, -1],

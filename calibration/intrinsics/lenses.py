@@ -9,9 +9,8 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 
-_COEFFICIENT_SIGMA = 100.0
-_DENOMINATOR_SIGMA, _FISHEYE_SIGMA = 1.0, 0.5
-"""Wide lenses stay within these. Behind a narrow lens, larger coefficients only chase noise."""
+_SPREADS = {"opencv": (100, 100, 0.003, 0.003, 100, 1, 1, 1), "fisheye": (0.5,) * 4}
+"""The prior standard deviation of each coefficient. It decides only what the views leave open."""
 _NEARLY_SIDEWAYS_DEGREES = 75.0
 _STEP = 1e-7
 
@@ -31,9 +30,8 @@ _RATIONAL = (*_PLUMB_BOB, "k4", "k5", "k6")
 _EQUIDISTANT = ("k1", "k2", "k3", "k4")
 FISHEYE_START = LensModel("fisheye, 2 terms", "fisheye", _EQUIDISTANT, _EQUIDISTANT[:2], 1.02)
 LENS_MODELS = (
-    LensModel("radial, 2 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB[:2], 1.0),
-    LensModel("radial and tangential, 4 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB[:4], 1.002),
-    LensModel("radial and tangential, 5 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB, 1.005),
+    LensModel("radial and tangential, 4 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB[:4], 1.0),
+    LensModel("radial and tangential, 5 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB, 1.003),
     LensModel("rational, 8 terms", "opencv", _RATIONAL, _RATIONAL, 1.035),
     FISHEYE_START,
     LensModel("fisheye, 4 terms", "fisheye", _EQUIDISTANT, _EQUIDISTANT, 1.025),
@@ -53,10 +51,7 @@ class Lens:
 
     @property
     def stiffness(self) -> Array:
-        sigmas = [np.inf] * 4 + [_COEFFICIENT_SIGMA] * 5 + [_DENOMINATOR_SIGMA] * 3
-        if self.model.lens == "fisheye":
-            sigmas[4:] = [_FISHEYE_SIGMA] * 4
-        return np.array(sigmas[: len(self.parameters)]) ** -2
+        return np.array([np.inf] * 4 + list(_SPREADS[self.model.lens]))[: len(self.parameters)] ** -2
 
     @cached_property
     def camera(self) -> CameraModel:

@@ -148,7 +148,8 @@ def choose_ids(family: Family, count: int, seed: int = 0) -> Array:
     words = family.words[order]
     own = _own_distances(words)
     for distance in range(int(own.max()), _MIN_DISTANCE_BITS - 1, -1):
-        free, chosen = np.flatnonzero(own >= distance), []
+        free = np.flatnonzero(own >= distance)
+        chosen: list[int] = []
         while len(free) and len(chosen) < count:
             chosen.append(free[0])
             free = free[np.bitwise_count(words[free] ^ words[free[0], 0]).min(1) >= distance]

@@ -152,14 +152,15 @@ def _rim_pages(table: TableShape, field: MarkerField, paper: str) -> list[Page]:
         cuts.append(allowed[allowed <= cuts[-1] + width].max())
         if cuts[-1] == cuts[-2] or not per_page:
             raise InputError(f"A piece of the rim does not fit on a page. {_LARGER_PAPER}.")
-    strips, half, pages = list(pairwise(cuts)), table.rim_height / 2, []
+    strips, half = list(pairwise(cuts)), table.rim_height / 2
+    pages: list[Page] = []
     for first in range(0, len(strips), per_page):
         batch = strips[first : first + per_page]
         needed = len(batch) * (table.rim_height + _STRIP_GAP)
         page = Page(paper, f"Rim, sheet {len(pages) + 1}; the numbers mark the top edge", (width, needed))
         for row, (start, end) in enumerate(batch):
             shift = np.array([-width / 2 - start, needed * (0.5 - (row + 1) / len(batch)) + half])
-            on_strip = np.flatnonzero((places > start) & (places < end))
+            on_strip = np.flatnonzero((places > start) & (places < end)).tolist()
             page.fill(np.vstack([_ink(field, i, T_rim_world[i]) for i in on_strip]) + shift)
             page.lines(
                 [_closed(np.array([[start, -half], [end, -half], [end, half], [start, half]])) + shift]

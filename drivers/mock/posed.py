@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
+from calibration.intrinsics.board import Board
+from drivers.mock.optics import field_of_view
 from drivers.mock.sensors import CARMINE, SensorModel, observe_depth, observe_rgb
+from drivers.mock.stage import board_placement
 from drivers.mock.world import DISTRACTOR, World
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.transforms import from_vector, orbit, view_angles
+from viewsphere.geometry.transforms import apply, from_vector, orbit, rigid, turn, view_angles
 
+_WIDEST_TANGENT = 10.0
 _LEVER_MM = 100.0
 """A pose error's turn moves points this far from the centre as much as its shift does."""
 
@@ -42,6 +48,23 @@ def ring_poses(
     """T_camera_world, ring by ring."""
     azimuths = np.arange(0, 360, azimuth_step)
     return [orbit(elevation, azimuth, distance) for elevation in elevations for azimuth in azimuths]
+
+
+def board_pose(board: Board, camera: CameraModel, random: np.random.Generator) -> Array:
+    """T_camera_world for `calibration_board`, held at a slant anywhere in the picture, whatever the lens."""
+    corners = apply(board_placement(board), board.points)
+    for attempt in count():
+        ray = np.nan_to_num(camera.rays(random.uniform(0.1, 0.9, 2) * camera.size))
+        facing = rigid(Rotation.align_vectors(ray, (0, 0, 1))[0].as_matrix())
+        across_px = random.uniform(0.4, 0.75) * min(camera.size) * 0.995**attempt
+        distance = camera.fx * np.ptp(corners, axis=0).max() / across_px
+        slant = orbit(random.uniform(50, 85), random.uniform(0, 360), distance)
+        T = facing @ turn((0, 0, 1), random.uniform(0, 360)) @ slant
+        points = apply(T, 1.1 * corners)
+        in_lens = np.hypot(*points[:, :2].T) < points[:, 2] * min(field_of_view(camera), _WIDEST_TANGENT)
+        if in_lens.all() and (np.abs(camera.project(points) / camera.size - 0.5) < 0.5).all():
+            break
+    return T
 
 
 def posed_scene(
