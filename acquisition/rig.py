@@ -10,6 +10,7 @@ from pydantic import Field
 
 import configs
 from acquisition.recording import SensorName
+from calibration.camera_files import read_camera_file
 from calibration.markers.field import MarkerField, read_field
 from drivers.clock import Clock
 from drivers.protocols import Context
@@ -17,6 +18,7 @@ from drivers.registry import Kind, driver_class
 from viewsphere.documents import Schema, read_yaml, validate
 from viewsphere.errors import InputError
 from viewsphere.files import write_file
+from viewsphere.geometry.camera import CameraModel
 
 _FIELD_FILE = "field.cfg"
 
@@ -108,6 +110,17 @@ class Rig:
 
     def field(self) -> MarkerField | None:
         return read_field(self.file(self.config.field), self.config.family) if self.config.field else None
+
+    def stated_camera(self, sensor: str, size: tuple[int, int] | None = None) -> CameraModel | None:
+        """From the sensor's camera file, if it names one."""
+        if (name := self.config.sensors[sensor].camera) is None:
+            return None
+        if not (file := self.file(name)).exists():
+            raise InputError(
+                f"{file}: no such camera file. Make it with"
+                f" `viewsphere calibrate intrinsics --rig {self.path} --sensor {sensor} -o {file}`."
+            )
+        return read_camera_file(file, sensor, size).camera
 
     def build(self, kind: Kind, device: Device, context: Context) -> Any:
         """The driver of one of the rig's devices, not yet opened."""

@@ -55,6 +55,11 @@ def clockwise_turn(before: Array, after: Array) -> float:
     return math.degrees(math.atan2(R[1, 0] - R[0, 1], R[0, 0] + R[1, 1]))
 
 
+def _tilt(before: Array, after: Array) -> float:
+    """Degrees by which the vertical has swung in the camera's frame."""
+    return math.degrees(math.acos(min(before[:3, 2] @ after[:3, 2], 1)))
+
+
 class Bearing:
     """Translates between the plan's azimuths and the controller's angles, and checks both by the markers."""
 
@@ -86,14 +91,19 @@ class Bearing:
             self._offset = angle - next(iter(self._azimuths(poses, ring).values()))
 
     def elevation_error(self, poses: Poses, planned: float) -> str | None:
-        """Sensors sit above and below each other, and keep the offsets that they had at the first view."""
-        first = next(iter(self._anchors.values())).transforms if self._anchors else poses
-        at_first = {name: view_angles(first[name])[0] for name in poses}
-        middle = median(at_first.values())
-        seen = [view_angles(T)[0] - (at_first[name] - middle) for name, T in poses.items()]
-        worst = max(seen, key=lambda elevation: abs(elevation - planned))
-        if abs(worst - planned) > (self._checks.elevation_tolerance or math.inf):
-            return f"The sensors look down from {worst:.1f}°, not {planned:g}°."
+        """Sensors sit beside and above each other. So the one nearest the plan stands for the jig at the
+        first view, and from then on each must have risen or tilted as far as the plan has.
+        """
+        anchor = next(iter(self._anchors.values()), None)
+        first = anchor.transforms if anchor else poses
+        aim = self._plan.rings[anchor.ring].elevation if anchor else planned
+        start = min((view_angles(first[name])[0] for name in poses), key=lambda seen: abs(seen - aim))
+        for name, T in poses.items():
+            risen = view_angles(T)[0] - view_angles(first[name])[0]
+            tilted = math.copysign(_tilt(first[name], T), risen)
+            seen = min(start + risen, start + tilted, key=lambda seen: abs(seen - planned))
+            if abs(seen - planned) > (self._checks.elevation_tolerance or math.inf):
+                return f"The jig looks down from {seen:.1f}°, not {planned:g}°."
         return None
 
     def check(self, view: View, poses: Poses, angle: float, slack: float = 1.0) -> float:

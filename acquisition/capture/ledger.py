@@ -1,7 +1,7 @@
 """A capture's account with its recording: which views are stored, and which rings are checked."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from acquisition.capture import setup
 from acquisition.capture.bearing import Anchor, Direction
 from acquisition.capture.shots import Shot
 from acquisition.plan import Plan, Ring, View
-from acquisition.recording import Manifest, Recording, StoredFrame, StoredView
+from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView
 from acquisition.rig import Rig
 from viewsphere.documents import Schema, validate
 from viewsphere.errors import InputError
@@ -102,12 +102,12 @@ class Ledger:
     def commit(self, view: View, frames: Mapping[str, StoredFrame], records: list[Schema]) -> None:
         """One write, with the view last, so that a crash cannot keep it without the `records` it needs."""
         stored = StoredView(frames=dict(frames), **vars(view))
-        self.recording.log(*(record.model_dump() for record in records), stored)
+        self.recording.log(*records, stored)
         self._count(stored)
         self.wanted_again.discard(view.number)
 
     def close(self, ring: Ring) -> None:
-        self.recording.log(RingChecked(ring=ring.index).model_dump())
+        self.recording.log(RingChecked(ring=ring.index))
         self._checked.add(ring.index)
 
     def discard(self, views: list[int], reason: str) -> None:
@@ -157,7 +157,7 @@ class Ledger:
             case "view":
                 self._count(validate(StoredView, event, journal))
             case "discard":
-                self._forget(event["views"])
+                self._forget(validate(Discard, event, journal).views)
             case "ring":
                 self._checked.add(validate(RingChecked, event, journal).ring)
             case "anchor":
@@ -175,7 +175,7 @@ class Ledger:
             if self._plan.rings:
                 self._checked.discard(self._plan.ring_of(view.number).index)
 
-    def _forget(self, views: list[int]) -> None:
+    def _forget(self, views: Collection[int]) -> None:
         self.stored.difference_update(views)
         if self.last and self.last.number in views:
             self.last = self._plan.views[max(self.stored)] if self.stored else None

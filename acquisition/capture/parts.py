@@ -11,15 +11,15 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.images import to_grey
 
-_CELL = 0.35
+_FINEST_CELL = 0.35
 """Millimetres per pixel of the top views."""
 _MAX_CELLS = 1400
 _TALLEST_PART = 150.0
 _MAX_LAYERS = 40
 _LIGHTING_SCALE = 25.0
-_LEAST_CHANGE, _NOISE_FACTOR = 5.0, 6.0
-_LEAST_AREA = 12.0
-"""Square millimetres."""
+_LEAST_CHANGE, _NOISE_FACTOR = 5.0, 4.0
+_SPECK, _LEAST_AREA = 3.0, 40.0
+"""Square millimetres. A part of 50 mm that slides by 2 mm changes some 500."""
 
 Picture = tuple[Array, Array]
 """An image and its T_camera_world."""
@@ -30,28 +30,27 @@ def find_movement(
 ) -> tuple[float, float] | None:
     """The x and y in the world of something that slid by more than `tolerance` mm, if anything did.
 
-    Both pictures are laid on the table's plane. A pixel has changed when no pixel of the earlier picture that
-    could show the same point, at any height and give or take `tolerance`, is as bright or as dark.
+    Both pictures are laid on the table's plane. A place has changed when neither picture's grey level there
+    is found in the other. One way is not enough: a camera that stands a little elsewhere sees round corners.
     """
-    plane = _Plane(field)
+    pixel = float(np.linalg.norm(before[1][:3, 3])) / camera.fx
+    plane = _Plane(field, tolerance if pixel > 1.5 * tolerance else max(tolerance / 2, _FINEST_CELL))
     (old, old_seen), (new, new_seen) = (plane.top_view(camera, *picture) for picture in (before, after))
-    seen = old_seen & new_seen
+    seen = old_seen & new_seen & plane.on_table
     if not seen.any():
         return None
     new = _lit_like(new, old, seen, _LIGHTING_SCALE / plane.cell)
-    noise = 1.48 * float(np.median(np.abs(cv2.Laplacian(old, -1))[seen])) / 2
-    darkest, brightest = _range_within(old, tolerance / plane.cell)
-    low, high, inside = darkest, brightest, old_seen.astype(np.uint8)
-    for shift in plane.parallaxes(before[1], after[1]):
-        options = {"dsize": old.shape, "flags": cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP}
-        low = np.minimum(low, cv2.warpAffine(darkest, shift, **options))
-        high = np.maximum(high, cv2.warpAffine(brightest, shift, **options))
-        seen &= cv2.warpAffine(inside, shift, **options) > 0
-    margin = max(_LEAST_CHANGE, _NOISE_FACTOR * noise) + 0.06 * (high - low) + 0.02 * new
-    changed = (np.maximum(low - new, new - high) > margin) & seen & plane.on_table
-    count, _, statistics, centres = cv2.connectedComponentsWithStats(changed.astype(np.uint8))
+    noise = float(np.median(np.abs(new - old)[seen][::16])) * 1.48
+    margin = max(_LEAST_CHANGE, _NOISE_FACTOR * noise)
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * max(round(tolerance / plane.cell), 1) + 1,) * 2)
+    parallaxes = plane.parallaxes(before[1], after[1])
+    appeared = _unexplained(new, old, parallaxes, disc, margin)
+    vanished = _unexplained(old, new, plane.parallaxes(after[1], before[1]), disc, margin)
+    changed = (cv2.dilate(appeared, disc) & vanished | cv2.dilate(vanished, disc) & appeared) & seen
+    _, _, statistics, centres = cv2.connectedComponentsWithStats(changed)
     areas = statistics[1:, cv2.CC_STAT_AREA] * plane.cell**2
-    if count == 1 or areas[areas > _LEAST_AREA / 4].sum() < _LEAST_AREA:
+    # The further the camera has moved, the more slivers it sees that it did not see before.
+    if areas[areas > _SPECK].sum() < _LEAST_AREA * min(1 + (len(parallaxes) - 1) / 4, 4):
         return None
     x, y = plane.corner + centres[1 + areas.argmax()] * plane.cell
     return float(x), float(y)
@@ -60,10 +59,10 @@ def find_movement(
 class _Plane:
     """A square grid on the table's top."""
 
-    def __init__(self, field: MarkerField) -> None:
+    def __init__(self, field: MarkerField, cell: float) -> None:
         corners = field.corners.reshape(-1, 3)[:, :2]
         self.corner, side = corners.min(0), float(np.ptp(corners, axis=0).max())
-        self.cell = max(_CELL, side / _MAX_CELLS)
+        self.cell = max(cell, side / _MAX_CELLS)
         self._cells = 8 * math.ceil(side / self.cell / 8)
         outline = cv2.convexHull(((corners - self.corner) / self.cell).astype(np.int32))
         self.on_table = cv2.fillConvexPoly(np.zeros((self._cells,) * 2, np.uint8), outline, 1) > 0
@@ -95,9 +94,14 @@ class _Plane:
         return [at(height) for height in np.linspace(0, top, min(int(largest / 2) + 2, _MAX_LAYERS))[1:]]
 
 
-def _range_within(image: Array, radius: float) -> tuple[Array, Array]:
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * max(round(radius), 1) + 1,) * 2)
-    return cv2.erode(image, disc), cv2.dilate(image, disc)
+def _unexplained(image: Array, other: Array, parallaxes: list[Array], disc: Array, margin: float) -> Array:
+    """1 where `image` is brighter or darker than all of `other` that could show the same point."""
+    low, high = darkest, brightest = cv2.erode(other, disc), cv2.dilate(other, disc)
+    options = {"flags": cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REPLICATE}
+    for shift in parallaxes:
+        low = cv2.min(low, cv2.warpAffine(darkest, shift, image.shape, **options))
+        high = cv2.max(high, cv2.warpAffine(brightest, shift, image.shape, **options))
+    return (cv2.max(low - image, image - high) > margin + 0.02 * image).astype(np.uint8)
 
 
 def _lit_like(image: Array, model: Array, seen: Array, scale: float) -> Array:

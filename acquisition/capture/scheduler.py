@@ -199,8 +199,7 @@ class Scheduler:
 
         After a fault, and for a table that is turned by hand, it takes one view and waits for the verdict.
         """
-        assert self._config.table is not None
-        cautious = bool(self._faults) or self._config.table.driver == "manual"
+        cautious = bool(self._faults) or self._station.turned_by_hand
         take = None
         for view in self._ledger.missing(ring.views):
             self._turn_to_view(view)

@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 from acquisition.capture.camera_process import CameraProcess
 from acquisition.capture.shots import Gauge, Shot
 from acquisition.rig import Rig, Simulation
-from calibration.camera_files import read_camera_file
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo, TableInfo, Turntable
 from viewsphere.documents import validate
@@ -118,9 +117,9 @@ class Station:
 
     def camera_model(self, name: str) -> CameraModel:
         """From the sensor's camera file, or else from the device."""
-        file, info = self.rig.config.sensors[name].camera, self.infos[name]
-        if file:
-            return read_camera_file(self.rig.file(file), name, info.size).camera
+        info = self.infos[name]
+        if stated := self.rig.stated_camera(name, info.size):
+            return stated
         if "colour" not in info.factory:
             raise InputError(
                 f"{self.rig.path}: {name} reports no intrinsics. Make a camera file with"
@@ -131,6 +130,10 @@ class Station:
     @property
     def table_is_open(self) -> bool:
         return self._table is not None
+
+    @property
+    def turned_by_hand(self) -> bool:
+        return self.table_info is not None and self.table_info.model == "manual"
 
     def drive(self, method: str, *arguments: float) -> Any:
         """Calls a method of the `Turntable`."""

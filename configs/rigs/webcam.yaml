@@ -10,6 +10,7 @@ sensors:
 table:
   driver: manual
   settle: 0.5
+  direction: clockwise
 checks:
   # What a hand can hit. Each frame is posed by its markers, so accuracy does not suffer.
   angle_tolerance: 4

@@ -1,0 +1,176 @@
+"""Tries every part of a rig, and lists all that is wrong at once."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from acquisition.capture.bearing import clockwise_turn
+from acquisition.capture.checks import flaws
+from acquisition.capture.estimate import estimate, readable_size
+from acquisition.capture.setup import prior_calibration
+from acquisition.capture.shots import Shot
+from acquisition.capture.station import TABLE, Station
+from acquisition.plan import Plan
+from acquisition.rig import Rig, load_rig
+from drivers.protocols import CameraInfo
+from viewsphere.errors import ViewsphereError
+
+_TRIAL_TURN = 10.0
+_LARGEST_RESIDUAL = 0.002
+"""Of the focal length: about 2 px on a Carmine, where T-LESS had 1.3."""
+_SNAPSHOTS = 500
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A "gap" is something that a capture can do without; a "fault" is not."""
+
+    state: Literal["ok", "gap", "fault"]
+    subject: str
+    message: str
+
+
+def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool = True) -> list[Finding]:
+    """With `move`, a motor table turns by 10° and back. `out` is where recordings will go."""
+    rig = rig if isinstance(rig, Rig) else load_rig(rig)
+    findings = _attempt("field", rig.field)
+    with closing(Station(rig, poses=not findings, prompt=lambda _: None)) as station:
+        findings += _attempt("calibration", lambda: prior_calibration(rig))
+        station.open(tolerant=True)
+        failures = dict(station.failures)
+        shots = _look(station, failures)
+        for name in station.names:
+            findings += _sensor_findings(station, name, shots.get(name), failures.get(name))
+        findings += _table_findings(station, shots if move else {}, failures.get(TABLE))
+        findings.append(_disk_finding(station, Path(out or rig.folder)))
+    return findings
+
+
+def _attempt(subject: str, action: Callable[[], object]) -> list[Finding]:
+    try:
+        action()
+    except ViewsphereError as error:
+        return [Finding("fault", subject, str(error))]
+    return []
+
+
+def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, Shot]:
+    """Each failure closes a camera, so in the end the working ones are left."""
+    while True:
+        try:
+            return station.look()
+        except ViewsphereError:
+            if not station.failures:
+                raise
+            failures |= station.failures
+
+
+def _sensor_findings(
+    station: Station, name: str, shot: Shot | None, failure: ViewsphereError | None
+) -> Iterator[Finding]:
+    rig, info = station.rig, station.infos.get(name)
+    file = rig.config.sensors[name].camera
+    if info:
+        serial = f", serial {info.serial}" if info.serial else ""
+        kind = "colour and depth" if info.has_depth else "colour"
+        yield Finding("ok", name, f"{info.model}{serial}, {info.size[0]}×{info.size[1]}, {kind}.")
+        several = sum(other.has_depth for other in station.infos.values()) > 1
+        yield from (Finding("gap", name, gap) for gap in _gaps(info, several, has_camera_file=bool(file)))
+    if failure:
+        yield Finding("fault", name, str(failure))
+    if info is None:
+        yield from _attempt(name, lambda: rig.stated_camera(name))
+    elif info and station.field is None:
+        yield from _attempt(name, lambda: station.camera_model(name))
+    if shot:
+        yield from _view_findings(station, name, shot)
+
+
+def _gaps(info: CameraInfo, several_emitters: bool, has_camera_file: bool) -> Iterator[str]:
+    if not info.serial:
+        yield "It has no serial number. Keep it on the same USB port."
+    if not info.exposure_locked:
+        yield "Its exposure cannot be locked. Set it on the device if you can, and keep the light steady."
+    if info.streams and not info.device_clock:
+        yield "Its frames have no device time, so they are timed by arrival. Prefer stepped mode."
+    if info.has_depth and several_emitters and not info.emitter_switch:
+        yield "Its emitter cannot be switched off. Look for holes in the other sensors' depth."
+    if not has_camera_file and "colour" in info.factory:
+        yield "It uses its factory intrinsics. `viewsphere calibrate intrinsics` gives better ones."
+    if info.warm_up:
+        yield f"Its depth drifts when cold, so a capture first waits {info.warm_up / 60:.0f} min."
+
+
+def _view_findings(station: Station, name: str, shot: Shot) -> Iterator[Finding]:
+    quality = shot.quality
+    problems = flaws(quality, station.rig.config.checks)
+    yield from (Finding("fault", name, problem) for problem in problems)
+    if shot.T_camera_world is not None:
+        seen = f"{quality['markers']:.0f} markers from {quality['elevation']:.1f}° elevation"
+        yield Finding("ok", name, f"It sees {seen}, residual {quality['residual_px']:.2f} px.")
+        if quality["residual_px"] > _LARGEST_RESIDUAL * station.camera_model(name).fx:
+            yield Finding("gap", name, "The field fits badly. Check the camera file and the print's size.")
+    elif not problems:
+        yield Finding("ok", name, "Its picture is sharp and well exposed.")
+
+
+def _table_findings(
+    station: Station, shots: dict[str, Shot], failure: ViewsphereError | None
+) -> Iterator[Finding]:
+    config, info = station.rig.config, station.table_info
+    if failure:
+        yield Finding("fault", "table", str(failure))
+    if config.table is None or config.field is None:
+        lacking = "field" if config.table else "table"
+        yield Finding("gap", lacking, f"The rig has no `{lacking}`, so it takes only snapshots.")
+    if info:
+        yield Finding(
+            "ok",
+            "table",
+            f"{info.model}" + f", steps of {info.resolution:.3g}°" * bool(info.resolution) + ".",
+        )
+        if not info.can_spin:
+            yield Finding("gap", "table", "It cannot spin, so captures are stepped.")
+        if not info.can_tilt:
+            yield Finding("gap", "table", "It has no tilt axis, so the operator tilts the jig between rings.")
+        posed = [name for name, shot in shots.items() if shot.T_camera_world is not None]
+        if posed and not station.turned_by_hand:
+            try:
+                yield _trial_turn(station, posed[0])
+            except ViewsphereError as error:
+                yield Finding("fault", "table", f"The trial turn failed: {error}")
+
+
+def _trial_turn(station: Station, sensor: str) -> Finding:
+    table, start, poses = station.rig.config.table, station.drive("angle"), []
+    assert table is not None
+    for angle in (start, start + _TRIAL_TURN):
+        station.drive("move_to", angle)
+        poses.append(station.look(station.clock.now() + table.settle)[sensor].T_camera_world)
+    station.drive("move_to", start)
+    if poses[0] is None or poses[1] is None:
+        return Finding("fault", "table", f"{sensor} lost the field when the table turned. Clear its view.")
+    turned = clockwise_turn(poses[0], poses[1])
+    direction = "clockwise" if turned > 0 else "anticlockwise"
+    told = f"Told {_TRIAL_TURN:g}°, it turned {abs(turned):.2f}° {direction}."
+    if abs(abs(turned) - _TRIAL_TURN) > station.rig.config.checks.angle_tolerance / 4:
+        return Finding("fault", "table", f"{told} Check its power, its drive and its steps per degree.")
+    if table.direction not in (None, direction):
+        return Finding("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")
+    return Finding("ok", "table", told)
+
+
+def _disk_finding(station: Station, out: Path) -> Finding:
+    folder = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    free, table = shutil.disk_usage(folder).free, station.rig.config.table
+    message = f"{readable_size(free)} are free in {folder}."
+    if not station.infos:
+        return Finding("ok", "disk", message)
+    plan = Plan.for_object(1) if table else Plan.for_snapshots(_SNAPSHOTS)
+    cost = estimate(plan, len(plan.views), station.infos, station.table_info, table.settle if table else 0)
+    if free < cost.size:
+        return Finding("fault", "disk", f"{message} That is too little for {cost}. Make room.")
+    return Finding("ok", "disk", f"{message} A full plan takes {cost}.")

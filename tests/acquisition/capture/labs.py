@@ -1,0 +1,127 @@
+"""Small simulated labs, and the truth of a recording as its pictures show it."""
+
+import hashlib
+import json
+import os
+import threading
+from collections import Counter
+from types import SimpleNamespace
+
+import numpy as np
+import yaml
+
+from acquisition.capture.worker import Channel, serve
+from acquisition.recording import Recording
+from acquisition.rig import load_rig
+from calibration.pose.tracker import PoseTracker
+from configs import ready_file
+from drivers.mock.lab import LabState
+from drivers.mock.sensors import CARMINE, observe_rgb
+from viewsphere.geometry.transforms import view_angles
+
+DRIVERS = {"primesense": "mock-structured-light", "kinect": "mock-time-of-flight", "canon": "mock-still"}
+SMALL_CAMERA = {"width": 400, "height": 360, "fx": 430, "fy": 430, "cx": 203, "cy": 178}
+
+
+def small_rig(folder, sensors=("primesense",), *, table=None, checks=None, lab=None, **more):
+    """`sensors` are names from DRIVERS, or a mapping from names to drivers."""
+    folder.mkdir(parents=True, exist_ok=True)
+    drivers = sensors if isinstance(sensors, dict) else {name: DRIVERS[name] for name in sensors}
+    field = ready_file("rigs", "simulated").parents[1] / "fields" / "table-400.cfg"
+    (folder / "field.cfg").write_bytes(field.read_bytes())
+    (folder / "camera.yaml").write_text(yaml.safe_dump(SMALL_CAMERA))
+    lab = dict(lab or {})
+    changes = lab.pop("sensors", {})
+    models = {name: {"camera": SMALL_CAMERA, **changes.get(name, {})} for name in drivers}
+    rig = {
+        "field": "field.cfg",
+        "sensors": {
+            name: {"driver": driver, "settings": {"serial": name}, "camera": "camera.yaml"}
+            for name, driver in drivers.items()
+        },
+        "table": {"driver": "mock", **(table or {})},
+        "checks": checks or {},
+        "simulation": {
+            "driver": "mock",
+            "settings": {"field": "field.cfg", "distance": 560, "sensors": models, **lab},
+        },
+        **more,
+    }
+    (folder / "rig.yaml").write_text(yaml.safe_dump(rig, sort_keys=False))
+    return load_rig(folder)
+
+
+def worker_in_a_thread():
+    """Stands in for `start_worker` where nothing hangs, and saves a second of imports each time."""
+    (from_capture, to_worker), (from_worker, to_capture) = os.pipe(), os.pipe()
+    channel = Channel(os.fdopen(from_capture, "rb"), os.fdopen(to_capture, "wb"))
+
+    def work():
+        serve(channel, watchdog=False)
+        channel.close()
+
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    pipes = {"stdin": os.fdopen(to_worker, "wb"), "stdout": os.fdopen(from_worker, "rb")}
+    return SimpleNamespace(**pipes, wait=lambda timeout=None: thread.join(5), kill=lambda: None)
+
+
+def journal(out, event):
+    file = out / "journal.jsonl"
+    lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+    return [record for record in map(json.loads, lines) if record["event"] == event]
+
+
+def faults(out):
+    return [record["message"] for record in journal(out, "fault")]
+
+
+def finished_files(out):
+    """The content of each committed file, by name."""
+    frames = (frame for view in journal(out, "view") for frame in view["frames"].values())
+    names = (frame[kind] for frame in frames for kind in ("rgb", "depth") if kind in frame)
+    return {name: hashlib.sha1((out / name).read_bytes()).hexdigest() for name in names}
+
+
+def assert_whole_and_true(rig, plan, out, degrees=0.6):
+    """Every view once, no stray file, and each picture taken from where its label says."""
+    recording = Recording.open(out)
+    views = recording.views()
+    assert Counter(view["number"] for view in journal(out, "view")) == Counter(range(len(plan.views)))
+    files = finished_files(out)
+    on_disk = {p.relative_to(out).as_posix() for p in (out / "frames").rglob("*") if p.is_file()}
+    assert on_disk == set(files)
+    assert len(set(files.values())) == len(files)
+    lab = rig.context().simulation
+    forwards = 1 if lab.settings.forwards == "clockwise" else -1
+    for name, sensor in recording.manifest.sensors.items():
+        tracker, first = PoseTracker(recording.field(), sensor.camera), None
+        for planned in plan.views:
+            view = views[planned.number]
+            assert (view.elevation, view.azimuth, view.flipped) == tuple(vars(planned).values())[1:]
+            image = recording.rgb(name, view.frames[name])
+            T = tracker.locate(image).T_camera_world
+            assert abs(view_angles(T)[0] - view.elevation) < 3, (name, planned)
+            # The jig's tilt axis is level, so its heading on the table is the table's turn.
+            axis = _tilt_axis(name) @ T[:3, :3]
+            heading = np.degrees(np.arctan2(axis[1], axis[0]))
+            first = heading if first is None else first
+            error = (forwards * (heading - first) - view.azimuth + 180) % 360 - 180
+            assert abs(error) < degrees, (name, planned, error)
+            assert image.mean() > 40, (name, planned)
+            if plan.kind == "object":
+                assert _looks_flipped(lab, plan, sensor.camera, T, image) == view.flipped, (name, planned)
+
+
+def _tilt_axis(sensor):
+    """In the camera's frame, from the mounts of the simulated jig."""
+    toe_in = np.radians({"kinect": 7, "canon": -7}.get(sensor, 0))
+    return np.array(
+        [np.cos(toe_in) * np.cos(toe_in / 10), np.cos(toe_in) * np.sin(toe_in / 10), -np.sin(toe_in)]
+    )
+
+
+def _looks_flipped(lab, plan, camera, T, image):
+    worlds = (lab.world(LabState(kind="object", number=plan.number, flipped=side)) for side in (False, True))
+    upright, flipped = (observe_rgb(world, CARMINE.changed(camera=camera), T) for world in worlds)
+    return np.abs(flipped - image.astype(int)).sum() < np.abs(upright - image.astype(int)).sum()
