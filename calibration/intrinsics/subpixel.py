@@ -46,8 +46,12 @@ def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
     right, bottom = (corners.max(0) + margin).astype(int)
     smooth = cv2.GaussianBlur(grey[top:bottom, left:right].astype(np.float32), (7, 7), _SMOOTHING_PX)
     corners, asymmetry = _symmetric_points(smooth, corners - (left, top), warps, band)
+    limit = _MAX_ASYMMETRY
+    if board.dictionary:
+        # Such a board may be partly covered, and can spare the corners that the cover touches.
+        limit = min(limit, max(3 * float(np.median(asymmetry)), 0.1))
     refined = np.full_like(rough, np.nan)
-    refined[seen] = np.where(asymmetry[:, None] < _MAX_ASYMMETRY, corners + np.array([left, top]), np.nan)
+    refined[seen] = np.where(asymmetry[:, None] < limit, corners + np.array([left, top]), np.nan)
     return refined
 
 
