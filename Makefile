@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+OUT ?= out/demo
+BIN := $(VENV)/bin
+
+# uv leaves compiling to the first import. Without the cache, every camera's process would compile SciPy.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow lint dev
+
+demo: $(VENV)/.core
+	$(BIN)/viewsphere demo $(OUT)
+
+test: dev
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m "not slow"
+
+test-slow: dev
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m slow
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+dev: $(VENV)/.dev
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.core: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --editable .
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --editable ".[dev]"
+	touch $@
