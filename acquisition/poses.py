@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from acquisition.recording import Recording, StoredFrame, StoredView
-from acquisition.rig_calibration import fingerprint, table_speed
+from acquisition.rig_calibration import fingerprint, spread, table_speed
 from calibration.extrinsics import SensorPose, at_lead
 from calibration.pose.tracker import predict_next
 from calibration.rig import RigCalibration
@@ -23,6 +23,7 @@ from viewsphere.progress import parallel_map, report
 _RUNS, _LONGEST_RUN = 12, 36
 """A thread tracks a run of views in turn. The runs do not depend on the cores, so neither do the results."""
 _ENOUGH_MARKERS = 4
+_SCENE_VIEWS = 40
 MAX_ERROR_MM = 50.0
 
 
@@ -98,6 +99,12 @@ class RecordingPoses:
         views = [view for view in self.views.values() if sensor in view.frames]
         run_length = min(len(views) // _RUNS + 1, _LONGEST_RUN)
         locator = locator_for(self.calibration, sensor)
+        is_new = any(
+            v.number not in known or known[v.number].checksum != v.frames[sensor].checksum for v in views
+        )
+        # Loose markers mean a hand-held camera, so that the whole scene stands still, unlike a table's room.
+        if is_new and self.calibration.drawing is None and locator.correction:
+            locator.learn_scene(self._scene_frames(sensor, views))
 
         def located(frame: LoadedFrame, recent: list[Array]) -> FramePose:
             checksum = frame.stored.checksum
@@ -141,6 +148,13 @@ class RecordingPoses:
             )
         self._own[sensor] = poses
         return poses
+
+    def _scene_frames(self, sensor: str, views: list[StoredView]) -> Iterable[tuple[Array, Array]]:
+        for index in spread(len(views), _SCENE_VIEWS):
+            frame = LoadedFrame(self.recording, sensor, views[index].frames[sensor])
+            with suppress(InputError):  # reported when that frame is posed
+                if (depth := frame.depth()) is not None:
+                    yield frame.rgb(), depth
 
     def final(self, sensor: str) -> dict[int, FramePose]:
         """As `track`, but a frame with too few markers borrows a pose where that has the smaller error bar."""

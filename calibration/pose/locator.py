@@ -1,24 +1,28 @@
-"""A calibrated sensor's final pose for an image: markers first, depth where they are few, and an error bar."""
+"""A calibrated sensor's pose for an image: markers first, depth where they are few, and an error bar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from calibration.depth.correction import DepthCorrection
+from calibration.depth.correction import DepthCorrection, DepthResampler
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import robust_weights
 from calibration.markers.field import MarkerField
 from calibration.pose.residuals import POSE_COLUMNS, surface_rows
+from calibration.pose.surface import Patches, Surface
 from calibration.pose.tracker import CameraPose, PoseTracker, moved_by
-from calibration.pose.uncertainty import ErrorModel, ModelDoubt
+from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel, ModelDoubt
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.transforms import invert
+from viewsphere.geometry.transforms import invert, mean_shift
 
 FEW_MARKERS = 16
 """With more, depth adds nothing to a pose."""
 _MIN_DEPTH_SIGMA_MM = 0.5
+_Evidence = tuple[Array, Array | float, float]
+"""Rows, their noise, and the share of an independent measurement that each is."""
 
 
 class Locator:
@@ -30,36 +34,69 @@ class Locator:
         correction: DepthCorrection | None = None,
         depth_sigma_mm: float = 1.0,
     ) -> None:
-        self.tracker = PoseTracker(field, camera)
+        """Without a `correction`, depth is not used."""
+        self.tracker, self.correction = PoseTracker(field, camera), correction
         self._errors = ErrorModel(self.tracker, doubt)
-        self._correction, self._depth_sigma = correction, max(depth_sigma_mm, _MIN_DEPTH_SIGMA_MM)
+        self._depth_sigma = max(depth_sigma_mm, _MIN_DEPTH_SIGMA_MM)
+        self._surface: Surface | None = None
 
     def locate(
         self, image: Array, depth: Callable[[], Array | None], predicted: Array | None = None
     ) -> tuple[CameraPose, float] | None:
         """The pose and its 95% error bar in millimetres. `depth` gives measured millimetres, if needed."""
-        pose = self.tracker.locate(image, predicted)
-        # One marker alone could be a misread or a stray one, and nothing would tell.
-        if pose is None or len(pose.marker_ids) < min(2, len(self.tracker.field)):
+        pose = self._from_markers(image, predicted)
+        if pose is None:
             return None
         markers, grams = self._errors.marker_grams(pose)
-        if self._correction is None or len(markers) >= FEW_MARKERS or (measured := depth()) is None:
+        if self.correction is None or len(markers) >= FEW_MARKERS or (measured := depth()) is None:
             return pose, self._errors.error_mm(markers, grams)
-        rows = self._depth_rows(self._correction, measured, pose, markers)
-        of_edges = grams.sum(0)[:POSE_COLUMNS, :POSE_COLUMNS] + 1e-6 * np.eye(POSE_COLUMNS)
-        residuals = rows[:, 0]
-        for _ in range(4):
-            of_depth = (rows.T * robust_weights(residuals, self._depth_sigma)) @ rows
-            step = -np.linalg.solve((of_edges + of_depth)[1:, 1:], of_depth[1:, 0])
-            residuals = rows[:, 0] + rows[:, 1:] @ step
-        helped = replace(pose, T_camera_world=moved_by(pose.T_camera_world, step))
-        return helped, self._errors.error_mm(markers, grams, of_depth[1:, 1:])
+        evidence = [self._on_markers(self.correction, measured, pose.T_camera_world, markers)]
+        T, information = _helped(pose.T_camera_world, grams, evidence)
+        error_mm = self._errors.error_mm(markers, grams, information)
+        if self._surface:
+            evidence.append(self._surface.rows(self._patches(measured), pose.T_camera_world))
+            on_markers, T = T, _helped(pose.T_camera_world, grams, evidence)[0]
+            # The scene's depth has faults that no residual shows, so it may move a pose but not vouch for it.
+            error_mm = float(np.hypot(error_mm, mean_shift(on_markers, T, REFERENCE_POINTS)))
+        return replace(pose, T_camera_world=T), error_mm
 
-    def _depth_rows(
-        self, correction: DepthCorrection, depth: Array, pose: CameraPose, markers: Array
-    ) -> Array:
+    def learn_scene(self, frames: Iterable[tuple[Array, Array]]) -> None:
+        """From (image, depth) of a scene that stands still, so that all of its depth helps later poses."""
+        found = ((self._from_markers(image, None), depth) for image, depth in frames)
+        views = [(p.T_camera_world, self._errors.marker_grams(p)[1], self._patches(d)) for p, d in found if p]
+        poses = [T for T, _, _ in views]
+        for _ in range(3 if len(views) >= 3 else 0):
+            self._surface = Surface.of([(view[2], T) for view, T in zip(views, poses, strict=True)])
+            poses = [_helped(T, grams, [self._surface.rows(patches, T)])[0] for T, grams, patches in views]
+
+    def _from_markers(self, image: Array, predicted: Array | None) -> CameraPose | None:
+        pose = self.tracker.locate(image, predicted)
+        # One marker alone could be a misread or a stray one, and nothing would tell.
+        return pose if pose and len(pose.marker_ids) >= min(2, len(self.tracker.field)) else None
+
+    @cached_property
+    def _resample(self) -> DepthResampler:
+        return DepthResampler(self.tracker.camera, self.correction or DepthCorrection())
+
+    def _patches(self, depth: Array) -> Patches:
+        camera = self.tracker.camera
+        return Patches.of(self._resample(depth, 1.0, (0, 0, *camera.size)), camera.K)
+
+    def _on_markers(self, correction: DepthCorrection, depth: Array, T: Array, markers: Array) -> _Evidence:
         field = self.tracker.field
-        found = sample_markers(depth, self.tracker.camera, field, pose.T_camera_world, markers)
-        points = correction.points(found)
-        T = field.T_world_marker[found.marker]
-        return surface_rows(points, T[:, :3, 3], T[:, :3, 2], invert(pose.T_camera_world))[:, :POSE_COLUMNS]
+        found = sample_markers(depth, self.tracker.camera, field, T, markers)
+        planes = field.T_world_marker[found.marker]
+        rows = surface_rows(correction.points(found), planes[:, :3, 3], planes[:, :3, 2], invert(T))
+        return rows[:, :POSE_COLUMNS], self._depth_sigma, 1.0
+
+
+def _helped(T_camera_world: Array, marker_grams: Array, evidence: list[_Evidence]) -> tuple[Array, Array]:
+    """The pose that suits both the edges, whose optimum it starts at, and depth; and depth's information."""
+    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + 1e-6 * np.eye(POSE_COLUMNS - 1)
+    step = np.zeros(POSE_COLUMNS - 1)
+    for _ in range(4):
+        of_depth = np.zeros((POSE_COLUMNS, POSE_COLUMNS))
+        for rows, sigma, share in evidence:
+            of_depth += share * (rows.T * robust_weights(rows[:, 0] + rows[:, 1:] @ step, sigma)) @ rows
+        step = -np.linalg.solve(of_edges + of_depth[1:, 1:], of_depth[1:, 0])
+    return moved_by(T_camera_world, step), of_depth[1:, 1:]
