@@ -22,7 +22,7 @@ _SHARE_OF_STEP = 0.4
 
 
 class Anchor(Schema):
-    """A line of the journal: the poses of a ring's first view, which later angles are measured from."""
+    """A line of the journal: the poses at a ring's start, which its angles are measured from."""
 
     event: Literal["anchor"] = "anchor"
     ring: int
@@ -66,6 +66,7 @@ class Bearing:
     def __init__(self, rig: RigConfig, plan: Plan, anchors: list[Anchor], direction: str | None) -> None:
         self._plan, self._checks = plan, rig.checks
         self._anchors = {anchor.ring: anchor for anchor in anchors}
+        self._proposed: Anchor | None = None
         self._direction = direction or (rig.table.direction if rig.table else None)
         self._direction_logged = direction is not None
         self._offset: float | None = None
@@ -128,19 +129,28 @@ class Bearing:
         self._offset = None
         raise FaultError(_diagnosis(told, turned, median(errors.values())))
 
-    def records(self, ring: int, azimuth: float, poses: Poses) -> list[Schema]:
-        """What the journal must gain with a view that was accepted."""
-        records: list[Schema] = []
-        if ring not in self._anchors:
-            numbers = {name: T.ravel().round(6).tolist() for name, T in poses.items()}
-            records.append(Anchor(ring=ring, azimuth=azimuth, poses=numbers))
+    def anchored(self, ring: int) -> bool:
+        return ring in self._anchors
+
+    def propose(self, ring: int, azimuth: float, poses: Poses) -> None:
+        """An anchor counts once a view has borne it out, since one stale frame would spoil the whole ring."""
+        numbers = {name: T.ravel().round(6).tolist() for name, T in poses.items()}
+        self._anchors[ring] = self._proposed = Anchor(ring=ring, azimuth=round(azimuth, 4), poses=numbers)
+
+    def withdraw(self) -> None:
+        if self._proposed:
+            del self._anchors[self._proposed.ring]
+        self._proposed = None
+
+    def records(self) -> list[Schema]:
+        """What the journal must gain with the next view."""
+        records: list[Schema] = [self._proposed] if self._proposed else []
         if self._direction and not self._direction_logged:
             records.append(Direction.model_validate({"forwards": self._direction}))
         return records
 
-    def commit(self, records: list[Schema]) -> None:
-        self._anchors |= {record.ring: record for record in records if isinstance(record, Anchor)}
-        self._direction_logged |= any(isinstance(record, Direction) for record in records)
+    def commit(self) -> None:
+        self._proposed, self._direction_logged = None, self._direction is not None
 
     def _azimuths(self, poses: Poses, ring: int) -> dict[str, float]:
         """Between rings only the first sensor counts, since the others may stand on tripods of their own."""

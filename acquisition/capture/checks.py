@@ -55,6 +55,10 @@ class Inspector:
         """After a change to the set-up, earlier frames say nothing of how the next should look."""
         self._recent.clear()
 
+    def remember(self, shots: Mapping[str, Shot]) -> None:
+        for name, shot in shots.items():
+            self._seen[name].extend(shot.fingerprints)
+
     def inspect(self, shots: Mapping[str, Shot]) -> None:
         problems, stuck = [], []
         for name, shot in shots.items():
@@ -63,8 +67,8 @@ class Inspector:
                 found.append("The camera gave an earlier frame again. Switch it off and on.")
                 stuck.append(name)
             found += self._surprises(name, shot)
-            self._seen[name].extend(shot.fingerprints)
             problems += [f"{name}: {problem}" for problem in found[:1]]
+        self.remember(shots)
         if problems:
             raise FaultError(" ".join(problems), stuck)
         for name, shot in shots.items():

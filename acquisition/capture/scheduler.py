@@ -15,7 +15,6 @@ from acquisition.capture.station import Exposure, Station
 from acquisition.plan import Plan, Ring, View
 from acquisition.recording import StoredFrame
 from drivers.errors import DeviceError
-from viewsphere.documents import Schema
 from viewsphere.progress import report
 
 _RUN_UP_SECONDS = 1.5
@@ -90,6 +89,7 @@ class Scheduler:
     def _stand_by(self) -> None:
         self._station.finish_exposure()
         self._ledger.sweep()
+        self._bearing.withdraw()
 
     def _recover(self, error: DeviceError | FaultError) -> None:
         self._stand_by()
@@ -140,6 +140,9 @@ class Scheduler:
                 self._station.lab.flip(ring.flipped)
             self._flipped = ring.flipped
         self._set_up(ring)
+        if not self._bearing.anchored(ring.index):
+            azimuth, shots = self._look_from(ring.views[0])
+            self._bearing.propose(ring.index, azimuth, _poses(shots))
         if self._plan.mode == "spinning" and not self._faults and ring.index not in self._spun:
             self._spin_through(ring)
         else:
@@ -175,6 +178,7 @@ class Scheduler:
         if self._elevation is not None or not self._config.checks.elevation_tolerance:
             return "Do not touch the parts."
         shots = self._station.look(self._settled)
+        self._inspector.remember(shots)
         if any(shot.T_camera_world is None for shot in shots.values()):
             return "Not every sensor sees the field."
         return self._bearing.elevation_error(_poses(shots), ring.elevation)
@@ -193,6 +197,12 @@ class Scheduler:
         shots = self._station.look(self._settled)
         self._inspector.inspect(shots)
         return shots
+
+    def _look_from(self, view: View) -> tuple[float, dict[str, Shot]]:
+        """Shots that are checked like the view's but not stored, and the azimuth that they show."""
+        self._turn_to_view(view)
+        shots = self._look()
+        return self._check_place(view, shots, self._angle), shots
 
     def _step_through(self, ring: Ring) -> None:
         """The table goes on to the next view while the last is checked and written.
@@ -264,17 +274,15 @@ class Scheduler:
         if repeated := [name for name, frame in take.frames.items() if self._ledger.repeats(frame)]:
             raise FaultError(f"{repeated[0]}: The camera gave a stored frame again.", repeated)
         seen: dict[str, float] = {}
-        records: list[Schema] = []
         if self._plan.rings:
             azimuth = self._check_place(view, shots, take.angle, _SPIN_SLACK if take.moment else 1)
             seen["azimuth"] = round(azimuth, 3)
-            records = self._bearing.records(self._plan.ring_of(view.number).index, azimuth, _poses(shots))
         frames = {}
         for name, shot in shots.items():
             skew = None if take.moment is None else round(shot.time - take.moment, 4)
             frames[name] = take.frames[name].model_copy(update={"quality": shot.quality | seen, "skew": skew})
-        self._ledger.commit(view, frames, records)
-        self._bearing.commit(records)
+        self._ledger.commit(view, frames, self._bearing.records())
+        self._bearing.commit()
         self._faults.clear()
         self._report()
         quality = {name: frame.quality for name, frame in frames.items()}
@@ -313,9 +321,7 @@ class Scheduler:
         station, tolerance = self._station, self._config.checks.parts_tolerance
         if tolerance is None or station.field is None:
             return
-        self._turn_to_view(view)
-        shots = self._look()
-        self._check_place(view, shots, self._angle)
+        _, shots = self._look_from(view)
         recording = self._ledger.recording
         for name, frame in self._ledger.frames_of(view).items():
             image = recording.rgb(name, frame)

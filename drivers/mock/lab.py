@@ -4,7 +4,6 @@ Its state lies in `.simulation` beside the rig file, so the table stays where it
 """
 
 import math
-import shutil
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -118,8 +117,6 @@ class SimulatedLab:
         state = self.state()
         if fresh or (state.kind, state.number) != (kind, number):
             self.update(kind=kind, number=number, flipped=False, nudge=(0.0, 0.0))
-        if fresh:
-            shutil.rmtree(self.scratch / "struck", ignore_errors=True)
         self.update(session=state.session + 1, moves=0 if fresh else state.moves, board=None)
         if kind != "snapshots":
             self._write_poses(kind, number)

@@ -7,6 +7,7 @@ the imports and kernels ready, so that a run takes a second or two.
 """
 
 import errno
+import faulthandler
 import itertools
 import json
 import os
@@ -51,7 +52,7 @@ class Fork:
                 os._exit(1)
         self.pid = pid
 
-    def wait(self, timeout=120):
+    def wait(self, timeout=60):
         deadline = time.monotonic() + timeout
         while self.status is None:
             pid, status = os.waitpid(self.pid, os.WNOHANG)
@@ -109,6 +110,7 @@ def fill_disk(chance, views):
 
 def attempt(rig, plan, out, fault, chance):
     camera_process.start_worker = forked_worker
+    faulthandler.register(signal.SIGUSR1)
     left = len(plan.views) - len(labs.journal(out, "view"))
     if fault == "full disk":
         fill_disk(chance, left + 1)
@@ -161,7 +163,11 @@ def run(seed):
             chance = random.Random(f"{seed} {start}")
             process = Fork(lambda fault=fault, chance=chance: attempt(rig, plan, out, fault, chance))
             try:
-                status = process.wait()
+                status = process.wait(15)
+            except subprocess.TimeoutExpired:
+                os.kill(process.pid, signal.SIGUSR1)  # shows where it hangs
+                time.sleep(0.2)
+                raise
             finally:
                 process.kill()
             assert status in (0, STOPPED, -signal.SIGKILL), f"exit status {status}"
