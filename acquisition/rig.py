@@ -68,6 +68,8 @@ class RigConfig(Schema):
     """A stored result of `calibrate rig`, which each recording gets a copy of."""
     warm_up: float | None = Field(default=None, ge=0, le=86_400)
     """Seconds for which the sensors stream before the first view; by default what their drivers ask for."""
+    processes: bool = True
+    """False runs the cameras in threads: they start sooner and suit a debugger, but cannot be killed."""
     checks: Checks = Checks()
     simulation: Device | None = None
 
@@ -105,6 +107,10 @@ class Rig:
         """Where the file's relative paths start."""
         return self.path.absolute().parent
 
+    def in_threads(self) -> "Rig":
+        """As with `processes: false`."""
+        return Rig(self.path, self.config.model_copy(update={"processes": False}))
+
     def file(self, name: str) -> Path:
         return self.path.parent / Path(name).expanduser()
 
@@ -120,7 +126,7 @@ class Rig:
                 f"{file}: no such camera file. Make it with"
                 f" `viewsphere calibrate intrinsics --rig {self.path} --sensor {sensor} -o {file}`."
             )
-        return read_camera_file(file, sensor, size).camera
+        return read_camera_file(file, size=size, sensor=sensor).camera
 
     def build(self, kind: Kind, device: Device, context: Context) -> Any:
         """The driver of one of the rig's devices, not yet opened."""

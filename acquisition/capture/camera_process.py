@@ -3,10 +3,11 @@
 import queue
 import subprocess
 import sys
-from contextlib import suppress
+import threading
+from contextlib import closing, suppress
 from typing import Any
 
-from acquisition.capture.worker import Channel
+from acquisition.capture.worker import Channel, PipeChannel, serve
 from acquisition.rig import Rig
 from drivers.clock import Clock
 from drivers.errors import DeviceError, DeviceTimeoutError
@@ -23,13 +24,38 @@ def start_worker() -> Any:
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
 
 
+class _WorkerThread:
+    """Stands in for the process in a rig with `processes: false`. It cannot be killed, only left behind."""
+
+    def __init__(self) -> None:
+        self.channel, other_end = Channel.pair()
+        self._thread = threading.Thread(target=self._serve, args=(other_end,), daemon=True)
+        self._thread.start()
+
+    def _serve(self, channel: Channel) -> None:
+        with closing(channel):
+            serve(channel, watchdog=False)
+
+    def wait(self, timeout: float = 0) -> None:
+        self._thread.join(timeout)
+
+    def kill(self) -> None:
+        pass
+
+
 class CameraProcess:
     """Calls the methods of a `FrameSource`. Asking and answering are apart, so cameras work side by side."""
 
     def __init__(self, rig: Rig, name: str, clock: Clock) -> None:
         self._clock = clock
-        self._process = start_worker()
-        self._channel = Channel(self._process.stdout, self._process.stdin)
+        self._process: Any
+        self._channel: Channel
+        if rig.config.processes:
+            self._process = start_worker()
+            self._channel = PipeChannel(self._process.stdout, self._process.stdin)
+        else:
+            self._process = _WorkerThread()
+            self._channel = self._process.channel
         self._channel.send(rig, name)
         self._patience = SLOW_CALL_SECONDS
         self._busy = False

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from acquisition.capture.station import Station
 from acquisition.plan import Plan
 from acquisition.recording import Recording
 from acquisition.rig import Rig, load_rig
+from drivers.protocols import CameraInfo
 from viewsphere.errors import InputError
 from viewsphere.progress import track
 
@@ -51,6 +52,15 @@ class Session(Controls):
     def latest(self) -> dict[str, Shot]:
         """Each sensor's newest shot."""
         return dict(self._station.latest)
+
+    @property
+    def infos(self) -> dict[str, CameraInfo]:
+        """What each sensor is, once it is open."""
+        return dict(self._station.infos)
+
+    def look(self, only: Collection[str] | None = None) -> dict[str, Shot]:
+        """Fresh shots, to guide whoever meets a request. Only the `operator` function may call this."""
+        return self._station.look(only=only)
 
     @property
     def stored(self) -> set[int]:

@@ -18,7 +18,10 @@ from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
 
 FILES = ("recording.json", "rig.yaml", "plan.yaml", "field.cfg", "prior-calibration.json")
-_FREE_KEYS = {"checks", "port", "warm_up", "camera", "field", "calibration", "simulation", "snapshots"}
+_FREE_KEYS = {
+    *("checks", "port", "warm_up", "processes", "simulation"),
+    *("camera", "field", "calibration", "snapshots"),
+}
 """These may change. Files are compared by their content, and a run of snapshots may be extended."""
 _SHOWN_DIFFERENCES = 5
 

@@ -1,5 +1,7 @@
 """Chooses which of a camera's frames to keep. Runs in the camera's own process."""
 
+from dataclasses import fields
+
 from acquisition.capture.timing import ClockFit
 from drivers.clock import Clock
 from drivers.errors import DeviceTimeoutError
@@ -44,8 +46,9 @@ class FrameSource:
         return time
 
     def pixels(self) -> Frame | None:
+        """As a plain frame: a driver's own kind may put off its work until the pixels are read."""
         frame, self._chosen = self._chosen, None
-        return frame
+        return frame and Frame(*(getattr(frame, field.name) for field in fields(Frame)))
 
     def set_emitter(self, on: bool) -> None:
         self._camera.set_emitter(on)

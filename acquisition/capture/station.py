@@ -160,12 +160,17 @@ class Station:
         else:
             self.drive("tilt_to", elevation)
 
-    def look(self, after: float = 0.0) -> dict[str, Shot]:
-        """A fresh shot from each open camera."""
-        return self.collect(self.expose(max(after, self.clock.now())))
+    def look(self, after: float = 0.0, only: Collection[str] | None = None) -> dict[str, Shot]:
+        """A fresh shot from each open camera, or `only` from some."""
+        return self.collect(self.expose(max(after, self.clock.now()), only=only))
 
     def expose(
-        self, moment: float, then: Callable[[str, Shot], None] | None = None, *, nearest: bool = False
+        self,
+        moment: float,
+        then: Callable[[str, Shot], None] | None = None,
+        *,
+        nearest: bool = False,
+        only: Collection[str] | None = None,
     ) -> Exposure:
         """Returns once every camera has exposed after `moment`, or `nearest` to it: the table may move on.
 
@@ -175,11 +180,12 @@ class Station:
         self.finish_exposure()
         self.failures, times = {}, {}
         switched = self._switched()
-        flashed = [] if nearest else switched
+        wanted = [name for name in self._cameras if only is None or name in only]
+        flashed = [] if nearest else [name for name in switched if name in wanted]
         for name in switched:
             self._cameras[name].ask("set_emitter", nearest, patience=self._patience(moment))
         self._answers(switched)
-        together = [name for name in self._cameras if name not in flashed]
+        together = [name for name in wanted if name in self._cameras and name not in flashed]
         depth_first = [name for name in together if self.infos[name].has_depth]
         method = "expose_nearest" if nearest else "expose_after"
         for name in together:

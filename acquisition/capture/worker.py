@@ -21,11 +21,35 @@ _SECONDS_TO_CLOSE = 3.0
 
 
 class Channel:
-    """Pickled messages over two pipes. `receive` gives None once the other side has gone."""
+    """One end of a conversation. `receive` gives None once the other side has gone."""
+
+    def __init__(self) -> None:
+        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._outbox = self._inbox
+
+    @staticmethod
+    def pair() -> tuple["Channel", "Channel"]:
+        """For two threads."""
+        one, other = Channel(), Channel()
+        one._outbox, other._outbox = other._inbox, one._inbox
+        return one, other
+
+    def send(self, *message: Any) -> None:
+        self._outbox.put(message)
+
+    def receive(self, timeout: float | None = None) -> Any:
+        return self._inbox.get(timeout=timeout)
+
+    def close(self) -> None:
+        self._outbox.put(None)
+
+
+class PipeChannel(Channel):
+    """Pickled messages over two pipes."""
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
+        super().__init__()
         self._writer = writer
-        self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.ended = threading.Event()
         threading.Thread(target=self._read, args=(reader,), daemon=True).start()
 
@@ -33,9 +57,6 @@ class Channel:
         with suppress(OSError, ValueError):
             pickle.dump(message, self._writer, pickle.HIGHEST_PROTOCOL)
             self._writer.flush()
-
-    def receive(self, timeout: float | None = None) -> Any:
-        return self._inbox.get(timeout=timeout)
 
     def close(self) -> None:
         with suppress(OSError):
@@ -77,7 +98,7 @@ def serve(channel: Channel, watchdog: bool = True) -> None:
 
 
 def serve_and_exit(reader: IO[bytes], writer: IO[bytes]) -> None:
-    channel = Channel(reader, writer)
+    channel = PipeChannel(reader, writer)
 
     def follow_the_capture() -> None:
         channel.ended.wait()

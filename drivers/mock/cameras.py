@@ -5,7 +5,7 @@ import os
 import threading
 import zlib
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -48,9 +48,6 @@ class _LazyFrame(Frame):
     rgb = property(lambda self: self._pixels[0])  # type: ignore[assignment]
     depth = property(lambda self: self._pixels[1])  # type: ignore[assignment]
     jpeg = property(lambda self: self._pixels[2])  # type: ignore[assignment]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self.rgb, self.depth, self.timestamp, self.received, None, self.jpeg)
 
 
 class _MockCamera:
@@ -186,7 +183,9 @@ class _MockCamera:
         if lab.strikes("dark", self._serial):
             model = model.changed(exposure=0.005)
         self._shown = [partial(self._render, model, state, exposed, lost, twin) for twin in (0, 1)]
-        return self._shown[0]()
+        # In a fresh install, one camera compiles the kernels and the others then find them cached.
+        with nullcontext() if earlier else FileLock(lab.scratch / "first-frame.lock"):
+            return self._shown[0]()
 
     def _render(self, model: SensorModel, state: LabState, exposed: float, lost: float, twin: int) -> _Pixels:
         """A `twin` shows the same moment with other noise."""

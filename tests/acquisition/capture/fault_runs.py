@@ -150,7 +150,7 @@ def scenario(seed, folder):
         if kind not in HOST_FAULTS
     ]
     lab = {"mishaps": mishaps, "forwards": chance.choice(["clockwise", "anticlockwise"])}
-    rig = labs.small_rig(folder / "lab", sensors, checks={"timeout": 0.7}, lab=lab)
+    rig = labs.small_rig(folder / "lab", sensors, checks={"timeout": 0.7}, lab=lab, processes=True)
     return rig, plan, [kind for kind in kinds if kind in HOST_FAULTS]
 
 
@@ -188,7 +188,6 @@ def run(seed):
 
 def warm_up():
     cv2.setNumThreads(0)
-    camera_process.start_worker = labs.worker_in_a_thread
     with tempfile.TemporaryDirectory() as scratch:
         rig = labs.small_rig(Path(scratch) / "lab", list(labs.DRIVERS))
         capture(rig, Plan.for_scene(1, [50], 180), Path(scratch) / "rec")

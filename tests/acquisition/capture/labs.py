@@ -2,15 +2,11 @@
 
 import hashlib
 import json
-import os
-import threading
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 import yaml
 
-from acquisition.capture.worker import Channel, serve
 from acquisition.recording import Recording
 from acquisition.rig import load_rig
 from calibration.pose.tracker import PoseTracker
@@ -41,6 +37,7 @@ def small_rig(folder, sensors=("primesense",), *, table=None, checks=None, lab=N
         },
         "table": {"driver": "mock", **(table or {})},
         "checks": checks or {},
+        "processes": False,
         "simulation": {
             "driver": "mock",
             "settings": {"field": "field.cfg", "distance": 560, "sensors": models, **lab},
@@ -49,21 +46,6 @@ def small_rig(folder, sensors=("primesense",), *, table=None, checks=None, lab=N
     }
     (folder / "rig.yaml").write_text(yaml.safe_dump(rig, sort_keys=False))
     return load_rig(folder)
-
-
-def worker_in_a_thread():
-    """Stands in for `start_worker` where nothing hangs, and saves a second of imports each time."""
-    (from_capture, to_worker), (from_worker, to_capture) = os.pipe(), os.pipe()
-    channel = Channel(os.fdopen(from_capture, "rb"), os.fdopen(to_capture, "wb"))
-
-    def work():
-        serve(channel, watchdog=False)
-        channel.close()
-
-    thread = threading.Thread(target=work, daemon=True)
-    thread.start()
-    pipes = {"stdin": os.fdopen(to_worker, "wb"), "stdout": os.fdopen(from_worker, "rb")}
-    return SimpleNamespace(**pipes, wait=lambda timeout=None: thread.join(5), kill=lambda: None)
 
 
 def journal(out, event):
