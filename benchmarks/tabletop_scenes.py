@@ -110,7 +110,12 @@ def random_frame(seed, colour=False):
             depth = _cast_shadows(depth, focal * baseline)
     rgb = None
     if colour:
-        rgb = observe_rgb(world, SensorModel(kind="still", camera=camera, noise=3), T_camera_world, seed)
+        rgb = observe_rgb(
+            world,
+            SensorModel(kind="still", camera=camera, noise=random.choice([0, 1.5, 3, 6])),
+            T_camera_world,
+            seed,
+        )
         # Print on the packets, and colour that lies a little off the depth.
         contrast = np.r_[0, random.uniform(0, 45, len(world.parts)) * (random.random(len(world.parts)) < 0.6)]
         ink = np.dstack([np.sign(_blotches(random, width)) for width in random.uniform(5, 40, 3)])

@@ -1,7 +1,6 @@
 // Times PCL's LCCP on organised PCD files, and writes each one's labels beside it as raw 32-bit numbers.
-// Build: g++ -O3 -march=native -std=c++17 pcl_lccp.cpp -o pcl_lccp
-//            $(pkg-config --cflags pcl_common) -lpcl_common -lpcl_io -lpcl_segmentation -lpcl_search
-//            -lpcl_kdtree -lpcl_octree -lpcl_features
+// With Debian's libpcl-dev:
+//   g++ -O3 -std=c++17 pcl_lccp.cpp -o pcl_lccp $(pkg-config --cflags pcl_common) -lpcl_{common,io,segmentation,search,kdtree,octree,features}
 #include <pcl/io/pcd_io.h>
 #include <pcl/segmentation/lccp_segmentation.h>
 #include <pcl/segmentation/supervoxel_clustering.h>

@@ -132,16 +132,14 @@ def _colour(fields: dict[str, Array]) -> Array | None:
     if {"red", "green", "blue"} <= fields.keys():
         return np.dstack([fields["red"], fields["green"], fields["blue"]]).astype(np.uint8)
     packed = fields.get("rgb", fields.get("rgba"))
-    if packed is None or packed.itemsize != 4:
+    if packed is None or packed.itemsize < 4:
         return None
-    # Some versions of PCL declare the packed bytes a float, yet print them as an integer.
-    if (
-        packed.dtype.kind == "f"
-        and packed.max() >= 1
-        and (packed == np.rint(packed)).all()
-        and packed.min() >= 0
-    ):
-        packed = packed.astype(np.uint32) if packed.max() < 2**32 else packed
+    if packed.itemsize == 8:
+        # In text, the packed bytes are printed as an integer or as a float, whatever the header declares.
+        is_integer = (packed == np.rint(packed)) & (np.abs(packed) < 2**32)
+        packed = np.where(
+            is_integer, packed.astype(np.int64).astype(np.uint32), packed.astype(np.float32).view(np.uint32)
+        )
     rgb = np.ascontiguousarray(packed).view(np.uint8).reshape(*packed.shape, 4)[..., 2::-1]
     return np.ascontiguousarray(rgb) if rgb.any() else None
 
@@ -178,15 +176,21 @@ def _parse_pcd(data: bytes, path: Path) -> tuple[dict[str, Array], tuple[float, 
     from pypcd4 import Encoding, MetaData, PointCloud
 
     text, start = _header(data, b"DATA")
-    header = MetaData.parse_header([line.strip() for line in text.splitlines()])
+    lines = [line.strip() for line in text.splitlines()]
+    one_each = [
+        re.sub(r" \S+", " 1", line.replace("SIZE", "COUNT")) for line in lines if line.startswith("SIZE")
+    ]
+    header = MetaData.parse_header(one_each + lines)  # COUNT may be left out
     _check_grid(header.width, header.height, path)
     if header.points != header.width * header.height or sum(header.count) > _MAX_FIELDS:
         raise ValueError("the header contradicts itself")
     layout = header.build_dtype()
+    if header.data == Encoding.ASCII and 2 * header.points * len(layout) > len(data):
+        raise ValueError("fewer bytes than numbers")
     if header.points * layout.itemsize > MAX_CLOUD_BYTES:
         raise InputError(f"{path}: the points take more than the limit of {MAX_CLOUD_BYTES >> 20} MB.")
     if header.data == Encoding.ASCII:
-        records = np.loadtxt(io.BytesIO(data[start:]), layout)
+        records = np.loadtxt(io.BytesIO(data[start:]), [(name, float) for name in layout.names or ()])
     else:
         if header.data != Encoding.BINARY:
             packed, unpacked = struct.unpack_from("<II", data, start)

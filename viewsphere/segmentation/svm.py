@@ -32,7 +32,7 @@ class Svm:
 def train_svm(features: Array, positive: Array, used: Array) -> Svm:
     """Trains on a sample with enough of both classes, then fits Platt's sigmoid at the classes' true odds."""
     random = np.random.default_rng(0)
-    scale = used / (features.std(0) + 1e-6) / np.sqrt(used.sum())
+    scale = used / (features.std(0) + 1e-6) / np.sqrt(3 * used.sum())
     yes, no = random.permutation(np.flatnonzero(positive)), random.permutation(np.flatnonzero(~positive))
     # With examples to spare, the sigmoid sees none that the machine was trained on.
     held = random.random(len(features)) < (0.25 if min(len(yes), len(no)) >= 200 else 0)
@@ -40,7 +40,7 @@ def train_svm(features: Array, positive: Array, used: Array) -> Svm:
     chosen = np.r_[yes, no[~held[no]][: _MOST_EXAMPLES - len(yes)]]
     machine = cv2.ml.SVM_create()
     machine.setGamma(1)
-    machine.setC(2)
+    machine.setC(4)
     machine.setTermCriteria((cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_MAX_ITER, 100_000, 1e-3))
     machine.train(
         (features[chosen] * scale).astype(np.float32), cv2.ml.ROW_SAMPLE, positive[chosen].astype(np.int32)

@@ -14,9 +14,10 @@ from viewsphere.images import size_of
 from viewsphere.segmentation.pixels import split_connected, sum_by
 
 _GRID_POINTS = 8000
-_LEAST_SHARE = 0.08
+_LEAST_SHARE = 0.04
 """Of the points, for a plane to count."""
-_LEAST_AREA_MM2 = 150.0**2
+_LEAST_AREA_MM2 = 100.0**2
+_LARGEST_SIDE_MM2 = 320.0**2
 _TABLE_OVER_FLOOR_MM = 380
 _LARGEST_OBJECT_MM = 450
 
@@ -55,7 +56,7 @@ def filter_cloud(cloud: Cloud) -> Cloud:
 def find_table(cloud: Cloud) -> Table:
     step = max(1, round(np.sqrt(cloud.depth.size / _GRID_POINTS)))
     grid = np.ascontiguousarray(cloud.points[step // 2 :: step, step // 2 :: step])
-    plane = _choose_table(_large_planes(grid))
+    plane = _choose_table(_large_planes(grid), grid[grid[..., 2] > 0])
     T_table_camera = _frame_of(plane.normal, plane.offset)
     upright = cv2.transform(cloud.points, T_table_camera[:3])
     warp, noise = _warp_and_noise(grid, plane)
@@ -126,28 +127,34 @@ def _solid_part(inliers: Array) -> Array:
     return (areas > 0.03 * areas.max())[pieces]
 
 
-def _choose_table(planes: list[_Plane]) -> _Plane:
-    planes = [plane for plane in planes if plane.area > _LEAST_AREA_MM2]
+def _choose_table(planes: list[_Plane], points: Array) -> _Plane:
+    """The plane with the most points, unless that is a wall behind the table or the floor under it."""
+    planes = [plane for plane in planes if _can_be_table(plane, points)]
     if not planes:
         raise FitError(
-            "no table was found: no flat surface of 150 mm by 150 mm or more holds a twelfth of the points."
+            "no table was found: nothing flat is large enough to carry the rest."
             " Check that the table is in view and that the depth scale is right."
         )
+    table = max(planes, key=_support)
     # An upright camera that looks down sees a wall's normal point down its image, and a table's point up.
-    facing_up = [plane for plane in planes if plane.normal[1] < -0.15 and plane.area > 0.1 * planes[0].area]
-    table = max(
-        facing_up if planes[0].normal[1] > -0.15 and _meet(planes[0], facing_up) else planes, key=_support
-    )
-    for plane in planes:
-        is_over = plane.normal @ table.normal > 0.97 and table.offset - plane.offset > _TABLE_OVER_FLOOR_MM
-        if is_over and plane.area > 300**2:
-            return plane
-    return table
+    square = [
+        p for p in planes if abs(p.normal @ table.normal) < 0.25 and p.normal[1] < table.normal[1] - 0.5
+    ]
+    table = max(square, key=_support, default=table)
+    over = [
+        p for p in planes if p.normal @ table.normal > 0.97 and table.offset - p.offset > _TABLE_OVER_FLOOR_MM
+    ]
+    return max(over, key=_support, default=table)
 
 
-def _meet(wall: _Plane, others: list[_Plane]) -> bool:
-    """Whether one of `others` is square to `wall`, and too large to be an object's side."""
-    return any(abs(other.normal @ wall.normal) < 0.25 and other.area > 330**2 for other in others)
+def _can_be_table(plane: _Plane, points: Array) -> bool:
+    """A plane that is as small as a box's side must fill much of the view, and have little just under it."""
+    if plane.area > _LARGEST_SIDE_MM2:
+        return True
+    heights = points @ plane.normal + plane.offset
+    under = ((heights < -2 * _tolerance(points[:, 2])) & (heights > -_TABLE_OVER_FLOOR_MM)).sum()
+    fills_view = _support(plane) > 0.15 * plane.inliers.size
+    return bool(plane.area > _LEAST_AREA_MM2 and fills_view and under < 0.1 * _support(plane))
 
 
 def _support(plane: _Plane) -> int:

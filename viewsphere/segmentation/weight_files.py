@@ -62,6 +62,7 @@ def read_weights(path: Path | str) -> Model:
         RuntimeError,
         EOFError,
         OSError,
+        MemoryError,
     ) as error:
         raise InputError(f"{path}: not weights that `viewsphere train` wrote, or damaged ones.") from error
 
