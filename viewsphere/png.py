@@ -8,7 +8,9 @@ from isal import isal_zlib
 from viewsphere.arrays import Array, kernel
 
 _NONE, _SUB, _PAETH = 0, 1, 4
-_LEVEL = 2
+_LEVEL = 1
+# Far matches in a camera's noise cost more bits than they save; depth does repeat its rows.
+_WINDOW_BITS = {1: 9, 2: 15}
 _TRIAL_ROWS = 24
 
 
@@ -17,22 +19,23 @@ def encode_png(image: Array) -> bytes:
     height, width = image.shape[:2]
     rows = np.require(image, image.dtype.newbyteorder(">"), "CW").view(np.uint8).reshape(height, -1)
     step = rows.shape[1] // width
-    method = _best_filter(rows, step) if image.itemsize == 2 else _PAETH if image.ndim == 3 else _NONE
+    window = _WINDOW_BITS[image.itemsize]
+    method = _best_filter(rows, step, window) if image.itemsize == 2 else _PAETH if image.ndim == 3 else _NONE
     header = struct.pack(">IIBBBBB", width, height, 8 * image.itemsize, 2 if image.ndim == 3 else 0, 0, 0, 0)
     parts = [b"\x89PNG\r\n\x1a\n"]
-    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, method)), (b"IEND", b"")):
+    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, method, window)), (b"IEND", b"")):
         checksum = isal_zlib.crc32(data, isal_zlib.crc32(name))
         parts += [struct.pack(">I", len(data)), name, data, struct.pack(">I", checksum)]
     return b"".join(parts)
 
 
-def _best_filter(rows: Array, step: int) -> int:
+def _best_filter(rows: Array, step: int, window: int) -> int:
     """Depth with few distinct values packs best unfiltered, smooth depth by prediction: try a band."""
     band = rows[len(rows) // 2 :][:_TRIAL_ROWS]
-    return min((_PAETH, _SUB, _NONE), key=lambda method: len(_deflated(band, step, method)))
+    return min((_PAETH, _SUB, _NONE), key=lambda method: len(_deflated(band, step, method, window)))
 
 
-def _deflated(rows: Array, step: int, method: int) -> bytes:
+def _deflated(rows: Array, step: int, method: int, window: int) -> bytes:
     filtered = np.empty((len(rows), rows.shape[1] + 1), np.uint8)
     filtered[:, 0] = method
     if method == _NONE:
@@ -44,7 +47,7 @@ def _deflated(rows: Array, step: int, method: int) -> bytes:
         if method == _PAETH:
             filtered[1:, 1 : step + 1] -= rows[:-1, :step]
             _subtract_paeth(rows, step, filtered)
-    return isal_zlib.compress(filtered.data, _LEVEL)
+    return isal_zlib.compress(filtered.data, _LEVEL, window)
 
 
 @kernel
