@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from drivers.cameras.sdk import lens_fields, transform_in_mm
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, Shot, StreamingCamera
+from drivers.cameras.shots import Shot
+from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
 

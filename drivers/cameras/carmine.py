@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivers.cameras.sdk import Size, lens_fields
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ReplaySettings, Shot, StreamingCamera
+from drivers.cameras.shots import Pairing, Shot
+from drivers.cameras.streaming import POLL_SECONDS, Depths, ReplaySettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
 
@@ -63,13 +64,14 @@ class CarmineCamera(StreamingCamera):
         if not self._replay:
             self._configure(colour, depth)
         self._mirrored = [stream.get_mirroring_enabled() for stream in self._streams]
-        self._pending: list[tuple[float, NDArray[Any]] | None] = [None, None]
+        self._times = [-math.inf, -math.inf]
         self._frames_left = [
             stream.get_number_of_frames() if self._replay else math.inf for stream in self._streams
         ]
         for stream in self._streams:
             stream.start()
         self._modes = [stream.get_video_mode() for stream in self._streams]
+        self._pairing = Pairing(1 / max(mode.fps for mode in self._modes))
         if self._modes[0].pixelFormat != self._sdk.PIXEL_FORMAT_RGB888:
             raise DeviceError(f"{self._replay} does not hold colour as RGB. Record it as RGB888.")
         return CameraInfo(
@@ -149,23 +151,23 @@ class CarmineCamera(StreamingCamera):
         return self._set_automatic(False)
 
     def _read(self) -> Shot | None:
-        for index, stream in enumerate(self._streams):
-            if self._pending[index] is None:
-                if self._frames_left[index] == 0:
-                    raise EOFError
-                # `read_frame` alone would wait for ever.
-                if self._sdk.wait_for_any_stream([stream], POLL_SECONDS) is None:
-                    return None
-                with stream.read_frame() as frame:
-                    rows = np.array(frame.get_buffer_as_uint8()).reshape(frame.height, -1)
-                    self._pending[index] = frame.timestamp / 1e6, rows
-                self._frames_left[index] -= 1
-        times, images = zip(*filter(None, self._pending), strict=True)
-        if abs(times[0] - times[1]) > 0.75 / min(mode.fps for mode in self._modes):
-            self._pending[times.index(min(times))] = None
+        streams = self._streams
+        if self._replay:
+            # The player gives a frame of whichever stream is read, so the one that lags is.
+            index = self._times.index(min(self._times))
+            if self._frames_left[index] == 0:
+                raise EOFError
+            streams = [streams[index]]
+        # `read_frame` alone would wait for ever.
+        ready = self._sdk.wait_for_any_stream(streams, POLL_SECONDS)
+        if ready is None:
             return None
-        self._pending = [None, None]
-        return Shot(images, min(times))
+        index = self._streams.index(ready)
+        with ready.read_frame() as frame:
+            rows = np.array(frame.get_buffer_as_uint8()).reshape(frame.height, -1)
+            self._times[index] = frame.timestamp / 1e6
+        self._frames_left[index] -= 1
+        return self._pairing.add(index, self._times[index], rows)
 
     def _colour(self, images: Any) -> NDArray[Any]:
         rgb = images[0].reshape(len(images[0]), -1, 3)

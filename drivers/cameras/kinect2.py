@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivers.cameras.sdk import lens_fields
-from drivers.cameras.streaming import POLL_SECONDS, Depths, Shot, StreamingCamera, StreamSettings, unwrapped
+from drivers.cameras.shots import Pairing, Shot
+from drivers.cameras.streaming import POLL_SECONDS, Depths, StreamingCamera, StreamSettings
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
 
@@ -35,14 +36,15 @@ class Kinect2Camera(StreamingCamera):
         "PKG_CONFIG_PATH and its lib on LD_LIBRARY_PATH, then run `pip install freenect2`."
     )
     remedy = "Check its power, give it a USB 3 controller of its own, and install libfreenect2's udev rules."
-    frames_of_latency = 5
+    frames_of_latency = 10
+    """Without a GPU, libfreenect2 takes several frames to compute a depth image."""
 
     def _connect(self) -> CameraInfo:
         self._device = self._open_device()
         self._cleanup.callback(self._device.close)
         self._device.start()
         self._cleanup.callback(self._device.stop)
-        self._pending: dict[Any, Any] = {}
+        self._pairing = Pairing(_PERIOD, _CLOCK_WRAPS_AFTER)
         colour, infrared = self._device.color_camera_params, self._device.ir_camera_params
         distortion = infrared.k1, infrared.k2, infrared.p1, -infrared.p2, infrared.k3
         return CameraInfo(
@@ -82,17 +84,9 @@ class Kinect2Camera(StreamingCamera):
             kind, frame = self._device.get_next_frame(POLL_SECONDS)
         except self._sdk.NoFrameReceivedError:
             return None
-        if kind != kinds.Ir and frame.status == 0:
-            self._pending[kind] = frame
-        if len(self._pending) < 2:
+        if kind == kinds.Ir or frame.status != 0:
             return None
-        colour, depth = self._pending[kinds.Color], self._pending[kinds.Depth]
-        colour_time = colour.timestamp * _TICK
-        depth_time = unwrapped(depth.timestamp * _TICK, colour_time, _CLOCK_WRAPS_AFTER)
-        if abs(colour_time - depth_time) > 0.75 * _PERIOD:
-            return None
-        self._pending = {}
-        return Shot((colour, depth), min(colour_time, depth_time), _CLOCK_WRAPS_AFTER)
+        return self._pairing.add(int(kind == kinds.Depth), frame.timestamp * _TICK, frame)
 
     def _colour(self, images: Any) -> NDArray[Any]:
         conversion = (

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivers.cameras.sdk import Size, lens_fields, transform_in_mm
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, Shot, StreamingCamera, unwrapped
-from drivers.errors import DeviceError
+from drivers.cameras.shots import Shot, shared_time
+from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
+from drivers.errors import DeviceError, DeviceTimeoutError
 from drivers.protocols import CameraInfo
 
 _CLOCK_WRAPS_AFTER = 2**32 / 1e6
@@ -35,6 +36,15 @@ class RealSenseCamera(StreamingCamera):
     sdk_module = "pyrealsense2"
     install_step = "Run `pip install pyrealsense2`, and on Debian or Ubuntu `sudo apt install libusb-1.0-0`."
     remedy = "Use a USB 3 port of its own, close other programs, and install librealsense's udev rules."
+
+    def _open(self) -> CameraInfo:
+        try:
+            return super()._open()
+        except DeviceTimeoutError:
+            # A camera that starts but sends nothing stays so until it is reset. The next attempt may work.
+            if not self._replay:
+                self._device.hardware_reset()
+            raise
 
     def _connect(self) -> CameraInfo:
         rs = self._sdk
@@ -96,6 +106,7 @@ class RealSenseCamera(StreamingCamera):
             self._set(stream, "global_time_enabled", 0)
         for option in ("enable_auto_exposure", "enable_auto_white_balance"):
             self._set("color", option, 1)
+        self._set("color", "auto_exposure_priority", 0)  # which would slow the colour down in dim light
         return self._device
 
     def _about(self, device: Any, subject: str) -> str | None:
@@ -151,14 +162,12 @@ class RealSenseCamera(StreamingCamera):
             return None
         domain = colour.frame_timestamp_domain
         wraps_after = _CLOCK_WRAPS_AFTER if domain == self._sdk.timestamp_domain.hardware_clock else None
-        colour_time = depth_time = colour.timestamp / 1000
-        if depth.frame_timestamp_domain == domain:
-            depth_time = unwrapped(depth.timestamp / 1000, colour_time, wraps_after)
-        shot = Shot(frames, min(colour_time, depth_time), wraps_after)
+        colour_time = colour.timestamp / 1000
+        depth_time = depth.timestamp / 1000 if depth.frame_timestamp_domain == domain else colour_time
         # The SDK may pair a new image with the other stream's previous one.
-        if abs(colour_time - depth_time) < 0.75 * self._period:
-            return shot
-        self._unpaired = shot if self._replay else None
+        if (time := shared_time(colour_time, depth_time, self._period, wraps_after)) is not None:
+            return Shot(frames, time, wraps_after)
+        self._unpaired = Shot(frames, min(colour_time, depth_time)) if self._replay else None
         return None
 
     def _colour(self, images: Any) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivers.cameras.sdk import CameraSettings, SdkCamera
+from drivers.cameras.shots import Shot, unwrapped
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo, Frame
 
@@ -39,21 +40,6 @@ class ExposureSettings(ReplaySettings):
 
     exposure: float | None = Field(None, gt=0)
     white_balance: int | None = Field(None, gt=0)
-
-
-@dataclass(frozen=True)
-class Shot:
-    """Images as the SDK holds them. They are converted only if someone asks for them."""
-
-    images: Any
-    timestamp: float | None
-    """Of the earliest image, in seconds. None without a device clock."""
-    wraps_after: float | None = None
-    received: float = 0.0
-
-
-def unwrapped(seconds: float, near: float, period: float | None) -> float:
-    return seconds + round((near - seconds) / period) * period if period else seconds
 
 
 class StreamingCamera(SdkCamera):

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from drivers.cameras.sdk import Size
-from drivers.cameras.streaming import ExposureSettings, Shot, StreamingCamera
+from drivers.cameras.shots import Shot
+from drivers.cameras.streaming import ExposureSettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
 

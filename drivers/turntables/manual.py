@@ -22,8 +22,8 @@ class ManualTable:
     def move_to(self, angle: float) -> None:
         turn = (angle - self.angle()) % 360
         if self._prompt and 0.05 < turn < 359.95:
-            way = f"forwards by {round(turn, 1):g}°" if turn <= 180 else f"back by {round(360 - turn, 1):g}°"
-            self._prompt(f"Turn the table {way}, and let go.")
+            way, degrees = ("clockwise", turn) if turn <= 180 else ("anticlockwise", 360 - turn)
+            self._prompt(f"Turn the table {way} by {round(degrees, 1):g}°, and let go.")
         self._angle = angle
 
     def angle(self) -> float:

@@ -36,7 +36,7 @@ class SerialTable(ABC):
     def __init__(self, settings: SerialSettings, context: Context, port: Port | None = None) -> None:
         self._settings, self._context = settings, context
         self._name = f"The {self.model} table on {settings.port}"
-        port = port or SerialPort(str(context.folder / settings.port), settings.baud)
+        port = port or SerialPort(settings.port, settings.baud)
         self._link = Link(port, context.clock, self._name, self.terminator)
         self._turn = Axis("X", settings)
         self._tilt: Axis | None = None

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from drivers.cameras.streaming import Shot, StreamingCamera, StreamSettings
+from drivers.cameras.shots import Pairing, Shot
+from drivers.cameras.streaming import StreamingCamera, StreamSettings
 from drivers.errors import DeviceError, MissingSdkError
 from drivers.protocols import CameraInfo, Context
 from drivers.registry import driver_class, driver_names
@@ -74,6 +75,16 @@ class Scripted(StreamingCamera):
 
     def _colour(self, images):
         return scene_colour(8, 8)
+
+
+@pytest.mark.parametrize(("slow", "lag", "every"), [(0, 0, 1), (0, 3, 3), (1, 6, 6), (1, 2, 1)])
+def test_streams_are_paired_although_one_arrives_late_and_skips_frames(slow, lag, every):
+    pairing, shots = Pairing(1 / 30, wraps_after=1.0), []
+    for number in range(60):
+        shots.append(pairing.add(1 - slow, number / 30 % 1, (1 - slow, number)))
+        if number >= lag and (number - lag) % every == 0:
+            shots.append(pairing.add(slow, ((number - lag) / 30 + 0.004) % 1, (slow, number - lag)))
+    assert [shot.images for shot in shots if shot] == [((0, n), (1, n)) for n in range(0, 60 - lag, every)]
 
 
 def test_a_frame_whose_time_goes_back_is_dropped():

@@ -19,6 +19,7 @@ def has(module):
     return importlib.util.find_spec(module) is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suite", "installed", "python"),
     [

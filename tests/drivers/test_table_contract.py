@@ -16,8 +16,8 @@ def manual_bench():
     turns = []
 
     def operator(request):
-        way, degrees = re.search(r"(forwards|back) by ([\d.]+)°", request).groups()
-        turns.append(float(degrees) * (1 if way == "forwards" else -1))
+        way, degrees = re.search(r"(clockwise|anticlockwise) by ([\d.]+)°", request).groups()
+        turns.append(float(degrees) * (1 if way == "clockwise" else -1))
 
     driver = driver_class("turntables", "manual")
     return Bench(

@@ -137,10 +137,7 @@ def test_without_opengl_the_error_says_so(live, monkeypatch):
     )
     headless = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
     result = subprocess.run([sys.executable, "-c", program], env=headless, capture_output=True, timeout=120)
-    assert (
-        b"cannot register its depth. Its depth engine needs OpenGL"
-        in result.stderr
-    )
+    assert b"cannot register its depth. Its depth engine needs OpenGL" in result.stderr
     monkeypatch.setattr(StandIn, "starts", False)
     with pytest.raises(DeviceError, match=r"did not start.*OpenGL"):
         live.open()

@@ -224,3 +224,13 @@ def test_a_stream_that_stops_times_out(plug_in):
     with pytest.raises(DeviceTimeoutError, match="no picture"):
         for _ in range(10):
             camera.grab(0.2)
+
+
+def test_a_camera_that_starts_silent_is_reset_for_the_next_attempt(plug_in, monkeypatch):
+    device, resets = SoftwareCamera(), []
+    device.paused = True
+    monkeypatch.setattr("drivers.cameras.streaming._START_SECONDS", 0.2)
+    monkeypatch.setattr(rs.device, "hardware_reset", lambda self: resets.append(self))
+    with pytest.raises(DeviceTimeoutError):
+        plug_in(device).open()
+    assert len(resets) == 1
