@@ -1,0 +1,48 @@
+"""The whole job on the simulated rig, by the same steps as on a real one."""
+
+from pathlib import Path
+
+from acquisition.annotate import annotate
+from acquisition.board_views import take_board_views
+from acquisition.build import BuiltRecording, build_dataset
+from acquisition.capture import capture
+from acquisition.plan import Plan
+from acquisition.rig import Rig, init_rig, load_rig
+from acquisition.rig_calibration import calibrate_rig
+from calibration.intrinsics.board import Board
+from calibration.intrinsics.picker import ViewPicker
+from viewsphere.errors import InputError
+from viewsphere.files import staged_folder, write_file
+from viewsphere.progress import track
+
+_BOARD, _BOARD_VIEWS = Board(columns=9, rows=6, square=25), 8
+_PLANS = {
+    "scene-1": (Plan.for_scene(1, (65, 35), 60), (1, 2, 3)),
+    "object-1": (Plan.for_object(1, (45, -45), 90), (1,)),
+}
+_MARK = ".demo"
+
+
+def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
+    """Writes the rig, its recordings and `out/dataset`. Run again, it goes on where it stopped."""
+    out = Path(out)
+    if out.exists() and not (out / _MARK).exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Choose a new folder, or remove this one.")
+    write_file(out / _MARK, "")
+    if not (out / "lab").exists():
+        with staged_folder(out / "lab") as lab:
+            _calibrate_lenses(init_rig(lab, "simulated", scale))
+    rig = load_rig(out / "lab")
+    recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
+    calibrate_rig(recordings)
+    for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True):
+        annotate(recording, rig.folder / "models", objects)
+    return build_dataset(recordings, out / "dataset")
+
+
+def _calibrate_lenses(rig: Rig) -> None:
+    """Replaces the camera files that come with the simulated rig, which hold its true lenses."""
+    for name in track(list(rig.config.sensors), "Calibrating lenses"):
+        picker = ViewPicker(_BOARD, _BOARD_VIEWS)
+        take_board_views(rig, name, picker, rig.folder / "boards" / name)
+        picker.calibrate().write(rig.file(rig.config.sensors[name].camera or f"{name}.yaml"))

@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from viewsphere_cli.app import DATASET, app, note_all
+from viewsphere_cli.commands.build import print_summary
+from viewsphere_cli.operator import stopping_cleanly
+
+_REMARK = (
+    "Everything here is simulated. The lenses were calibrated from a checkerboard, and the objects' poses"
+    " were found in the fused scene."
+)
+
+
+@app.command(rich_help_panel=DATASET)
+def demo(
+    out: Annotated[Path, typer.Argument(help="A new folder, or that of an earlier demo.")],
+    scale: Annotated[float, typer.Option(min=0.4, max=2, help="Of the sensors' width and height.")] = 1.0,
+) -> None:
+    """Make a three-sensor T-LESS dataset on the simulated rig, from lens calibration to ground truth."""
+    from acquisition.demo import run_demo
+    from viewsphere.dataset.check import check_dataset
+    from viewsphere.dataset.reader import open_dataset
+    from viewsphere_cli.reports.build import write_build_report
+
+    with stopping_cleanly("Stopped. The same command goes on from here."):
+        built = run_demo(out, scale)
+    write_build_report(out / "report.html", built, [_REMARK])
+    faults = check_dataset(open_dataset(out / "dataset")).faults
+    note_all([notice for one in built for notice in one.notices])
+    print_summary(built)
+    for fault in faults:
+        print(f"fault: {fault}")
+    print(f"Check {'failed' if faults else 'passed'}. Open {out / 'report.html'},")
+    print(f"or look round with `viewsphere ui {out}`.")
+    raise typer.Exit(bool(faults))
