@@ -1,23 +1,25 @@
 """Making a recording of images that were taken some other way."""
 
+import os
 import re
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from acquisition.image_folders import commonest_size, paired_files
 from acquisition.recording import Manifest, Recording, Sensor, SkippedFrame, StoredFrame, StoredView
 from calibration.camera_files import read_camera_file
 from calibration.markers.families import DEFAULT_FAMILY, marker_family
 from calibration.markers.field import MarkerField, read_field
 from calibration.solve import drawing_digest
 from calibration.survey.placement import scaled
-from viewsphere import limits
 from viewsphere.documents import validate
 from viewsphere.errors import InputError
-from viewsphere.files import digest, list_files, natural_key, staged_folder
-from viewsphere.images import IMAGE_SUFFIXES, Size, image_size, read_image_bytes
+from viewsphere.files import digest, staged_folder
+from viewsphere.images import read_image_bytes
 from viewsphere.progress import parallel_map
 
 
@@ -27,6 +29,7 @@ class Imported:
     views: int
     skipped: dict[int, str]
     """Why each of these view numbers is a gap."""
+    notices: list[str]
 
 
 def import_folder(
@@ -55,9 +58,13 @@ def import_folder(
         )
     if flipped and kind != "object":
         raise InputError("Only an object can be flipped. Use --object, or leave out --flipped.")
-    pairs, has_depth = _paired_files(folder)
-    described = read_camera_file(camera, camera_name, _commonest_size([rgb for rgb, _ in pairs[:9]]))
-    scale = (described.depth_scale or 1.0) if depth_scale is None else depth_scale
+    for option, value in (("--depth-scale", depth_scale), ("--marker-size", marker_size)):
+        if value is not None and not 1e-4 <= value <= 1e4:
+            raise InputError(f"{option} {value:g} is not a usable length in millimetres.")
+    pairs, has_depth = paired_files(folder)
+    size = commonest_size([rgb for rgb, _ in pairs[:9]])
+    described = read_camera_file(camera, camera_name, size, sensor=sensor)
+    scale = (depth_scale or described.depth_scale or 1.0) if has_depth else None
     drawing = read_field(field, family) if field else None
     if drawing and marker_size:
         drawing = scaled(drawing, marker_size / Counter(drawing.sizes.tolist()).most_common(1)[0][0])
@@ -68,7 +75,7 @@ def import_folder(
         Manifest,
         {
             "kind": kind, "number": number, "family": marker_family(family).name,
-            "sensors": {sensor: {"camera": described.camera, "depth_scale": scale if has_depth else None}},
+            "sensors": {sensor: {"camera": described.camera, "depth_scale": scale}},
             "marker_size": None if drawing else marker_size or (inherited.marker_size if inherited else None),
         },
         "The options",
@@ -78,71 +85,50 @@ def import_folder(
             stack.enter_context(existing.locked())
             manifest = _merged(existing, manifest, drawing, sensor)
         recording = existing or Recording.create(stack.enter_context(staged_folder(out)), manifest, drawing)
-        first = _first_number(recording, sensor, flipped, len(pairs))
-        before = set(recording.path.glob(f"frames/{sensor}/*/*"))
-        try:
-            views, skipped = _copy_frames(recording, sensor, manifest.sensors[sensor], pairs, first, flipped)
-            if not views:
-                raise InputError(
-                    f"No frame of {folder} can be used. {next(iter(skipped.values()))}"
-                    f" The camera file {camera} is for {described.camera.width}×{described.camera.height}."
-                )
-            Recording.create(recording.path, manifest, None)
-            gaps = (
-                SkippedFrame(sensor=sensor, number=n, flipped=flipped, cause=why)
-                for n, why in skipped.items()
+        first, expected = _place(recording, sensor, flipped, len(pairs))
+        stack.enter_context(_undone_on_failure(recording, sensor))
+        views, skipped = _copy_frames(recording, sensor, manifest.sensors[sensor], pairs, first, flipped)
+        if not views:
+            raise InputError(
+                f"No frame of {folder} can be used. {next(iter(skipped.values()))}"
+                f" The camera file {camera} is for {described.camera.width}×{described.camera.height}."
             )
-            recording.log(*gaps, *views)
-        except BaseException:
-            for uncommitted in set(recording.path.glob(f"frames/{sensor}/*/*")) - before:
-                uncommitted.unlink()
-            raise
-    return Imported(Recording.open(out), len(views), skipped)
-
-
-def _paired_files(folder: Path) -> tuple[list[tuple[Path, Path | None]], bool]:
-    """Colour and depth go together by name, or by the numbers in their names, or else by order."""
-    colours = list_files(folder / "rgb", IMAGE_SUFFIXES)
-    depths = list_files(folder / "depth", IMAGE_SUFFIXES) if (folder / "depth").is_dir() else []
-    if not 0 < len(colours) <= limits.MAX_VIEWS:
-        raise InputError(
-            f"{folder / 'rgb'}: {len(colours)} images; a recording takes 1 to {limits.MAX_VIEWS:,}."
+        Recording.create(recording.path, manifest, None)
+        gaps = (
+            SkippedFrame(sensor=sensor, number=n, flipped=flipped, cause=why) for n, why in skipped.items()
         )
-    if not depths:
-        return [(path, None) for path in colours], False
-    for key in (
-        lambda path: path.stem.casefold(),
-        lambda path: tuple(map(int, re.findall("[0-9]+", path.stem))),
-    ):
-        colour_of, depth_of = {key(path): path for path in colours}, {key(path): path for path in depths}
-        distinct = len(colour_of) == len(colours) and len(depth_of) == len(depths)
-        if distinct and 2 * len(colour_of.keys() & depth_of.keys()) >= min(len(colours), len(depths)):
-            # A depth image whose colour is missing keeps its place, so that later views keep their numbers.
-            lost = [folder / "rgb" / path.name for name, path in depth_of.items() if name not in colour_of]
-            return [(path, depth_of.get(key(path))) for path in sorted(colours + lost, key=natural_key)], True
-    if len(colours) != len(depths):
-        raise InputError(
-            f"{folder}: {len(colours)} colour and {len(depths)} depth images, and their names do not tell which"
-            " go together. Give each pair the same name."
+        recording.log(*gaps, *views)
+    notices = [f"view {view} is skipped: {cause}" for view, cause in skipped.items()]
+    if expected not in (0, len(pairs)):
+        notices.append(
+            f"the other sensors have {expected} views and {sensor} has {len(pairs)}. Views are matched"
+            " by their order, so they are of one moment only if none is missing in between."
         )
-    return list(zip(colours, depths, strict=True)), True
+    return Imported(Recording.open(out), len(views), skipped, notices)
 
 
-def _commonest_size(paths: list[Path]) -> Size:
-    sizes, problems = Counter[Size](), []
-    for path in paths:
-        try:
-            sizes[image_size(path)] += 1
-        except InputError as error:
-            problems.append(error)
-    if not sizes:
-        raise problems[0]
-    return sizes.most_common(1)[0][0]
+@contextmanager
+def _undone_on_failure(recording: Recording, sensor: str) -> Iterator[None]:
+    journal, frames = recording.path / "journal.jsonl", f"frames/{sensor}/*/*"
+    committed = journal.read_bytes().rfind(b"\n") + 1 if journal.exists() else 0
+    before = set(recording.path.glob(frames))
+    try:
+        yield
+    except BaseException:
+        if journal.exists():
+            os.truncate(journal, committed)
+        for uncommitted in set(recording.path.glob(frames)) - before:
+            uncommitted.unlink()
+        if Recording.open(recording.path).manifest != recording.manifest:
+            Recording.create(recording.path, recording.manifest, None)
+        raise
 
 
 def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sensor: str) -> Manifest:
     old = existing.manifest
     differences = {
+        f"has a sensor that differs from '{sensor}' only in case": sensor not in old.sensors
+        and sensor.casefold() in map(str.casefold, old.sensors),
         f"holds {old.kind} {old.number}": (old.kind, old.number) != (new.kind, new.number),
         f"has {old.family} markers": old.family != new.family,
         "has another marker size": drawing is None and old.marker_size != new.marker_size,
@@ -157,8 +143,8 @@ def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sen
     return old.model_copy(update={"sensors": old.sensors | new.sensors})
 
 
-def _first_number(recording: Recording, sensor: str, flipped: bool, count: int) -> int:
-    """Each half has a run of numbers, which all sensors share."""
+def _place(recording: Recording, sensor: str, flipped: bool, count: int) -> tuple[int, int]:
+    """Each half has a run of numbers, which all sensors share: its start, and its length so far."""
     views = recording.views().values()
     if any(view.flipped == flipped and sensor in view.frames for view in views):
         raise InputError(
@@ -175,7 +161,7 @@ def _first_number(recording: Recording, sensor: str, flipped: bool, count: int) 
         raise InputError(
             f"{recording.path} has {other.start - first} views in this half, and these are {count}."
         )
-    return first
+    return first, len(runs.get(flipped, ()))
 
 
 def _copy_frames(

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 import numpy as np
 
-from viewsphere import limits
-from viewsphere.documents import parse_yaml, read_json, read_text, validate
+from calibration.camera_documents import read_camera_document
+from viewsphere.documents import validate
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
 
 # Keys are compared in lower case, without spaces or underscores.
 _MATRIX_KEYS = ("cameramatrix", "k", "camk", "intrinsicmatrix", "mtx", "m", "intrinsics")
 _DISTORTION_KEYS = (
-    "distortioncoefficients", "distortioncoeffs", "distcoeffs", "distcoeff", "distcoefs", "distortion",
-    "coeffs", "dist", "d",
+    "distortioncoefficients", "distortioncoeffs", "distcoeffs", "distcoeff", "distcoefs", "distcoef",
+    "distortion", "coeffs", "dist", "d",
 )  # fmt: skip
 _COEFFICIENT_NAMES = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 _OPENCV_LENSES = (
@@ -31,36 +30,59 @@ _OPENCV_LENSES = (
     "none",
 )
 _FISHEYE_LENSES = ("equidistant", "equi", "fisheye", "kannalabrandt4")
+_REALSENSE_LENSES = {
+    "0": "none", "1": "modified_brown_conrady", "2": "inverse_brown_conrady", "3": "ftheta",
+    "4": "brown_conrady", "5": "kannala_brandt4",
+}  # fmt: skip
+_MIDDLE = 0.15
+"""How far a principal point may lie from the centre, as a share of a size that the file does not state."""
 _Entries = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class CameraFile:
+    path: Path
     camera: CameraModel
-    depth_scale: float | None
-    """Millimetres per depth unit, where the file states it."""
+    _depth_scale: float | None
+
+    @property
+    def depth_scale(self) -> float | None:
+        """Millimetres per depth unit, where the file states it. A doubtful one fails only whoever asks."""
+        if self._depth_scale is not None and not 0.01 <= self._depth_scale <= 10:
+            raise InputError(
+                f"{self.path}: depth_scale would mean {self._depth_scale:g} mm per unit, which no sensor has."
+                " Give the millimetres per unit with --depth-scale."
+            )
+        return self._depth_scale
 
 
 def read_camera_file(
-    path: Path | str, name: str | None = None, size: tuple[int, int] | None = None
+    path: Path | str, name: str | None = None, size: tuple[int, int] | None = None, *, sensor: str = ""
 ) -> CameraFile:
-    """`name` picks one of several cameras. `size` is that of the images, for a file that does not state it."""
+    """`size` is that of the images, for a file that does not state it.
+
+    `name` must be one of the file's cameras. Without it, `sensor` picks among several if it names one.
+    """
     path = Path(path)
-    cameras = dict(_cameras(_document(path), {}, ""))
+    cameras = dict(_cameras(read_camera_document(path), {}, ""))
     if not cameras:
         raise InputError(
-            f"{path}: no camera matrix or fx, fy, cx, cy found. See docs/formats.md for the forms."
+            f"{path}: no camera matrix or fx, fy, cx, cy found. See docs/input-files.md for the forms."
         )
-    matching = [entries for key, entries in cameras.items() if name and _plain(name) in _aliases(key)]
-    if len(cameras) == 1 and (name is None or "" in cameras):
-        matching = list(cameras.values())
+    wanted = _plain(name or sensor)
+    matching = [entries for key, entries in cameras.items() if wanted and wanted in _aliases(key)]
+    first, *others = cameras.values()
+    if not matching and (not name or "" in cameras):
+        # BOP repeats one camera for every image.
+        same = all(other.get(key) == first.get(key) for other in others for key in ("camk", "depthscale"))
+        matching = [first] if not others or ("camk" in first and same) else []
     if len(matching) != 1:
         names = ", ".join(list(cameras)[:12]) + ", ..." * (len(cameras) > 12)
         problem = f"has no camera '{name}'" if name else "holds several cameras"
-        raise InputError(f"{path} {problem}. Name one with --camera-name: {names}.")
+        raise InputError(f"{path} {problem}. Name one with --camera-name, or as the sensor's name: {names}.")
     try:
-        return _camera(matching[0], size, path)
-    except (ValueError, TypeError, OverflowError) as error:
+        return CameraFile(path, _camera(matching[0], size, path), _depth_scale(matching[0]))
+    except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
 
 
@@ -75,45 +97,6 @@ def _aliases(key: str) -> set[str]:
     )
 
 
-def _document(path: Path) -> Any:
-    text = read_text(path).strip()
-    if text.startswith("{"):
-        return read_json(path)
-    if text.startswith("<"):
-        try:
-            return _from_xml(ElementTree.fromstring(text), path, 0)
-        except (ElementTree.ParseError, ValueError, LookupError) as error:
-            raise InputError(f"{path}: not valid XML: {error}.") from error
-    if re.search(r"^\s*\[image\]", text, re.MULTILINE):
-        return _from_ost(text)
-    # OpenCV's "%YAML:1.0" is not YAML, and `rostopic echo` ends its message with a second "---".
-    return parse_yaml(re.sub(r"\A%YAML[^\n]*", "", text).removesuffix("---"), path)
-
-
-def _from_xml(element: ElementTree.Element, path: Path, depth: int) -> Any:
-    if depth > limits.MAX_NESTING:
-        raise InputError(f"{path}: nested deeper than the limit of {limits.MAX_NESTING} levels.")
-    if len(element):
-        return {child.tag: _from_xml(child, path, depth + 1) for child in element}
-    words = (element.text or "").replace('"', "").split()
-    return words[0] if len(words) == 1 else words
-
-
-def _from_ost(text: str) -> _Entries:
-    """ROS's `ost.txt`: sections in brackets, each a run of titles with rows of numbers under them."""
-    document: _Entries = {}
-    section, values = document, []
-    for line in filter(None, (re.split("[#;]", line)[0].strip() for line in text.splitlines())):
-        if line.startswith("["):
-            section = document if line == "[image]" else document.setdefault(line.strip("[]"), {})
-        elif line[0].isalpha():
-            values = []
-            section[line] = values
-        else:
-            values += line.split()
-    return document
-
-
 def _cameras(node: Any, inherited: _Entries, name: str) -> Iterator[tuple[str, _Entries]]:
     """Every camera in the document, with the entries round it, such as a shared image size."""
     if not isinstance(node, dict) or name.count(".") > 3:
@@ -124,7 +107,8 @@ def _cameras(node: Any, inherited: _Entries, name: str) -> Iterator[tuple[str, _
         yield name, entries
         return
     for key in own:
-        if match := re.fullmatch(r"(cameramatrix|m|k)(\d+|left|right|l|r)", key):
+        match = re.fullmatch(r"(cameramatrix|mtx|m|k)(\d+|left|right|l|r)", key)
+        if match and _holds_numbers(own[key]):
             suffix = match[2]
             yield suffix, entries | {k.removesuffix(suffix): v for k, v in own.items() if k.endswith(suffix)}
     for key, child in node.items():
@@ -141,7 +125,10 @@ def _first(entries: _Entries, keys: tuple[str, ...]) -> list[float] | None:
         if isinstance(value, dict):
             value = value.get("data")
         if value is not None:
-            return list(np.ravel(np.array(value, float)).tolist())
+            try:
+                return list(np.ravel(np.array(value, float)).tolist())
+            except (ValueError, TypeError, OverflowError):
+                raise ValueError(f"'{key}' must hold numbers, not {str(value)[:60]}") from None
     return None
 
 
@@ -174,8 +161,18 @@ def _lens(entries: _Entries) -> tuple[str, list[float]]:
         raise ValueError(
             f"the lens model '{projection}' is not supported. Use `viewsphere calibrate intrinsics`"
         )
+    for key in _DISTORTION_KEYS:  # as in distortion: {model: ..., k1: ...}
+        if isinstance(group := entries.get(key), dict) and "data" not in group:
+            entries = entries | {key: None} | {_plain(inner): value for inner, value in group.items()}
     coefficients = _first(entries, _DISTORTION_KEYS) or []
+    if not coefficients and "k1" not in entries:
+        for key, value in entries.items():
+            if re.search("dist[oc]|coef", key) and _holds_numbers(value) and value:
+                raise ValueError(
+                    f"'{key}' is not a known key. Give distortion_coefficients, in OpenCV's order"
+                )
     stated = str(entries.get("distortionmodel") or entries.get("model") or "opencv")
+    stated = _REALSENSE_LENSES.get(stated, stated) if "ppx" in entries else stated
     model = _plain(stated).removeprefix("distortion.").removeprefix("rs2distortion")
     if model in _FISHEYE_LENSES or _number(entries, "fisheyemodel", "fisheye"):
         coefficients = coefficients or [_number(entries, f"k{i}") or 0.0 for i in (1, 2, 3, 4)]
@@ -191,27 +188,48 @@ def _lens(entries: _Entries) -> tuple[str, list[float]]:
     return "opencv", coefficients[:8] if any(coefficients) else []
 
 
-def _camera(entries: _Entries, size: tuple[int, int] | None, path: Path) -> CameraFile:
+def _camera(entries: _Entries, size: tuple[int, int] | None, path: Path) -> CameraModel:
     lens, distortion = _lens(entries)
-    stated = _first(entries, ("resolution", "imagesize", "imsize")) or [
+    stated: list[Any] = _first(entries, ("resolution", "cameraresolution", "imagesize", "imsize")) or [
         _number(entries, "imagewidth", "width"),
         _number(entries, "imageheight", "height"),
     ]
-    if None in stated and size is None:
+    if len(stated) != 2 or (None in stated and size is None):
         raise ValueError("the image size is not stated. Add image_width and image_height")
     width, height = size if None in stated and size else stated
     values = dict(zip(("fx", "fy", "cx", "cy"), _pinhole(entries), strict=True))
+    if lacking := [key for key, value in values.items() if value is None]:
+        raise ValueError(f"{lacking[0]} is missing")
     camera = validate(
         CameraModel, values | {"width": width, "height": height, "distortion": distortion, "lens": lens}, path
     )
-    if not (0 < camera.cx < camera.width and 0 < camera.cy < camera.height):
+    _check_plausible(camera, size_is_stated=None not in stated)
+    return camera
+
+
+def _check_plausible(camera: CameraModel, size_is_stated: bool) -> None:
+    off_centre = max(abs(camera.cx / camera.width - 0.5), abs(camera.cy / camera.height - 0.5))
+    if off_centre > _MIDDLE and not size_is_stated:
+        raise ValueError(
+            f"it states no image size, and its principal point suggests a resolution near"
+            f" {2 * camera.cx:.4g}×{2 * camera.cy:.4g}, but the images are {camera.width}×{camera.height}."
+            " If it is for these images, add image_width and image_height"
+        )
+    if off_centre >= 0.5:
         raise ValueError(f"the principal point lies outside the {camera.width}×{camera.height} image")
-    depth_scale = _number(entries, "depthscale")
-    if depth_scale is not None:
-        if "ppx" in entries:  # RealSense states metres, as a float32
-            depth_scale = float(f"{1000 * depth_scale:.6g}")
-        if not 0.01 <= depth_scale <= 1000:
-            raise ValueError(
-                f"depth_scale gives {depth_scale:g} mm per unit, which no sensor has. State millimetres"
-            )
-    return CameraFile(camera, depth_scale)
+    if not (0.02 < camera.fx / camera.width < 1000 and 1 / 3 < camera.fy / camera.fx < 3):
+        raise ValueError(f"fx {camera.fx:g} and fy {camera.fy:g} are not a lens's focal lengths in pixels")
+    if max(map(abs, camera.distortion), default=0) > 1e6:
+        raise ValueError("a distortion coefficient is larger than any lens has")
+
+
+def _depth_scale(entries: _Entries) -> float | None:
+    """Millimetres per unit, from each tool's own convention."""
+    stated = _number(entries, "depthscale")
+    if stated is None:
+        return None
+    if "ppx" in entries or stated < 0.01:  # RealSense: metres per unit, as a float32
+        stated *= 1000
+    elif "intrinsicmatrix" in entries and stated > 10:  # Open3D: units per metre
+        stated = 1000 / stated
+    return float(f"{stated:.6g}")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,13 +34,11 @@ def read_text(path: Path) -> str:
 class _Loader(yaml.CSafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        None, None, f"key '{key.value}' is given twice", key.start_mark
-                    )
-                seen.add(key.value)
+        for key_node, _ in node.value:
+            if isinstance(key_node, yaml.ScalarNode) and key_node.value != "<<":
+                if (key := self.construct_object(key_node)) in seen:
+                    raise yaml.MarkedYAMLError(None, None, f"key '{key}' is given twice", key_node.start_mark)
+                seen.add(key)
         return super().construct_mapping(node, deep)
 
     def construct_decimal(self, node: Any) -> int:
@@ -61,19 +60,36 @@ _Loader.add_constructor("tag:yaml.org,2002:opencv-matrix", _Loader.construct_mat
 def _check_yaml_size(text: str) -> None:
     """The C loader recurses without a limit and aliases multiply, so both are counted before loading."""
     opened: list[tuple[str | None, int]] = []
-    values_in_anchor: dict[str | None, int] = {}
+    deepest: list[int] = [0]
+    anchors: dict[str | None, tuple[int, int]] = {}
+    """Values and levels in each. One that is still open would hold itself, and so has no end."""
     values = 0
     for event in yaml.parse(text, Loader=_Loader):
-        values += values_in_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        count, levels = anchors.get(event.anchor, (1, 0)) if isinstance(event, yaml.AliasEvent) else (1, 0)
+        values += count
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, values))
+            deepest.append(0)
+            anchors[event.anchor] = 1, limits.MAX_NESTING
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = opened.pop()
-            values_in_anchor[anchor] = values - start
-        if len(opened) > limits.MAX_NESTING:
+            (anchor, start), levels = opened.pop(), deepest.pop() + 1
+            anchors[anchor] = values - start, levels
+        deepest[-1] = max(deepest[-1], levels)
+        if len(opened) + levels > limits.MAX_NESTING:
             raise ValueError(f"nested deeper than the limit of {limits.MAX_NESTING} levels")
         if values > limits.MAX_YAML_VALUES:
             raise ValueError(f"more than the limit of {limits.MAX_YAML_VALUES:,} values")
+
+
+def _syntax_error(source: Path, text: str, line: int, problem: str) -> InputError:
+    """Quotes the line, and names what an editor does not show."""
+    before, quoted = ["", *text.split("\n", line)[:line]][-2:]
+    message = f"{source}, line {line}: {problem}. The line is {quoted[:60]!r}."
+    if "\xa0" in before + quoted:
+        message += " It or the line before has a no-break space: type a plain one."
+    elif quoted.lstrip(" ").startswith("\t") and "YAML" in problem:
+        message += " Indent with spaces, not tabs."
+    return InputError(message)
 
 
 def parse_yaml(text: str, source: Path) -> Any:
@@ -81,21 +97,40 @@ def parse_yaml(text: str, source: Path) -> Any:
         _check_yaml_size(text)
         return yaml.load(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {error.problem}.") from error
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError, KeyError) as error:
-        raise InputError(f"{source}: cannot be read as YAML: {error}.") from error
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise _syntax_error(source, text, line, f"not valid YAML: {error.problem}") from error
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, LookupError) as error:
+        raise InputError(
+            f"{source}: cannot be read as YAML: {' '.join(str(error).split())[:200]}."
+        ) from error
 
 
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path), path)
 
 
-def read_json(path: Path) -> Any:
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(mapping := dict(pairs)) < len(pairs):
+        raise ValueError(f"key '{Counter(key for key, _ in pairs).most_common(1)[0][0]}' is given twice")
+    return mapping
+
+
+def parse_json(text: str, source: Path) -> Any:
     try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}.") from error
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        problem = f"not valid JSON at column {error.colno}: {error.msg}"
+        if text[: error.pos].rstrip().endswith(",") and text[error.pos : error.pos + 1] in ("]", "}"):
+            problem = "not valid JSON: a comma follows the last item"
+        raise _syntax_error(source, text, error.lineno, problem if text.strip() else "it is empty") from error
+    except ValueError as error:
+        raise InputError(f"{source}: not valid JSON: {error}.") from error
+    except RecursionError as error:
+        raise InputError(f"{source}: the JSON is nested too deeply.") from error
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
 
 
 def validate(schema: type[_Model], data: Any, source: Path | str) -> _Model:
@@ -104,15 +139,22 @@ def validate(schema: type[_Model], data: Any, source: Path | str) -> _Model:
     version = data.get("format_version") if isinstance(data, dict) else None
     if newest and isinstance(version, int) and version > newest.default:
         raise InputError(f"{source}: format version {version} is newer than this viewsphere. Upgrade it.")
+    if data is None:
+        raise InputError(f"{source}: it is empty.")
     try:
         return schema.model_validate(data)
     except pydantic.ValidationError as error:
-        problems = []
-        for problem in error.errors()[:5]:
-            where = ".".join(map(str, problem["loc"]))
-            if problem["type"] == "extra_forbidden":
-                problems.append(f"unknown key '{where}'")
-            else:
-                message = problem["msg"].removeprefix("Value error, ")
-                problems.append(f"{where}: {message}" if where else message)
-        raise InputError(f"{source}: {'; '.join(problems)}.") from error
+        problems = "; ".join(map(_described, error.errors(include_url=False)[:5]))
+        raise InputError(f"{source}: {problems}.") from error
+
+
+def _described(problem: Any) -> str:
+    """Keys and values go through `repr`, which shows a no-break space or another unseen character."""
+    where, message = ".".join(map(str, problem["loc"]))[:200], problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {where!r}"
+    if problem["type"] in ("model_type", "dict_type"):
+        message = "expected `key: value` entries"
+    if isinstance(problem["input"], str) and problem["type"] != "value_error":
+        message += f", not {problem['input'][:40]!r}"
+    return f"{where}: {message}" if where else message

@@ -5,25 +5,32 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from viewsphere.errors import InputError
 
 
-def natural_key(path: Path) -> list[str | int]:
+def natural_key(path: Path) -> tuple[list[str | int], str]:
     """Sorts 2.png before 10.png."""
     parts = re.split(r"([0-9]+)", path.name.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
 
 def list_files(folder: Path, suffixes: Collection[str]) -> list[Path]:
     """The visible files with one of these lower-case suffixes, in natural order."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder.")
-    found = (p for p in folder.iterdir() if p.suffix.lower() in suffixes and not p.name.startswith("."))
-    return sorted(found, key=natural_key)
+    with os.scandir(folder) as entries:
+        visible = [folder / e.name for e in entries if not e.name.startswith(".") and not e.is_dir()]
+    return sorted((path for path in visible if path.suffix.lower() in suffixes), key=natural_key)
+
+
+def subfolder(root: Path, names: Sequence[str]) -> Path | None:
+    """The first folder in `root` with one of these lower-case names, in any case."""
+    folders = {path.name.lower(): path for path in sorted(root.iterdir()) if path.is_dir()}
+    return next((folders[name] for name in names if name in folders), None)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -33,6 +40,8 @@ def read_bytes(path: Path, limit: int) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise InputError(f"{str(path)!r} cannot be a file's name.") from error
 
 
 def digest(*parts: object) -> str:
@@ -47,7 +56,7 @@ def digest(*parts: object) -> str:
 
 def _hidden_sibling(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
+    return path.parent / (f".{path.stem[:40]}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
 
 
 @contextmanager
@@ -57,6 +66,10 @@ def staged_file(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.strerror and error.filename in (None, str(scratch)):
+            error.filename = str(path)  # the name that the user knows
+        raise
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -1,6 +1,7 @@
 """Colour and depth image files. In memory colour is RGB and depth is float32 millimetres, 0 for none."""
 
 import io
+import warnings
 from pathlib import Path
 
 import cv2
@@ -17,16 +18,19 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".p
 Size = tuple[int, int]
 """Width, height."""
 
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
+_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
 _MAX_BYTES = 6 * limits.MAX_IMAGE_PIXELS
 # Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
 Image.MAX_IMAGE_PIXELS = None
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of metadata that we do not use
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
 def _header(data: bytes, path: Path) -> Image.Image:
     try:
-        image = Image.open(io.BytesIO(data))
-    except (OSError, ValueError, SyntaxError) as error:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    except (OSError, ValueError, SyntaxError, OverflowError) as error:
         raise InputError(f"{path}: not an image, or a corrupt one.") from error
     if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
         raise InputError(
@@ -46,13 +50,12 @@ def size_of(image: Array) -> Size:
 
 
 def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
-    """The file as it is, checked as far as its header allows."""
+    """The file as it is. It is decoded only if its header or its end looks wrong, to name the fault."""
     data = read_bytes(path, _MAX_BYTES)
     header = _header(data, path)
-    if header.size != size or (depth and header.mode[0] not in "IF"):
-        (read_raw_depth if depth else read_grey)(
-            path, size
-        )  # names the fault, unless there is none after all
+    is_whole = data.endswith(_ENDINGS.get(header.format or "", b""))
+    if header.size != size or not is_whole or (depth and header.mode[0] not in "IF"):
+        (read_raw_depth if depth else read_grey)(path, size)
     return data
 
 

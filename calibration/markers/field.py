@@ -1,8 +1,11 @@
 """A marker field: square markers placed in 3D, and its ARToolKit `.cfg` file."""
 
+import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -60,32 +63,35 @@ def encode_field(field: MarkerField) -> str:
 
 
 def stated_family(text: str) -> str | None:
-    match = re.search(r"^#\s*family:\s*(\S+)", text, re.MULTILINE)
+    match = re.search(r"^[ \t]*#[ \t]*family:[^\S\n]*(\S+)", text, re.MULTILINE | re.IGNORECASE)
     return match[1] if match else None
 
 
-def _numbers(text: str, path: Path) -> list[float]:
-    numbers = []
-    for line_number, line in enumerate(text.splitlines(), 1):
+def _numbers(text: str, path: Path) -> Iterator[float]:
+    for line_number, line in enumerate(io.StringIO(text), 1):
         for word in line.partition("#")[0].split():
             try:
                 value = float(word)
             except ValueError:
                 value = np.nan
             if not abs(value) < _MAX_MM:
-                raise InputError(f"{path}, line {line_number}: '{word[:40]}' is not a usable number.")
-            numbers.append(value)
-    return numbers
+                raise InputError(f"{path}, line {line_number}: {word[:40]!r} is not a usable number.")
+            yield value
 
 
 def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField:
     version = re.search(r"^# viewsphere field, format (\d{1,9})", text, re.MULTILINE)
     if version and int(version[1]) > _FORMAT_VERSION:
         raise InputError(f"{path}: format version {version[1]} is newer than this viewsphere. Upgrade it.")
-    codes = marker_family(family or stated_family(text) or DEFAULT_FAMILY)
-    count, *values = _numbers(text, path) or [0]
+    try:
+        codes = marker_family(family or stated_family(text) or DEFAULT_FAMILY)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    numbers = _numbers(text, path)
+    count = next(numbers, 0)
     if not 1 <= count <= limits.MAX_MARKERS or count % 1:
         raise InputError(f"{path}: the file must start with a marker count from 1 to {limits.MAX_MARKERS}.")
+    values = list(islice(numbers, 2 * limits.MAX_MARKERS * _NUMBERS_PER_MARKER))
     if len(values) != count * _NUMBERS_PER_MARKER:
         raise InputError(
             f"{path}: {count:.0f} markers are announced but {len(values) / _NUMBERS_PER_MARKER:.4g} follow."

@@ -1,7 +1,10 @@
 """Reading meshes, and writing the PLY that the T-LESS and BOP toolkits both read."""
 
+import codecs
 import io
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,30 +14,84 @@ from viewsphere.files import read_bytes, write_file
 from viewsphere.geometry.mesh import Mesh
 
 MESH_SUFFIXES = (".ply", ".stl", ".obj")
+_MAX_HEADER_BYTES = 1 << 20
 
 
 def read_mesh(path: Path | str) -> Mesh:
-    """The mesh as stored: its origin, unit and vertex order are kept."""
+    """The mesh as stored: its origin and unit are kept, and a PLY's vertex order."""
     import trimesh  # slow to import, and many commands read no mesh
 
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in MESH_SUFFIXES:
         raise InputError(f"{path}: not a mesh format that can be read. Use {', '.join(MESH_SUFFIXES)}.")
-    data = read_bytes(path, limits.MAX_MESH_BYTES)
-    try:
-        loaded = trimesh.load_mesh(io.BytesIO(data), file_type=suffix[1:], process=suffix == ".stl")
-        colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None  # type: ignore[union-attr]
-        mesh = Mesh(loaded.vertices, loaded.faces, colours)
-    except Exception as error:  # the parsers raise whatever they run into
-        raise InputError(f"{path}: the mesh is corrupt or cut short ({error}).") from error
-    if not 0 < len(mesh.faces) <= limits.MAX_MESH_FACES:
+    data, faces = _PREPARE[suffix](
+        read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(codecs.BOM_UTF8), path
+    )
+    if not 0 < faces <= limits.MAX_MESH_FACES:
         raise InputError(
-            f"{path}: {len(mesh.faces):,} triangles; a mesh needs 1 to {limits.MAX_MESH_FACES:,}."
+            f"{path}: {faces:,} faces found; a mesh needs 1 to {limits.MAX_MESH_FACES:,}."
+            + (" Decimate it." if faces else " The file is cut short, or holds no surface.")
         )
-    if not np.isfinite(mesh.vertices).all() or mesh.faces.min() < 0 or mesh.faces.max() >= len(mesh.vertices):
-        raise InputError(f"{path}: the mesh has vertices that are missing or not finite.")
-    return mesh
+    try:
+        with np.errstate(all="ignore"):
+            loaded: Any = trimesh.load_mesh(
+                io.BytesIO(data), suffix[1:], process=False, skip_materials=True, fix_texture=False
+            )
+        colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None
+        if len(loaded.faces) < faces or loaded.faces.shape[1:] != (3,) or loaded.vertices.shape[1:] != (3,):
+            raise ValueError("faces or coordinates are missing")
+    except Exception as error:  # the parsers raise whatever they run into
+        raise InputError(f"{path}: the mesh is corrupt or cut short ({str(error)[:80]}).") from error
+    in_range = (np.abs(loaded.vertices) < limits.MAX_MESH_COORDINATE).all()
+    if not in_range or loaded.faces.min() < 0 or loaded.faces.max() >= len(loaded.vertices):
+        raise InputError(f"{path}: the mesh has vertices that are missing, not numbers, or absurdly far.")
+    if suffix == ".stl":
+        loaded.merge_vertices()
+    return Mesh(loaded.vertices, loaded.faces, colours if suffix != ".stl" else None)
+
+
+def _tidy_text(data: bytes) -> bytes:
+    """One statement a line. Only names and comments can be other than ASCII, and we use neither."""
+    lines = (b" ".join(line.split()) for line in data.decode("ascii", "ignore").encode().splitlines())
+    return b"\n".join(filter(None, lines)) + b"\n"
+
+
+def _prepare_ply(data: bytes, path: Path) -> tuple[bytes, int]:
+    end = re.search(rb"\bend_header[ \t]*(\r\n|\n|\r)", data[:_MAX_HEADER_BYTES])
+    if end is None:
+        raise InputError(f"{path}: not a PLY file, or its header is cut short.")
+    header = re.sub(rb"(?m)^(comment|obj_info)\b.*\n", b"", _tidy_text(data[: end.end()]))
+    counts = {name: int(count) for name, count in re.findall(rb"(?m)^element (\S+) (\d{1,20})", header)}
+    body, faces = data[end.end() :], counts.get(b"face", 0)
+    if b"format ascii" in header and faces <= limits.MAX_MESH_FACES:
+        lines = [line for line in body.splitlines() if line.strip()]
+        if len(lines) != sum(counts.values()):
+            raise InputError(
+                f"{path}: the header announces {sum(counts.values()):,} lines, but {len(lines):,} follow."
+                " The mesh is corrupt or cut short."
+            )
+        body = b"\n".join(lines)
+    return header + body, faces
+
+
+def _prepare_stl(data: bytes, path: Path) -> tuple[bytes, int]:
+    faces = int.from_bytes(data[80:84], "little")
+    # As a count, four letters would announce more than any file may hold.
+    if 84 + 50 * faces <= len(data):
+        return bytes(80) + data[80 : 84 + 50 * faces], faces
+    return _tidy_text(data), data.lower().count(b"endfacet")
+
+
+def _prepare_obj(data: bytes, path: Path) -> tuple[bytes, int]:
+    """Keeps positions and faces alone, since textures and materials make trimesh split the mesh."""
+    text = _tidy_text(re.sub(rb"#[^\r\n]*", b"", data)).replace(b"\\\n", b" ")
+    lines = re.findall(rb"(?m)^[vf] .*", re.sub(rb"/\S*", b"", text))
+    return b"\n".join(lines), sum(line.startswith(b"f") for line in lines)
+
+
+_PREPARE = {".ply": _prepare_ply, ".stl": _prepare_stl, ".obj": _prepare_obj}
+"""Each gives the bytes in the form that trimesh reads rightly, and the number of faces to expect."""
 
 
 def encode_ply(mesh: Mesh) -> bytes:

@@ -39,10 +39,10 @@ def import_(
 
     result = import_folder(
         folder, out, camera=camera, kind="scene" if object_ is None else "object", number=number, field=field,
-        family=family, marker_size=marker_size, sensor=sensor, camera_name=camera_name, depth_scale=depth_scale,
-        flipped=flipped,
+        family=family, marker_size=marker_size, sensor=sensor, camera_name=camera_name,
+        depth_scale=depth_scale, flipped=flipped,
     )  # fmt: skip
-    note_all([f"view {view} is skipped: {cause}" for view, cause in result.skipped.items()])
+    note_all(result.notices)
     if as_json:
         print_json({"recording": str(out), "views": result.views, "skipped": result.skipped})
     else:
