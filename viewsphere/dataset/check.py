@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.documents import read_json
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.images import read_values
 from viewsphere.limits import MAX_VIEWS
 from viewsphere.progress import parallel_map
 
@@ -56,7 +58,7 @@ def check_dataset(path: Path | str | Dataset) -> CheckResult:
             models = _read_models(dataset, sequence, result)
             for kind, differences in _check_images(sequence, models, result).items():
                 pooled[sequence.id.sensor, kind] += differences
-            if dataset.layout is BOP and sequence.obj_ids and all(map(dataset.model_file, sequence.obj_ids)):
+            if dataset.layout is BOP and dataset.has_models(sequence):
                 _check_labels(dataset, sequence, result)
     for kind in (*_KINDS, "eval"):
         with _as_fault(result.faults):
@@ -100,6 +102,9 @@ def _read_models(dataset: Dataset, sequence: Sequence, result: CheckResult) -> d
             with _as_fault(result.faults):
                 if dataset.model_file(obj_id, kind):
                     models[kind][obj_id] = dataset.model(obj_id, kind)
+        with _as_fault(result.faults):
+            if dataset.model_file(obj_id, "eval"):
+                dataset.model(obj_id, "eval")
     return {kind: meshes for kind, meshes in models.items() if meshes}
 
 
@@ -125,9 +130,10 @@ def _check_images(
     examined = parallel_map(examine, sequence, f"Checking {sequence.name}")
     for number, (faults, kinds) in zip(sequence.numbers, examined, strict=True):
         result.faults += faults
+        truths = sequence.truths.get(number, [])
         for kind, instances in kinds.items():
             for index, found in instances.items():
-                key = kind, index, sequence.truths[number][index]["obj_id"]
+                key = kind, index, truths[index]["obj_id"]
                 pooled[key] += found
                 badness = (found.pixels >= _ENOUGH_PIXELS, found.median_absolute), number
                 worst[key] = max(badness, worst.get(key, badness))
@@ -172,6 +178,17 @@ def _check_labels(dataset: Dataset, sequence: Sequence, result: CheckResult) -> 
     for name, numbers in lacking.items():
         if numbers and name not in absent:
             result.faults.append(f"{sequence.name}: {name} is incomplete for {spans(numbers)}.")
+
+    def read_masks(number: int) -> list[str]:
+        faults: list[str] = []
+        for name, index in product(MASK_FOLDERS, range(counts[number])):
+            with _as_fault(faults):
+                if number not in lacking[name]:
+                    read_values(sequence.path(name) / mask_name(number, index), sequence.size)
+        return faults
+
+    for faults in parallel_map(read_masks, counts, f"Masks of {sequence.name}"):
+        result.faults += faults
     if COCO_FILE not in absent:
         read_json(sequence.path(COCO_FILE))
     absent += [f"models_eval for object {i}" for i in sequence.obj_ids if not dataset.model_file(i, "eval")]

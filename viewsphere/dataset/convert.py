@@ -25,8 +25,8 @@ from viewsphere.dataset.manifest import MANIFEST, SharedFiles
 from viewsphere.dataset.models import put_model_descriptions
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.staging import LEDGER, WORK_FOLDER, claim
-from viewsphere.dataset.tables import Entry, projected_box, write_table
+from viewsphere.dataset.staging import LEDGER, WORK_FOLDER, checksums, claim
+from viewsphere.dataset.tables import Entry, Table, projected_box, write_table
 from viewsphere.dataset.views import DatasetFormat
 from viewsphere.errors import InputError
 from viewsphere.files import staged_folder
@@ -55,17 +55,8 @@ def convert_dataset(source: Path | str, out: Path | str, format: DatasetFormat) 
         done = {dataset.root / MANIFEST, dataset.root / WORK_FOLDER, *SharedFiles(dataset.root).derived}
         for kind in ("cad", "reconst", "eval"):
             _copy_models(dataset, kind, root, layout, done)
-        written = {
-            sequence: _copy_sequence(dataset, sequence, root, layout) for sequence in dataset.sequences
-        }
+        copies = [_convert_sequence(dataset, sequence, root, layout) for sequence in dataset.sequences]
         _copy_the_rest(dataset, root, layout, done)
-        copies = [Sequence(s.id, layout.sequence_folder(root, s.id), layout) for s in dataset.sequences]
-        for sequence, copy in zip(dataset.sequences, copies, strict=True):
-            if layout is BOP and sequence.obj_ids and all(map(dataset.model_file, sequence.obj_ids)):
-                copy.cameras, copy.truths = _cameras(sequence), sequence.truths
-                written[sequence] += write_labels(copy, dataset.occlusion(sequence).masks)
-            if (sequence.folder / LEDGER).exists():
-                claim(copy.folder, written[sequence])
         if layout is BOP:
             _write_shared_files(dataset, root, copies, out.resolve().name)
     return Conversion(len(dataset.sequences), sum(map(len, dataset.sequences)), missing)
@@ -89,15 +80,23 @@ def _copy_models(dataset: Dataset, kind: str, root: Path, layout: Layout, done: 
                 write_ply(target, dataset.model(int(model[1]), kind))
 
 
-def _cameras(sequence: Sequence) -> dict[int, Entry]:
-    """The layouts assume different depth scales, so it is stated wherever there is depth."""
-    scale = {"depth_scale": sequence.layout.default_depth_scale} if sequence.depth_files else {}
-    return {number: scale | camera for number, camera in sequence.cameras.items()}
-
-
-def _copy_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: Layout) -> list[Path]:
-    folder, cameras = layout.sequence_folder(root, sequence.id), _cameras(sequence)
+def _convert_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: Layout) -> Sequence:
+    folder = layout.sequence_folder(root, sequence.id)
     folder.mkdir(parents=True)
+    written = _copy_views(dataset, sequence, folder, layout)
+    copy, labels = Sequence(sequence.id, folder, layout), {}
+    copy.truths = sequence.truths
+    if layout is BOP and dataset.has_models(sequence):
+        labels = write_labels(copy, dataset.occlusion(sequence).masks)
+    if (sequence.folder / LEDGER).exists():
+        claim(folder, checksums(folder, written) | labels)
+    return copy
+
+
+def _copy_views(dataset: Dataset, sequence: Sequence, folder: Path, layout: Layout) -> list[Path]:
+    # The layouts assume different depth scales, so it is stated wherever there is depth.
+    scale = {"depth_scale": sequence.layout.default_depth_scale} if sequence.depth_files else {}
+    cameras = {number: scale | camera for number, camera in sequence.cameras.items()}
 
     def copy_image(kind: str, item: tuple[int, Path]) -> Path:
         number, path = item
@@ -108,7 +107,8 @@ def _copy_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: Lay
 
     written: list[Path] = []
     for kind, files in (("rgb", sequence.colour_files), ("depth", sequence.depth_files)):
-        written += parallel_map(partial(copy_image, kind), files.items(), f"Copying {sequence.name}")
+        if files:
+            written += parallel_map(partial(copy_image, kind), files.items(), f"Copying {sequence.name}")
     truths = _with_boxes(dataset, sequence) if layout is TLESS else sequence.truths
     for name, table in ((layout.camera_table, cameras), (layout.truth_table, truths)):
         if table:
@@ -130,31 +130,43 @@ def _in_tenths(path: Path, camera: Entry) -> Path:
     return path.with_suffix(".png")
 
 
-def _with_boxes(dataset: Dataset, sequence: Sequence) -> dict[int, list[Entry]]:
+def _with_boxes(dataset: Dataset, sequence: Sequence) -> Table[list[Entry]]:
     def boxed(number: int, truth: Entry) -> Entry:
         if "obj_bb" in truth or number not in sequence.cameras or not dataset.model_file(truth["obj_id"]):
             return truth
         T, K = rigid(truth["cam_R_m2c"], truth["cam_t_m2c"]), sequence.cameras[number]["cam_K"]
         return truth | {"obj_bb": projected_box(dataset.model(truth["obj_id"]), T, np.reshape(K, (3, 3)))}
 
-    return {number: [boxed(number, truth) for truth in truths] for number, truths in sequence.truths.items()}
+    table: Table[list[Entry]] = Table()
+    for number, truths in sequence.truths.items():
+        table[number] = [boxed(number, truth) for truth in truths]
+    return table
 
 
 def _copy_the_rest(dataset: Dataset, root: Path, layout: Layout, done: set[Path]) -> None:
-    """All but what has been converted, and the labels that are computed from it."""
+    """All but what has been converted, and the labels that can be computed from it."""
     moved = {dataset.layout.models_folder(dataset.root, "cad"): layout.models_folder(root, "cad")}
     for sequence in dataset.sequences:
         moved[sequence.folder] = layout.sequence_folder(root, sequence.id)
-        tables = (dataset.layout.camera_table, dataset.layout.truth_table, INFO_TABLE, COCO_FILE)
-        done |= {sequence.folder / LEDGER, *map(sequence.path, (*tables, *MASK_FOLDERS))}
+        tables = (dataset.layout.camera_table, dataset.layout.truth_table)
+        labels = (INFO_TABLE, COCO_FILE, *MASK_FOLDERS) if dataset.has_models(sequence) else ()
+        done |= {sequence.folder / LEDGER, *map(sequence.path, (*tables, *labels))}
         done |= {*sequence.colour_files.values(), *sequence.depth_files.values()}
-    for parent, folders, names in os.walk(dataset.root):
+    for parent, folders, names in os.walk(dataset.root, followlinks=True):
         here = Path(parent)
         moved.setdefault(here, root if here == dataset.root else moved.get(here.parent, root) / here.name)
-        folders[:] = [name for name in folders if here / name not in done and name != "__pycache__"]
+        folders[:] = [name for name in folders if _is_worth_entering(here / name, done)]
         for name in names:
             if here / name not in done and (here / name).is_file() and not (moved[here] / name).exists():
                 _copy(here / name, moved[here] / name)
+
+
+def _is_worth_entering(folder: Path, done: set[Path]) -> bool:
+    """Labs link large folders in from other disks, but a link that leads upwards would never end."""
+    circular = folder.is_symlink() and any(
+        p.resolve().is_relative_to(folder.resolve()) for p in folder.parents
+    )
+    return folder not in done and folder.name != "__pycache__" and not circular
 
 
 def _write_shared_files(dataset: Dataset, root: Path, copies: list[Sequence], title: str) -> None:

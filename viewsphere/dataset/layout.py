@@ -74,10 +74,10 @@ def sequence_folders(root: Path) -> dict[SequenceId, Path]:
 
 
 def find_layout(root: Path) -> Layout | None:
-    """None where `root` holds no sequence with a camera table."""
+    """None where `root` holds no sequence with a table."""
     for folder in sequence_folders(root).values():
-        if (folder / TLESS.camera_table).exists():
+        if (folder / TLESS.camera_table).exists() or (folder / TLESS.truth_table).exists():
             return TLESS
-        if any(folder.glob("scene_camera*.json")):
+        if any(folder.glob("scene_camera*.json")) or (folder / BOP.truth_table).exists():
             return BOP
     return None

@@ -16,6 +16,7 @@ from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import encode_ply, read_mesh
 from viewsphere.geometry.symmetry import Symmetries, find_symmetries
+from viewsphere.progress import parallel_map
 
 Models = Mapping[str, Mapping[int, Mesh]]
 """{"cad": {obj_id: mesh}, "reconst": {...}}"""
@@ -89,6 +90,7 @@ def put_model_descriptions(
     folder, eval_folder = (layout.models_folder(files.root, kind) for kind in ("cad", "eval"))
     before, eval_before = read_models_info(folder), read_models_info(eval_folder)
     infos, eval_infos = dict(before), dict(eval_before)
+    to_sample: dict[Path, Mesh] = {}
     for obj_id, mesh in meshes.items():
         if obj_id in changed or obj_id in symmetries:
             infos[obj_id] = eval_infos[obj_id] = describe_model(mesh, symmetries.get(obj_id))
@@ -98,7 +100,13 @@ def put_model_descriptions(
         for kind in ("cad", "eval") if layout is BOP else ():
             path = layout.model_file(files.root, kind, obj_id)
             if files.is_ours(path) and (obj_id in changed or not files.exists(path)):
-                files.derive(path, _encoded(mesh) if kind == "cad" else encode_ply(evenly_sampled(mesh)))
+                if kind == "cad":
+                    files.derive(path, _encoded(mesh))
+                else:
+                    to_sample[path] = mesh
+    sampled = parallel_map(lambda mesh: encode_ply(evenly_sampled(mesh)), to_sample.values())
+    for path, content in zip(to_sample, sampled, strict=True):
+        files.derive(path, content)
     if infos != before:
         files.put(folder / MODELS_INFO, "".join(json_lines(infos)))
     if layout is BOP and eval_infos != eval_before:

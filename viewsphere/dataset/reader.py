@@ -76,6 +76,10 @@ class Dataset:
             self._models[path] = read_mesh(path)
         return self._models[path]
 
+    def has_models(self, sequence: Sequence) -> bool:
+        """Whether the sequence shows objects, and each has a model."""
+        return bool(sequence.obj_ids) and all(map(self.model_file, sequence.obj_ids))
+
     def model_info(self, obj_id: int) -> ModelInfo:
         """Diameter and symmetries, from models_info.json or else computed."""
         for kind in ("eval", "cad", "reconst"):

@@ -1,6 +1,6 @@
 """One sequence of a dataset on disk, as posed views."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -39,12 +39,12 @@ class Sequence:
         return self.folder / f"{stem}{self._suffix}{dot}{extension}"
 
     @cached_property
-    def cameras(self) -> dict[int, Entry]:
+    def cameras(self) -> Mapping[int, Entry]:
         path = self.path(self.layout.camera_table)
         return read_cameras(path) if path.exists() else {}
 
     @cached_property
-    def truths(self) -> dict[int, list[Entry]]:
+    def truths(self) -> Mapping[int, list[Entry]]:
         path = self.path(self.layout.truth_table)
         return read_truths(path) if path.exists() else {}
 
@@ -52,14 +52,15 @@ class Sequence:
     def visible_fractions(self) -> dict[int, list[float]]:
         """What BOP's scene_gt_info.json holds, in the order of each view's instances; else empty."""
         path = self.path(INFO_TABLE)
-        table = read_visibility(path) if path.exists() else {}
-        for number, entries in table.items():
-            if len(entries) != len(self.truths.get(number, ())):
+        infos = read_visibility(path).items() if path.exists() else ()
+        table = {number: [entry["visib_fract"] for entry in entries] for number, entries in infos}
+        for number, fractions in table.items():
+            if len(fractions) != len(self.truths.get(number, ())):
                 raise InputError(
                     f"{path}: image {number} has other instances than in {self.layout.truth_table}."
                     " `viewsphere convert --format bop` computes the file again."
                 )
-        return {number: [entry["visib_fract"] for entry in entries] for number, entries in table.items()}
+        return table
 
     @cached_property
     def obj_ids(self) -> list[int]:
@@ -151,7 +152,9 @@ def main_sensor(sequences: Iterable[Sequence]) -> str:
 
     def rank(s: Sequence) -> tuple[bool, bool, bool, bool, str]:
         usual = s.id.sensor in ("", "primesense", "carmine")
-        return not s.colour_files, s.id.split != "test", not s.depth_files, not usual, s.id.sensor
+        # Each writer asks this of every sequence, so the folders are not listed.
+        colour, depth = s.path("rgb").is_dir() or s.path("gray").is_dir(), s.path("depth").is_dir()
+        return not colour, s.id.split != "test", not depth, not usual, s.id.sensor
 
     return min(sequences, key=rank).id.sensor
 

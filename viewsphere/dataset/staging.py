@@ -64,23 +64,20 @@ class Stage:
                 if folder != self.folder:
                     for name in files:
                         _link(folder / name, self._vacated(name))
-                self._record(key, files)
+                self.record(key, files)
                 return True
         return False
 
     def write(self, key: str, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
             self._vacated(name).write_bytes(content)
-        self._record(key, {name: crc32(content) for name, content in files.items()})
+        self.record(key, {name: crc32(content) for name, content in files.items()})
 
-    def _record(self, key: str, files: dict[str, int]) -> None:
+    def record(self, key: str, files: dict[str, int]) -> None:
+        """`files` are the checksums of what has been written into `folder`."""
         with self._ledger_lock, (self.folder / LEDGER).open("a") as ledger:
             self._done[key] = files
             ledger.write(f"\n{json.dumps([key, files])}")
-
-    def adopt(self, key: str, paths: Iterable[Path]) -> None:
-        """Records files that were written straight into `folder`."""
-        self._record(key, _checksums(self.folder, paths))
 
     @property
     def fingerprint(self) -> str:
@@ -112,13 +109,24 @@ class Stage:
             self.folder.rename(self._target)
 
     def close(self, *, keep_for_resuming: bool) -> None:
-        if self._lock.is_locked and not keep_for_resuming:
-            self._settle_retired()
-            shutil.rmtree(self._work, ignore_errors=True)
-        self._lock.release()
-        if self._made_root and not any(self._root.glob("[!.]*")) and not any(self._work.parent.glob("*/")):
-            shutil.rmtree(self._work.parent, ignore_errors=True)
-            with suppress(OSError):
+        tidy = self._lock.is_locked and not keep_for_resuming
+        try:
+            if tidy:
+                self._settle_retired()
+                shutil.rmtree(self._work, ignore_errors=True)
+        finally:
+            self._lock.release()
+        if tidy and self._made_root and not any(self._root.glob("[!.]*")):
+            self._remove_unused_root()
+
+    def _remove_unused_root(self) -> None:
+        """Anything but our own locks shows that another writer has started here."""
+        locks = {Path(lock.lock_file) for lock in (self._lock, dataset_lock(self._root))}
+        with suppress(OSError):
+            if set(self._work.parent.iterdir()) <= locks:
+                for path in locks:
+                    path.unlink(missing_ok=True)
+                self._work.parent.rmdir()
                 self._root.rmdir()
 
     def _settle_retired(self) -> None:
@@ -134,12 +142,12 @@ class Stage:
         return path
 
 
-def claim(folder: Path, paths: Iterable[Path]) -> None:
+def claim(folder: Path, files: dict[str, int]) -> None:
     """Marks a sequence as ours, so that a later build may replace it, and these files with it."""
-    _write_ledger(folder, {"converted": _checksums(folder, paths)})
+    _write_ledger(folder, {"converted": files})
 
 
-def _checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
+def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
     start = len(folder.parts)
     return {"/".join(path.parts[start:]): crc32(path.read_bytes()) for path in paths}
 

@@ -15,8 +15,8 @@ from viewsphere.dataset.models import Models, leading_models, put_model_descript
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.staging import Stage, dataset_lock
-from viewsphere.dataset.tables import Entry, camera_entry, truth_entry, write_table
+from viewsphere.dataset.staging import Stage, checksums, dataset_lock
+from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
 from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
 from viewsphere.errors import InputError
 from viewsphere.files import digest, staged_file
@@ -50,8 +50,8 @@ class SequenceWriter:
         self.reused: set[int] = set()
         """The views whose images were kept from an earlier run."""
         self._stage = Stage(self._root, self.folder)
-        self._cameras: dict[int, Entry] = {}
-        self._truths: dict[int, list[Entry]] = {}
+        self._cameras: Table[Entry] = Table()
+        self._truths: Table[list[Entry]] = Table()
 
     def __enter__(self) -> Self:
         self._with_models()
@@ -99,12 +99,12 @@ class SequenceWriter:
             raise InputError(f"{self.folder}: there is no view to write.")
         self._stage.forget_unrecorded()
         staged = Sequence(self._sequence, self._stage.folder, self._layout)
-        tables: dict[Path, dict] = {staged.path(self._layout.camera_table): self._cameras}
+        tables: dict[Path, Table] = {staged.path(self._layout.camera_table): self._cameras}
         if any(self._truths.values()):
             tables[staged.path(self._layout.truth_table)] = self._truths
         for path, table in tables.items():
             write_table(path, table)
-        self._stage.adopt("tables", tables)
+        self._stage.record("tables", checksums(self._stage.folder, tables))
         staged.cameras, staged.truths = self._cameras, self._truths
         if self._layout is BOP and staged.obj_ids and self._meshes.keys() >= set(staged.obj_ids):
             self._label(staged)
@@ -115,7 +115,7 @@ class SequenceWriter:
             if self._layout is BOP:
                 put_index(files, [*self._others(), staged], [staged], self._root.resolve().name, extend=True)
             # All is on disk before anything is renamed, so a full disk changes nothing.
-            for path, content in reversed(files.changes.items()):
+            for path, content in files.changes.items():  # renamed last to first: the manifest leads
                 renames.enter_context(staged_file(path)).write_bytes(content)
             self._stage.publish()
 
@@ -123,11 +123,10 @@ class SequenceWriter:
         donor = depth_donor(staged, self._others())
         inputs = [self._stage.fingerprint, *(self._meshes[i].vertices for i in staged.obj_ids)]
         if donor:
-            inputs += [donor.cameras, [path.stat().st_size for path in donor.depth_files.values()]]
+            inputs += [dict(donor.cameras), [path.stat().st_size for path in donor.depth_files.values()]]
         if not self._stage.reuse(key := f"labels {digest(*inputs)}"):
-            self._stage.adopt(
-                key, write_labels(staged, Occlusion(staged, self._meshes.__getitem__, donor).masks)
-            )
+            occlusion = Occlusion(staged, self._meshes.__getitem__, donor)
+            self._stage.record(key, write_labels(staged, occlusion.masks))
 
     def _others(self) -> list[Sequence]:
         return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]

@@ -2,58 +2,61 @@
 
 import json
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from viewsphere.annotation.masks import LEAST_VISIBLE, InstanceMasks, Patch
 from viewsphere.dataset.layout import COCO_FILE, INFO_TABLE, MASK_FOLDERS, mask_name
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.tables import Entry, write_table
+from viewsphere.dataset.staging import checksums
+from viewsphere.dataset.tables import Entry, Table, write_table
 from viewsphere.dataset.views import PosedView
 from viewsphere.images import Size
 from viewsphere.png import encode_png
 from viewsphere.progress import parallel_map
 
 
-def write_labels(sequence: Sequence, masks_of: Callable[[PosedView], list[InstanceMasks]]) -> list[Path]:
-    """Writes into the sequence's folder, which must be a staged one, and lists the new files."""
-    views = [view for view in sequence if view.number in sequence.truths]
-    files = [sequence.path(INFO_TABLE), sequence.path(COCO_FILE)]
+def write_labels(sequence: Sequence, masks_of: Callable[[PosedView], list[InstanceMasks]]) -> dict[str, int]:
+    """Writes into the sequence's folder, which must be a staged one. Gives the new files' checksums."""
+    numbers = [number for number in sequence.numbers if number in sequence.truths]
     folders = [sequence.path(name) for name in MASK_FOLDERS]
     for folder in folders:
         folder.mkdir(exist_ok=True)
 
-    def label(view: PosedView) -> tuple[list[Path], list[Entry], list[Entry]]:
-        paths, infos, annotations = [], [], []
+    def label(number: int) -> tuple[dict[str, int], list[Entry], list[Entry]]:
+        view, written, infos, annotations = sequence[number], {}, [], []
         for index, (instance, masks) in enumerate(zip(view.instances, masks_of(view), strict=True)):
             for folder, mask in zip(folders, (masks.in_image, masks.visible), strict=True):
-                paths.append(folder / mask_name(view.number, index))
+                name = f"{folder.name}/{mask_name(number, index)}"
                 white = Patch(mask.left, mask.top, mask.values * np.uint8(255))
-                paths[-1].write_bytes(encode_png(white.within((0, 0, *view.size))))
+                content = encode_png(white.within((0, 0, *view.size)))
+                (sequence.folder / name).write_bytes(content)
+                written[name] = crc32(content)
             infos.append(_info(masks))
             if infos[-1]["px_count_visib"]:
                 annotations.append(_coco_annotation(view, instance.obj_id, masks))
-        return paths, infos, annotations
+        return written, infos, annotations
 
-    table = {}
+    table: Table[list[Entry]] = Table()
+    files: dict[str, int] = {}
 
     def annotations() -> Iterator[Entry]:
-        labelled = parallel_map(label, views, f"Masks of {sequence.name}")
-        for view, (paths, infos, found) in zip(views, labelled, strict=True):
-            table[view.number] = infos
-            files.extend(paths)
+        labelled = parallel_map(label, numbers, f"Masks of {sequence.name}")
+        for number, (written, infos, found) in zip(numbers, labelled, strict=True):
+            table[number] = infos
+            files.update(written)
             yield from found
 
     # The run lengths of a sequence are many, so they go to the file as they come.
     with sequence.path(COCO_FILE).open("w") as file:
-        file.write(json.dumps(_coco_head(sequence, views))[:-1] + ', "annotations": [')
+        file.write(json.dumps(_coco_head(sequence, numbers))[:-1] + ', "annotations": [')
         for index, annotation in enumerate(annotations()):
             file.write(f"{',' if index else ''}\n{json.dumps({'id': index + 1} | annotation)}")
         file.write("\n]}\n")
     write_table(sequence.path(INFO_TABLE), table)
-    return files
+    return files | checksums(sequence.folder, [sequence.path(INFO_TABLE), sequence.path(COCO_FILE)])
 
 
 def _info(masks: InstanceMasks) -> Entry:
@@ -73,20 +76,19 @@ def _info(masks: InstanceMasks) -> Entry:
     }
 
 
-def _coco_head(sequence: Sequence, views: list[PosedView]) -> dict[str, Any]:
-    objects = sorted({instance.obj_id for view in views for instance in view.instances})
+def _coco_head(sequence: Sequence, numbers: list[int]) -> dict[str, Any]:
     return {
         "info": {"description": f"{sequence.id.split} {sequence.id.sensor} {sequence.id.number}"},
         "licenses": [],
-        "categories": [{"id": i, "name": str(i), "supercategory": "object"} for i in objects],
+        "categories": [{"id": i, "name": str(i), "supercategory": "object"} for i in sequence.obj_ids],
         "images": [
             {
-                "id": view.number,
-                "file_name": sequence.colour_files[view.number].relative_to(sequence.folder).as_posix(),
-                "width": view.size[0],
-                "height": view.size[1],
+                "id": number,
+                "file_name": sequence.colour_files[number].relative_to(sequence.folder).as_posix(),
+                "width": sequence.size[0],
+                "height": sequence.size[1],
             }
-            for view in views
+            for number in numbers
         ],
     }
 

@@ -16,7 +16,8 @@ from viewsphere.evaluation.poses.matching import (
     TargetOutcome,
 )
 
-_RESAMPLES = 1000
+_BATCHES, _BATCH = 10, 100
+"""1,000 resamples, a few at a time: the weights of all would be large."""
 _RECALL_STEPS = np.linspace(0, 1, 101)
 _FIGURES: dict[str, tuple[str, ...]] = {
     "recall_adi": ("adi",),
@@ -86,11 +87,8 @@ def _recalls(targets: list[TargetOutcome]) -> tuple[dict[str, float], dict[str, 
         by_image[target.scene_id, target.im_id] += [*row, 1]
     sums = np.array(list(by_image.values()))
     random = np.random.default_rng(0)
-    counts = (
-        np.bincount(random.integers(len(sums), size=len(sums)), minlength=len(sums))
-        for _ in range(_RESAMPLES)
-    )
-    resampled = np.array([weights @ sums for weights in counts])
+    chances = np.full(len(sums), 1 / len(sums))
+    resampled = np.vstack([random.multinomial(len(sums), chances, _BATCH) @ sums for _ in range(_BATCHES)])
     low, high = np.quantile(resampled[:, :-1] / resampled[:, -1:], [0.025, 0.975], axis=0).tolist()
     means = (sums[:, :-1].sum(0) / sums[:, -1].sum()).tolist()
     return dict(zip(_FIGURES, means, strict=True)), dict(
