@@ -1,12 +1,13 @@
 """Finding files, and writing them so that they appear whole or not at all."""
 
+import glob
 import hashlib
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from viewsphere.errors import InputError
@@ -92,12 +93,21 @@ def write_file(path: Path, content: bytes | str, *, durable: bool = False) -> No
 @contextmanager
 def staged_folder(path: Path) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path` if the block succeeds. `path` must be new or empty."""
+    from filelock import FileLock, Timeout  # slow to import
+
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists. Choose a new folder, or remove this one.")
-    scratch = _hidden_sibling(path.resolve())
-    scratch.mkdir()
+    path = path.resolve()
+    # What a killed run left can be as large as a dataset. A living run holds its lock.
+    for left in list(path.parent.glob(f".*.partial*/staged/{glob.escape(path.name)}")):
+        with suppress(Timeout, OSError), FileLock(left.parents[1] / "lock", timeout=0):
+            shutil.rmtree(left.parents[1], ignore_errors=True)
+    holder = _hidden_sibling(path)
+    holder.mkdir()
     try:
-        yield scratch
-        scratch.replace(path.resolve())
+        with FileLock(holder / "lock"):
+            (scratch := holder / "staged" / path.name).mkdir(parents=True)
+            yield scratch
+            scratch.replace(path)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        shutil.rmtree(holder, ignore_errors=True)

@@ -59,7 +59,7 @@ def capped(cpu_seconds=CPU_SECONDS, memory_bytes=MEMORY_BYTES):
     signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
     signal.alarm(WALL_SECONDS)
     # Compiled code never returns to a Python handler, so a hang there ends the process, with its stack.
-    faulthandler.dump_traceback_later(2 * WALL_SECONDS, exit=True, file=sys.__stderr__)
+    faulthandler.dump_traceback_later(WALL_SECONDS + 10, exit=True, file=sys.__stderr__)
     try:
         yield
     finally:
@@ -79,7 +79,7 @@ def _commands():
 
 def run_command(line):
     """Its exit status. A refusal is raised."""
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    with redirect_stdout(io.StringIO()):
         return _commands().main(line.split(), standalone_mode=False) or 0
 
 
@@ -98,9 +98,9 @@ def _inputs():
 
 def _attempt(target, file, **caps):
     """Whether the input was refused, and what went wrong."""
-    before = _inputs()
+    before, printed = _inputs(), io.StringIO()
     try:
-        with capped(**caps), warnings.catch_warnings(action="ignore"):
+        with capped(**caps), warnings.catch_warnings(action="ignore"), redirect_stderr(printed):
             refused, is_stopped = _run(target, file) != 0, False
             if target.verify and not refused:
                 _verify(target)
@@ -110,6 +110,8 @@ def _attempt(target, file, **caps):
             return True, "past the cap on memory"
     except (Exception, Hang):
         return False, traceback.format_exc(-4)
+    if "Traceback" in printed.getvalue():
+        return refused, printed.getvalue()
     if (is_stopped and OUT.exists()) or any(Path().rglob("*.partial*")):
         return refused, "partial output"
     return refused, None if _inputs() == before else "an input was changed, or a stray file left"
@@ -123,11 +125,11 @@ def _verify(target):
 
 
 def fuzz(target, seeds, scratch, **caps):
-    """One outcome for each seed. Afterwards `scratch/case` holds the last damaged input."""
+    """One outcome for each seed. Afterwards `scratch/case` holds the last input, and `case.txt` its seed."""
     clean, case = scratch / target.make.__name__ / str(id(target.make)), scratch / "case"
     if not clean.exists():
         clean.mkdir(parents=True)
-        with chdir(clean):
+        with chdir(clean), redirect_stderr(io.StringIO()):
             target.make(run_command)
     found = (path.relative_to(clean) for path in clean.glob(target.damage) if path.is_file())
     files = sorted(file for file in found if not any(part.startswith(".") for part in file.parts))
@@ -140,7 +142,7 @@ def fuzz(target, seeds, scratch, **caps):
 
     # The inputs must be valid, or the damage would test nothing. This also compiles the kernels.
     for file in files[:1] if isinstance(target.run, str) or target.verify else files:
-        with fresh_copy():
+        with fresh_copy(), redirect_stderr(io.StringIO()):
             assert _run(target, file) == 0
     for seed in seeds:
         choices = random.Random(f"{target.name} {seed}")
@@ -148,6 +150,7 @@ def fuzz(target, seeds, scratch, **caps):
         with fresh_copy():
             how, data = mutate(file.read_bytes(), file.suffix, choices)
             file.unlink() if data is None else file.write_bytes(data)
+            (scratch / "case.txt").write_text(f"{target.name}, seed {seed}\n")
             start = time.process_time()
             refused, fault = _attempt(target, file, **caps)
         yield Outcome(target.name, seed, f"{how} in {file}", refused, time.process_time() - start, fault)

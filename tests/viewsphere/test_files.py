@@ -1,4 +1,6 @@
 import errno
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,6 +50,20 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path):
     with pytest.raises(InputError, match="already exists"), staged_folder(tmp_path / "out"):
         pass
     assert (tmp_path / "out/a").read_text() == "whole"
+
+
+def test_what_a_killed_run_left_is_cleared_but_not_a_living_runs_work(tmp_path):
+    killed = f"""
+import os, pathlib, viewsphere.files
+with viewsphere.files.staged_folder(pathlib.Path({str(tmp_path / "out[1]")!r})):
+    os._exit(1)"""
+    subprocess.run([sys.executable, "-c", killed])
+    [left] = tmp_path.iterdir()
+    with staged_folder(tmp_path / "out[1]") as living:
+        with pytest.raises(KeyError), staged_folder(tmp_path / "out[1]"):
+            raise KeyError
+        assert living.exists() and not left.exists()
+    assert [path.name for path in tmp_path.iterdir()] == ["out[1]"]
 
 
 def test_a_digest_tells_its_parts_apart():

@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -9,18 +10,23 @@ from typing import Any
 import numpy as np
 
 from viewsphere import limits
+from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
 from viewsphere.geometry.mesh import Mesh
 
 MESH_SUFFIXES = (".ply", ".stl", ".obj")
 _MAX_HEADER_BYTES = 1 << 20
+_PLAIN_PLY = re.compile(
+    rb"ply\nformat ascii 1.0\nelement vertex (\d+)\n((?:property \w+ \w+\n)+)"
+    rb"element face \d+\nproperty list \w+ \w+ vertex_ind\w+\nend_header\n"
+)
+# Without a handler, Python would print the tracebacks that trimesh logs and then recovers from.
+logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
 
 def read_mesh(path: Path | str) -> Mesh:
     """The mesh as stored: its origin and unit are kept, and a PLY's vertex order."""
-    import trimesh  # slow to import, and many commands read no mesh
-
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in MESH_SUFFIXES:
@@ -35,20 +41,43 @@ def read_mesh(path: Path | str) -> Mesh:
         )
     try:
         with np.errstate(all="ignore"):
-            loaded: Any = trimesh.load_mesh(
-                io.BytesIO(data), suffix[1:], process=False, skip_materials=True, fix_texture=False
-            )
-        colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None
-        if len(loaded.faces) < faces or loaded.faces.shape[1:] != (3,) or loaded.vertices.shape[1:] != (3,):
+            vertices, triangles, colours = _parse_plain_ply(data) or _parse_with_trimesh(data, suffix)
+        if len(triangles) < faces or triangles.shape[1:] != (3,) or vertices.shape[1:] != (3,):
             raise ValueError("faces or coordinates are missing")
     except Exception as error:  # the parsers raise whatever they run into
         raise InputError(f"{path}: the mesh is corrupt or cut short ({str(error)[:80]}).") from error
-    in_range = (np.abs(loaded.vertices) < limits.MAX_MESH_COORDINATE).all()
-    if not in_range or loaded.faces.min() < 0 or loaded.faces.max() >= len(loaded.vertices):
+    in_range = (np.abs(vertices) < limits.MAX_MESH_COORDINATE).all()
+    if not in_range or triangles.min() < 0 or triangles.max() >= len(vertices):
         raise InputError(f"{path}: the mesh has vertices that are missing, not numbers, or absurdly far.")
-    if suffix == ".stl":
+    return Mesh(vertices, triangles, colours)
+
+
+def _parse_plain_ply(data: bytes) -> tuple[Array, Array, Array | None] | None:
+    """The form that datasets use, several times faster than trimesh. None for any other."""
+    if not (header := _PLAIN_PLY.match(data)):
+        return None
+    lines, count, words = data[header.end() :].split(b"\n"), int(header[1]), header[2].decode().split()
+    if not all(line.startswith(b"3 ") for line in lines[count:]):
+        return None
+    columns = dict(zip(words[2::3], np.loadtxt(lines[:count], ndmin=2, comments=None).T, strict=True))
+    colours = None
+    if {"red", "green", "blue"} <= columns.keys():
+        scale = 255 if words[words.index("red") - 1].startswith(("float", "double")) else 1
+        rgb = np.column_stack([columns[name] for name in ("red", "green", "blue")])
+        colours = np.rint(rgb * scale).clip(0, 255).astype(np.uint8)
+    faces = np.loadtxt(lines[count:], np.int64, ndmin=2, comments=None)[:, 1:]
+    return np.column_stack([columns[axis] for axis in "xyz"]), faces, colours
+
+
+def _parse_with_trimesh(data: bytes, suffix: str) -> tuple[Array, Array, Array | None]:
+    import trimesh  # slow to import, and many commands read no mesh
+
+    options: dict[str, Any] = {"process": False, "skip_materials": True, "fix_texture": False}
+    loaded: Any = trimesh.load_mesh(io.BytesIO(data), suffix[1:], **options)
+    colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None
+    if suffix == ".stl" and (np.abs(loaded.vertices) < limits.MAX_MESH_COORDINATE).all():
         loaded.merge_vertices()
-    return Mesh(loaded.vertices, loaded.faces, colours if suffix != ".stl" else None)
+    return loaded.vertices, loaded.faces, colours
 
 
 def _tidy_text(data: bytes) -> bytes:

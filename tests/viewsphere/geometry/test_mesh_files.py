@@ -61,6 +61,21 @@ def test_an_obj_with_quads_textures_and_materials_stays_one_mesh(tmp_path):
     assert len(mesh.vertices) == 5 and sorted(mesh.face_areas) == [4, 6, 6]
 
 
+def test_a_ply_of_quads_and_triangles(tmp_path):
+    text = TEXTS["ply"].replace("face 12", "face 13") + "4 0 1 3 2\n"
+    assert read(tmp_path, "ply", text.encode()).face_areas.sum() == pytest.approx(BOX.area + 20 * 16)
+
+
+@pytest.mark.parametrize("name", ["models_cad/obj_29.ply", "models_reconst/obj_01.ply"])
+def test_tless_models_are_what_trimesh_reads(shared, name):
+    ours, theirs = (
+        read_mesh(shared / "data/tless" / name),
+        trimesh.load(shared / "data/tless" / name, process=False),
+    )
+    assert np.allclose(ours.vertices, theirs.vertices, atol=1e-5) and np.array_equal(ours.faces, theirs.faces)
+    assert np.array_equal(ours.colours, theirs.visual.vertex_colors[:, :3] if "reconst" in name else None)
+
+
 def test_ply_round_trip_keeps_order_and_colour(tmp_path):
     colours = np.arange(24, dtype=np.uint8).reshape(8, 3)
     write_ply(tmp_path / "a.ply", Mesh(BOX.vertices, BOX.faces, colours))
