@@ -1,0 +1,70 @@
+"""Images, meshes and reports in the forms that the page takes."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from starlette.responses import Response
+
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.files import read_bytes
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.images import encode_image
+
+PALETTE = (
+    (52, 211, 153), (96, 165, 250), (244, 114, 182), (163, 230, 53), (192, 132, 252), (34, 211, 238),
+    (251, 146, 60), (248, 113, 113), (129, 140, 248), (45, 212, 191), (232, 121, 249), (190, 242, 150),
+)  # fmt: skip
+"""For instances, here and on the page."""
+_LIVE_WIDTH = 800
+_REPORT_POLICY = (
+    "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
+)
+
+
+def jpeg(rgb: Array, quality: int = 93) -> Response:
+    return Response(encode_image(rgb, ".jpg", quality), media_type="image/jpeg")
+
+
+def live_size(image: Array) -> Array:
+    """Halved until it is small enough, which is several times quicker than any other factor."""
+    while image.shape[1] > _LIVE_WIDTH:
+        half = image.shape[1] // 2, image.shape[0] // 2
+        if image.ndim == 2:  # depth, which must not be averaged across edges or holes
+            image = image[::2, ::2]
+        else:
+            image = cv2.resize(image, half, interpolation=cv2.INTER_LINEAR)
+    return image
+
+
+def coloured_depth(depth: Array) -> Array:
+    """Red for the nearest, blue for the farthest, black for none."""
+    sample = depth[::8, ::8][depth[::8, ::8] > 0]
+    near, far = np.percentile(sample, (1, 95)) if sample.size else (0, 1)
+    levels = np.clip(240 - (depth - np.float32(near)) * np.float32(225 / max(far - near, 1)), 8, 255)
+    picture = cv2.cvtColor(cv2.applyColorMap(levels.astype(np.uint8), cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+    picture[depth <= 0] = 0
+    return picture
+
+
+def depth_of(view: PosedView) -> Array:
+    if view.depth is None:
+        raise InputError(f"View {view.number} has no depth image. Choose another layer.")
+    return view.depth()
+
+
+def packed(mesh: Mesh) -> Response:
+    """Little-endian: three uint32 counts, then that many float32 vertices, uint32 faces and uint8 colours."""
+    colours = np.zeros((0, 3)) if mesh.colours is None else mesh.colours
+    parts = [mesh.vertices.astype("<f4"), mesh.faces.astype("<u4"), colours.astype(np.uint8)]
+    counts = np.array([len(part) for part in parts], "<u4")
+    return Response(b"".join(p.tobytes() for p in (counts, *parts)), media_type="application/octet-stream")
+
+
+def report(file: Path) -> Response:
+    """It may have come with someone else's dataset, so it can run no script and fetch nothing."""
+    content = read_bytes(file, limits.MAX_TEXT_BYTES)
+    return Response(content, media_type="text/html", headers={"content-security-policy": _REPORT_POLICY})

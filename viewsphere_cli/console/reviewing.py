@@ -1,0 +1,70 @@
+"""A recording that is open for review: its posed views, and an editor that is ready to snap."""
+
+import threading
+from pathlib import Path
+
+from acquisition.annotations import Annotations, load_annotations
+from acquisition.editing import Editor
+from acquisition.fused_scenes import fused_scenes
+from acquisition.posed import posed_views
+from acquisition.recording import Recording
+from acquisition.rig_calibration import STORED_CALIBRATION
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.files import digest
+from viewsphere.geometry.mesh import Mesh
+
+_LARGEST_MM = 250.0
+"""Of a model. It has no bearing on the fused mesh."""
+
+
+def stamp(*files: Path) -> str:
+    """Changes when one of the files does."""
+    states = (file.stat() if file.exists() else None for file in files)
+    return digest([state and (state.st_ino, state.st_size, state.st_mtime_ns) for state in states], files)[
+        :12
+    ]
+
+
+def frames_stamp(path: Path) -> str:
+    return stamp(
+        *(path / name for name in ("recording.json", "journal.jsonl", "field.cfg", STORED_CALIBRATION))
+    )
+
+
+class Reviewing:
+    def __init__(self, path: Path) -> None:
+        self.stamp, self.recording = frames_stamp(path), Recording.open(path)
+        if self.recording.manifest.kind == "snapshots":
+            raise InputError(f"{path.name} holds snapshots, which have no camera poses to review.")
+        self.views = {
+            sensor: {view.number: view for view in views}
+            for sensor, views in posed_views(self.recording).items()
+        }
+        self.editor = Editor(self.recording)
+        self.fitting = threading.RLock()
+        """Held by whatever needs the fused scene. Plain edits never wait for it."""
+        self._annotations: tuple[str, Annotations | None] = "", None
+
+    @property
+    def revision(self) -> str:
+        return stamp(self.recording.path / "annotations" / "annotations.json")
+
+    @property
+    def annotations(self) -> Annotations | None:
+        """Also after a command in a terminal has changed them."""
+        if (revision := self.revision) != self._annotations[0]:
+            self._annotations = revision, load_annotations(self.recording)
+        return self._annotations[1]
+
+    def view(self, sensor: str, number: int) -> PosedView:
+        if number not in self.views.get(sensor, ()):
+            raise InputError(f"{self.recording.path.name} has no posed view {number} of {sensor}.")
+        return self.views[sensor][number]
+
+    def scene(self, flipped: bool) -> Mesh:
+        with self.fitting:
+            scenes = self.editor.scenes if self.annotations else fused_scenes(self.recording, _LARGEST_MM)
+        if flipped not in scenes:
+            raise InputError(f"{self.recording.path.name} has no views of that half.")
+        return scenes[flipped].mesh

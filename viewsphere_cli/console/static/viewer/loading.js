@@ -1,0 +1,36 @@
+// Pictures and meshes from the server, kept for as long as they may be wanted again.
+
+import { request } from "../api.js";
+
+/** `load`, remembering its last `capacity` results. A failure is tried again next time. */
+export function cached(capacity, load) {
+  const kept = new Map();
+  return (url) => {
+    const result = kept.get(url) ?? load(url);
+    kept.delete(url);
+    kept.set(url, result);
+    result.catch(() => kept.delete(url));
+    if (kept.size > capacity) kept.delete(kept.keys().next().value);
+    return result;
+  };
+}
+
+export const loadJson = async (url) => (await request(url)).json();
+
+export const loadPicture = async (url) => createImageBitmap(await (await request(url)).blob());
+
+/** See `packed` in pictures.py. */
+export async function loadMesh(url) {
+  const data = await (await request(url)).arrayBuffer();
+  const counts = new Uint32Array(data, 0, 3).map((count) => 3 * count);
+  const vertices = new Float32Array(data, 12, counts[0]);
+  const faces = new Uint32Array(data, 12 + 4 * counts[0], counts[1]);
+  const colours = new Uint8Array(data, 12 + 4 * (counts[0] + counts[1]), counts[2]);
+  const low = [Infinity, Infinity, Infinity], high = low.map((value) => -value);
+  for (let i = 0; i < vertices.length; i++) {
+    low[i % 3] = Math.min(low[i % 3], vertices[i]);
+    high[i % 3] = Math.max(high[i % 3], vertices[i]);
+  }
+  const radius = Math.hypot(...high.map((value, i) => value - low[i])) / 2;
+  return { vertices, faces, colours, radius, centre: high.map((value, i) => (value + low[i]) / 2) };
+}
