@@ -7,8 +7,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from benchmarks import opencv_intrinsics as peer
@@ -39,7 +41,8 @@ LENSES = {
 
 
 def opencv_lens(K, distortion, size):
-    model = next(model for model in LENS_MODELS if len(model.free) == 5)
+    lens = "fisheye" if distortion.size == 4 else "opencv"
+    model = next(model for model in LENS_MODELS if model.lens == lens and len(model.free) == distortion.size)
     return Lens(model, size, np.array([K[0, 0], K[1, 1], K[0, 2], K[1, 2], *distortion.ravel()]))
 
 
@@ -65,6 +68,12 @@ def held_out(name, files, board, folds):
             ("our lens on OpenCV's corners and a flat board", theirs, fit.lens, board.points),
         ):
             errors.setdefault(label, []).extend(posed_errors(corners[out], lens, points))
+        if fit.lens.model.lens == "fisheye" or len(fit.lens.model.free) == 8:
+            with suppress(cv2.error):  # it refuses some sets as ill-conditioned
+                wide = opencv_lens(*peer.calibrate_fisheye(theirs[~out], board.points, size), size)
+                errors.setdefault("fisheye.calibrate", []).extend(
+                    posed_errors(theirs[out], wide, board.points)
+                )
     remark = ", ".join(f"{label} {np.sqrt(np.mean(np.square(e))):.4f}" for label, e in errors.items())
     return Row(f"{name}: held-out RMS, px", remark=remark)
 

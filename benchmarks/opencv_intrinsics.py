@@ -28,6 +28,12 @@ def calibrate(views, points, size, columns=0):
     return *result, released.reshape(-1, 3).astype(float)
 
 
+def calibrate_fisheye(views, points, size):
+    flags = cv2.CALIB_RECOMPUTE_EXTRINSIC | cv2.CALIB_FIX_SKEW
+    views = [np.float64(view)[None] for view in views]
+    return cv2.fisheye.calibrate([points[None]] * len(views), views, size, None, None, flags=flags)[1:3]
+
+
 def calibrate_files(files, columns, rows, square, free_board):
     def look(file):
         grey = cv2.imread(str(file), cv2.IMREAD_GRAYSCALE)

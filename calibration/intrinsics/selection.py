@@ -14,6 +14,8 @@ _FLEX, _STRETCH, _CORNER = 0.005, 0.002, 0.001
 _SHAPE_HANDICAP = 1.02
 _FOLD_HANDICAP = 1.15
 """For a lens model that turns back on itself inside the image."""
+_CHANCE_VIEWS = 20
+"""With few views a model wins more easily by chance: at this many, handicaps count twice."""
 _MOST_FREE_CORNERS = 400
 _TRIAL_ITERATIONS = 8
 
@@ -64,7 +66,7 @@ def _choose_lens(fit: Fit, starts: dict[str, Fit]) -> tuple[Linearised, dict[str
     def handicapped(system: Linearised) -> float:
         lens = system.fit.lens
         folds = _FOLD_HANDICAP ** (lens.folds_in_image + 4 * lens.folds_within(fit.observed))
-        return system.score * lens.model.handicap * folds
+        return system.score * lens.model.handicap ** (1 + _CHANCE_VIEWS / len(fit.observed)) * folds
 
     return min(systems, key=handicapped), {system.fit.lens.model.name: system.score for system in systems}
 
