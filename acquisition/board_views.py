@@ -41,18 +41,19 @@ def take_board_views(
     with ExitStack() as cleanup:
         camera = cleanup.enter_context(closing(CameraProcess(rig, name, clock)))
 
-        def call(method: str, *arguments: Any) -> Any:
-            camera.ask(method, *arguments)
+        def call(method: str, *arguments: Any, **options: float) -> Any:
+            camera.ask(method, *arguments, **options)
             return camera.answer()
 
         if lab:
             cleanup.callback(lab.hold_up, None, 0)
-        call("open")
+        camera.ask_to_open()
+        camera.answer()
         last_kept, showing = clock.now(), 0
         while not picker.done and clock.now() - last_kept < patience:
             if lab:
                 lab.hold_up(picker.board, showing)
-            call("expose_after", clock.now())
+            call("expose_after", clock.now(), patience=2 * rig.config.checks.timeout)
             frame = call("pixels")
             verdict = picker.offer(frame.rgb)
             showing += verdict.state != "moving"

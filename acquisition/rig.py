@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, Protocol
@@ -21,6 +22,8 @@ from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
 
 _FIELD_FILE = "field.cfg"
+_driver_class = cache(driver_class)
+"""Each look-up reads the metadata of every installed package."""
 
 
 class Device(Schema):
@@ -130,7 +133,7 @@ class Rig:
 
     def build(self, kind: Kind, device: Device, context: Context) -> Any:
         """The driver of one of the rig's devices, not yet opened."""
-        driver = driver_class(kind, device.driver)
+        driver = _driver_class(kind, device.driver)
         return driver(driver.Settings.model_validate(device.settings), context)
 
     def context(self) -> Context:
@@ -155,7 +158,7 @@ def load_rig(path: Path | str) -> Rig:
     for kind, key, device in devices:
         if device is not None:
             try:
-                driver = driver_class(kind, device.driver)
+                driver = _driver_class(kind, device.driver)
             except InputError as error:
                 raise InputError(f"{file}: {key}: {error}") from error
             validate(driver.Settings, device.settings, f"{file}: {key}.settings")

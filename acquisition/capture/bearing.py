@@ -66,6 +66,7 @@ class Bearing:
     def __init__(self, rig: RigConfig, plan: Plan, anchors: list[Anchor], direction: str | None) -> None:
         self._plan, self._checks = plan, rig.checks
         self._anchors = {anchor.ring: anchor for anchor in anchors}
+        self.tolerance = min(rig.checks.angle_tolerance, _SHARE_OF_STEP * plan.azimuth_step)
         self._proposed: Anchor | None = None
         self._direction = direction or (rig.table.direction if rig.table else None)
         self._direction_logged = direction is not None
@@ -107,7 +108,7 @@ class Bearing:
                 return f"The jig looks down from {seen:.1f}°, not {planned:g}°."
         return None
 
-    def check(self, view: View, poses: Poses, angle: float, slack: float = 1.0) -> float:
+    def check(self, view: View, poses: Poses, angle: float, slack: float, by_hand: bool) -> float:
         """The azimuth that the poses show, which must be the view's."""
         assert view.azimuth is not None
         if not self._anchors:
@@ -117,9 +118,12 @@ class Bearing:
         tolerance = min(self._checks.angle_tolerance * slack, _SHARE_OF_STEP * self._plan.azimuth_step)
         seen = self._azimuths(poses, self._plan.ring_of(view.number).index)
         errors = {name: wrapped(azimuth - view.azimuth) for name, azimuth in seen.items()}
-        wrong = [name for name, error in errors.items() if abs(error) > tolerance]
+        wrong = [name for name, off in errors.items() if abs(off) > tolerance]
+        error = median(errors.values())
         if not wrong and (self._direction or view.azimuth % 180 == 0):
-            return view.azimuth + median(errors.values())
+            if by_hand:  # The next request makes up for it, so that a hand's errors do not add up.
+                self._offset = angle - view.azimuth - error
+            return view.azimuth + error
         if 0 < len(wrong) < len(errors):
             raise FaultError(
                 f"{wrong[0]}: The picture shows the table {errors[wrong[0]]:+.1f}° from where the other"
@@ -127,7 +131,9 @@ class Bearing:
                 wrong,
             )
         self._offset = None
-        raise FaultError(_diagnosis(told, turned, median(errors.values())))
+        raise FaultError(
+            f"The table stands {error:+.1f}° off." if by_hand else _diagnosis(told, turned, error)
+        )
 
     def anchored(self, ring: int) -> bool:
         return ring in self._anchors

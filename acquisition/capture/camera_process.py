@@ -14,7 +14,8 @@ from drivers.errors import DeviceError, DeviceTimeoutError
 from viewsphere.errors import ViewsphereError
 
 SLOW_CALL_SECONDS = 180.0
-"""For opening a device and for handing over pixels, which a busy computer may stretch."""
+"""For starting a process and for handing over pixels, which a busy computer may stretch."""
+_TIMEOUTS_TO_OPEN = 6
 _SECONDS_TO_EXIT = 4.0
 
 
@@ -58,25 +59,34 @@ class CameraProcess:
             self._channel = self._process.channel
         self._channel.send(rig, name)
         self._patience = SLOW_CALL_SECONDS
-        self._busy = False
+        self._busy = self._started = False
+        self._seconds_to_open = _TIMEOUTS_TO_OPEN * rig.config.checks.timeout
+
+    def ask_to_open(self) -> None:
+        self.ask("open", patience=self._seconds_to_open)
 
     def ask(self, method: str, *arguments: Any, patience: float = SLOW_CALL_SECONDS) -> None:
         self._patience, self._busy = patience, True
         self._channel.send(method, arguments, self._clock.now(), patience)
 
     def answer(self) -> Any:
-        try:
-            reply = self._channel.receive(self._patience)
-        except queue.Empty:
-            raise DeviceTimeoutError(f"No answer for {self._patience:.0f} s. Check its cable.") from None
-        if reply is None:
-            raise DeviceError("Its driver crashed. Check its cable and its SDK.")
-        result, finished = reply
+        if not self._started:
+            self._started = bool(self._receive(SLOW_CALL_SECONDS))
+        result, finished = self._receive(self._patience)
         self._busy = False
         self._clock.sleep(finished - self._clock.now())
         if isinstance(result, ViewsphereError):
             raise result
         return result
+
+    def _receive(self, patience: float) -> Any:
+        try:
+            reply = self._channel.receive(patience)
+        except queue.Empty:
+            raise DeviceTimeoutError(f"No answer for {patience:.0f} s. Check its cable.") from None
+        if reply is None:
+            raise DeviceError("Its driver crashed. Check its cable and its SDK.")
+        return reply
 
     def hang_up(self) -> None:
         """The process closes its device and ends."""

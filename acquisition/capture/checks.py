@@ -16,11 +16,11 @@ _RECENT_VIEWS, _RECENT_FINGERPRINTS = 5, 256
 
 
 class FaultError(ViewsphereError):
-    """A view must be taken again. `sensors` are those that a restart may help."""
+    """A view must be taken again. `sensors` are those that a restart may help; `final`: only a person can."""
 
-    def __init__(self, message: str, sensors: Collection[str] = ()) -> None:
+    def __init__(self, message: str, sensors: Collection[str] = (), *, final: bool = False) -> None:
         super().__init__(message)
-        self.sensors = sensors
+        self.sensors, self.final = sensors, final
 
 
 def flaws(quality: Mapping[str, float], checks: Checks) -> list[str]:

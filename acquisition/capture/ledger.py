@@ -12,10 +12,11 @@ from acquisition.capture.shots import Shot
 from acquisition.plan import Plan, Ring, View
 from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView
 from acquisition.rig import Rig
+from viewsphere.arrays import Array
 from viewsphere.documents import Schema, validate
 from viewsphere.errors import InputError
 from viewsphere.files import digest
-from viewsphere.images import encode_image, quantise_depth
+from viewsphere.images import encode_image, quantise_depth, read_rgb
 
 _FIRST_LINE = {"event": "capture"}
 
@@ -39,8 +40,9 @@ class Ledger:
         self.direction: str | None = None
         self._checked: set[int] = set()
         self._checksums: set[str] = set()
-        self._references: dict[int, dict[str, StoredFrame]] = {}
-        """The frames of each ring's first view."""
+        self._unconfirmed: set[int] = set()
+        """The views that were stored since their ring was last checked."""
+        self._colour_files: dict[int, dict[str, str]] = {}
 
     @property
     def begun(self) -> bool:
@@ -93,8 +95,9 @@ class Ledger:
         checksum = digest(files["rgb"], files.get("depth"))
         return StoredFrame.model_validate({**names, "checksum": checksum, "time": round(shot.time, 4)})
 
-    def frames_of(self, view: View) -> dict[str, StoredFrame]:
-        return self._references.get(view.number) or self.recording.views()[view.number].frames
+    def colour(self, view: View, sensor: str) -> Array:
+        size = self.recording.manifest.sensors[sensor].camera.size
+        return read_rgb(self.recording.path / self._colour_files[view.number][sensor], size)
 
     def repeats(self, frame: StoredFrame) -> bool:
         return frame.checksum in self._checksums
@@ -108,9 +111,11 @@ class Ledger:
 
     def close(self, ring: Ring) -> None:
         self.recording.log(RingChecked(ring=ring.index))
-        self._checked.add(ring.index)
+        self._confirm(ring.index)
 
-    def discard(self, views: list[int], reason: str) -> None:
+    def discard(self, suspects: tuple[View, ...], reason: str) -> None:
+        """Spares those that an earlier check has borne out."""
+        views = [view.number for view in suspects if view.number in self._unconfirmed]
         self.recording.log({"event": "discard", "views": views, "reason": reason})
         self._forget(views)
 
@@ -159,7 +164,7 @@ class Ledger:
             case "discard":
                 self._forget(validate(Discard, event, journal).views)
             case "ring":
-                self._checked.add(validate(RingChecked, event, journal).ring)
+                self._confirm(validate(RingChecked, event, journal).ring)
             case "anchor":
                 self.anchors.append(validate(Anchor, event, journal))
             case "direction":
@@ -170,10 +175,14 @@ class Ledger:
         if view.number < len(self._plan.views):
             self.stored.add(view.number)
             self.last = self._plan.views[view.number]
-            if view.azimuth == 0:
-                self._references[view.number] = view.frames
+            self._unconfirmed.add(view.number)
+            self._colour_files[view.number] = {name: frame.rgb for name, frame in view.frames.items()}
             if self._plan.rings:
                 self._checked.discard(self._plan.ring_of(view.number).index)
+
+    def _confirm(self, ring: int) -> None:
+        self._checked.add(ring)
+        self._unconfirmed = {n for n in self._unconfirmed if self._plan.ring_of(n).index != ring}
 
     def _forget(self, views: Collection[int]) -> None:
         self.stored.difference_update(views)

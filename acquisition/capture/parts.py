@@ -14,7 +14,7 @@ from viewsphere.images import to_grey
 _FINEST_CELL = 0.35
 """Millimetres per pixel of the top views."""
 _MAX_CELLS = 1400
-_TALLEST_PART = 150.0
+TALLEST_PART = 150.0
 _MAX_LAYERS = 40
 _LIGHTING_SCALE = 25.0
 _LEAST_CHANGE, _NOISE_FACTOR = 5.0, 4.0
@@ -56,6 +56,22 @@ def find_movement(
     return float(x), float(y)
 
 
+def laid_on(grid: Array, cells: int, camera: CameraModel, picture: Picture) -> tuple[Array, Array]:
+    """Grey levels on a square grid in the world, and where they were seen. `cells` is a multiple of 8.
+
+    The rows of `grid` are the step to the next column, the step to the next row, and the first cell.
+    """
+    image, T_camera_world = picture
+    x, y = np.meshgrid(*[np.arange(-4.5, cells + 8, 8)] * 2)
+    points = apply(T_camera_world, np.dstack([x, y, np.ones_like(x)]) @ grid)
+    coarse = np.where(points[..., 2:] > 1, camera.project(points), -1e4).astype(np.float32)
+    pixels = cv2.resize(coarse, None, fx=8, fy=8)[8:-8, 8:-8]
+    pixels_per_cell = camera.fx * np.linalg.norm(grid[0]) / np.linalg.norm(T_camera_world[:3, 3])
+    grey = cv2.GaussianBlur(to_grey(image).astype(np.float32), (0, 0), max(0.8, 0.6 * pixels_per_cell))
+    seen = cv2.inRange(pixels, (2, 2), (camera.width - 3, camera.height - 3)) > 0
+    return cv2.remap(grey, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), seen
+
+
 class _Plane:
     """A square grid on the table's top."""
 
@@ -69,15 +85,8 @@ class _Plane:
 
     def top_view(self, camera: CameraModel, image: Array, T_camera_world: Array) -> tuple[Array, Array]:
         """The picture on the grid, and where the camera saw it."""
-        steps = np.arange(-4.5, self._cells + 8, 8) * self.cell
-        x, y = np.meshgrid(self.corner[0] + steps, self.corner[1] + steps)
-        points = apply(T_camera_world, np.dstack([x, y, 0 * x]))
-        coarse = np.where(points[..., 2:] > 1, camera.project(points), -1e4).astype(np.float32)
-        pixels = cv2.resize(coarse, None, fx=8, fy=8)[8:-8, 8:-8]
-        pixels_per_cell = camera.fx * self.cell / np.linalg.norm(T_camera_world[:3, 3])
-        grey = cv2.GaussianBlur(to_grey(image).astype(np.float32), (0, 0), max(0.8, 0.6 * pixels_per_cell))
-        seen = cv2.inRange(pixels, (2, 2), (camera.width - 3, camera.height - 3)) > 0
-        return cv2.remap(grey, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), seen
+        grid = np.array([[self.cell, 0, 0], [0, self.cell, 0], [*self.corner, 0]])
+        return laid_on(grid, self._cells, camera, (image, T_camera_world))
 
     def parallaxes(self, T_before: Array, T_after: Array) -> list[Array]:
         """For heights above the table, the affine maps from the later top view to the earlier one."""
@@ -88,7 +97,10 @@ class _Plane:
             offset = first[:2] + (second[:2] * (1 - near) - first[:2]) / far
             return np.column_stack([np.eye(2) * near / far, offset])
 
-        top = min(_TALLEST_PART / self.cell, 0.6 * first[2], 0.6 * second[2])
+        # From low down, a ray has left the table long before it is as high as a part.
+        away = float(np.linalg.norm(first[:2] - self._cells / 2))
+        share = min(0.6, 0.7 * self._cells / (away + self._cells / 2))
+        top = min(TALLEST_PART / self.cell, share * min(first[2], second[2]))
         extremes = np.array([[0, 0, 1], [self._cells, self._cells, 1]])
         largest = np.abs(extremes @ at(top).T - extremes[:, :2]).max()
         return [at(height) for height in np.linspace(0, top, min(int(largest / 2) + 2, _MAX_LAYERS))[1:]]

@@ -9,15 +9,15 @@ from acquisition.capture.checks import FaultError, Inspector
 from acquisition.capture.controls import Controls, Event, Request
 from acquisition.capture.estimate import spin_speed
 from acquisition.capture.ledger import Ledger
-from acquisition.capture.parts import find_movement
+from acquisition.capture.motion import Motion
 from acquisition.capture.shots import Shot
 from acquisition.capture.station import Exposure, Station
+from acquisition.capture.watch import PartsWatch
 from acquisition.plan import Plan, Ring, View
 from acquisition.recording import StoredFrame
 from drivers.errors import DeviceError
 from viewsphere.progress import report
 
-_RUN_UP_SECONDS = 1.5
 _FEWEST_VIEWS_TO_SPIN = 3
 _SPIN_SLACK = 2.0
 _FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -40,10 +40,10 @@ class Scheduler:
         self._config = station.rig.config
         self._inspector = Inspector(self._config.checks)
         self._bearing = Bearing(self._config, plan, ledger.anchors, ledger.direction)
+        self._motion = Motion(station, self._bearing)
+        self._watch = PartsWatch(station, plan, ledger)
         self._faults: list[str] = []
         """Since the last progress."""
-        self._angle, self._settled = 0.0, 0.0
-        self._slack_taken_up = False
         self._elevation: float | None = None
         self._flipped = ledger.last.flipped if ledger.last else False
         self._parts_in_doubt = ledger.begun
@@ -82,8 +82,8 @@ class Scheduler:
 
     def _reopen(self) -> None:
         if self._plan.rings and not self._station.table_is_open:
-            self._bearing.lose()
-            self._angle, self._slack_taken_up, self._elevation = 0.0, False, None
+            self._motion.start_again()
+            self._elevation = None
         self._station.open()
 
     def _stand_by(self) -> None:
@@ -95,6 +95,9 @@ class Scheduler:
         self._stand_by()
         self._faults.append(str(error))
         self._ledger.note("fault", str(error))
+        if isinstance(error, FaultError) and error.final:
+            self._ask_for_help(str(error))
+            return
         if len(self._faults) >= self._config.checks.attempts:
             self._ask_for_help(" ".join(dict.fromkeys([self._faults[0], self._faults[-1]])))
             return
@@ -117,10 +120,7 @@ class Scheduler:
         if self._station.lab is None or self._station.lab.asks:
             self._controls.ask(Request("step", message))
         self._inspector.forget()
-        self._stir()
-
-    def _stir(self) -> None:
-        self._settled = self._station.clock.now() + (self._config.table.settle if self._config.table else 0)
+        self._motion.stir()
 
     def _snapshot(self, view: View) -> None:
         if self._arranged != view:
@@ -135,13 +135,12 @@ class Scheduler:
             self._check_after_pause(ring)
             self._parts_in_doubt = False
         if ring.flipped != self._flipped:
-            self._request("Turn the object over, unless you have done so already.")
-            if self._station.lab:
-                self._station.lab.flip(ring.flipped)
-            self._flipped = ring.flipped
+            self._flip(ring, "Turn the object over, unless you have done so already.")
         self._set_up(ring)
         if not self._bearing.anchored(ring.index):
             azimuth, shots = self._look_from(ring.views[0])
+            if self._seems_unturned(ring, shots):
+                self._flip(ring, "The object looks as it did. Turn it over, unless you are sure that it is.")
             self._bearing.propose(ring.index, azimuth, _poses(shots))
         if self._plan.mode == "spinning" and not self._faults and ring.index not in self._spun:
             self._spin_through(ring)
@@ -150,13 +149,24 @@ class Scheduler:
         if not self._ledger.missing(ring.views) and not self._controls.interrupted:
             self._close(ring)
 
+    def _flip(self, ring: Ring, request: str) -> None:
+        self._request(request)
+        if self._station.lab:
+            self._station.lab.flip(ring.flipped)
+        self._flipped = ring.flipped
+
+    def _seems_unturned(self, ring: Ring, shots: dict[str, Shot]) -> bool:
+        before = self._plan.rings[ring.index - 1]
+        turned_here = ring.flipped and not before.flipped and before.elevation == ring.elevation
+        return turned_here and self._watch.on and not self._watch.moved_since(before.views[0], shots)
+
     def _set_up(self, ring: Ring) -> None:
         """Brings the jig to the ring's elevation, and makes sure of the table's angle."""
         if self._elevation != ring.elevation:
             if self._has_tilt_motor:
                 self._station.tilt(ring.elevation)
                 self._inspector.forget()
-                self._stir()
+                self._motion.stir()
             elif reason := self._reason_to_tilt(ring):
                 self._request(f"Tilt the jig to {ring.elevation:g}°. {reason}")
                 if self._station.lab:
@@ -164,9 +174,9 @@ class Scheduler:
             self._elevation = ring.elevation
         for attempt in range(2):
             if self._bearing.lost:
-                if attempt or not self._slack_taken_up:
-                    self._turn_to(self._angle + attempt * min(self._plan.azimuth_step, 30))
-                self._bearing.find(_poses(self._look()), self._angle, ring.index)
+                if attempt or not self._motion.slack_taken_up:
+                    self._motion.turn_to(self._motion.angle + attempt * min(self._plan.azimuth_step, 30))
+                self._bearing.find(_poses(self._look()), self._motion.angle, ring.index)
         if self._bearing.lost:
             raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
 
@@ -177,32 +187,22 @@ class Scheduler:
     def _reason_to_tilt(self, ring: Ring) -> str | None:
         if self._elevation is not None or not self._config.checks.elevation_tolerance:
             return "Do not touch the parts."
-        shots = self._station.look(self._settled)
+        shots = self._station.look(self._motion.settled)
         self._inspector.remember(shots)
         if any(shot.T_camera_world is None for shot in shots.values()):
             return "Not every sensor sees the field."
         return self._bearing.elevation_error(_poses(shots), ring.elevation)
 
-    def _turn_to(self, angle: float) -> None:
-        self._station.drive("move_to", angle)
-        self._angle, self._slack_taken_up = angle, True
-        self._stir()
-
-    def _turn_to_view(self, view: View) -> None:
-        angle = self._bearing.angle_for(view.azimuth or 0.0, self._angle)
-        if angle != self._angle or not self._slack_taken_up:
-            self._turn_to(angle)
-
     def _look(self) -> dict[str, Shot]:
-        shots = self._station.look(self._settled)
+        shots = self._station.look(self._motion.settled)
         self._inspector.inspect(shots)
         return shots
 
     def _look_from(self, view: View) -> tuple[float, dict[str, Shot]]:
         """Shots that are checked like the view's but not stored, and the azimuth that they show."""
-        self._turn_to_view(view)
+        self._motion.turn_to_view(view)
         shots = self._look()
-        return self._check_place(view, shots, self._angle), shots
+        return self._check_place(view, shots, self._motion.angle), shots
 
     def _step_through(self, ring: Ring) -> None:
         """The table goes on to the next view while the last is checked and written.
@@ -212,17 +212,17 @@ class Scheduler:
         cautious = bool(self._faults) or self._station.turned_by_hand
         take = None
         for view in self._ledger.missing(ring.views):
-            self._turn_to_view(view)
+            self._motion.turn_to_view(view)
             if take:
                 self._finish(take)
             if self._controls.interrupted:
                 return
-            take = self._expose(_Take(view, self._angle))
+            take = self._expose(_Take(view, self._motion.angle))
             if cautious:
                 break
         if take:
             if not cautious:
-                self._turn_to_view(ring.views[0])
+                self._motion.turn_to_view(ring.views[0])
             self._finish(take)
 
     def _spin_through(self, ring: Ring) -> None:
@@ -231,36 +231,19 @@ class Scheduler:
         if len(views) >= _FEWEST_VIEWS_TO_SPIN:
             assert station.table_info is not None
             speed = spin_speed(self._plan, station.infos, station.table_info)
-            first = self._bearing.angle_for(views[0].azimuth or 0.0, self._angle)
-            self._turn_to(first - speed * _RUN_UP_SECONDS)
-            try:
-                station.drive("spin", speed)
+            first = self._motion.angle_of(views[0])
+            with self._motion.spinning(first, speed):
                 for view in views:
                     if self._controls.interrupted:
                         return
                     angle = first + (view.azimuth or 0.0) - (views[0].azimuth or 0.0)
-                    if (moment := self._time_of(angle, speed)) is not None:
+                    if (moment := self._motion.time_of(angle, speed)) is not None:
                         self._finish(self._expose(_Take(view, angle, moment)))
-            finally:
-                if station.table_is_open:
-                    station.drive("stop")
-                    self._angle, self._slack_taken_up = station.drive("angle"), False
-                    self._stir()
         self._spun.add(ring.index)
-
-    def _time_of(self, angle: float, speed: float) -> float | None:
-        """When the spinning table will reach `angle`, from a reading shortly before."""
-        clock = self._station.clock
-        for last_reading in (False, True):
-            asked, at = clock.now(), self._station.drive("angle")
-            moment = (asked + clock.now()) / 2 + (angle - at) / speed
-            if not last_reading:
-                clock.sleep(moment - _RUN_UP_SECONDS / 4 - clock.now())
-        return moment if moment >= clock.now() else None
 
     def _expose(self, take: _Take) -> _Take:
         spinning = take.moment is not None
-        moment = take.moment or max(self._settled, self._station.clock.now())
+        moment = take.moment or max(self._motion.settled, self._station.clock.now())
         take.exposure = self._station.expose(moment, partial(self._write, take), nearest=spinning)
         return take
 
@@ -287,58 +270,48 @@ class Scheduler:
         self._report()
         quality = {name: frame.quality for name, frame in frames.items()}
         self._controls.tell(Event("view", f"View {view.number} is stored.", view.number, quality))
+        self._watch.note(view, shots)
 
     def _check_place(self, view: View, shots: dict[str, Shot], angle: float, slack: float = 1) -> float:
         if error := self._bearing.elevation_error(_poses(shots), view.elevation or 0.0):
             self._elevation = None
             raise FaultError(f"{error} Check the jig.")
-        return self._bearing.check(view, _poses(shots), angle, slack)
+        return self._bearing.check(view, _poses(shots), angle, slack, self._station.turned_by_hand)
 
     def _close(self, ring: Ring) -> None:
-        """Back at the ring's first view, the table must look as it did."""
-        self._compare_with(ring.views[0], suspects=ring.views[1:])
+        """Back at the ring's first view, the table must look as it did, and agree with the ring before."""
+        if self._watch.on:
+            last_attempt = len(self._faults) + 1 >= self._config.checks.attempts
+            if message := self._moved_since(ring.views[0]):
+                if last_attempt:  # Any of these may show the parts in either place.
+                    self._discard(ring.views[1:], message)
+                raise FaultError(message)
+            if message := self._watch.moved_before(ring):
+                self._discard(ring.views, message)
+                raise FaultError(message, final=True)
         self._ledger.close(ring)
         self._faults.clear()
         self._controls.tell(Event("ring", f"Ring {ring.index + 1} of {len(self._plan.rings)} is complete."))
 
     def _check_after_pause(self, next_ring: Ring) -> None:
         last = self._ledger.last
-        if last is None or last.flipped != next_ring.flipped:
+        if not self._watch.on or last is None or last.flipped != next_ring.flipped:
             return
         ring = self._plan.ring_of(last.number)
         if ring is not next_ring and not self._has_tilt_motor and not self._ledger.unfinished(ring):
             self._elevation = None
             if self._reason_to_tilt(ring):
-                message = "The jig was tilted in the pause, so the parts cannot be compared with before."
-                self._ledger.note("notice", message)
-                self._controls.tell(Event("notice", message))
-                return
+                return  # The jig has been tilted, so the check is left to the next ring's end.
         self._set_up(ring)
-        self._compare_with(last)
+        if message := self._moved_since(last):
+            raise FaultError(message)
 
-    def _compare_with(self, view: View, suspects: tuple[View, ...] = ()) -> None:
-        """If the parts have moved, the `suspects` may show them in either place, and are discarded."""
-        station, tolerance = self._station, self._config.checks.parts_tolerance
-        if tolerance is None or station.field is None:
-            return
-        _, shots = self._look_from(view)
-        recording = self._ledger.recording
-        for name, frame in self._ledger.frames_of(view).items():
-            image = recording.rgb(name, frame)
-            if (then := station.gauges[name].locate(image)) is None:
-                continue
-            camera, now = recording.manifest.sensors[name].camera, _poses(shots)[name]
-            if at := find_movement(
-                station.field, camera, (image, then), (shots[name].frame.rgb, now), tolerance
-            ):
-                message = (
-                    f"The parts have moved since view {view.number}: {name} sees a change near"
-                    f" x = {at[0]:.0f}, y = {at[1]:.0f} mm. Put them back exactly, or start a new recording."
-                )
-                if suspects and len(self._faults) + 1 >= self._config.checks.attempts:
-                    self._ledger.discard([suspect.number for suspect in suspects], message)
-                    self._spun.clear()
-                raise FaultError(message)
+    def _moved_since(self, view: View) -> str | None:
+        return self._watch.moved_since(view, self._look_from(view)[1])
+
+    def _discard(self, views: tuple[View, ...], reason: str) -> None:
+        self._ledger.discard(views, reason)
+        self._spun.clear()
 
     def _report(self) -> None:
         total = len(self._plan.views)

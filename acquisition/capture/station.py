@@ -90,7 +90,7 @@ class Station:
         closed = [name for name in self.names if name not in self._cameras]
         self._cameras |= {name: CameraProcess(self.rig, name, self.clock) for name in closed}
         for name in closed:
-            self._cameras[name].ask("open")
+            self._cameras[name].ask_to_open()
         if self._wants_table and self._table is None:
             self._open_table()
         for name, info in self._answers(closed).items():

@@ -78,6 +78,7 @@ def serve(channel: Channel, watchdog: bool = True) -> None:
     context = rig.context()
     camera = rig.build("cameras", rig.config.sensors[name], context)
     source = FrameSource(camera, context.clock, rig.config.checks.timeout)
+    channel.send("started")
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
         while (call := channel.receive()) is not None:
             method, arguments, sent, patience = call

@@ -1,17 +1,21 @@
 """The simulated table: the real GRBL driver, talking to imitation firmware that turns the lab's plate."""
 
+from dataclasses import replace
+
 from drivers.mock.firmware.grbl import ImitationGrbl
 from drivers.mock.lab import lab_of
 from drivers.protocols import Context, TableInfo
+from drivers.turntables.axis import AxisSettings, TiltSettings
 from drivers.turntables.grbl import GrblTable
-from drivers.turntables.serial_table import AxisSettings
 
 
 class MockTable:
-    Settings = AxisSettings
+    class Settings(AxisSettings):
+        tilt: TiltSettings | None = None
+        """With it, the second axis tilts the jig, which the lab's operator first sets to its reference."""
 
-    def __init__(self, settings: AxisSettings, context: Context) -> None:
-        self._context = context
+    def __init__(self, settings: Settings, context: Context) -> None:
+        self._context = replace(context, prompt=lambda _: None)
         self._board = ImitationGrbl(context.clock)
         self._settings = GrblTable.Settings(port="the simulated port", **settings.model_dump())
         self._driver = GrblTable(self._settings, context, port=self._board)
@@ -23,7 +27,10 @@ class MockTable:
         self._driver = GrblTable(self._settings, self._context, port=self._board)
         if lab.strikes("unplug-table"):
             self._board.unplug()
-        return self._driver.open()
+        info = self._driver.open()
+        self._reference_position = self._board.position()[1]
+        self._follow_tilt()
+        return info
 
     def move_to(self, angle: float) -> None:
         self._meet_mishaps()
@@ -38,12 +45,18 @@ class MockTable:
 
     def tilt_to(self, elevation: float) -> None:
         self._driver.tilt_to(elevation)
+        self._follow_tilt()
 
     def stop(self) -> None:
         self._driver.stop()
 
     def close(self) -> None:
         self._driver.close()
+
+    def _follow_tilt(self) -> None:
+        if tilt := self._settings.tilt:
+            units = self._board.position()[1] - self._reference_position
+            lab_of(self._context).tilt(tilt.reference + units * tilt.degrees_per_unit)
 
     def _meet_mishaps(self) -> None:
         lab, board = lab_of(self._context), self._board

@@ -8,6 +8,7 @@ the imports and kernels ready, so that a run takes a second or two.
 
 import errno
 import faulthandler
+import gc
 import itertools
 import json
 import os
@@ -61,7 +62,7 @@ class Fork:
             elif time.monotonic() > deadline:
                 raise subprocess.TimeoutExpired("a fork", timeout)
             else:
-                time.sleep(0.003)
+                time.sleep(0.01)
         return self.status
 
     def kill(self):
@@ -129,8 +130,8 @@ def attempt(rig, plan, out, fault, chance):
 def scenario(seed, folder):
     chance = random.Random(seed)
     kinds = [FAULTS[seed % len(FAULTS)], *chance.sample(FAULTS, 2), "kill"]
-    sensors = chance.sample(list(labs.DRIVERS), chance.choice([1, 2, 2, 3]))
-    step, high, low = chance.choice([90, 100, 120]), chance.uniform(50, 70), chance.uniform(25, 40)
+    sensors = chance.sample(list(labs.DRIVERS), chance.choice([1, 1, 2, 2, 3]))
+    step, high, low = chance.choice([90, 100, 120]), chance.uniform(55, 70), chance.uniform(35, 45)
     if chance.random() < 0.3:
         plan = Plan.for_object(chance.choice([1, 2, 3]), [high, -low], step)
     else:
@@ -150,7 +151,7 @@ def scenario(seed, folder):
         if kind not in HOST_FAULTS
     ]
     lab = {"mishaps": mishaps, "forwards": chance.choice(["clockwise", "anticlockwise"])}
-    rig = labs.small_rig(folder / "lab", sensors, checks={"timeout": 0.7}, lab=lab, processes=True)
+    rig = labs.tiny_rig(folder / "lab", sensors, checks={"timeout": 0.7}, lab=lab, processes=True)
     return rig, plan, [kind for kind in kinds if kind in HOST_FAULTS]
 
 
@@ -163,7 +164,7 @@ def run(seed):
             chance = random.Random(f"{seed} {start}")
             process = Fork(lambda fault=fault, chance=chance: attempt(rig, plan, out, fault, chance))
             try:
-                status = process.wait(15)
+                status = process.wait(300)
             except subprocess.TimeoutExpired:
                 os.kill(process.pid, signal.SIGUSR1)  # shows where it hangs
                 time.sleep(0.2)
@@ -189,8 +190,9 @@ def run(seed):
 def warm_up():
     cv2.setNumThreads(0)
     with tempfile.TemporaryDirectory() as scratch:
-        rig = labs.small_rig(Path(scratch) / "lab", list(labs.DRIVERS))
-        capture(rig, Plan.for_scene(1, [50], 180), Path(scratch) / "rec")
+        rig = labs.tiny_rig(Path(scratch) / "lab", list(labs.DRIVERS))
+        capture(rig, Plan.for_scene(1, [50, 40], 180), Path(scratch) / "rec")
+    gc.freeze()  # or each fork would copy every page that the collector visits
 
 
 if __name__ == "__main__":

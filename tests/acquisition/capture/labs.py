@@ -3,32 +3,60 @@
 import hashlib
 import json
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import yaml
 
 from acquisition.recording import Recording
 from acquisition.rig import load_rig
+from calibration.markers.design import TableShape, design_field
+from calibration.markers.field import encode_field
 from calibration.pose.tracker import PoseTracker
 from configs import ready_file
 from drivers.mock.lab import LabState
 from drivers.mock.sensors import CARMINE, observe_rgb
+from viewsphere.files import write_file
 from viewsphere.geometry.transforms import view_angles
 
 DRIVERS = {"primesense": "mock-structured-light", "kinect": "mock-time-of-flight", "canon": "mock-still"}
 SMALL_CAMERA = {"width": 400, "height": 360, "fx": 430, "fy": 430, "cx": 203, "cy": 178}
 
+TINY_CAMERA = {"width": 256, "height": 216, "fx": 310, "fy": 310, "cx": 130, "cy": 106}
+TINY_TABLE = {"diameter": 360, "free_diameter": 190, "rim_height": 0}
 
-def small_rig(folder, sensors=("primesense",), *, table=None, checks=None, lab=None, **more):
+
+@cache
+def _tiny_field():
+    return encode_field(design_field(TableShape(**TINY_TABLE), marker_size=56))
+
+
+def tiny_rig(folder, sensors=("primesense",), *, lab=None, **more):
+    """One ring of large markers round one part, and as few pixels as can read them."""
+    lab = {"table": TINY_TABLE, "scenes": {1: [2]}, **(lab or {})}
+    return small_rig(folder, sensors, lab=lab, camera=TINY_CAMERA, field=_tiny_field(), **more)
+
+
+def small_rig(
+    folder,
+    sensors=("primesense",),
+    *,
+    table=None,
+    checks=None,
+    lab=None,
+    camera=SMALL_CAMERA,
+    field=None,
+    **more,
+):
     """`sensors` are names from DRIVERS, or a mapping from names to drivers."""
     folder.mkdir(parents=True, exist_ok=True)
     drivers = sensors if isinstance(sensors, dict) else {name: DRIVERS[name] for name in sensors}
-    field = ready_file("rigs", "simulated").parents[1] / "fields" / "table-400.cfg"
-    (folder / "field.cfg").write_bytes(field.read_bytes())
-    (folder / "camera.yaml").write_text(yaml.safe_dump(SMALL_CAMERA))
+    ready = ready_file("rigs", "simulated").parents[1] / "fields" / "table-400.cfg"
+    write_file(folder / "field.cfg", field or ready.read_bytes())
+    (folder / "camera.yaml").write_text(yaml.safe_dump(camera))
     lab = dict(lab or {})
     changes = lab.pop("sensors", {})
-    models = {name: {"camera": SMALL_CAMERA, **changes.get(name, {})} for name in drivers}
+    models = {name: {"camera": camera, **changes.get(name, {})} for name in drivers}
     rig = {
         "field": "field.cfg",
         "sensors": {

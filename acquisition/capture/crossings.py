@@ -1,0 +1,108 @@
+"""Tells whether the parts moved while the jig was tilted, from pictures at two elevations.
+
+The two rays to a corner that has stayed put must cross. If it slid, they miss each other by the sideways
+share of that slide. So the corners of one part, seen from several azimuths, vote for the slide itself.
+"""
+
+import math
+
+import cv2
+import numpy as np
+
+from acquisition.capture.parts import TALLEST_PART, Picture, laid_on
+from calibration.markers.field import MarkerField
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.transforms import invert
+
+_NEAREST_DEGREES, FURTHEST_DEGREES = 2.0, 25.0
+"""Between the two lines of sight. Beyond, corners no longer look alike."""
+_FINEST_CELL, _MAX_CELLS = 0.5, 1000
+_PATCH = 6
+"""Cells from a corner to the edge of what is matched."""
+_WIDEST_SLIDE = 8.0
+_LIKENESS = 0.9
+_LOWEST_CORNER = 3.0
+_NEIGHBOURHOOD = 30.0
+_AGREEMENT = 0.45
+"""Millimetres within which a corner bears a slide out."""
+_FEWEST_VOTES, _MAJORITY, _LEAD = 8, 0.5, 2
+
+
+def sight_corners(field: MarkerField, camera: CameraModel, before: Picture, after: Picture) -> Array:
+    """For each corner above the table: its x and y, the direction in which its rays miss, and by how much."""
+    corners = field.corners.reshape(-1, 3)
+    middle, side = np.append(corners[:, :2].mean(0), 0), float(np.ptp(corners[:, :2], axis=0).max())
+    eyes = np.array([invert(T)[:3, 3] for _, T in (before, after)])
+    sights = unit(middle - eyes)
+    apart = math.acos(min(sights[0] @ sights[1], 1))
+    if not _NEAREST_DEGREES < math.degrees(apart) < FURTHEST_DEGREES:
+        return np.empty((0, 5))
+    cell = max(float(np.linalg.norm(middle - eyes[0])) / camera.fx, _FINEST_CELL, side / _MAX_CELLS)
+    cells, across = 8 * math.ceil(side / cell / 8), unit(np.cross(*sights))
+    steps = [cell * np.array([across, np.cross(sight, across)]) for sight in sights]
+    grids = [np.vstack([step, middle - cells / 2 * step.sum(0)]) for step in steps]
+    (old, seen), (new, _) = (
+        laid_on(g, cells, camera, p) for g, p in zip(grids, (before, after), strict=True)
+    )
+    reach = math.ceil(_WIDEST_SLIDE / cell), math.ceil(0.4 * side * apart / cell)
+    matches = _matches(old, new, seen, reach)
+    rays = [unit(matches[:, k] @ grids[k][:2] + grids[k][2] - eyes[k]) for k in (0, 1)]
+    points, normals = _crossings(eyes, rays)
+    raised = (points[:, 2] > _LOWEST_CORNER) & (points[:, 2] < TALLEST_PART)
+    keep = raised & (np.linalg.norm(points[:, :2] - middle[:2], axis=1) < side / 2)
+    return np.column_stack([points[:, :2], normals[:, :2], normals @ (eyes[1] - eyes[0])])[keep]
+
+
+def _matches(old: Array, new: Array, seen: Array, reach: tuple[int, int]) -> Array:
+    """(n, 2, 2): corners of `old`, each with its one clear match in `new` within `reach` columns and rows."""
+    wide, high = reach[0] + _PATCH, reach[1] + _PATCH
+    inner = np.zeros(old.shape, np.uint8)
+    inner[high:-high, wide:-wide] = seen[high:-high, wide:-wide]
+    corners = cv2.goodFeaturesToTrack(old, 1500, 0.002, _PATCH, mask=inner, blockSize=5)
+    found = []
+    for x, y in [] if corners is None else corners.reshape(-1, 2).astype(int).tolist():
+        patch = old[y - _PATCH : y + _PATCH + 1, x - _PATCH : x + _PATCH + 1]
+        scores = cv2.matchTemplate(
+            new[y - high : y + high + 1, x - wide : x + wide + 1], patch, cv2.TM_CCOEFF_NORMED
+        )
+        _, best, _, (column, row) = cv2.minMaxLoc(scores)
+        if best < _LIKENESS or not (0 < column < 2 * reach[0] and 0 < row < 2 * reach[1]):
+            continue
+        right, down = _peak(scores[row, column - 1 : column + 2]), _peak(scores[row - 1 : row + 2, column])
+        scores[:, max(column - 1, 0) : column + 2] = 0  # another row is only another height
+        if 1 - scores.max() > 1.5 * (1 - best) + 0.01:
+            found.append([(x, y), (x + column + right - reach[0], y + row + down - reach[1])])
+    return np.reshape(found, (-1, 2, 2))
+
+
+def _peak(three: Array) -> float:
+    left, top, right = three.tolist()
+    return (right - left) / (2 * max(2 * top - left - right, 1e-9))
+
+
+def _crossings(eyes: Array, rays: list[Array]) -> tuple[Array, Array]:
+    """Where each pair of rays comes closest, and the direction across both."""
+    normals, baseline = np.cross(*rays), eyes[1] - eyes[0]
+    along = (np.cross(baseline, rays[1]) * normals).sum(1) / (normals**2).sum(1)
+    return eyes[0] + along[:, None] * rays[0], unit(normals)
+
+
+def find_slide(corners: Array, tolerance: float) -> tuple[float, float] | None:
+    """The x and y in the world of sighted corners that together slid by over `tolerance` mm, if any did.
+
+    Where edges at two depths meet, or a glint sits, rays miss too; but not as their neighbours do.
+    """
+    places, directions, misses = corners[:, :2], corners[:, 2:4], corners[:, 4]
+    steps = np.arange(-_WIDEST_SLIDE, _WIDEST_SLIDE + 0.1, 0.25)
+    slides = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
+    near = (np.linalg.norm(places[:, None] - places, axis=2) < _NEIGHBOURHOOD).astype(np.float32)
+    votes = near @ (np.abs(directions @ slides.T - misses[:, None]) < _AGREEMENT).astype(np.float32)
+    lengths = np.linalg.norm(slides, axis=1)
+    best, still = votes.max(1), votes[:, lengths <= tolerance].max(1)
+    slid = (best >= _FEWEST_VOTES) & (best >= _MAJORITY * near.sum(1)) & (best >= _LEAD * still)
+    if not slid.any():
+        return None
+    x, y = places[(best * slid).argmax()]
+    return float(x), float(y)
