@@ -31,8 +31,8 @@ def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
     write_file(out / _MARK, "")
     if not (out / "lab").exists():
         with staged_folder(out / "lab") as lab:
-            _calibrate_lenses(init_rig(lab, "simulated", scale))
-    rig = load_rig(out / "lab")
+            _calibrate_lenses(init_rig(lab, "simulated", scale).in_threads())
+    rig = load_rig(out / "lab").in_threads()
     recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
     calibrate_rig(recordings)
     for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True):

@@ -13,6 +13,7 @@ from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
 from viewsphere.png import encode_png
+from viewsphere.png_decoding import decode_png, pixel_bytes
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 Size = tuple[int, int]
@@ -20,6 +21,11 @@ Size = tuple[int, int]
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
+_AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
+_FRAME_PIXEL_BYTES = {
+    _AS_STORED | cv2.IMREAD_IGNORE_ORIENTATION: 2,
+    cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION: 3,
+}
 _MAX_BYTES = 6 * limits.MAX_IMAGE_PIXELS
 # Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
 Image.MAX_IMAGE_PIXELS = None
@@ -66,8 +72,9 @@ def _decode(path: Path, flags: int, size: Size | None) -> Array:
     # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
     if size is None or stored == size:
         flags |= cv2.IMREAD_IGNORE_ORIENTATION
+    is_plain_frame = pixel_bytes(data) == _FRAME_PIXEL_BYTES.get(flags, 0)
     try:
-        image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        image = decode_png(data) if is_plain_frame else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         image = None
     if image is None:
@@ -91,7 +98,7 @@ def to_grey(image: Array) -> Array:
 
 def read_values(path: Path, size: Size | None = None) -> Array:
     """A one-channel image with its stored values and type: raw depth, labels or a mask."""
-    image = _decode(path, cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR, size)
+    image = _decode(path, _AS_STORED, size)
     if image.ndim == 3:
         if (image != image[..., :1]).any():
             raise InputError(f"{path}: a colour picture, where one value per pixel is needed.")

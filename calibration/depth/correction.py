@@ -11,8 +11,8 @@ from viewsphere.documents import Schema
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, from_vector
 
-_EDGE_STEP = 0.01
-"""Neighbours whose depths differ by more than this share lie on different surfaces."""
+_SAME_SURFACE = 1.01
+"""Neighbours whose depths differ by more than this factor lie on different surfaces."""
 
 
 class DepthCorrection(Schema):
@@ -67,44 +67,59 @@ class DepthResampler:
         # The map is exact at mid-range; the kernel adds the parallax of other depths.
         to_depth_ray = R.T @ (np.eye(3) - np.outer(t, [0, 0, 2 / (near + far)])) @ np.linalg.inv(camera.K)
         self._map = camera.undistortion_map(np.linalg.inv(to_depth_ray), camera.size)
-        tilt = (R.T @ np.linalg.inv(camera.K))[2]
-        parallax = -t[0] * camera.fx, -t[1] * camera.fy
-        self._numbers = np.array([*correction.packed, *tilt, *parallax])
+        self._parallax, self._middle = -t[:2] * (camera.fx, camera.fy), (near + far) / 2
+        self._numbers, self._tilt = correction.packed, (R.T @ np.linalg.inv(camera.K))[2]
 
     def __call__(self, raw: Array, mm_per_unit: float, window: tuple[int, int, int, int]) -> Array:
         """float32 millimetres in the (left, top, width, height) of the undistorted image."""
-        return _resample(raw, mm_per_unit, self._map, self._numbers, *window)
+        left, top, width, height = window
+        depth = np.zeros((height, width), np.float32)
+        _gather(raw, self._map, left, top, self._parallax / mm_per_unit, self._middle / mm_per_unit, depth)
+        _correct(
+            depth, mm_per_unit, self._numbers, self._tilt @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
+        )
+        return depth
 
 
 @kernel
-def _resample(
-    raw: Array, unit: float, source: Array, numbers: Array, left: int, top: int, width: int, height: int
-) -> Array:
-    slope, offset, square, cube, middle, per_half_span, tilt_u, tilt_v, tilt_1, shift_u, shift_v = numbers
+def _gather(
+    raw: Array, source: Array, left: int, top: int, parallax: Array, middle: float, depth: Array
+) -> None:
+    """Fills `depth` with raw values: interpolated within a surface, and the nearest at an edge."""
     last_row, last_column = raw.shape[0] - 1, raw.shape[1] - 1
-    has_parallax = shift_u != 0 or shift_v != 0
-    depth = np.zeros((height, width), np.float32)
-    for row in range(height):
+    has_parallax, half = parallax.any(), np.float32(0.5)
+    for row in range(depth.shape[0]):
         places = source[top + row, left:]
-        for column in range(width):
-            u, v = float(places[column, 0]), float(places[column, 1])
-            if not (-0.5 <= u < last_column + 0.5 and -0.5 <= v < last_row + 0.5):
-                continue
-            d = float(raw[np.uint32(v + 0.5), np.uint32(u + 0.5)])
-            if has_parallax and d > 0:
-                nearness = 1 / (d * unit) - 1 / middle
-                u, v = u + shift_u * nearness, v + shift_v * nearness
-                inside = -0.5 <= u < last_column + 0.5 and -0.5 <= v < last_row + 0.5
-                d = float(raw[np.uint32(v + 0.5), np.uint32(u + 0.5)]) if inside else 0.0
-            if d == 0:
-                continue
+        for column in range(depth.shape[1]):
+            u, v = places[column, 0], places[column, 1]
+            if has_parallax and 0 <= u < last_column and 0 <= v < last_row:
+                first = raw[np.uint32(v + half), np.uint32(u + half)]
+                nearness = 1 / first - 1 / middle if first else 0.0
+                u, v = np.float32(u + parallax[0] * nearness), np.float32(v + parallax[1] * nearness)
             if 0 <= u < last_column and 0 <= v < last_row:
                 x, y = np.uint32(u), np.uint32(v)
                 x1, y1 = x + np.uint32(1), y + np.uint32(1)
-                a, b, c, e = float(raw[y, x]), float(raw[y, x1]), float(raw[y1, x]), float(raw[y1, x1])
-                if max(max(a, b), max(c, e)) - min(min(a, b), min(c, e)) < _EDGE_STEP * d:
-                    upper, lower = a + (u - x) * (b - a), c + (u - x) * (e - c)
-                    d = upper + (v - y) * (lower - upper)
-            z = _corrected(d * unit, slope, offset, square, cube, middle, per_half_span)
-            depth[row, column] = z / (tilt_u * (left + column) + tilt_v * (top + row) + tilt_1)
-    return depth
+                a, b, c, d = raw[y, x], raw[y, x1], raw[y1, x], raw[y1, x1]
+                nearest = min(min(a, b), min(c, d))
+                if max(max(a, b), max(c, d)) < _SAME_SURFACE * nearest:
+                    across, down = u - np.float32(x), v - np.float32(y)
+                    upper = np.float32(a) + across * (np.float32(b) - np.float32(a))
+                    lower = np.float32(c) + across * (np.float32(d) - np.float32(c))
+                    value = upper + down * (lower - upper)
+                    # Steps finer than half the sensor's own would hold only noise, and double the file.
+                    depth[row, column] = (
+                        np.float32(np.uint32(value + value + half)) * half if raw.itemsize == 2 else value
+                    )
+                    continue
+            if -half <= u < last_column + half and -half <= v < last_row + half:
+                depth[row, column] = raw[np.uint32(v + half), np.uint32(u + half)]
+
+
+@kernel
+def _correct(depth: Array, unit: float, numbers: Array, tilt: Array) -> None:
+    slope, offset, square, cube, middle, per_half_span = numbers
+    for row in range(depth.shape[0]):
+        values, start, step = depth[row], tilt[1] * row + tilt[2], tilt[0]
+        for column in range(len(values)):
+            z = _corrected(values[column] * unit, slope, offset, square, cube, middle, per_half_span)
+            values[column] = z / (start + step * column) if values[column] > 0 else 0.0

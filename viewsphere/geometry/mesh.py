@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import ConvexHull
-from scipy.spatial.distance import cdist
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply
@@ -37,12 +36,13 @@ class Mesh:
 
     @cached_property
     def hull_vertices(self) -> Array:
-        return self.vertices[ConvexHull(self.vertices, qhull_options="QJ").vertices]
+        return self.vertices[scipy.spatial.ConvexHull(self.vertices, qhull_options="QJ").vertices]
 
     @cached_property
     def diameter(self) -> float:
         """The largest distance between two vertices."""
         hull = self.hull_vertices if len(self.vertices) > 64 else self.vertices
+        cdist = scipy.spatial.distance.cdist
         return float(max(cdist(hull[i : i + 1024], hull[i:]).max() for i in range(0, len(hull), 1024)))
 
     @cached_property

@@ -1,10 +1,14 @@
-"""Rigid transforms, as 4×4 arrays that name their frames: T_camera_world @ T_world_model."""
+"""Rigid transforms, as 4×4 arrays that name their frames: T_camera_world @ T_world_model.
+
+SciPy's rotations are not used here: importing them would add a quarter of a second to every command.
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from viewsphere.arrays import Array
+
+_CROSS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
 
 
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0, 0, 0)) -> Array:
@@ -20,22 +24,32 @@ def from_vector(vector: ArrayLike) -> Array:
     """From (..., 6): a rotation vector in radians, then a translation."""
     vector = np.asarray(vector, float)
     T = np.zeros((*vector.shape[:-1], 4, 4))
-    rotations = Rotation.from_rotvec(vector[..., :3].reshape(-1, 3).copy()).as_matrix()
-    T[..., :3, :3] = rotations.reshape(*vector.shape[:-1], 3, 3)
+    angle = np.linalg.norm(vector[..., :3], axis=-1)[..., None, None] / np.pi
+    cross = cross_matrix(vector[..., :3])
+    T[..., :3, :3] = np.eye(3) + np.sinc(angle) * cross + np.sinc(angle / 2) ** 2 / 2 * (cross @ cross)
     T[..., :3, 3] = vector[..., 3:]
     T[..., 3, 3] = 1
     return T
 
 
 def to_vector(T: Array) -> Array:
-    rotation = Rotation.from_matrix(T[..., :3, :3].reshape(-1, 3, 3)).as_rotvec()
-    return np.concatenate([rotation.reshape(*T.shape[:-2], 3), T[..., :3, 3]], axis=-1)
+    """By way of the quaternion q, which is exact near 0° and 180° too. Each row of `outer` is 4 q[i] q."""
+    R, outer = T[..., :3, :3], np.empty((*T.shape[:-2], 4, 4))
+    trace = np.trace(R, axis1=-2, axis2=-1)
+    outer[..., :3, :3] = R + R.mT + np.multiply.outer(1 - trace, np.eye(3))
+    outer[..., 3, :3] = outer[..., :3, 3] = (R - R.mT)[..., [2, 0, 1], [1, 2, 0]]
+    outer[..., 3, 3] = 1 + trace
+    largest = np.diagonal(outer, axis1=-2, axis2=-1).argmax(-1)
+    q = np.take_along_axis(outer, largest[..., None, None], -2)[..., 0, :]
+    sine = np.linalg.norm(q[..., :3], axis=-1, keepdims=True)
+    angle = np.copysign(2 * np.arctan2(sine, np.abs(q[..., 3:])), q[..., 3:])
+    return np.concatenate([q[..., :3] * angle / np.maximum(sine, 1e-300), T[..., :3, 3]], axis=-1)
 
 
 def turn(axis: ArrayLike, degrees: float, through: ArrayLike = (0, 0, 0)) -> Array:
     """A right-handed turn about the line along `axis` that passes `through` a point."""
     direction, point = np.asarray(axis, float), np.asarray(through, float)
-    R = Rotation.from_rotvec(direction / np.linalg.norm(direction) * np.radians(degrees)).as_matrix()
+    R = from_vector([*direction / np.linalg.norm(direction) * np.radians(degrees), 0, 0, 0])[:3, :3]
     return rigid(R, point - R @ point)
 
 
@@ -55,7 +69,7 @@ def apply(T: Array, points: ArrayLike) -> Array:
 
 def angle_between(a: Array, b: Array) -> float:
     """Degrees of rotation from one transform to the other."""
-    return float(np.degrees(Rotation.from_matrix(a[:3, :3].T @ b[:3, :3]).magnitude()))
+    return float(np.degrees(np.linalg.norm(to_vector(rigid(a[:3, :3].T @ b[:3, :3]))[:3])))
 
 
 def mean_shift(a: Array, b: Array, points: Array) -> float:
@@ -104,7 +118,7 @@ def view_angles(T_camera_world: Array) -> tuple[float, float]:
 
 def cross_matrix(vectors: Array) -> Array:
     """(..., 3, 3) matrices such that cross_matrix(a) @ b is a × b."""
-    return np.cross(np.eye(3), vectors[..., None, :])
+    return (vectors @ _CROSS).reshape(*vectors.shape[:-1], 3, 3)
 
 
 def adjoint(T_a_b: Array) -> Array:

@@ -3,14 +3,16 @@
 import base64
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
 
 from viewsphere.arrays import Array
 from viewsphere.files import write_file
 from viewsphere.images import encode_image
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("viewsphere_cli.reports"),
@@ -21,11 +23,13 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def new_figure(width: float = 5.2, height: float = 3.6) -> Figure:
+def new_figure(width: float = 5.2, height: float = 3.6) -> "Figure":
+    from matplotlib.figure import Figure  # half a second, which a build's report does without
+
     return Figure(figsize=(width, height), dpi=110, layout="constrained")
 
 
-def figure_url(figure: Figure) -> str:
+def figure_url(figure: "Figure") -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png")
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
