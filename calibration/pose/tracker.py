@@ -13,7 +13,7 @@ from calibration.pose.pnp import corner_poses
 from calibration.pose.residuals import marker_planes, sighting_rows
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.transforms import angle_between, invert
+from viewsphere.geometry.transforms import angle_between, invert, nearest_rotation, rigid
 from viewsphere.images import to_grey
 
 _AGREEING_SHARE = 0.75
@@ -44,7 +44,9 @@ def moved_by(T_camera_world: Array, twist: Array) -> Array:
 
 def predict_next(before_last: Array, last: Array) -> Array:
     """The pose after one more step like the last."""
-    return last @ invert(before_last) @ last
+    T = last @ invert(before_last) @ last
+    # Each prediction is made from fits that started at predictions, so rounding would double at every view.
+    return rigid(nearest_rotation(T[:3, :3]), T[:3, 3])
 
 
 class PoseTracker:
