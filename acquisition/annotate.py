@@ -1,7 +1,6 @@
 """Giving a recording its ground truth: poses found in the fused scene, given, or given and refined."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from acquisition.fused_scenes import fused_scenes, halves_of
 from acquisition.recording import Recording
 from viewsphere.annotation.flip import agree_in_colour
 from viewsphere.annotation.halves import Half
-from viewsphere.annotation.instances import Finding, Placed, find_in, snap_all
+from viewsphere.annotation.instances import Finding, Placed, fit_scene
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.refine import Model, refine_pose
 from viewsphere.annotation.scene import Scene
@@ -96,30 +95,17 @@ def _add_fitted(
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
     for obj_id in {placement.obj_id for placement in draft.instances} - set(models):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
-    scenes = fused_scenes(recording, max(model.mesh.diameter for model in models.values()))
+    scenes = fused_scenes(recording, max(model.mesh.diameter for model in models.values()), colours=False)
     findings = {
-        flipped: list(_fit_half(scene, models, wanted, starts[flipped], draft.settled(flipped)))
+        flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
         for flipped, scene in scenes.items()
     }
     if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
         findings = _matched_in_colour(scenes, models, findings)
     for flipped, half in findings.items():
-        for finding in half:
-            draft.add(Placement.of(finding, flipped))
-
-
-def _fit_half(
-    scene: Scene,
-    models: Mapping[int, Model],
-    wanted: Sequence[int],
-    starts: Sequence[Placed],
-    settled: Sequence[Placed],
-) -> Iterator[Finding]:
-    snapped = snap_all(scene, models, starts)
-    yield from snapped
-    known = [*settled, *((found.obj_id, found.fit.T_world_model) for found in snapped if found.fit)]
-    if left := list((Counter(wanted) - Counter(obj_id for obj_id, _ in known)).elements()):
-        yield from find_in(scene, models, left, known)
+        for index, finding in enumerate(half):
+            source = "given" if index < len(starts[flipped]) else "found"
+            draft.add(Placement.of(finding, flipped, source=source))
 
 
 def _matched_in_colour(

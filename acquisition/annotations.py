@@ -66,7 +66,7 @@ class Placement(Schema):
     """Why the pose is in doubt; each is a word, a colon and a sentence."""
 
     @classmethod
-    def of(cls, finding: Finding, flipped: bool) -> Self:
+    def of(cls, finding: Finding, flipped: bool, **others: object) -> Self:
         fit, evidence = finding.fit, {}
         if fit:
             figures = {
@@ -78,7 +78,7 @@ class Placement(Schema):
             evidence = {name: round(value, 4) for name, value in figures.items() if value is not None}
         pose = stored(fit.T_world_model) if fit else None
         fields = {"obj_id": finding.obj_id, "flipped": flipped, "T_world_model": pose, "flags": finding.flags}
-        return cls.model_validate(fields | evidence)
+        return cls.model_validate(fields | evidence | others)
 
     def at(self, T_world_model: Array) -> Self:
         return self.model_copy(update={"T_world_model": stored(T_world_model)})
@@ -98,9 +98,9 @@ class Placement(Schema):
 
     @property
     def in_ground_truth(self) -> bool:
-        """A pose that the scene does not bear out is only a suggestion, until the user accepts it."""
+        """A found pose that the scene does not bear out is only a suggestion, until the user accepts it."""
         unconfirmed = any(flag.startswith(UNCONFIRMED) for flag in self.flags)
-        return self.T_world_model is not None and (self.protected or not unconfirmed)
+        return self.T_world_model is not None and (self.accepted or self.source != "found" or not unconfirmed)
 
 
 def _ground_truth(placements: Sequence[Placement], flipped: bool) -> list[tuple[int, Array]]:

@@ -80,7 +80,7 @@ class Editor:
                 raise FitError(
                     f"Nothing that is left in the scene fits object {obj_id}. Give a pose to start from."
                 )
-            placement = Placement.of(finding, flipped).model_copy(update={"source": "edited"})
+            placement = Placement.of(finding, flipped, source="edited")
         else:
             placement = _placed_by_hand(T_world_model, obj_id=obj_id, flipped=flipped)
         with revising(self.recording) as draft:
@@ -114,9 +114,7 @@ class Editor:
         old = self.placement(instance)
         start = self._pose(instance) if start is None else start
         finding = snap(self._scene(old), self.model(old.obj_id), old.obj_id, start)
-        return self._replace(
-            Placement.of(finding, old.flipped).model_copy(update={"id": old.id, "source": "edited"})
-        )
+        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
 
     def alternatives(self, instance: int) -> list[Array]:
         """Poses in which the model would look much the same, the present one among them, best fit first."""
@@ -133,19 +131,19 @@ class Editor:
         )
         here = int(np.argmin([mean_shift(pose, twin.T_world_model, model.landmarks) for twin in ring]))
         finding = snap(self._scene(old), model, old.obj_id, ring[(here + by) % len(ring)].T_world_model, 1.0)
-        return self._replace(
-            Placement.of(finding, old.flipped).model_copy(update={"id": old.id, "source": "edited"})
-        )
+        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
 
     def accept(self, instances: Sequence[int], accepted: bool = True) -> None:
         """An accepted instance counts whatever its flags. `False` hands it back to `annotate`."""
         for instance in instances:
             self._pose(instance)
-        change = {"accepted": True} if accepted else {"accepted": False, "source": "given"}
+
+        def changed(p: Placement) -> Placement:
+            source = "given" if p.source == "edited" and not accepted else p.source
+            return p.model_copy(update={"accepted": accepted, "source": source})
+
         with revising(self.recording) as draft:
-            draft.instances = [
-                p.model_copy(update=change) if p.id in instances else p for p in draft.instances
-            ]
+            draft.instances = [changed(p) if p.id in instances else p for p in draft.instances]
 
     def undo(self) -> None:
         """Takes back the last change to the instances, be it an edit or a whole `annotate`."""

@@ -2,13 +2,15 @@
 
 import zipfile
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from acquisition.posed import posed_views
 from acquisition.recording import Recording
-from viewsphere.annotation.fusion import fuse
-from viewsphere.annotation.scene import Scene, fusable_views
+from viewsphere.annotation.fusion import coloured, fuse
+from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.files import digest, staged_file
@@ -22,7 +24,9 @@ def halves_of(recording: Recording) -> list[bool]:
     return sorted({view.flipped for view in recording.views().values()}) or [False]
 
 
-def fused_scenes(recording: Recording, largest: float, voxel: float = 1.0) -> dict[bool, Scene]:
+def fused_scenes(
+    recording: Recording, largest: float, voxel: float = 1.0, colours: bool = True
+) -> dict[bool, Scene]:
     """By `flipped`. Calibrates if need be. `largest` is the diameter of the largest model."""
     if all(sensor.depth_scale is None for sensor in recording.manifest.sensors.values()):
         raise InputError(
@@ -33,21 +37,33 @@ def fused_scenes(recording: Recording, largest: float, voxel: float = 1.0) -> di
     scenes = {}
     for flipped in halves_of(recording):
         half = [view for view in views if view.flipped == flipped and view.T_camera_world is not None]
-        scenes[flipped] = Scene(half, largest, _fused(recording, fusable_views(half), flipped, voxel))
+        scenes[flipped] = Scene(half, largest, partial(_fused, recording, flipped, voxel, colours))
     return scenes
 
 
-def _fused(recording: Recording, views: list[PosedView], flipped: bool, voxel: float) -> Mesh:
+def _fused(recording: Recording, flipped: bool, voxel: float, colours: bool, views: list[PosedView]) -> Mesh:
     file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
     inputs = digest(
         _CACHE_VERSION, voxel, *(part for v in views for part in (v.fingerprint, v.T_camera_world))
     )
+    mesh = None
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
         if kept["inputs"] == inputs:
-            return Mesh(kept["vertices"], kept["faces"], kept["colours"])
-    mesh = fuse(views, voxel=voxel)
-    # Rounded as stored, so that a first run and a later one give the same poses.
-    vertices, colours = mesh.vertices.astype(np.float32), np.asarray(mesh.colours)
+            mesh = Mesh(kept["vertices"], kept["faces"], kept.get("colours"))
+            if mesh.colours is not None or not colours:
+                return mesh
+    if mesh is None:
+        mesh = fuse(views, voxel=voxel, colours=False)
+        # Rounded as stored, so that a first run and a later one give the same poses.
+        mesh = Mesh(mesh.vertices.astype(np.float32), mesh.faces)
+    arrays: dict[str, Any] = {
+        "inputs": inputs,
+        "vertices": mesh.vertices.astype(np.float32),
+        "faces": mesh.faces,
+    }
+    if colours:
+        mesh = coloured(mesh, views)
+        arrays["colours"] = mesh.colours
     with staged_file(file) as scratch:
-        np.savez(scratch, inputs=inputs, vertices=vertices, faces=mesh.faces, colours=colours)
-    return Mesh(vertices, mesh.faces, colours)
+        np.savez(scratch, **arrays)
+    return mesh

@@ -10,6 +10,7 @@ from acquisition.annotations import Draft, Placement, revising
 from acquisition.fused_scenes import fused_scenes
 from acquisition.recording import Recording
 from viewsphere.annotation.flip import align_halves
+from viewsphere.annotation.fusion import coloured
 from viewsphere.annotation.halves import (
     CLEARANCE_MM,
     Half,
@@ -58,12 +59,14 @@ def reconstruct(
     if recording.manifest.kind != "object" or keep_table:
         if models_dir is not None:
             raise InputError("--models is for an object without its table. For a scene, use `annotate`.")
-        mesh = next(iter(fused_scenes(recording, _LARGEST_OBJECT_MM, voxel).values())).mesh
-        return Reconstruction(mesh if keep_table else without_table(mesh, table_plane(mesh)))
+        scene = next(iter(fused_scenes(recording, _LARGEST_OBJECT_MM, voxel, colours=False).values()))
+        mesh = scene.mesh if keep_table else without_table(scene.mesh, table_plane(scene.vertices))
+        return Reconstruction(coloured(mesh, scene.views))
 
     if models_dir is not None:
         annotate(recording, models_dir, unit=unit)
-    halves = {flipped: Half(scene) for flipped, scene in fused_scenes(recording, _LARGEST_OBJECT_MM).items()}
+    scenes = fused_scenes(recording, _LARGEST_OBJECT_MM, colours=False)
+    halves = {flipped: Half(scene) for flipped, scene in scenes.items()}
     with revising(recording) as draft:
         obj_id = draft.instances[0].obj_id if draft.instances else recording.manifest.number
         if obj_id in draft.models and draft.models[obj_id].cad:

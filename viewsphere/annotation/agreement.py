@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewsphere.annotation.refine import Model
-from viewsphere.annotation.scene import CELL_MM, Scene
+from viewsphere.annotation.scene import CELL_MM, Scene, on_planes
 from viewsphere.arrays import Array
 from viewsphere.geometry.icp import align
 from viewsphere.geometry.self_matches import distinct
@@ -14,6 +14,7 @@ from viewsphere.geometry.transforms import apply, invert
 _EMPTY_COST = 4.0
 _OVERHANG_COST = 1.5
 _SAME_WAY = 0.6
+_WELL_SEEN = 0.4
 _MOST_ALTERNATIVES = 48
 
 
@@ -52,11 +53,16 @@ def judge(obj_id: int, model: Model, T_world_model: Array, scene: Scene) -> Cand
     tolerance, surface = scene.tolerance, model.surface[:3000]
     gaps, cosines, _ = scene.fine.gaps(surface, T_world_model)
     confirmed = (gaps < tolerance) & (cosines > _SAME_WAY)
-    empty = scene.seen_through(apply(T_world_model, surface.points))
+    placed = surface.transformed(T_world_model)
+    empty = scene.seen_through(placed.points)
+    if confirmed.mean() < _WELL_SEEN:
+        # Nobody sees into a table, so a model can hide in it with one side flush with the top.
+        empty |= on_planes(placed, scene.planes, tolerance).any(1)
 
-    T_model_world = invert(T_world_model)
-    offsets = np.abs(apply(T_model_world, scene.cloud.points) - model.mesh.bounds.mean(0))
-    nearby = np.flatnonzero((offsets < np.ptp(model.mesh.bounds, axis=0) / 2 + 6).all(1))
+    T_model_world, middle = invert(T_world_model), model.mesh.bounds.mean(0)
+    half = np.ptp(model.mesh.bounds, axis=0) / 2 + 6
+    x, y, z = np.abs(T_model_world[:3, :3] @ scene.cloud.points.T + (T_model_world[:3, 3] - middle)[:, None])
+    nearby = np.flatnonzero((x < half[0]) & (y < half[1]) & (z < half[2]))
     gaps, cosines, _ = model.target.gaps(scene.cloud[nearby], T_model_world)
     on_model = (gaps < tolerance) & (cosines > _SAME_WAY)
     beyond = (gaps > tolerance) & (gaps < 3 * tolerance) & (cosines > 0.8)
@@ -77,14 +83,15 @@ def settle_roughly(model: Model, poses: Array, scene: Scene, reach: float = 10.0
     return align(model.surface[:150], scene.coarse, poses, np.geomspace(reach, 3, 8))
 
 
-def settle(model: Model, poses: Array, scene: Scene) -> Array:
-    return align(model.surface[:1000], scene.fine, poses, np.geomspace(4.5, scene.tolerance, 8))
+def settle(model: Model, poses: Array, scene: Scene, count: int = 1000) -> Array:
+    return align(model.surface[:count], scene.fine, poses, np.geomspace(4.5, scene.tolerance, 8))
 
 
 def alternatives(model: Model, T_world_model: Array, scene: Scene, limit: int) -> Array:
     """The pose and its near-symmetric twins, each settled into the scene; the best `limit`, best first."""
     poses = T_world_model @ model.self_matches[:_MOST_ALTERNATIVES]
-    poses = settle(model, settle_roughly(model, poses, scene, 6.0), scene)
-    poses = np.vstack([settle(model, T_world_model[None], scene), poses])
+    poses = settle(model, settle_roughly(model, poses, scene, 6.0), scene, 300)
+    poses = poses[np.argsort(-quick_scores(model, poses, scene, 500))[: 3 * limit]]
+    poses = settle(model, np.vstack([T_world_model[None], poses]), scene)
     poses = poses[np.argsort(-quick_scores(model, poses, scene, 1000))]
     return poses[distinct(poses, model.landmarks, 0.03 * model.mesh.diameter, limit)]

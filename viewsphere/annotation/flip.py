@@ -76,6 +76,8 @@ def agree_in_colour(
                 pairs.append((poses[0], T) if index else (T, poses[1]))
         if len(pairs) > len(symmetries):
             break
+    if len(pairs) == 1:
+        return poses
     return pairs[_best_colours(upright, flipped, np.array([a @ invert(b) for a, b in pairs]))[0]]
 
 
@@ -120,12 +122,11 @@ def _polished(upright: Half, flipped: Half, poses: Array) -> Array:
 
 def _best_colours(upright: Half, flipped: Half, poses: Array) -> tuple[int, bool]:
     """The first pose, unless colour speaks clearly for another; and whether colour tells any apart."""
-    assert upright.mesh.colours is not None and flipped.mesh.colours is not None
     mismatches = []
     for T in poses:
         gaps, cosines, nearest = upright.target.gaps(flipped.cloud, T)
         both = np.flatnonzero((gaps < 1.5) & (cosines > 0.8))
-        ratios = np.log((upright.mesh.colours[nearest[both]] + 20.0) / (flipped.mesh.colours[both] + 20.0))
+        ratios = np.log((upright.colours[nearest[both]] + 20.0) / (flipped.colours[both] + 20.0))
         # The light falls differently on the two, by the way a surface faces.
         normals = upright.cloud.normals[nearest[both]]
         shading = np.column_stack([np.ones(len(both)), normals, normals[:, 2] ** 2, normals[:, 2] ** 3])

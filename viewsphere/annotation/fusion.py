@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array
+from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from viewsphere.annotation.volume import Volume
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
-from viewsphere.geometry.camera import back_project, project_pinhole
+from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.progress import parallel_map
@@ -105,47 +105,50 @@ def common_region(views: Sequence[PosedView]) -> Array:
     points = points[np.linalg.norm(points - centre, axis=1) < min(0.45 * distance, 500)]
     sightings = np.zeros(len(points))
     for view in sample:
-        sightings += _in_image(view, apply(pose_of(view), points))[1]
+        sightings[_in_image(view, points.T)[0]] += 1
     points = points[sightings >= 0.6 * sightings.max(initial=0)]
     if not len(points):
         raise FitError("The depth images have nothing in common. Check the depth scale and the camera poses.")
     return np.quantile(points, [1e-4, 1 - 1e-4], axis=0) + np.array([[-12], [12]])
 
 
-def _in_image(view: PosedView, points: Array) -> tuple[Array, Array]:
-    pixels = np.rint(project_pinhole(view.K, points))
-    return pixels, (points[:, 2] > 0) & (pixels >= 0).all(1) & (pixels < view.size).all(1)
+def _in_image(view: PosedView, points: Array) -> tuple[Array, Array, Array]:
+    """Which of (3, n) world points the image holds, their places in its flattened pixels, and their depth."""
+    P = (view.K @ pose_of(view)[:3]).astype(points.dtype)
+    x, y, z = P[:, :3] @ points + P[:, 3:]
+    (u, v), (width, height) = np.rint([x, y] / np.maximum(z, 1e-3)), view.size
+    inside = np.flatnonzero((z > 0) & (u >= 0) & (u < width) & (v >= 0) & (v < height))
+    return inside, v[inside].astype(np.intp) * width + u[inside].astype(np.intp), z[inside]
 
 
 def coloured(mesh: Mesh, views: Sequence[PosedView]) -> Mesh:
     """Each vertex gets the mean colour of the views whose depth shows it, the squarest counting most."""
 
     def look(view: PosedView) -> tuple[Array, Array, Array]:
-        points = apply(pose_of(view), mesh.vertices)
-        facing = -np.einsum("nk,nk->n", normals @ pose_of(view)[:3, :3].T, unit(points))
-        pixels, inside = _in_image(view, points)
-        seen = np.flatnonzero(inside & (facing > 0.1))
-        u, v = pixels[seen].astype(int).T
-        shown = np.abs(depth_of(view)[v, u] - points[seen, 2]) < _TRUNCATION_MM
-        return seen[shown], facing[seen[shown], None] ** 4, view.rgb()[v[shown], u[shown]]
+        inside, places, z = _in_image(view, points)
+        shown = np.abs(depth_of(view).take(places) - z) < _TRUNCATION_MM
+        rays = invert(pose_of(view))[:3, 3:].astype(np.float32) - points
+        facing = np.einsum("kn,kn->n", normals, rays) / np.sqrt(np.einsum("kn,kn->n", rays, rays))
+        seen = inside[shown]
+        weights = np.square(np.square(facing[seen].clip(0)))
+        return seen, weights, view.rgb().reshape(-1, 3).take(places[shown], axis=0)
 
-    normals = smooth_normals(mesh)
-    sums = np.tile(np.array([_UNSEEN_GREY] * 3 + [1]) * 1e-9, (len(mesh.vertices), 1))
+    points, normals = (np.array(a.T, np.float32, order="C") for a in (mesh.vertices, smooth_normals(mesh)))
+    sums = np.outer([_UNSEEN_GREY] * 3 + [1], np.full(len(mesh.vertices), 1e-6))
     chosen = spread_views([view for view in views if view.depth], _COLOURING_VIEWS)
     for seen, weights, rgb in parallel_map(look, chosen, "Colouring"):
-        sums[seen] += np.hstack([rgb * weights, weights])
-    return Mesh(mesh.vertices, mesh.faces, np.rint(sums[:, :3] / sums[:, 3:]).astype(np.uint8))
+        for total, share in zip(sums, [*(rgb.T * weights), weights], strict=True):
+            total[seen] += share
+    return Mesh(mesh.vertices, mesh.faces, np.rint(sums[:3] / sums[3]).T.astype(np.uint8, order="C"))
 
 
-def smooth_normals(mesh: Mesh, rounds: int = 2) -> Array:
-    """Vertex normals of a fused mesh, averaged over the rings of triangles round each vertex."""
-    count = len(mesh.faces)
-    places = (mesh.faces.ravel(), np.repeat(np.arange(count), 3))
-    touching = coo_array((np.ones(3 * count), places), shape=(len(mesh.vertices), count)).tocsr()
-    normals = touching @ (mesh.face_normals * mesh.face_areas[:, None])
-    for _ in range(rounds - 1):
-        normals = touching @ (touching.T @ normals)
-    return unit(normals)
+def smooth_normals(mesh: Mesh) -> Array:
+    """Vertex normals of a fused mesh, averaged over two rings of triangles round each vertex."""
+    corners, starts = mesh.faces.ravel(), np.arange(0, mesh.faces.size + 1, 3, dtype=np.int32)
+    shape = len(mesh.faces), len(mesh.vertices)
+    corners_of = csr_array((np.ones(len(corners), np.float32), corners, starts), shape=shape)
+    a, b, c = (mesh.vertices.astype(np.float32).take(corner, axis=0) for corner in mesh.faces.T)
+    return unit(corners_of.T @ (corners_of @ (corners_of.T @ np.cross(b - a, c - a)))).astype(float)
 
 
 def pieces(mesh: Mesh) -> Array:

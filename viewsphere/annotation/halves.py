@@ -6,7 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from viewsphere.annotation.fusion import fuse, part_of, pieces, pose_of, smooth_normals, without_specks
+from viewsphere.annotation.fusion import (
+    coloured,
+    fuse,
+    part_of,
+    pieces,
+    pose_of,
+    smooth_normals,
+    without_specks,
+)
 from viewsphere.annotation.scene import Scene, fusable_views, largest_plane
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError
@@ -20,9 +28,8 @@ CLEARANCE_MM = 1.5
 _SMALLEST_THING_MM2 = 300.0
 
 
-def table_plane(mesh: Mesh) -> Array:
+def table_plane(cloud: Cloud) -> Array:
     """(a, b, c, d) of the table's top, as depth shows it: at z = 0, or on a cloth that lies there."""
-    cloud = Cloud(mesh.vertices, smooth_normals(mesh))
     level = cloud[(cloud.normals[:, 2] > 0.9) & (np.abs(cloud.points[:, 2]) < 8)]
     return largest_plane(level)[0] if len(level) > 1000 else np.array([0.0, 0, 1, 0])
 
@@ -47,7 +54,7 @@ class Half:
 
     def __init__(self, scene: Scene) -> None:
         self.scene = scene
-        self.table = table_plane(scene.mesh)
+        self.table = table_plane(scene.vertices)
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -57,6 +64,11 @@ class Half:
         main = np.bincount(piece, things.face_areas / (1 + (places**2).sum(1) / 60**2)).argmax()
         low, high = places[piece == main].min(0) - 3, places[piece == main].max(0) + 3
         return part_of(things, (np.bincount(piece, ((places > low) & (places < high)).all(1)) > 0)[piece])
+
+    @cached_property
+    def colours(self) -> Array:
+        """Of the vertices of `mesh`."""
+        return np.asarray(coloured(self.mesh, self.scene.views).colours)
 
     @cached_property
     def cloud(self) -> Cloud:

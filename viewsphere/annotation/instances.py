@@ -15,6 +15,7 @@ from viewsphere.annotation.agreement import (
     settle,
     settle_roughly,
 )
+from viewsphere.annotation.few_views import follow_outlines
 from viewsphere.annotation.refine import Fit, Model, refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.search import claimed_by, is_convincing, is_free, search
@@ -31,6 +32,7 @@ Placed = tuple[int, Array]
 """obj_id and T_world_model."""
 
 _SNAP_STARTS = 40
+_FEW_VIEWS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +43,10 @@ class Finding:
     seen: float = 0.0
     flags: tuple[str, ...] = ()
 
+    @property
+    def confirmed(self) -> bool:
+        return self.fit is not None and not any(flag.startswith(UNCONFIRMED) for flag in self.flags)
+
 
 def find_instances(
     views: Sequence[PosedView], models: Mapping[int, Mesh], objects: Sequence[int]
@@ -48,6 +54,20 @@ def find_instances(
     """One finding for each id in `objects`, in that order, from posed views of one still scene."""
     prepared = {obj_id: Model(models[obj_id]) for obj_id in set(objects)}
     return find_in(Scene(views, max(model.mesh.diameter for model in prepared.values())), prepared, objects)
+
+
+def fit_scene(
+    scene: Scene,
+    models: Mapping[int, Model],
+    wanted: Sequence[int],
+    starts: Sequence[Placed] = (),
+    settled: Sequence[Placed] = (),
+) -> list[Finding]:
+    """A finding for each of the `starts`, then for those of `wanted` that neither they nor `settled` are."""
+    snapped = snap_all(scene, models, starts)
+    known = [*settled, *((found.obj_id, found.fit.T_world_model) for found in snapped if found.fit)]
+    left = list((Counter(wanted) - Counter(obj_id for obj_id, _ in known)).elements())
+    return snapped + (find_in(scene, models, left, known) if left else [])
 
 
 def find_in(
@@ -58,13 +78,13 @@ def find_in(
     known = [judge(obj_id, models[obj_id], T, scene) for obj_id, T in settled]
     chosen, pool = search(scene, models, wanted, known)
     claimed = claimed_by(scene, [*known, *chosen])
-    spare = Counter(c.obj_id for c in pool if is_convincing(c) and is_free(c, claimed))
+    spare = [c for c in pool if is_convincing(c) and is_free(c, claimed)]
 
     def finish(candidate: Candidate) -> Finding:
         model = models[candidate.obj_id]
         fit = refine_pose(model, candidate.T_world_model, scene.pictures)
         flags = [*_doubts(candidate, fit, scene), *_rivals(candidate, pool, model, scene)]
-        if spare[candidate.obj_id]:
+        if any(other.obj_id == candidate.obj_id and _fits_as_well(other, candidate) for other in spare):
             flags.append("ambiguous: the scene seems to hold more of this object than were listed")
         return Finding(candidate.obj_id, fit, candidate.seen, tuple(flags))
 
@@ -78,19 +98,31 @@ def find_in(
 
 
 def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: float = 12.0) -> Finding:
-    """Fits a pose that is up to about `reach` millimetres off, and stays by it: no twin pose is tried."""
+    """Fits a pose that is up to about `reach` millimetres off, and stays by it: no twin pose is tried.
+
+    Where the scene has nothing there to fit, the pose is left as it is, and flagged.
+    """
+    if scene.depth_views < _FEW_VIEWS:
+        rough = follow_outlines(model, T_world_model, scene.pictures, reach / 3)
+    else:
+        rough = _settle_nearby(scene, model, T_world_model, reach)
+    fit = refine_pose(model, rough, scene.pictures)
+    candidate = judge(obj_id, model, fit.T_world_model, scene)
+    if candidate.contradicted > 0.5 or candidate.seen < 0.03:
+        flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
+        return Finding(obj_id, Fit(T_world_model, reach, None, None, 0.0), flags=(flag,))
+    return Finding(obj_id, fit, candidate.seen, tuple(_doubts(candidate, fit, scene)))
+
+
+def _settle_nearby(scene: Scene, model: Model, T_world_model: Array, reach: float) -> Array:
     spread = np.repeat([reach / model.mesh.diameter, reach / 3], 3)
     steps = np.random.default_rng(0).normal(size=(_SNAP_STARTS, 6)) * spread
     steps[0] = 0
-    starts = step_about(steps, np.tile(apply(T_world_model, model.centre), (len(steps), 1))) @ T_world_model
+    starts = step_about(steps, apply(T_world_model, model.centre)) @ T_world_model
     poses = settle(model, settle_roughly(model, starts, scene, reach), scene)
-    moved = np.linalg.norm(
-        apply(poses, model.landmarks) - apply(T_world_model, model.landmarks), axis=2
-    ).mean(1)
-    best = poses[np.argmax(quick_scores(model, poses, scene, 600) - 0.03 * (moved / reach) ** 2)]
-    fit = refine_pose(model, best, scene.pictures)
-    candidate = judge(obj_id, model, fit.T_world_model, scene)
-    return Finding(obj_id, fit, candidate.seen, tuple(_doubts(candidate, fit, scene)))
+    moves = apply(poses, model.landmarks) - apply(T_world_model, model.landmarks)
+    moved = np.linalg.norm(moves, axis=2).mean(1)
+    return poses[np.argmax(quick_scores(model, poses, scene, 600) - 0.03 * (moved / reach) ** 2)]
 
 
 def snap_all(scene: Scene, models: Mapping[int, Model], starts: Sequence[Placed]) -> list[Finding]:
@@ -106,6 +138,11 @@ def twins(scene: Scene, model: Model, obj_id: int, T_world_model: Array, limit: 
 
 def is_tie(best: Candidate, other: Candidate) -> bool:
     return best.score - other.score < max(40.0, 0.01 * best.score)
+
+
+def _fits_as_well(other: Candidate, candidate: Candidate) -> bool:
+    close = other.gap_mm < 1.5 * candidate.gap_mm + 0.05 and other.overhang < candidate.overhang + 0.03
+    return close and other.seen > 0.5 * candidate.seen
 
 
 def _doubts(candidate: Candidate, fit: Fit, scene: Scene) -> Iterator[str]:

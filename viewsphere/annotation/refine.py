@@ -19,6 +19,7 @@ from viewsphere.geometry.transforms import apply, cross_matrix, mean_shift
 
 # What the points of one picture have in common does not average out, however many they are.
 _SHARED_DEPTH_ERROR_MM = 0.3
+_SHARED_PART_OF_DEPTH = 0.4
 _SHARED_EDGE_ERROR_PX = 0.15
 _DEPTH_BIAS_MM = 0.3
 _EDGE_BIAS_PX = 0.3
@@ -111,7 +112,7 @@ class _Problem:
         self.rows = Constraints(*map(np.concatenate, zip(*groups, strict=True)))
         self.group = np.repeat(np.arange(len(groups)), sizes)
         self.kind, self.unit = np.array(kinds)[self.group], np.array(units)[self.group]
-        self.shared_variance = (np.square(shared) * sizes / 3)[self.group]
+        self.shared, self.sharing = np.array(shared)[self.group], sizes[self.group] / 3
         self.biases = np.zeros(2 * len(sensors))
         radius = model.mesh.diameter / 3
         spreads = [_START_ERROR_MM / radius] * 3 + [_START_ERROR_MM] * 3
@@ -130,7 +131,8 @@ class _Problem:
             spreads[kind] = MAD_TO_SIGMA * np.median(np.abs(residuals / self.unit)[self.kind == kind])
         sigma = np.maximum(spreads[self.kind], 0.05) * self.unit
         cutoff = np.maximum(4 * sigma, self.reach - 1)
-        weights = np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2 / (sigma**2 + self.shared_variance)
+        shared = np.maximum(self.shared, _SHARED_PART_OF_DEPTH * sigma * (self.kind % 2))
+        weights = np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2 / (sigma**2 + self.sharing * shared**2)
         return J, residuals, weights, spreads
 
     def improved(self, T: Array) -> Array:

@@ -1,8 +1,8 @@
 """What the views of one scene show, gathered once for finding and fitting all of its instances."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import cv2
 import numpy as np
@@ -26,6 +26,8 @@ _FUSED_VIEWS = 216
 _FITTED_VIEWS = 60
 _FITTED_VIEWS_PER_SENSOR = 36
 _CARVING_VIEWS = 24
+_plain_fusion = partial(fuse, colours=False)
+_STRAY_PER_MM = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,7 @@ class DepthMap:
     def of(cls, depth: Array, P: Array, widen: int = 1) -> "DepthMap":
         """`widen` spreads near surfaces over that many pixels, to be on the safe side of their edges."""
         nearest = cv2.erode(np.where(depth > 0, depth, np.float32(np.inf)), np.ones((widen, widen)))
-        nearest[np.isinf(nearest) | (depth <= 0)] = np.nan
+        nearest[~(depth > 0)] = np.nan
         nearest[[0, -1]] = nearest[:, [0, -1]] = np.nan
         return cls(nearest, P)
 
@@ -79,30 +81,52 @@ def fusable_views(views: Sequence[PosedView]) -> list[PosedView]:
 
 
 class Scene:
-    """`largest` is the diameter of the largest model. `mesh` is the fused scene, if it is at hand."""
+    """`largest` is the diameter of the largest model. `fusion` gives the surface that some views show."""
 
-    def __init__(self, views: Sequence[PosedView], largest: float, mesh: Mesh | None = None) -> None:
+    def __init__(
+        self, views: Sequence[PosedView], largest: float, fusion: Callable[..., Mesh] = _plain_fusion
+    ) -> None:
         self.views, self.largest = views, largest
-        self.mesh = fuse(fusable_views(views)) if mesh is None else mesh
+        # The depth of the views that poses are fitted to is read once, and held until `pictures` crops it.
+        self._held = {
+            view: replace(view, depth=view.depth and cache(view.depth))
+            for view in by_sensor(views, _FITTED_VIEWS, _FITTED_VIEWS_PER_SENSOR)
+        }
+        self.mesh = fusion([self._held.get(view, view) for view in fusable_views(views)])
 
     def prepare(self) -> None:
         """Does the slow work now, before threads share the scene or a user waits for a pose."""
-        _ = self.noise, self.fine, self.coarse
+        _ = self._carving, self.fine, self.coarse
 
     @cached_property
+    def vertices(self) -> Cloud:
+        return Cloud(self.mesh.vertices, smooth_normals(self.mesh))
+
+    @property
     def cloud(self) -> Cloud:
         """The fused surface, without planes too large to be part of any model, whichever way they lie."""
-        cloud = Cloud(self.mesh.vertices, smooth_normals(self.mesh))
-        cloud = cloud[np.abs(cloud.normals).max(1) > 0.5].thinned(CELL_MM)
+        return self._parted[0]
+
+    @property
+    def planes(self) -> Array:
+        """(n, 4): the planes that `cloud` leaves out."""
+        return self._parted[1]
+
+    @cached_property
+    def _parted(self) -> tuple[Cloud, Array]:
+        planes = []
+        cloud = self.vertices[np.einsum("nk,nk->n", self.vertices.normals, self.vertices.normals) > 0.5]
+        area_of_a_point = 2 * Mesh(self.mesh.vertices, self.mesh.faces[::97]).face_areas.mean()
         # Further planes must be larger still: the tops of equal boxes, side by side, also make one.
         for least_area in self.largest**2 * np.array([1.0, 3.0, 3.0]):
-            on_plane = largest_plane(cloud)[1]
-            if on_plane.sum() * CELL_MM**2 < least_area:
+            plane, on_plane = largest_plane(cloud)
+            if on_plane.sum() * area_of_a_point < least_area:
                 break
             cloud = cloud[~on_plane]
-        if len(cloud) < 50:
+            planes.append(plane)
+        if len(cloud) < 100:
             raise FitError("The fused scene shows nothing but a plane. Is there anything on the table?")
-        return cloud
+        return cloud.thinned(CELL_MM), np.reshape(planes, (-1, 4))
 
     @cached_property
     def fine(self) -> Target:
@@ -115,9 +139,12 @@ class Scene:
     @cached_property
     def pictures(self) -> list[Picture]:
         bounds = np.array([self.cloud.points.min(0) - 15, self.cloud.points.max(0) + 15])
-        chosen = by_sensor(self.views, _FITTED_VIEWS, _FITTED_VIEWS_PER_SENSOR)
-        pictures = parallel_map(partial(self._picture, Mesh(bounds, np.empty(0))), chosen, "Reading views")
-        return [picture for picture in pictures if picture]
+        pictures = parallel_map(
+            partial(self._picture, Mesh(bounds, np.empty(0))), self._held.values(), "Reading views"
+        )
+        read = [picture for picture in pictures if picture]
+        self._held = {}
+        return read
 
     def _picture(self, box: Mesh, view: PosedView) -> Picture | None:
         T = pose_of(view)
@@ -145,12 +172,27 @@ class Scene:
     @property
     def tolerance(self) -> float:
         """How far a model may lie from the fused surface and still explain it."""
-        return float(np.clip(1.3 * self.noise, 1.5, 4.0))
+        # A few views agree with their own fusion, whatever their errors.
+        return float(np.clip(max(1.3 * self.noise, 4.0 / self.depth_views**0.5), 1.5, 4.0))
+
+    @cached_property
+    def depth_views(self) -> int:
+        return sum(picture.measured is not None for picture in self.pictures)
+
+    @cached_property
+    def _carving(self) -> list[DepthMap]:
+        """The worse the depth, the further its edges stray, and the more of a thin part it loses."""
+        maps, centre = [], np.append(self.cloud.points[:500].mean(0), 1)
+        for picture in self.pictures:
+            if measured := picture.measured:
+                px_per_mm = picture.K[0, 0] / max(measured.P[2] @ centre, 100)
+                reach = 2 + round(_STRAY_PER_MM * (self.tolerance - 1.5) * px_per_mm)
+                maps.append(DepthMap.of(measured.depth, measured.P, 2 * reach + 1))
+        return maps
 
     def seen_through(self, points: Array, views: int = _CARVING_VIEWS) -> Array:
         """Which of (..., 3) points lie in space that the sensors saw to be empty."""
-        maps = [picture.front for picture in self.pictures if picture.measured]
-        maps = [maps[i] for i in np.unique(np.linspace(0, len(maps) - 1, views).astype(int))]
+        maps = [self._carving[i] for i in np.unique(np.linspace(0, self.depth_views - 1, views).astype(int))]
         flat = points.reshape(-1, 3).astype(np.float32)
         count = np.zeros(len(flat), np.uint8)
         for depth_map in maps:
@@ -158,21 +200,22 @@ class Scene:
         return (count > len(maps) // 12).reshape(points.shape[:-1])
 
 
-def largest_plane(cloud: Cloud, thickness: float = 1.5) -> tuple[Array, Array]:
+def on_planes(cloud: Cloud, planes: Array, thickness: float = 1.5) -> Array:
+    """For each point and each of (..., 4) planes, whether it lies in the plane and faces as that does."""
+    heights = cloud.points @ planes[..., :3].T + planes[..., 3]
+    return (np.abs(heights) < thickness) & (cloud.normals @ planes[..., :3].T > 0.8)
+
+
+def largest_plane(cloud: Cloud) -> tuple[Array, Array]:
     """The plane (a, b, c, d) that holds most points, facing as they do, and which points those are."""
-
-    def members(part: Cloud, planes: Array) -> Array:
-        heights = part.points @ planes[..., :3].T + planes[..., 3]
-        return (np.abs(heights) < thickness) & (part.normals @ planes[..., :3].T > 0.8)
-
     sample = cloud[:: max(len(cloud) // 4000, 1)]
     seeds = sample[:: max(len(sample) // 200, 1)]
     planes = np.column_stack([seeds.normals, -(seeds.normals * seeds.points).sum(1)])
-    plane = planes[members(sample, planes).sum(0).argmax()]
+    plane = planes[on_planes(sample, planes).sum(0).argmax()]
     for _ in range(5):
-        points = sample.points[members(sample, plane)]
+        points = sample.points[on_planes(sample, plane)]
         if len(points) < 3:
             break
         normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
         plane = np.append(normal, -normal @ points.mean(0)) * np.sign(normal @ plane[:3])
-    return plane, members(cloud, plane)
+    return plane, on_planes(cloud, plane)

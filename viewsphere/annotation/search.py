@@ -22,7 +22,8 @@ from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply
 from viewsphere.progress import parallel_map
 
-_ROUNDS = 3
+_EVERY_NTH = (32, 10, 3, 1)
+"""Of the scene's points, those that vote in each round."""
 _SHARED_AT_MOST = 0.25
 _REFERENCES = 2500
 
@@ -44,7 +45,7 @@ def search(
     """
     pool: list[Candidate] = []
     chosen: list[Candidate] = []
-    for attempt in range(_ROUNDS):
+    for attempt in range(len(_EVERY_NTH)):
         sure = [candidate for candidate in chosen if is_convincing(candidate)]
         lacking = Counter(wanted) - Counter(candidate.obj_id for candidate in sure)
         rest = scene.cloud[~claimed_by(scene, [*settled, *sure])]
@@ -64,8 +65,8 @@ def _propose(
     model = models[obj_id]
     diameter = model.mesh.diameter
     points = rest.thinned(model.pairs.spacing)
-    poses, _ = model.pairs.vote(points, min(_REFERENCES, len(points) // (1 if attempt else 4) + 30))
-    poses = settle_roughly(model, poses, scene, 0.12 * diameter)
+    poses, votes = model.pairs.vote(points, min(_REFERENCES, len(points) // _EVERY_NTH[attempt] + 100))
+    poses = settle_roughly(model, poses[np.argsort(-votes)[: len(poses) // 2 + 50]], scene, 0.12 * diameter)
     poses = poses[np.argsort(-quick_scores(model, poses, scene, 150, rough=True))]
     if attempt:
         # Poses that drifted onto what is explained already would crowd out the new ones.
@@ -73,8 +74,11 @@ def _propose(
         share = np.isfinite(near).mean(1)
         poses = poses[share >= min(0.12, share.max())]
     places = 2 * lacking[obj_id] + 3 + 2 * attempt
-    poses = settle(model, poses[distinct(poses, model.landmarks, 0.08 * diameter, 25 * places)], scene)
-    poses = poses[np.argsort(-quick_scores(model, poses, scene, 400))]
+    poses = settle(model, poses[distinct(poses, model.landmarks, 0.08 * diameter, 12 * places)], scene, 300)
+    scores = quick_scores(model, poses, scene, 400)
+    poses = poses[np.argsort(-scores)]
+    if not attempt:
+        poses = poses[: 1 + np.count_nonzero(scores > 0.5 * scores.max())]
     best = poses[distinct(poses, model.centre[None], 0.2 * diameter, places)]
     return [judge(obj_id, model, T, scene) for pose in best for T in alternatives(model, pose, scene, 4)]
 

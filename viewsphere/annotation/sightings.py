@@ -33,13 +33,16 @@ class Constraints(NamedTuple):
 class Sighting:
     """The model's points that face the camera at a pose. They serve for a few degrees round it."""
 
-    def __init__(self, picture: Picture, mesh: Mesh, edges: Edges, T_world_model: Array, count: int) -> None:
+    def __init__(
+        self, picture: Picture, mesh: Mesh, edges: Edges, T_world_model: Array, count: int, slack: float = 0
+    ) -> None:
+        """`slack` is how many millimetres more than usual the pose may be off."""
         self.picture = picture
         self.eye = invert(picture.T_camera_world)[:3, 3]
         T = picture.T_camera_world @ T_world_model
         distance = max(float(np.linalg.norm(apply(T, mesh.bounds.mean(0)))), 1.0)
         self.mm_per_px = distance / picture.K[0, 0]
-        box = Mesh(mesh.bounds + np.array([[-_MARGIN_MM], [_MARGIN_MM]]), np.empty(0))
+        box = Mesh(mesh.bounds + np.array([[-1], [1]]) * (_MARGIN_MM + slack), np.empty(0))
         left, top, right, bottom = projected_window(box, T, picture.K, (0, 0, *picture.rgb.shape[1::-1]))
         self.in_view = min(right - left, bottom - top) > 8
         if not self.in_view:
@@ -59,7 +62,8 @@ class Sighting:
         inside = np.flatnonzero(((pixels > 0) & (pixels < np.subtract(size, 2))).all(1))
         farthest = cv2.dilate(depth, np.ones((2, 2)), anchor=(0, 0))[pixels[inside, 1], pixels[inside, 0]]
         shown = inside[farthest > in_camera[inside, 2] - drawn_mm]
-        shown = shown[~(picture.front.behind(apply(T_world_model, points[shown])) < -_HIDDEN_BEYOND_MM)]
+        gaps = picture.front.behind(apply(T_world_model, points[shown]))
+        shown = shown[~(gaps < -_HIDDEN_BEYOND_MM - slack)]
         self.contour, self.directions = points[shown], directions[shown]
         self.on_silhouette = on_silhouette[shown]
 

@@ -17,11 +17,12 @@ _STARTS = 500
 
 def distinct(poses: Array, points: Array, apart: float, limit: int | None = None) -> list[int]:
     """Of poses that move `points` less than `apart` from each other on average, the first."""
-    moved = apply(poses, points)
+    moved = np.ascontiguousarray(apply(poses, points).transpose(0, 2, 1), np.float32)
     left, kept = np.arange(len(poses)), list[int]()
     while len(left) and len(kept) != limit:
         kept.append(int(left[0]))
-        left = left[np.linalg.norm(moved[left] - moved[left[0]], axis=2).mean(1) >= apart]
+        gaps = moved[left] - moved[left[0]]
+        left = left[np.sqrt(np.einsum("nkm,nkm->nm", gaps, gaps)).mean(1) >= apart]
     return kept
 
 

@@ -1,16 +1,25 @@
 """`annotate` and `reconstruct`: object poses and models."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from viewsphere_cli.app import DATASET, JsonFlag, app, note, print_json
 
 if TYPE_CHECKING:
-    from acquisition.annotations import Annotations
+    from acquisition.annotations import Annotations, Placement
+    from viewsphere.annotation.datasets import Arrangement
 
 RecordingPath = Annotated[Path, typer.Argument(help="A recording from `capture` or `import`.")]
+Sources = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="REC | SEQUENCE...",
+        help="A recording; or a T-LESS or BOP sequence, as DATASET/test_primesense/20, one for each sensor.",
+    ),
+]
 MODELS_HELP = "Folder of CAD files named by object id: obj_01.ply, obj_02.stl, obj_03.step, ..."
 Unit = Annotated[str | None, typer.Option(help="Of the CAD files, if not millimetres: m, cm or in.")]
 
@@ -22,20 +31,27 @@ def whole_numbers(text: str, option: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def show_instances(annotations: "Annotations", as_json: bool) -> None:
-    placements = annotations.placements
-    if as_json:
-        states = ({"doubtful": p.doubtful, "in_ground_truth": p.in_ground_truth} for p in placements)
-        print_json(
-            {"instances": [p.model_dump() | state for p, state in zip(placements, states, strict=True)]}
-        )
-        return
+def _as_json(placements: Sequence["Placement"]) -> list[dict[str, Any]]:
+    return [
+        p.model_dump() | {"doubtful": p.doubtful, "in_ground_truth": p.in_ground_truth} for p in placements
+    ]
+
+
+def _print_table(placements: Sequence["Placement"]) -> None:
     print(f"{'id':>3} {'object':>6}  {'half':7} {'x':>8} {'y':>8} {'z':>8} {'±mm':>6}  state")
     for p in placements:
         place = " ".join(f"{value:8.2f}" for value in p.pose[:3, 3]) if p.pose is not None else " " * 26
         error = "" if p.error_mm is None else f"{p.error_mm:.2f}"
         state = "accepted" if p.accepted else "; ".join(p.flags) or p.source
         print(f"{p.id:3} {p.obj_id:6}  {'flipped' if p.flipped else 'upright'} {place} {error:>6}  {state}")
+
+
+def show_instances(annotations: "Annotations", as_json: bool) -> None:
+    placements = annotations.placements
+    if as_json:
+        print_json({"instances": _as_json(placements)})
+        return
+    _print_table(placements)
     if doubtful := sum(p.doubtful for p in placements):
         left_out = sum(not p.in_ground_truth for p in placements)
         note(
@@ -44,42 +60,92 @@ def show_instances(annotations: "Annotations", as_json: bool) -> None:
         )
 
 
+def _show_arrangements(arrangements: Sequence["Arrangement"], as_json: bool) -> None:
+    from acquisition.annotations import Placement
+
+    documents = []
+    for arrangement in arrangements:
+        flipped, numbered = arrangement.views[0].flipped, enumerate(arrangement.findings, 1)
+        placements = [Placement.of(found, flipped, id=i) for i, found in numbered]
+        numbers = sorted({view.number for view in arrangement.views})
+        documents.append({"views": numbers, "instances": [p.model_dump() for p in placements]})
+        if not as_json:
+            print(f"{arrangement.name}:")
+            _print_table(placements)
+    if as_json:
+        print_json({"arrangements": documents})
+
+
+def _is_recording(sources: Sequence[Path]) -> bool:
+    from viewsphere.annotation.datasets import is_in_dataset
+
+    if is_in_dataset(sources[0]):
+        return False
+    if len(sources) > 1:
+        raise typer.BadParameter("give one recording; separate ids by commas, as in --objects 1,2,2")
+    return True
+
+
 @app.command(rich_help_panel=DATASET)
 def annotate(
-    recording: RecordingPath,
-    models: Annotated[Path, typer.Option(help=MODELS_HELP)],
+    sources: Sources,
+    models: Annotated[Path | None, typer.Option(help=MODELS_HELP)] = None,
     objects: Annotated[str | None, typer.Option(help="What to find, an id for each instance: 1,2,2.")] = None,
     poses: Annotated[Path | None, typer.Option(help="YAML or JSON file of poses in the world frame.")] = None,
-    refine: Annotated[bool, typer.Option("--refine", help="Take the given poses as starts.")] = False,
+    refine: Annotated[
+        bool, typer.Option("--refine", help="Take the given poses, or a dataset's own, as starts.")
+    ] = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="For a dataset's sequence: the new dataset.")
+    ] = None,
     unit: Unit = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find the objects' poses in a recording, or give them. Edited and accepted ones are kept."""
+    """Find the objects' poses in a recording or a dataset, or give them. Edited and accepted ones are kept."""
     wanted = None if objects is None else whole_numbers(objects, "--objects")
-    from acquisition.annotate import annotate
+    if _is_recording(sources):
+        if models is None:
+            raise typer.BadParameter("a recording needs the folder of CAD files", param_hint="--models")
+        if output is not None:
+            raise typer.BadParameter("a recording keeps its own poses; `build` writes them", param_hint="-o")
+        from acquisition.annotate import annotate
 
-    show_instances(annotate(recording, models, wanted, poses, refine=refine, unit=unit), as_json)
+        show_instances(annotate(sources[0], models, wanted, poses, refine=refine, unit=unit), as_json)
+        return
+    if output is None:
+        raise typer.BadParameter("a dataset is left as it is, so name a new one", param_hint="-o")
+    if poses is not None or refine == bool(wanted):
+        raise typer.BadParameter("for a dataset, give either --objects, or --refine to improve its own poses")
+    from viewsphere.annotation.datasets import annotate_sequences
+
+    _show_arrangements(annotate_sequences(sources, output, wanted, models_dir=models, unit=unit), as_json)
 
 
 @app.command(rich_help_panel=DATASET)
 def reconstruct(
-    recording: RecordingPath,
+    sources: Sources,
     output: Annotated[Path, typer.Option("--output", "-o", help="The .ply file to write.")],
     models: Annotated[Path | None, typer.Option(help=MODELS_HELP)] = None,
-    voxel: Annotated[float, typer.Option(help="Millimetres.")] = 1.0,
+    voxel: Annotated[float, typer.Option(min=0.2, max=10, help="Millimetres.")] = 1.0,
     keep_table: Annotated[bool, typer.Option("--keep-table", help="Write the whole fused scene.")] = False,
     unit: Unit = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Fuse a recording into a coloured mesh. An object's two halves become one model, for `build` too."""
+    """Fuse views into a coloured mesh. An object's two halves become one model, for `build` too."""
     if output.suffix.lower() != ".ply":
         raise typer.BadParameter("the mesh is written as PLY, so name it FILE.ply", param_hint="-o")
     if models is not None and output.resolve().parent == models.resolve():
         raise typer.BadParameter("write it outside the folder of CAD files", param_hint="-o")
-    from acquisition.reconstruct import reconstruct
+    from acquisition.reconstruct import Reconstruction, reconstruct
+    from viewsphere.annotation.datasets import fuse_sequences
     from viewsphere.geometry.mesh_files import write_ply
 
-    result = reconstruct(recording, models, voxel=voxel, keep_table=keep_table, unit=unit)
+    if _is_recording(sources):
+        result = reconstruct(sources[0], models, voxel=voxel, keep_table=keep_table, unit=unit)
+    elif models is None:
+        result = Reconstruction(fuse_sequences(sources, voxel, keep_table))
+    else:
+        raise typer.BadParameter("a dataset's own poses place its objects", param_hint="--models")
     write_ply(output, result.mesh)
     counts = {"vertices": len(result.mesh.vertices), "faces": len(result.mesh.faces)}
     if as_json:

@@ -1,0 +1,67 @@
+"""Scenes with known answers for annotation, and how its poses are scored."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from drivers.mock.clutter import arrange
+from drivers.mock.posed import posed_scene, ring_poses
+from drivers.mock.world import DISTRACTOR, turntable_world
+from viewsphere.dataset.agreement import Differences, differences_by_instance
+from viewsphere.dataset.views import Instance
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.transforms import apply, rigid, turn
+
+CUBE = 25.0 * np.array(list(itertools.product((-1, 1), repeat=3)))
+TLESS_IDS = (1, 2, 3, 4, 9, 10, 25, 27, 29, 30)
+
+
+def in_memory(views):
+    """Rendered once, and without the true instances."""
+
+    def held(view):
+        rgb, depth = view.rgb(), view.depth and view.depth()
+        return replace(view, rgb=rgb.view, depth=view.depth and depth.view, instances=())
+
+    return [held(view) for view in views]
+
+
+def crowded_scene(meshes, seed):
+    """5 to 18 touching instances with repeats, some stacked, and distractors: the views and the true parts."""
+    random = np.random.default_rng(seed)
+    count = int(random.integers(5, 19))
+    obj_ids = random.choice(random.choice(sorted(meshes), max(3, count // 2), False), count).tolist()
+    clutter = {"stacked": 1 + count // 6, "distractors": int(random.integers(1, 5))}
+    world = turntable_world(arrange(obj_ids, meshes, seed=seed, radius=110 + 4 * count, **clutter))
+    scene = posed_scene(world, ring_poses(), crop=(720, 540), pose_error_mm=0.05, seed=seed)
+    return in_memory(scene.views), [part for part in world.parts if part.obj_id != DISTRACTOR]
+
+
+def cube_error(pose, truth, symmetries):
+    """How far the corners of a 50 mm cube at the model's origin move on average, up to symmetry."""
+    true_corners = apply(truth @ symmetries.transforms(3600), CUBE)
+    return float(np.linalg.norm(true_corners - apply(pose, CUBE), axis=2).mean(1).min())
+
+
+def errors_of(findings, parts, symmetries):
+    """For each finding, against a true part of its own; infinite for a missing one."""
+    costs = np.full((len(findings), len(parts)), 1e9)
+    for (i, found), (j, part) in itertools.product(enumerate(findings), enumerate(parts)):
+        if found.fit and found.obj_id == part.obj_id:
+            costs[i, j] = cube_error(found.fit.T_world_model, part.T_world_model, symmetries[part.obj_id])
+    errors = costs[linear_sum_assignment(np.minimum(costs, 1e3) ** 0.5)]
+    return np.where(errors < 1e9, errors, np.inf)
+
+
+def disturbed(T, random, mm=5.0, degrees=5.0):
+    """Turned about its own origin and shifted, by exactly these amounts in random directions."""
+    axis, direction = unit(random.normal(size=(2, 3)))
+    return rigid(None, mm * direction) @ turn(axis, degrees, T[:3, 3]) @ T
+
+
+def depth_residual(view, meshes, placed):
+    """Table 1 of the T-LESS paper for one view, from (obj_id, T_camera_model) pairs."""
+    view = replace(view, instances=tuple(Instance(*pair) for pair in placed))
+    return sum(differences_by_instance(view, view.depth(), meshes).values(), Differences()).summary()

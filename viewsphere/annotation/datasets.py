@@ -1,0 +1,244 @@
+"""Annotating and fusing sequences of anybody's T-LESS or BOP dataset. The dataset itself is only read."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from viewsphere.annotation.fusion import fuse, pose_of, smooth_normals, spread_views
+from viewsphere.annotation.halves import CLEARANCE_MM, heights
+from viewsphere.annotation.instances import UNCONFIRMED, Finding, Placed, fit_scene
+from viewsphere.annotation.refine import Model
+from viewsphere.annotation.scene import Scene, fusable_views, largest_plane
+from viewsphere.arrays import Array
+from viewsphere.dataset.convert import convert_dataset
+from viewsphere.dataset.layout import MODELS_INFO, find_layout, is_number
+from viewsphere.dataset.models import describe_model
+from viewsphere.dataset.reader import Dataset, open_dataset
+from viewsphere.dataset.sequence import Sequence, spans
+from viewsphere.dataset.tables import Entry, truth_entry, write_table
+from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.errors import FitError, InputError
+from viewsphere.files import write_file
+from viewsphere.geometry.cad import read_models
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.mesh_files import write_ply
+from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.transforms import apply, invert, mean_transform
+from viewsphere.progress import track
+
+_SAME_PLACE_MM = 8.0
+_MARGIN_MM = 30.0
+
+
+@dataclass(eq=False)
+class Arrangement:
+    """Views in which nothing has moved, and what they show."""
+
+    views: list[PosedView] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    placed: list[Placed] = field(default_factory=list)
+    """The new ground truth: every published instance, or of those searched for the confirmed ones."""
+
+    @property
+    def name(self) -> str:
+        return spans({view.number for view in self.views})
+
+    @property
+    def published(self) -> list[Placed]:
+        """The dataset's own poses, in the world."""
+        each = [_in_world(view) for view in self.views if view.instances]
+        instances = zip(*each, strict=True)
+        return [(same[0][0], mean_transform(np.array([T for _, T in same]))) for same in instances]
+
+
+def is_in_dataset(path: Path) -> bool:
+    """Whether this is a dataset, or the folder of one of its sequences."""
+    root = path.absolute()
+    return any(root.glob("info.yml")) or any(root.glob("scene_camera*.json")) or bool(find_layout(root))
+
+
+def annotate_sequences(
+    folders: Iterable[Path | str],
+    out: Path | str,
+    objects: Iterable[int] | None = None,
+    *,
+    models_dir: Path | str | None = None,
+    unit: str | None = None,
+) -> list[Arrangement]:
+    """Writes the new dataset `out`: these sequences, with the poses of `objects` or else their own refined.
+
+    Several folders are several sensors' views of one scene, in one world frame.
+    """
+    dataset, sequences = _open(folders)
+    out, wanted = Path(out), list(objects or ())
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Choose a new folder, or remove this one.")
+    if out.resolve().is_relative_to(dataset.root.resolve()):
+        raise InputError(f"{out} lies inside the dataset, which is left as it is. Choose a folder outside.")
+    obj_ids = set(wanted) or {obj_id for sequence in sequences for obj_id in sequence.obj_ids}
+    if not obj_ids:
+        raise InputError(f"{sequences[0].folder} has no poses to refine. Say what to find: --objects 1,2,2.")
+    if models_dir is None:
+        models = {i: Model(dataset.model(i), dataset.model_info(i)) for i in obj_ids}
+        T_cad_model = dict.fromkeys(obj_ids, np.eye(4))
+    else:
+        cad = read_models(Path(models_dir), obj_ids, unit)
+        models = {i: Model(model.mesh, model.symmetries) for i, model in cad.items()}
+        T_cad_model = {i: invert(model.T_model_cad) for i, model in cad.items()}
+
+    arrangements = _arrangements(sequences)
+    for arrangement in track(arrangements, "Arrangements" * (len(arrangements) > 1)):
+        starts = [] if wanted else [(i, T @ T_cad_model[i]) for i, T in arrangement.published]
+        arrangement.findings = _fit(arrangement, models, wanted, starts) if wanted or starts else []
+        for index, found in enumerate(arrangement.findings):
+            if found.fit and (found.confirmed or starts):
+                arrangement.placed.append((found.obj_id, found.fit.T_world_model))
+            elif starts:
+                arrangement.placed.append(starts[index])
+    with tempfile.TemporaryDirectory() as scratch:
+        _link_sequences(sequences, Path(scratch), _truths(arrangements, models))
+        _link_models(dataset, Path(scratch), models, own=models_dir is None)
+        convert_dataset(scratch, out, dataset.format)
+    return arrangements
+
+
+def fuse_sequences(folders: Iterable[Path | str], voxel: float = 1.0, keep_table: bool = False) -> Mesh:
+    """A scene in its world frame. Training images that show one object each are fused in its frame."""
+    dataset, sequences = _open(folders)
+    views = [view for sequence in sequences for view in sequence]
+    if sequences[0].id.split == "train" and all(len(view.instances) == 1 for view in views):
+        views = [replace(view, T_camera_world=view.instances[0].T_camera_model) for view in views]
+    elif len(arrangements := _arrangements(sequences)) > 1:
+        raise InputError(
+            f"{sequences[0].folder} is not one still scene with camera poses: {arrangements[0].name} and"
+            f" {arrangements[1].name} cannot be put together."
+        )
+    else:
+        views = arrangements[0].views
+    views = fusable_views(views)
+    if keep_table:
+        return fuse(views, voxel=voxel)
+    halves = {view.flipped for view in views}
+    floors = {half: _floor(dataset, [view for view in views if view.flipped == half]) for half in halves}
+    return fuse(views, voxel=voxel, floors=[floors[view.flipped] for view in views])
+
+
+def _floor(dataset: Dataset, views: list[PosedView]) -> Array | None:
+    """Just above the largest plane, whichever way it lies, if that is a ground and not a side of a model."""
+    mesh = fuse(spread_views(views, 24), voxel=2.0, colours=False)
+    plane, on_plane = largest_plane(Cloud(mesh.vertices, smooth_normals(mesh)))
+    modelled = [(i, T) for i, T in _in_world(views[0]) if dataset.model_file(i)]
+    lowest = [heights(plane, apply(T, dataset.model(i).hull_vertices)).min() for i, T in modelled]
+    is_ground = on_plane.mean() > 0.15 and min(lowest, default=0) > -_SAME_PLACE_MM
+    return plane - [0, 0, 0, 2 * CLEARANCE_MM] if is_ground else None
+
+
+def _open(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequence]]:
+    paths = [Path(folder).absolute() for folder in folders]
+    if not paths or find_layout(paths[0]):
+        example = open_dataset(paths[0]).sequences[0].folder if paths else "DATASET/test_primesense/20"
+        raise InputError(f"Name the folder of one sequence of the dataset, such as {example}.")
+    dataset = open_dataset((paths[0] if is_number(paths[0].name) else paths[0].resolve()).parent.parent)
+    sequences = []
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        if not (own := [s for s in dataset.sequences if s.folder.resolve() == path and len(s)]):
+            raise InputError(f"{path} is not a sequence with images in the dataset {dataset.root}.")
+        sequences += own
+    if len({(s.id.split, s.id.number) for s in sequences}) > 1:
+        raise InputError(
+            "Several folders must be several sensors' views of one scene. Take each scene alone."
+        )
+    if not any(sequence.depth_files for sequence in sequences):
+        raise InputError(
+            f"{paths[0]} has no depth images, and shapes are found in depth. Name a depth sensor's"
+            " sequence of this scene too."
+        )
+    return dataset, sequences
+
+
+def _in_world(view: PosedView) -> list[Placed]:
+    return [(i.obj_id, invert(pose_of(view)) @ i.T_camera_model) for i in view.instances]
+
+
+def _arrangements(sequences: list[Sequence]) -> list[Arrangement]:
+    """A view without a camera pose stands alone. The dataset's own poses tell where things were moved."""
+    found: dict[object, Arrangement] = {}
+    layouts: list[tuple[list[int], Array]] = []
+    for view in (view for sequence in sequences for view in sequence):
+        if view.T_camera_world is None:
+            found[view] = Arrangement([replace(view, T_camera_world=np.eye(4))])
+            continue
+        placed = _in_world(view)
+        ids, places = [i for i, _ in placed], np.reshape([T[:3, 3] for _, T in placed], (-1, 3))
+        alike = (
+            index
+            for index, (same, at) in enumerate(layouts)
+            if not ids or (same == ids and np.abs(at - places).max() < _SAME_PLACE_MM)
+        )
+        if (index := next(alike, len(layouts))) == len(layouts):
+            layouts.append((ids, places))
+        found.setdefault(index, Arrangement()).views.append(view)
+    return list(found.values())
+
+
+def _fit(
+    arrangement: Arrangement, models: Mapping[int, Model], wanted: list[int], starts: list[Placed]
+) -> list[Finding]:
+    bounds = None
+    if starts:
+        points = np.vstack([apply(T, models[obj_id].mesh.hull_vertices) for obj_id, T in starts])
+        bounds = np.array([points.min(0) - _MARGIN_MM, points.max(0) + _MARGIN_MM])
+    try:
+        largest = max(model.mesh.diameter for model in models.values())
+        scene = Scene(arrangement.views, largest, partial(fuse, bounds=bounds, colours=False))
+        return fit_scene(scene, models, wanted, starts)
+    except FitError as error:
+        flags = (f"{UNCONFIRMED}: {error}",)
+        return [Finding(obj_id, None, flags=flags) for obj_id in wanted or [i for i, _ in starts]]
+
+
+def _truths(
+    arrangements: list[Arrangement], models: Mapping[int, Model]
+) -> dict[str, dict[int, list[Entry]]]:
+    """By sensor and view."""
+    truths: dict[str, dict[int, list[Entry]]] = {}
+    for arrangement in arrangements:
+        for view in arrangement.views:
+            truths.setdefault(view.sensor, {})[view.number] = [
+                truth_entry(Instance(i, pose_of(view) @ T), view.K, models[i].mesh)
+                for i, T in arrangement.placed
+            ]
+    return truths
+
+
+def _link(source: Path, link: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(source.resolve())
+
+
+def _link_sequences(sequences: list[Sequence], root: Path, truths: dict[str, dict[int, list[Entry]]]) -> None:
+    for sequence in sequences:
+        layout = sequence.layout
+        folder = layout.sequence_folder(root, sequence.id)
+        for kind, files in (("rgb", sequence.colour_files), ("depth", sequence.depth_files)):
+            for file in files.values():
+                _link(file, folder / kind / file.name)
+        write_table(folder / layout.camera_table, {n: sequence.cameras[n] for n in sequence.numbers})
+        write_table(folder / layout.truth_table, dict(sorted(truths[sequence.id.sensor].items())))
+
+
+def _link_models(dataset: Dataset, root: Path, models: Mapping[int, Model], own: bool) -> None:
+    layout = dataset.layout
+    for obj_id, model in models.items():
+        for kind in ("cad", "reconst", "eval") if own else ():
+            if file := dataset.model_file(obj_id, kind):
+                _link(file, layout.model_file(root, kind, obj_id))
+        if not own:
+            write_ply(layout.model_file(root, "cad", obj_id), model.mesh)
+    infos = {i: describe_model(model.mesh, model.symmetries) for i, model in sorted(models.items())}
+    write_file(layout.models_folder(root, "cad") / MODELS_INFO, json.dumps(infos))
