@@ -87,7 +87,9 @@ def _convert_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: 
     copy, labels = Sequence(sequence.id, folder, layout), {}
     copy.truths = sequence.truths
     if layout is BOP and dataset.has_models(sequence):
-        labels = write_labels(copy, dataset.occlusion(sequence).masks)
+        occlusion = dataset.occlusion(sequence)
+        # Depth is read from the source, so that a message names the user's own file.
+        labels = write_labels(copy, lambda view: occlusion.masks(sequence[view.number]))
     if (sequence.folder / LEDGER).exists():
         claim(folder, checksums(folder, written) | labels)
     return copy
@@ -96,13 +98,13 @@ def _convert_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: 
 def _copy_views(dataset: Dataset, sequence: Sequence, folder: Path, layout: Layout) -> list[Path]:
     # The layouts assume different depth scales, so it is stated wherever there is depth.
     scale = {"depth_scale": sequence.layout.default_depth_scale} if sequence.depth_files else {}
-    cameras = {number: scale | camera for number, camera in sequence.cameras.items()}
+    cameras = {n: each if "depth_scale" in each else each | scale for n, each in sequence.cameras.items()}
 
     def copy_image(kind: str, item: tuple[int, Path]) -> Path:
         number, path = item
         target = _copy(path, folder / kind / layout.image_name(number, path.suffix.lower()))
         if kind == "depth" and layout is TLESS and number in cameras:
-            return _in_tenths(target, cameras[number])
+            return _in_tenths(path, target, cameras[number])
         return target
 
     written: list[Path] = []
@@ -117,11 +119,11 @@ def _copy_views(dataset: Dataset, sequence: Sequence, folder: Path, layout: Layo
     return written
 
 
-def _in_tenths(path: Path, camera: Entry) -> Path:
+def _in_tenths(source: Path, path: Path, camera: Entry) -> Path:
     """The T-LESS toolkit assumes PNG in 0.1 mm. Depth that would not fit exactly keeps its own scale."""
     if camera["depth_scale"] == DEPTH_UNIT_MM and path.suffix == ".png":
         return path
-    units = read_raw_depth(path).astype(float) * (camera["depth_scale"] / DEPTH_UNIT_MM)
+    units = read_raw_depth(source).astype(float) * (camera["depth_scale"] / DEPTH_UNIT_MM)
     if units.max() > 65535 or np.abs(units - units.round()).max() > 1e-6:
         return path
     path.unlink()

@@ -10,6 +10,7 @@ from viewsphere.dataset.layout import BOP, MASK_FOLDERS, Layout, find_layout, ma
 from viewsphere.dataset.models import ModelInfo, describe_model, read_models_info
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.sequence import Sequence
+from viewsphere.dataset.staging import restore_retired
 from viewsphere.dataset.views import DatasetFormat, PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
@@ -22,6 +23,7 @@ def open_dataset(path: Path | str) -> "Dataset":
     root = Path(path)
     if not root.is_dir():
         raise InputError(f"{root}: no such folder.")
+    restore_retired(root)
     if (layout := find_layout(root)) is None:
         raise InputError(
             f"{root}: not a dataset. Expected test_SENSOR/01/info.yml (T-LESS)"

@@ -27,6 +27,16 @@ def dataset_lock(root: Path) -> FileLock:
     return FileLock(root / WORK_FOLDER / "dataset.lock")
 
 
+def restore_retired(root: Path) -> None:
+    """Where folders cannot be swapped in one step, a kill between the two leaves a sequence moved aside."""
+    for retired in root.glob(f"{WORK_FOLDER}/*/retired"):
+        target = root.joinpath(*retired.parent.name.rsplit("-", 1))
+        if not target.exists():
+            with dataset_lock(root):  # a writer that is still alive holds it through both steps
+                if not target.exists():
+                    retired.rename(target)
+
+
 class Stage:
     """A hidden folder in which the next state of the sequence at `target` is put together.
 
@@ -105,7 +115,7 @@ class Stage:
         self._target.parent.mkdir(exist_ok=True)
         if not _exchange(self.folder, self._target):
             if self._target.exists():
-                self._target.rename(self._retired)  # `open` undoes this if we are killed before the next line
+                self._target.rename(self._retired)
             self.folder.rename(self._target)
 
     def close(self, *, keep_for_resuming: bool) -> None:
@@ -130,8 +140,7 @@ class Stage:
                 self._root.rmdir()
 
     def _settle_retired(self) -> None:
-        if self._retired.exists() and not self._target.exists():
-            self._retired.rename(self._target)
+        restore_retired(self._root)
         shutil.rmtree(self._retired, ignore_errors=True)
 
     def _vacated(self, name: str) -> Path:

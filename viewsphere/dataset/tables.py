@@ -25,6 +25,7 @@ from viewsphere.geometry.transforms import apply, is_rotation
 
 Entry = dict[str, Any]
 _DECIMALS = 8
+_json = json.JSONEncoder(default=str, skipkeys=True).encode  # another tool's YAML may hold dates
 _Value = TypeVar("_Value")
 
 
@@ -69,7 +70,7 @@ _Vector = Annotated[list[_Bounded], Field(min_length=3, max_length=3)]
 
 
 class _Entry(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
 
 
 class _Camera(_Entry):
@@ -161,7 +162,7 @@ def _parse_plain_yaml(text: str) -> dict[int, Any] | None:
             table[number].append(entry := {})
         elif indent == "- ":
             return None
-        if entry is None or key in entry:
+        if entry is None or key in entry or not _is_plain_key(key):
             return None
         entry[key] = None
         places.append((entry, key))
@@ -183,7 +184,7 @@ def write_table(path: Path, table: Mapping[int, Any]) -> None:
 def json_lines(table: Mapping[int, Any]) -> Iterator[str]:
     yield "{"
     for index, number in enumerate(sorted(table)):
-        yield f'{"," if index else ""}\n  "{number}": {json.dumps(table[number], default=str)}'
+        yield f'{"," if index else ""}\n  "{number}": {_json(table[number])}'
     yield "\n}\n"
 
 
@@ -192,8 +193,12 @@ _BARE_EXPONENT = re.compile(r'("(?:[^"\\]|\\.)*")|(?<![.\d])(\d+)(e[-+]\d+)')
 
 
 def _yaml_value(value: Any) -> str:
-    text = json.dumps(value, default=str)
+    text = _json(value)
     return _BARE_EXPONENT.sub(lambda m: m[1] or f"{m[2]}.0{m[3]}", text) if "e" in text else text
+
+
+def _is_plain_key(key: str) -> bool:
+    return key.isidentifier() and key.lower() not in ("yes", "no", "on", "off", "true", "false", "null")
 
 
 def _yaml_lines(table: Mapping[int, Any]) -> Iterator[str]:
@@ -205,7 +210,7 @@ def _yaml_lines(table: Mapping[int, Any]) -> Iterator[str]:
         for entry in value if isinstance(value, list) else [value]:
             for index, key in enumerate(sorted(entry)):
                 indent = "- " if isinstance(value, list) and not index else "  "
-                yield f"{indent}{key if key.isidentifier() else json.dumps(key)}: {_yaml_value(entry[key])}\n"
+                yield f"{indent}{key if _is_plain_key(key) else _json(key)}: {_yaml_value(entry[key])}\n"
 
 
 def _flat(values: Array) -> list[float]:

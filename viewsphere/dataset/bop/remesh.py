@@ -1,7 +1,7 @@
 """models_eval: pose errors average over vertices, so these must be spread evenly over the surface."""
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh, unit
@@ -40,7 +40,7 @@ def _merged(triangles: Array, cell: float) -> Mesh:
     _, cells = np.unique(grid @ [1, 1 << 20, 1 << 40], return_inverse=True)
     counts, faces = np.bincount(cells), cells.reshape(-1, 3)
     centres = np.column_stack([np.bincount(cells, axis) / counts for axis in corners.T])
-    touching = csr_array((np.ones(len(cells)), cells, np.arange(0, len(cells) + 1, 3))).T
+    touching = scipy.sparse.csr_array((np.ones(len(cells)), cells, np.arange(0, len(cells) + 1, 3))).T
     weighted = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     own_planes = np.einsum("fi,fj->fij", weighted, unit(weighted))
     planes = (touching @ own_planes.reshape(-1, 9)).reshape(-1, 3, 3)

@@ -1,0 +1,1 @@
+from tests.viewsphere.dataset.shelf import bop, real_image, tless  # noqa: F401
