@@ -131,8 +131,8 @@ class Bearing:
                 wrong,
             )
         self._offset = None
-        raise FaultError(
-            f"The table stands {error:+.1f}° off." if by_hand else _diagnosis(told, turned, error)
+        raise (
+            FaultError(f"The table stands {error:+.1f}° off.") if by_hand else _diagnosis(told, turned, error)
         )
 
     def anchored(self, ring: int) -> bool:
@@ -177,16 +177,17 @@ class Bearing:
         return told, _SIGNS[self._direction] * turned if self._direction else math.copysign(turned, told)
 
 
-def _diagnosis(told: float, turned: float, error: float) -> str:
+def _diagnosis(told: float, turned: float, error: float) -> FaultError:
     if abs(turned) < abs(told) / 5:
-        return (
-            f"The table stalled: it turned {turned:.1f}° when told {told:.1f}°."
+        return FaultError(
+            f"The table stalled: it turned {abs(turned):.1f}° when told {abs(told):.1f}°."
             " Check the motor's power, and that nothing blocks it."
         )
     if abs(turned + told) < abs(told) / 2 < 45:
-        return (
+        return FaultError(
             f"The table turned in the wrong direction: {turned:.1f}° when told {told:.1f}°."
-            " Check the motor's wiring and the rig's `direction`."
+            " Check the motor's wiring and the rig's `direction`.",
+            final=True,
         )
     moved = f"it turned {turned:.1f}° when told {told:.1f}°" if told else f"it stands {error:+.1f}° off"
-    return f"The table slipped: {moved}. Tighten its drive, and check its steps per degree."
+    return FaultError(f"The table slipped: {moved}. Tighten its drive, and check its steps per degree.")

@@ -34,12 +34,15 @@ class ClockFit:
         if len(self._soonest) > _MAX_BUCKETS:
             del self._soonest[next(iter(self._soonest))]
         times, delays = np.array(list(self._soonest.values())).T
-        return timestamp + float((delays + _drift(times, delays) * (timestamp - times)).min())
+        # What has just come may be the head of a queue, which would pass for a clock that runs slow.
+        earlier = times + delays < received - _BUCKET_SECONDS
+        drift = _drift(times[earlier], delays[earlier])
+        return timestamp + float((delays + drift * (timestamp - times)).min())
 
 
 def _drift(times: np.ndarray, delays: np.ndarray) -> float:
     """The slope of the lower hull's edge at the mean time, which minimises the summed gap to it."""
-    if times[-1] - times[0] < _MIN_SPAN_FOR_RATE:
+    if not len(times) or times[-1] - times[0] < _MIN_SPAN_FOR_RATE:
         return 0.0
     low, high, middle = -_MAX_RATE_ERROR, _MAX_RATE_ERROR, times.mean()
     for _ in range(20):

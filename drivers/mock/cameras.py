@@ -174,13 +174,13 @@ class _MockCamera:
     def _spoiled(self, state: LabState, exposed: float, lost: float) -> _Pixels:
         lab, model = lab_of(self._context), self._model
         earlier = self._shown
-        if earlier and lab.strikes("repeat", self._serial):
+        if earlier and lab.strikes("repeat", self._serial, state):
             return earlier[0]()
-        if earlier and lab.strikes("stale", self._serial):
+        if earlier and lab.strikes("stale", self._serial, state):
             return earlier[1]()
-        if lab.strikes("blur", self._serial):
+        if lab.strikes("blur", self._serial, state):
             model = model.changed(blur_px=model.blur_px + model.camera.width / 400 + 1)
-        if lab.strikes("dark", self._serial):
+        if lab.strikes("dark", self._serial, state):
             model = model.changed(exposure=0.005)
         self._shown = [partial(self._render, model, state, exposed, lost, twin) for twin in (0, 1)]
         # In a fresh install, one camera compiles the kernels and the others then find them cached.

@@ -90,10 +90,12 @@ class SimulatedLab:
     def update(self, **changes: Any) -> None:
         write_file(self.scratch / "state.json", self.state().model_copy(update=changes).model_dump_json())
 
-    def strikes(self, kind: str, sensor: str | None = None) -> Mishap | None:
+    def strikes(self, kind: str, sensor: str | None = None, state: LabState | None = None) -> Mishap | None:
         if not self.settings.mishaps:
             return None
-        return strike(self.settings.mishaps, kind, self.state().moves, sensor, self.scratch / "struck")
+        return strike(
+            self.settings.mishaps, kind, (state or self.state()).moves, sensor, self.scratch / "struck"
+        )
 
     def equip(self, cameras: dict[Path, Any]) -> None:
         for file, camera in cameras.items():

@@ -6,8 +6,11 @@ from collections import Counter
 from functools import cache
 
 import numpy as np
+import pytest
 import yaml
 
+from acquisition.capture import CaptureStoppedError, Session
+from acquisition.capture.controls import nobody
 from acquisition.recording import Recording
 from acquisition.rig import load_rig
 from calibration.markers.design import TableShape, design_field
@@ -74,6 +77,13 @@ def small_rig(
     }
     (folder / "rig.yaml").write_text(yaml.safe_dump(rig, sort_keys=False))
     return load_rig(folder)
+
+
+def capture_until(view, rig, plan, out):
+    """Stops once that view is stored, as an operator would."""
+    session = Session(rig, plan, out, operator=nobody, listener=lambda e: e.view == view and session.stop())
+    with pytest.raises(CaptureStoppedError, match="was stopped"):
+        session.run()
 
 
 def journal(out, event):
