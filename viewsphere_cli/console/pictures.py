@@ -15,8 +15,8 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.images import encode_image
 
 PALETTE = (
-    (52, 211, 153), (96, 165, 250), (244, 114, 182), (163, 230, 53), (192, 132, 252), (34, 211, 238),
-    (251, 146, 60), (248, 113, 113), (129, 140, 248), (45, 212, 191), (232, 121, 249), (190, 242, 150),
+    (0, 220, 120), (30, 144, 255), (255, 60, 170), (140, 220, 0), (175, 90, 255), (0, 205, 235),
+    (255, 125, 20), (255, 70, 70), (105, 110, 255), (0, 175, 155), (230, 70, 245), (60, 180, 50),
 )  # fmt: skip
 """For instances, here and on the page."""
 _LIVE_WIDTH = 800
@@ -41,9 +41,11 @@ def live_size(image: Array) -> Array:
 
 
 def coloured_depth(depth: Array) -> Array:
-    """Red for the nearest, blue for the farthest, black for none."""
-    sample = depth[::8, ::8][depth[::8, ::8] > 0]
-    near, far = np.percentile(sample, (1, 95)) if sample.size else (0, 1)
+    """Red for the nearest, blue for the farthest, black for none. The range is that of the picture's middle."""
+    height, width = depth.shape
+    middle = depth[height // 4 : -height // 4 : 4, width // 4 : -width // 4 : 4]
+    sample = middle[middle > 0]
+    near, far = np.percentile(sample, (1, 85)) if sample.size else (0, 1)
     levels = np.clip(240 - (depth - np.float32(near)) * np.float32(225 / max(far - near, 1)), 8, 255)
     picture = cv2.cvtColor(cv2.applyColorMap(levels.astype(np.uint8), cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
     picture[depth <= 0] = 0

@@ -1,6 +1,7 @@
 """The live view: the rig's devices held open for as long as a page is watching."""
 
 import queue
+import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -14,7 +15,7 @@ from viewsphere.errors import InputError, ViewsphereError
 from viewsphere_cli.console.bench import Activity, Bench, settings_of
 
 UNWATCHED_SECONDS = 15.0
-_FRAME_SECONDS = 0.1
+_FRAME_SECONDS, _ANGLE_SECONDS = 0.1, 0.25
 _JOG_PIECE = 5.0
 """Degrees. A move cannot be interrupted, so a stop acts between pieces."""
 
@@ -72,11 +73,17 @@ class Preview(Activity):
             self._note_failures()
             self._bench.devices[settings_of(self.rig)] = dict(station.infos), station.table_info
             self._measure_poses()
-            while not self.stopping.is_set() and time.monotonic() - self.watched < UNWATCHED_SECONDS:
-                start = time.monotonic()
-                self._drive()
-                self._look()
-                self.stopping.wait(_FRAME_SECONDS - (time.monotonic() - start))
+            # The table has a thread of its own, so that a stop never waits for a camera.
+            driver = threading.Thread(target=self._drive, daemon=True)
+            driver.start()
+            try:
+                while not self.stopping.is_set() and time.monotonic() - self.watched < UNWATCHED_SECONDS:
+                    start = time.monotonic()
+                    self._look()
+                    self.stopping.wait(_FRAME_SECONDS - (time.monotonic() - start))
+            finally:
+                self.stop()
+                driver.join()
 
     def _measure_poses(self) -> None:
         """Sensor by sensor, since one that is not calibrated yet must still be aimed."""
@@ -100,21 +107,21 @@ class Preview(Activity):
         elif self.spinning:
             self.station.drive("stop")
         self.spinning = spinning
+        self.problems.pop("table", None)
 
     def _drive(self) -> None:
-        if not self.has_motor:
-            return
-        try:
-            while not self._orders.empty():
+        while self.has_motor and not self.stopping.is_set():
+            try:
+                self.angle = self.station.drive("angle")
                 with suppress(queue.Empty):
-                    self._orders.get_nowait()()
-            if piece := max(-_JOG_PIECE, min(self.to_turn, _JOG_PIECE)):
-                self.station.jog(piece)
-                self.to_turn -= piece
-            self.angle = self.station.drive("angle")
-        except ViewsphereError as error:
-            self.problems["table"] = str(error)
-            self.spinning, self.to_turn = False, 0.0
+                    self._orders.get(timeout=0 if self.to_turn else _ANGLE_SECONDS)()
+                    continue
+                if piece := max(-_JOG_PIECE, min(self.to_turn, _JOG_PIECE)):
+                    self.station.jog(piece)
+                    self.to_turn -= piece
+            except ViewsphereError as error:
+                self.problems["table"] = str(error)
+                self.spinning, self.to_turn = False, 0.0
 
     def _look(self) -> None:
         stills, self._wants_stills = self._wants_stills, False

@@ -65,6 +65,6 @@ class Reviewing:
     def scene(self, flipped: bool) -> Mesh:
         with self.fitting:
             scenes = self.editor.scenes if self.annotations else fused_scenes(self.recording, _LARGEST_MM)
-        if flipped not in scenes:
-            raise InputError(f"{self.recording.path.name} has no views of that half.")
-        return scenes[flipped].mesh
+            if flipped not in scenes:
+                raise InputError(f"{self.recording.path.name} has no views of that half.")
+            return scenes[flipped].mesh

@@ -47,7 +47,7 @@ class Server:
             proxy_headers=False, server_header=False, timeout_graceful_shutdown=3,
         )  # fmt: skip
         self._socket = _listen(port)
-        self.url = f"http://{LOOPBACK}:{self._socket.getsockname()[1]}/"
+        self.url = "http://{}:{}/".format(*self._socket.getsockname())
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([self._socket],), daemon=True)
 

@@ -1,6 +1,7 @@
 """Planning, running and steering a capture."""
 
 from contextlib import closing
+from functools import lru_cache
 from pathlib import Path
 from shutil import disk_usage
 from typing import Any
@@ -21,6 +22,7 @@ from viewsphere_cli.console.calls import acts, reads
 from viewsphere_cli.console.capturing import Capturing, stored_grades
 from viewsphere_cli.console.folder import Folder
 from viewsphere_cli.console.jobs import Job
+from viewsphere_cli.console.reviewing import frames_stamp
 
 
 class Inquiry(Activity):
@@ -74,7 +76,7 @@ class CapturePage:
                 "seconds": needed.seconds, "size": readable_size(needed.size), "free": readable_size(free),
                 "fits": needed.size < free, "sensors": needed.sensors,
             }  # fmt: skip
-        return _sphere(chosen, grades) | {"cost": cost}
+        return _sphere(chosen, grades) | {"cost": cost, "out": self._folder.name(folder)}
 
     @acts
     def start(self, rig: str, plan: dict[str, Any], out: str, retake: list[int] | None = None) -> None:
@@ -149,10 +151,17 @@ class CapturePage:
     def _stored(self, out: str, view: int) -> tuple[Recording, StoredView]:
         for name in ("recording.json", "journal.jsonl"):
             self._folder.inside(Path(out) / name)
-        recording = Recording.open(self._folder.inside(out))
-        if (stored := recording.views().get(view)) is None:
+        folder = self._folder.inside(out)
+        recording, views = _read(folder, frames_stamp(folder))
+        if (stored := views.get(view)) is None:
             raise InputError(f"{out} has no view {view} yet.")
         return recording, stored
+
+
+@lru_cache(maxsize=1)
+def _read(folder: Path, _stamp: str) -> tuple[Recording, dict[int, StoredView]]:
+    recording = Recording.open(folder)
+    return recording, recording.views()
 
 
 def _sphere(plan: Plan, grades: dict[int, int]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Judging and correcting a recording's ground truth, and building it into a dataset."""
 
+import dataclasses
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -81,7 +81,8 @@ class ReviewPage:
             return pictures.jpeg(pictures.coloured_depth(pictures.depth_of(posed)))
         annotations = review.annotations
         placed = annotations.instances(posed.flipped) if annotations else []
-        posed = replace(posed, instances=tuple(Instance(i, posed.T_camera_world @ T) for i, T in placed))
+        instances = tuple(Instance(obj_id, posed.T_camera_world @ T) for obj_id, T in placed)
+        posed = dataclasses.replace(posed, instances=instances)
         meshes = {obj_id: review.editor.model(obj_id).mesh for obj_id in dict(placed)}
         return pictures.jpeg(draw_difference(posed, posed.rgb(), pictures.depth_of(posed), meshes))
 
@@ -168,7 +169,7 @@ class ReviewPage:
         return self._fit(path, "Reconstructing the object", lambda editor: reconstruct(editor.recording))
 
     @acts
-    def build(self, path: str, out: str, format: DatasetFormat) -> Job:
+    def build(self, path: str, out: str, format: DatasetFormat, replace: bool = False) -> Job:
         recording, dataset = self._folder.sealed(path), self._folder.inside(out)
         if dataset == self._folder.root:
             raise InputError("Give the dataset a name of its own, such as dataset.")
@@ -176,7 +177,7 @@ class ReviewPage:
         def work() -> dict[str, Any]:
             from viewsphere_cli.reports.build import write_build_report  # loads slowly
 
-            built = build_dataset([recording], self._folder.sealed(dataset), format)
+            built = build_dataset([recording], self._folder.sealed(dataset), format, replace_others=replace)
             write_build_report(dataset / "report.html", built)
             rows = [
                 row | {"folder": self._folder.name(dataset / row["folder"]), "gaps": len(row["gaps"])}

@@ -5,6 +5,8 @@ import time
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
+import cv2
+import numpy as np
 from pydantic import Field
 from starlette.responses import Response
 
@@ -26,6 +28,7 @@ from viewsphere_cli.console.jobs import Job
 from viewsphere_cli.console.preview import Preview
 
 Layer = Literal["colour", "depth"]
+_MARKER_TINT, _LABELLED_PX = (0, 220, 90), 28
 _CAPTURE_REFRESH_SECONDS = 1.0
 """How long a picture is shown again during a capture, however many pages watch it."""
 
@@ -86,7 +89,7 @@ class RigPage:
                     shown = self._pictures[sensor, layer] = shot, time.monotonic(), pictures.jpeg(drawn, 80)
         if shown is None:
             raise InputError(f"{sensor} has given no picture yet.")
-        return Response(shown[2].body, media_type="image/jpeg")
+        return shown[2]
 
     @acts
     def jog(self, degrees: Annotated[float, Field(ge=-360, le=360)]) -> None:
@@ -164,6 +167,8 @@ def _draw(shot: Shot, layer: Layer, rig: Rig | None) -> Array:
         return small
     found = next(search_in_stages(to_grey(rgb), field.family, field.ids), []) if field else []
     scale = small.shape[1] / rgb.shape[1]
-    return draw_detections(
-        small, [Detection(m.id, (m.corners + 0.5) * scale - 0.5) for m in found], labels=False
-    )
+    found = [Detection(marker.id, (marker.corners + 0.5) * scale - 0.5) for marker in found]
+    painted = small.copy()
+    cv2.fillPoly(painted, [marker.corners.round().astype(np.int32) for marker in found], _MARKER_TINT)
+    legible = all(np.ptp(marker.corners, axis=0).max() > _LABELLED_PX for marker in found)
+    return draw_detections(cv2.addWeighted(small, 0.55, painted, 0.45, 0), found, labels=legible)

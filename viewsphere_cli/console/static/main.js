@@ -54,7 +54,7 @@ async function open() {
 
 function showJobs(running) {
   refill(jobs, running, () => running.map(({ title, progress }) =>
-    h(".job", null, h("span", null, progress ? `${progress[0]} ${progress[1]} / ${progress[2]}` : title),
+    h(".job", null, h("span", null, h("b", null, title), progress && ` ${progress[0]} ${progress[1]} / ${progress[2]}`),
       h("progress", progress && { value: progress[1], max: progress[2] }))));
 }
 

@@ -20,6 +20,9 @@ export function rigChooser(page) {
 }
 
 export function noRig({ lab, reopen }) {
+  if ([...lab.recordings, ...lab.datasets].includes(".")) {
+    return emptyState("There is no rig in this folder", h("p", null, "To run one, start ", h("code", null, "viewsphere ui"), " in the lab's folder."));
+  }
   const ready = select(lab.ready_rigs, null, "simulated");
   return emptyState("This folder has no rig yet",
     h("p", null, "A rig file lists the cameras and the table. The simulated rig needs no hardware; for any other, edit rig.yaml to match yours."),

@@ -2,7 +2,7 @@
 
 import { address, folded, get, post } from "../api.js";
 import { button, counted, emptyState, field, fill, fixed, h, note, refill, rgb, select } from "../dom.js";
-import { layerButtons, layerLegend, usableLayer } from "../viewer/layers.js";
+import { SELECTED, layerButtons, layerLegend, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadJson, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane } from "../viewer/panes.js";
 import { IDENTITY, enclosing, origin } from "../viewer/poses.js";
@@ -53,6 +53,7 @@ class Browser {
   select(index) {
     this.selected = index;
     this.draw();
+    this.parts.table.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
 
   showView = folded(async () => {
@@ -60,15 +61,14 @@ class Browser {
     const url = (what, { number }, more) => address(`browse/${what}`, { path, name, view: number, ...more });
     clearTimeout(this.#settling);
     if (!view) {
-      [this.shown, this.pane.view] = [null, null];
-      this.pane.redraw();
+      this.shown = null;
+      this.pane.showView(null);
       return this.draw();
     }
     const shown = await this.#json(url("view", view)), layer = usableLayer(this.layer, LAYERS, shown.has_depth);
     const mesh = ({ obj_id, has_model }) => has_model && this.#mesh(address("browse/model", { path, obj_id })).catch(reportError);
-    const [picture, ...meshes] = await Promise.all([this.#picture(url("picture", view, { layer })), ...shown.instances.map(mesh)]);
+    const [picture, ...meshes] = await Promise.all([this.#picture(url("picture", view, { layer })).catch(reportError), ...shown.instances.map(mesh)]);
     Object.assign(this, { shown, meshes, agreement: {} });
-    this.pane.view = { K: shown.K, T: IDENTITY, size: shown.size, picture };
     this.page.remember({ sequence: name, view: view.number, layer });
     for (const next of this.stepper.neighbours) (this.#json(url("view", next)), this.#picture(url("picture", next, { layer })));
     this.draw();
@@ -78,16 +78,15 @@ class Browser {
         if (this.shown === shown) (Object.assign(this, { agreement }), this.draw());
       }, SETTLE_MILLISECONDS);
     }
-    await this.pane.redraw();
-    this.pane.element.dataset.shown = `${name} ${view.number} ${layer}`;
+    await this.pane.showView(picture && { K: shown.K, T: IDENTITY, size: shown.size, picture }, `${name} ${view.number} ${layer}`);
   });
 
   draw() {
     const { parts, shown, selected, agreement } = this, { palette } = this.page.lab;
     const layer = usableLayer(this.layer, LAYERS, shown?.has_depth), instances = shown?.instances ?? [];
     const items = instances.map(({ T }, index) =>
-      ({ index, T, mesh: this.meshes[index], colour: palette[index % palette.length], selected: index === selected }));
-    this.pane.show(this.outlines && layer !== "masks" ? items.filter((item) => item.mesh) : []);
+      ({ index, T, mesh: this.meshes[index], colour: index === selected ? SELECTED : palette[index % palette.length], selected: index === selected }));
+    this.pane.show(outlined(items.filter((item) => item.mesh && this.outlines), layer));
     const closeIn = (item) => item.mesh && this.pane.frame(enclosing([item]));
     refill(parts.bar, [layer, shown?.has_depth, this.outlines], () => [
       layerButtons(LAYERS, layer, shown?.has_depth, (chosen) => ((this.layer = chosen), this.showView())),
@@ -105,7 +104,7 @@ class Browser {
         cell(fixed(Math.hypot(...origin(item.T)), 0, " mm")), visibility && cell(fixed(100 * instances[index].visible, 0, "%")),
         shown.has_depth && cell(fixed(agreement[index], 1, " mm"))))));
     const T = instances[selected]?.T;
-    refill(parts.pose, T ?? null, () => T && [h("p.quiet", null, "Model to camera: rotation, and translation in mm"),
+    refill(parts.pose, T ?? null, () => T && [h("p.quiet", null, "Model to camera: R, and t in mm"),
       h("table.matrix", null, T.slice(0, 3).map((row) => h("tr", null, row.map((value, j) => cell(fixed(value, j < 3 ? 4 : 2))))))]);
   }
 }
@@ -113,7 +112,7 @@ class Browser {
 export async function browse(page) {
   if (!page.lab.datasets.length) {
     return fill(page.root, emptyState("There is no dataset in this folder",
-      h("p", null, "Build one from a recording under Review, or start `viewsphere ui` in the folder of any T-LESS or BOP dataset.")));
+      h("p", null, "Build one from a recording under Review, or start ", h("code", null, "viewsphere ui"), " in the folder of any T-LESS or BOP dataset.")));
   }
   const [path, list] = chooser(page, "path", "Dataset", page.lab.datasets, { view: "", sequence: "" });
   fill(page.root, h(".toolbar", null, list));

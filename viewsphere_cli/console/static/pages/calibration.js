@@ -74,7 +74,7 @@ async function lens(page, side, stage) {
       return report ? reportFrame(report, "Lens report") : emptyState(`Calibrate the lens of ${chosen().name}`,
         h("p", null, "Press Start, then hold the board still before the camera in one place after another. A view is kept whenever the board is still and adds something new."),
         h("p.quiet", null, chosen().camera ? `It now uses ${chosen().camera}, which is kept.` : "It has no camera file yet.",
-          " `viewsphere field` prints a board."));
+          " ", h("code", null, "viewsphere field"), " makes a board to print."));
     });
     if (!running) return 400;
     if (run.frames) image.show(address("calibration/picture", { at: `${run.id}-${run.frames}` }));

@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { field, h, input, numberInput, numbers, select } from "../dom.js";
 
-const SNAPSHOTS = "";
+const SNAPSHOTS = "snapshots";
 const READY = {
   "tless-scene": "Scene, as T-LESS",
   "tless-object": "Object, both sides",

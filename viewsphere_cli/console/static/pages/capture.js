@@ -74,16 +74,18 @@ class CapturePage {
     this.draw();
     poll(this.page.signal, 500, () => this.follow());
     await this.lookAhead();
-    if (this.outlook && !this.outlook.cost && !this.running) {
-      await post("capture/inquire", { rig: this.rig }).catch((error) => (this.deviceProblem = error.message));
-      await this.lookAhead();
-    }
+  }
+
+  async inquire() {
+    await post("capture/inquire", { rig: this.rig }).catch((error) => (this.deviceProblem = error.message));
+    await this.lookAhead();
   }
 
   lookAhead = folded(async () => {
     try {
       this.outlook = await post("capture/outlook", { rig: this.rig, ...this.form.values });
       this.problem = null;
+      if (!this.outlook.cost && !this.running) this.inquiry ??= this.inquire();
       this.page.remember({ out: this.form.values.out });
     } catch (error) {
       this.problem = error.message;
@@ -123,12 +125,13 @@ class CapturePage {
   }
 
   showPictures = folded(async () => {
-    const view = this.pointed, out = this.form.out.value.trim();
-    if (view !== null && this.shown.grades[view] !== ".") {
+    const { pointed, running, shown } = this, { out } = shown ?? {}, isStored = (view) => /\d/.test(shown?.grades[view] ?? "");
+    const view = isStored(pointed) ? pointed : running ? -1 : (shown?.grades.search(/\d\.*$/) ?? -1);
+    if (view >= 0) {
       const frames = Object.entries(await get("capture/view", { out, view }));
-      this.pictures.show(`View ${view}: click to retake`, frames.map(([name, { quality, checksum }]) =>
+      this.pictures.show(view === pointed ? `View ${view}: click to retake` : `View ${view}`, frames.map(([name, { quality, checksum }]) =>
         ({ name, quality, url: address("capture/picture", { out, view, sensor: name, at: checksum }) })));
-    } else if (this.running) {
+    } else if (running) {
       this.pictures.show("Live", (await get("rig/live")).sensors.map(({ name, quality, time }) =>
         ({ name, quality, url: time !== null && address("rig/picture", { sensor: name, at: `${this.run.id}-${time}` }) })));
     } else {
@@ -139,7 +142,7 @@ class CapturePage {
   draw() {
     const { run, running, shown, marked } = this;
     this.form.element.disabled = running;
-    if (!running && this.pointed === null) this.showPictures();
+    if (!running && this.pictured !== shown) ((this.pictured = shown), this.showPictures());
     const own = run?.out === this.form.out.value.trim() ? run : null;
     const [stored, total] = shown ? [storedCount(shown), shown.grades.length] : [0, 0];
     if (shown) this.sphere.show(shown, running ? run.retakes : marked, running ? run.last_view : null);

@@ -42,12 +42,18 @@ export function addDialog(review) {
 export function buildDialog(review) {
   const { lab } = review.page, doubtful = review.truth.instances.filter((instance) => instance.doubtful).length;
   const [out, list] = suggesting("datasets", lab.datasets, "dataset");
-  const format = select([["tless", "T-LESS"], ["bop", "BOP"]]);
+  const format = select([["tless", "T-LESS"], ["bop", "BOP"]]), replace = input(null, { type: "checkbox" });
   dialog("Build dataset", [
     h(".row.even", null, field("Dataset, new or to extend", out), field("Format", format)), list,
+    h("label.check", null, replace, "Replace a sequence of this number that was made from other images"),
     doubtful > 0 && note("gap", `${counted(doubtful, "instance")} still in doubt.`),
     !review.truth.instances.length && note("gap", "There are no instances yet, so the dataset gets images and camera poses only."),
-  ], { Build: async () => showBuilt(await post("review/build", { path: review.path, out: out.value, format: format.value })) });
+  ], {
+    Build: async () => {
+      await review.settled;
+      showBuilt(await post("review/build", { path: review.path, out: out.value, format: format.value, replace: replace.checked }));
+    },
+  });
 }
 
 function showBuilt({ dataset, sequences, notices }) {

@@ -3,7 +3,7 @@
 import { address, folded, get, poll, post } from "../api.js";
 import { button, counted, emptyState, fill, fixed, h, note, refill, segments } from "../dom.js";
 import { dragged } from "../viewer/dragging.js";
-import { layerButtons, layerLegend, usableLayer } from "../viewer/layers.js";
+import { SELECTED, layerButtons, layerLegend, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane, ScenePane } from "../viewer/panes.js";
 import { enclosing, onLevel, viewAngles } from "../viewer/poses.js";
@@ -13,7 +13,6 @@ import { addDialog, buildDialog, findDialog, keysDialog } from "./review-dialogs
 import { editKeys, instanceRows, tools } from "./review-panels.js";
 
 const LAYERS = ["colour", "depth", "difference"];
-const SELECTED = [255, 224, 51];
 
 class Review {
   truth = { revision: "", instances: [], models: {} };
@@ -24,7 +23,8 @@ class Review {
   placing = null;
   pending = 0;
   dragMode = "slide"; nudgeStep = 1; framing = "scene"; shows = "both"; lone = false;
-  #edits = Promise.resolve();
+  /** Resolves when the edits so far have been answered. */
+  settled = Promise.resolve();
   #picture = cached(10, loadPicture);
   #mesh = cached(200, loadMesh);
 
@@ -97,12 +97,12 @@ class Review {
   /** Edits reach the server one at a time, in the order in which they were made. */
   edit(name, values) {
     this.set({ pending: this.pending + 1 });
-    const done = this.#edits.then(async () => {
+    const done = this.settled.then(async () => {
       const truth = await post(`review/${name}`, { path: this.path, ...values });
       await this.#adopt(truth);
       if (name === "add") await this.select(truth.changed);
     }).finally(() => this.set({ pending: this.pending - 1 }));
-    this.#edits = done.catch(() => {});
+    this.settled = done.catch(() => {});
     return done;
   }
 
@@ -132,13 +132,12 @@ class Review {
     const at = layer === "difference" ? this.truth.revision : this.recording.stamp;
     const url = ({ number }) => address("review/picture", { path: this.path, sensor, view: number, layer, at });
     this.page.remember({ sensor, view: view.number, layer });
-    this.image.view = { ...view, picture: await this.#picture(url(view)) };
+    const picture = await this.#picture(url(view)).catch(reportError);
     for (const next of this.stepper.neighbours) this.#picture(url(next));
     refill(this.parts.caption, [sensor, view.number], () =>
       h(".legend", null, `${sensor}, view ${view.number} · elevation ${fixed(view.angles[0], 0)}° · camera ± ${fixed(view.error_mm, 2)} mm`));
-    this.#drawControls();
-    await this.image.redraw();
-    this.image.element.dataset.shown = `${sensor} ${view.number} ${layer}`;
+    this.#draw();
+    await this.image.showView(picture && view.flipped === this.flipped ? { ...view, picture } : null, `${sensor} ${view.number} ${layer}`);
   });
 
   #showSensor(wanted, number = this.stepper.view?.number) {
@@ -211,7 +210,7 @@ class Review {
 
   #draw() {
     const items = this.#items(), shown = items.filter((item) => item.selected || !this.lone || !this.selected);
-    this.image.show(shown);
+    this.image.show(outlined(shown, usableLayer(this.layer, LAYERS, this.sensor.has_depth)));
     this.space.show(this.shows === "scene" ? [] : shown, this.shows === "models" ? null : this.scene);
     this.#drawControls();
   }
@@ -257,7 +256,7 @@ class Review {
 export async function review(page) {
   if (!page.lab.recordings.length) {
     return fill(page.root, emptyState("There is no recording to review",
-      h("p", null, "Capture one, or make one of your own images with `viewsphere import`."), h("a", { href: "#capture" }, "Go to Capture")));
+      h("p", null, "Capture one, or make one of your own images with ", h("code", null, "viewsphere import"), "."), h("a", { href: "#capture" }, "Go to Capture")));
   }
   const [path, list] = chooser(page, "path", "Recording", page.lab.recordings, { view: "", instance: "" });
   const meanwhile = (...children) => fill(page.root, h(".toolbar", null, list), emptyState(...children));

@@ -9,6 +9,11 @@ const LAYERS = {
   difference: ["Difference", "Measured minus rendered depth"],
 };
 
+export const SELECTED = [255, 224, 51];
+
+/** Where a layer's own colours carry meaning, only the selected instance is outlined. */
+export const outlined = (items, layer) => items.filter((item) => item.selected || !["masks", "difference"].includes(layer));
+
 /** The layer that can be shown, when `wanted` is asked for. */
 export const usableLayer = (wanted, names, hasDepth) =>
   (names.includes(wanted) && (hasDepth || !["depth", "difference"].includes(wanted)) ? wanted : "colour");

@@ -22,6 +22,14 @@ export class ImagePane extends Pane {
     this.redraw();
   }
 
+  /** `name` tells which view it is. Null, so that the last picture does not pass for one that failed to load. */
+  async showView(view, name) {
+    this.view = view;
+    await this.redraw();
+    if (view) this.element.dataset.shown = name;
+    else delete this.element.dataset.shown;
+  }
+
   /** Holding the space bar shows the bare image. */
   peekKeys(signal) {
     for (const type of ["keyup", "blur"]) addEventListener(type, () => (this.drawn.style.opacity = 1), { signal });

@@ -48,10 +48,13 @@ const SCREEN_FRAGMENT = `
     return texelFetch(shown, clamp(ivec2(gl_FragCoord.xy) + reach * ivec2(x, y), ivec2(0), textureSize(shown, 0) - 1), 0);
   }
   void main() {
-    pixel = vec4(0);
-    uvec4 s = at(0, 0);
-    if (s.x == 0u) return;
-    uvec4 l = at(-1, 0), r = at(1, 0), d = at(0, -1), u = at(0, 1);
+    uvec4 s = at(0, 0), l = at(-1, 0), r = at(1, 0), d = at(0, -1), u = at(0, 1);
+    if (s.x == 0u) {
+      // The outline's outer half, so that its middle is the true edge.
+      uint beside = max(max(l.w, r.w), max(d.w, u.w));
+      pixel = beside == 0u || solid ? vec4(0) : 0.85 * vec4(floats(beside), 1);
+      return;
+    }
     uvec4 ids = uvec4(l.x, r.x, d.x, u.x);
     vec4 depths = uintBitsToFloat(uvec4(l.y, r.y, d.y, u.y));
     float z = uintBitsToFloat(s.y);
@@ -66,7 +69,7 @@ const SCREEN_FRAGMENT = `
       vec3 lit = colour * (0.45 + 0.65 * abs(dot(normal(s), vec3(0.25, 0.45, 0.86))));
       pixel = vec4(chosen && rim ? vec3(1) : (rim || inner) && s.x > 1u ? 0.55 * lit : min(lit, 1.0), 1);
     } else {
-      pixel = vec4(colour, 1) * (rim ? 1.0 : inner ? (chosen ? 0.75 : 0.4) : chosen ? 0.1 : 0.0);
+      pixel = vec4(colour, 1) * (rim ? 0.85 : inner ? 0.8 : 0.0);
     }
   }`;
 

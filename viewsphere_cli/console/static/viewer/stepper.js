@@ -86,7 +86,7 @@ export class Stepper {
   }
 
   #paintMap() {
-    this.map.hidden = !this.view?.angles;
+    this.map.hidden = !this.view?.angles || this.views.length < 2;
     if (this.map.hidden) return;
     this.map.width = this.map.height = MAP * devicePixelRatio;
     const context = this.map.getContext("2d"), views = this.#onMap;

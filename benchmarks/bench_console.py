@@ -1,0 +1,175 @@
+"""The console in Chromium: opening and stepping through a crowded scene, and what watching costs a capture.
+
+Times are taken in the page, from the key or the navigation to the frame after the drawing.
+"""
+
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+import numpy as np
+import yaml
+
+from benchmarks.timing import Row
+
+OBJECTS = [*range(1, 13), 1, 2, 4, 5, 7, 9]
+ELEVATIONS = (75, 65, 55, 45, 35, 25, 15)
+
+NOTE_DRAWINGS = """
+window.drawn = {};
+new MutationObserver((changes) => changes.forEach(({ target }) => {
+  const name = target.dataset.shown;
+  requestAnimationFrame(() => {
+    drawn[name] ??= performance.now();
+    dispatchEvent(new Event("drawn"));
+  });
+})).observe(document, { subtree: true, attributeFilter: ["data-shown"] });
+"""
+STEP = """async ([key, count]) => {
+  const times = [];
+  for (let i = 0; i < count; i++) {
+    await new Promise((resume) => setTimeout(resume, 200));
+    const start = performance.now();
+    const drawn = new Promise((resume) => addEventListener("drawn", resume, { once: true }));
+    document.body.dispatchEvent(new KeyboardEvent("keydown", { ...key, bubbles: true }));
+    await drawn;
+    times.push((performance.now() - start) / 1000);
+  }
+  return times;
+}"""
+
+
+def simulated_rig(folder, scale, sensors, **settings):
+    from acquisition.rig import init_rig
+
+    file = init_rig(folder, "simulated", scale).path
+    rig = yaml.safe_load(file.read_text())
+    rig["sensors"] = {name: rig["sensors"][name] for name in sensors}
+    rig["simulation"]["settings"] |= settings
+    file.write_text(yaml.safe_dump(rig, sort_keys=False))
+    return file
+
+
+def crowded_lab(folder, per_ring):
+    """18 instances before a 1280×1024 sensor. Three frames a ring are rendered, and each is listed often."""
+    import configs
+    from acquisition.annotate import annotate
+    from acquisition.build import build_dataset
+    from acquisition.capture import capture
+    from acquisition.plan import Plan
+    from acquisition.reconstruct import reconstruct
+
+    folder.mkdir()
+    (folder / "field.cfg").write_bytes((Path(configs.__file__).parent / "fields/table-600.cfg").read_bytes())
+    table = {"diameter": 600, "free_diameter": 370, "rim_height": 60, "facets": 32}
+    rig = simulated_rig(folder, 1, ["primesense"], table=table, distance=850, scenes={2: OBJECTS})
+    recording = capture(rig, Plan.for_scene(2, ELEVATIONS, 120), folder / "scene-2")
+    taken = recording.views()
+    for number in range(len(ELEVATIONS) * per_ring):
+        recording.log(taken[number // per_ring * 3 + number % 3].model_copy(update={"number": number}))
+    annotate(recording, folder / "models", poses=folder / "poses" / "scene-2.yml")
+    reconstruct(recording)  # fuses the scene, as a search for the objects would have
+    build_dataset([recording], folder / "dataset")
+
+
+@contextmanager
+def console(folder):
+    line = [sys.executable, "-m", "viewsphere_cli", "ui", folder, "--port", "0"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            yield SimpleNamespace(url=re.search(r"http\S+", process.stdout.readline())[0])
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def page_at(browser, url):
+    from tests.viewsphere_cli.console.chromium import LAPTOP
+
+    with browser.new_page(viewport=LAPTOP) as page:
+        page.set_default_timeout(600_000)
+        page.add_init_script(NOTE_DRAWINGS)
+        page.goto(url)
+        yield page
+
+
+def drawn_after(page, name):
+    page.locator(f'[data-shown="{name}"]').wait_for()
+    page.evaluate("new Promise(requestAnimationFrame)")
+    return page.evaluate("(name) => drawn[name] / 1000", name)
+
+
+def stepping(page, what, steps):
+    for how, key in (("next image", {}), ("jump to an image not fetched ahead", {"shiftKey": True})):
+        times = page.evaluate(STEP, [{"key": "ArrowRight", **key}, steps])
+        yield Row(f"{what}: {how}", median(times), remark=f"90% within {np.percentile(times, 90):.3f} s")
+
+
+def looking(browser, folder, views, steps):
+    from tests.viewsphere_cli.console.users import post
+
+    what = f"review, {views} views, {len(OBJECTS)} instances"
+    with console(folder) as server, page_at(browser, f"{server.url}#review") as page:
+        yield Row(
+            f"{what}: open", drawn_after(page, "primesense 0 colour"), remark="first page of a new server"
+        )
+        yield Row(f"{what}: open, with the 3D scene", drawn_after(page, "upright"))
+        post(server, "review/prepare", path="scene-2")
+        yield from stepping(page, what, steps)
+    what = what.replace("review", "browse")
+    with console(folder) as server, page_at(browser, f"{server.url}#browse") as page:
+        yield Row(f"{what}: open", drawn_after(page, "test_primesense/02 0 colour"))
+        yield from stepping(page, what, steps)
+
+
+def capture_seconds(browser, server, out, views, watched):
+    """From the first view's file to the last one's."""
+    from acquisition.recording import Recording
+    from tests.viewsphere_cli.console.users import get, post
+
+    plan = {"kind": "scene", "elevations": [45], "azimuth_step": 5}
+    with page_at(browser, f"{server.url}#capture" if watched else "about:blank") as page:
+        post(server, "capture/start", rig="rig.yaml", plan=plan, out=out.name)
+        while len(list(out.glob("frames/primesense/rgb/[0-9]*"))) < views + 2:
+            page.wait_for_timeout(500)
+            if not (out / "journal.jsonl").exists() and (error := get(server, "capture/state").json["error"]):
+                raise RuntimeError(error)
+        if watched:
+            page.get_by_alt_text("primesense picture").wait_for()
+        post(server, "capture/stop")
+        while get(server, "capture/state").json["running"]:
+            page.wait_for_timeout(100)
+    stored = list(Recording.open(out).views().values())
+    first, last = ((out / stored[i].frames["primesense"].rgb).stat().st_mtime for i in (1, views))
+    return last - first
+
+
+def watching(browser, folder, sensors, views, rounds):
+    simulated_rig(folder, 1, sensors, real_time=True)
+    times = {False: [], True: []}
+    with console(folder) as server:
+        for index in range(2 * rounds):
+            watched = index % 4 in (1, 2)
+            times[watched].append(capture_seconds(browser, server, folder / f"take-{index}", views, watched))
+    with_page, without = median(times[True]), median(times[False])
+    feature = f"capture, {views} views of {len(sensors)} sensor(s) in real time, watched"
+    yield Row(feature, with_page, "no page open", without, f"slower by {with_page / without - 1:+.1%}")
+
+
+def run(large):
+    from tests.viewsphere_cli.console.chromium import find_chromium, launched
+
+    if find_chromium() is None:
+        yield Row("console", remark="Chromium is not on PATH")
+        return
+    with TemporaryDirectory() as scratch, launched() as browser:
+        per_ring = 72 if large else 6
+        crowded_lab(Path(scratch) / "crowded", per_ring)
+        yield from looking(browser, Path(scratch) / "crowded", per_ring * len(ELEVATIONS), 30 if large else 5)
+        sizes = (["primesense", "kinect"], 24, 4) if large else (["primesense"], 6, 1)
+        yield from watching(browser, Path(scratch) / "watched", *sizes)
