@@ -15,7 +15,7 @@ from acquisition.capture.shots import Shot
 from acquisition.capture.station import TABLE, Station
 from acquisition.plan import Plan
 from acquisition.rig import Rig, load_rig
-from drivers.protocols import CameraInfo
+from drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import ViewsphereError
 
 _TRIAL_TURN = 10.0
@@ -170,7 +170,8 @@ def _disk_finding(station: Station, out: Path) -> Finding:
     if not station.infos:
         return Finding("ok", "disk", message)
     plan = Plan.for_object(1) if table else Plan.for_snapshots(_SNAPSHOTS)
-    cost = estimate(plan, len(plan.views), station.infos, station.table_info, table.settle if table else 0)
+    motor = station.table_info or TableInfo("not yet open")
+    cost = estimate(plan, len(plan.views), station.infos, motor, table.settle if table else 0)
     if free < cost.size:
         return Finding("fault", "disk", f"{message} That is too little for {cost}. Make room.")
     return Finding("ok", "disk", f"{message} A full plan takes {cost}.")

@@ -1,5 +1,6 @@
 """A camera in a process of its own, so that a hung SDK can be killed and opened again."""
 
+import os
 import queue
 import subprocess
 import sys
@@ -22,7 +23,9 @@ _SECONDS_TO_EXIT = 4.0
 def start_worker() -> Any:
     """Not `multiprocessing`, which would run a caller's script again. Ctrl-C stays with the capture."""
     command = [sys.executable, "-P", "-m", "acquisition.capture.worker"]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True)
+    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the cameras already work side by side
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
 
 
 class _WorkerThread:

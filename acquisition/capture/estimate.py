@@ -22,9 +22,13 @@ class Estimate:
     """Bytes."""
 
     def __str__(self) -> str:
-        time = f"{self.seconds / 60:.0f} min" if self.seconds > 90 else f"{self.seconds:.0f} s"
+        time = f"{self.seconds / 60:.0f} min" if self.seconds > 90 else f"{max(self.seconds, 1):.0f} s"
         sensors = "1 sensor" if self.sensors == 1 else f"each of {self.sensors} sensors"
-        return f"{self.views:,} views for {sensors}: about {time} and {readable_size(self.size)}"
+        return f"{counted(self.views, 'view')} for {sensors}: about {time} and {readable_size(self.size)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def readable_size(size: float) -> str:

@@ -1,7 +1,8 @@
 """A capture's account with its recording: which views are stored, and which rings are checked."""
 
+import errno
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -65,6 +66,16 @@ class Ledger:
                     self.sweep()
                     if not self.begun and not self.recording.views():
                         self._remove(keep_folder=existed)
+
+    @contextmanager
+    def when_full(self, tell: Callable[[str], None]) -> Iterator[None]:
+        """A full disk ends the block, and goes to `tell` as a message for the operator."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            tell(f"The disk of {self.recording.path} is full. Make room on it.")
 
     def begin(self, manifest: Manifest) -> None:
         if self.begun:

@@ -1,6 +1,5 @@
 """Runs a plan. Any fault ends the work on a ring, which then starts again from what the ledger says."""
 
-import errno
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -20,7 +19,6 @@ from viewsphere.progress import report
 
 _FEWEST_VIEWS_TO_SPIN = 3
 _SPIN_SLACK = 2.0
-_FULL_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass
@@ -60,19 +58,15 @@ class Scheduler:
         while not self.finished:
             self._report()
             self._parts_in_doubt |= self._controls.hold()
-            try:
-                self._reopen()
-                if self._plan.rings:
-                    self._work_on(self._next_ring())
-                else:
-                    self._snapshot(self._ledger.missing(self._plan.views)[0])
-            except (DeviceError, FaultError) as error:
-                self._recover(error)
-            except OSError as error:
-                if error.errno not in _FULL_DISK:
-                    raise
-                self._stand_by()
-                self._ask_for_help(f"The disk of {self._ledger.recording.path} is full. Make room on it.")
+            with self._ledger.when_full(self._ask_for_help):
+                try:
+                    self._reopen()
+                    if self._plan.rings:
+                        self._work_on(self._next_ring())
+                    else:
+                        self._snapshot(self._ledger.missing(self._plan.views)[0])
+                except (DeviceError, FaultError) as error:
+                    self._recover(error)
 
     def _next_ring(self) -> Ring:
         """A ring is finished before the jig moves, even if an earlier view is wanted again."""
@@ -95,11 +89,9 @@ class Scheduler:
         self._stand_by()
         self._faults.append(str(error))
         self._ledger.note("fault", str(error))
-        if isinstance(error, FaultError) and error.final:
-            self._ask_for_help(str(error))
-            return
-        if len(self._faults) >= self._config.checks.attempts:
-            self._ask_for_help(" ".join(dict.fromkeys([self._faults[0], self._faults[-1]])))
+        final = isinstance(error, FaultError) and error.final
+        if final or len(self._faults) >= self._config.checks.attempts:
+            self._ask_for_help(" ".join(dict.fromkeys([self._faults[-1 if final else 0], self._faults[-1]])))
             return
         self._controls.tell(Event("fault", f"{error} Trying again."))
         if isinstance(error, DeviceError):
@@ -109,6 +101,7 @@ class Scheduler:
                 self._station.restart(name)
 
     def _ask_for_help(self, message: str) -> None:
+        self._stand_by()
         self._controls.ask(Request("problem", message))
         self._faults.clear()
         self._inspector.forget()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from acquisition.capture import setup
 from acquisition.capture.controls import Controls, Event, Operator, Request, nobody
-from acquisition.capture.estimate import Estimate, estimate, readable_size
+from acquisition.capture.estimate import Estimate, counted, estimate, readable_size
 from acquisition.capture.ledger import Ledger
 from acquisition.capture.scheduler import Scheduler
 from acquisition.capture.shots import Shot
@@ -77,7 +77,7 @@ class Session(Controls):
     def run(self, *, dry: bool = False) -> Recording:
         """With `dry`, opens the devices and makes the estimate, but takes nothing."""
         ledger, station = self._ledger, self._station
-        with ledger.held(), closing(station):
+        with ledger.when_full(_give_up), ledger.held(), closing(station):
             scheduler = Scheduler(station, self.plan, ledger, self)
             self._refuse_other_side(view.number for view in ledger.missing(self.plan.views))
             if scheduler.finished:
@@ -114,7 +114,7 @@ class Session(Controls):
         left = len(self._ledger.missing(self.plan.views))
         settle = table.settle if table else 0
         self.estimate = estimate(self.plan, left, station.infos, station.table_info, settle)
-        resumed = f"Resuming with {len(self.stored):,} views stored. " if self.stored else ""
+        resumed = f"Resuming with {counted(len(self.stored), 'view')} stored. " if self.stored else ""
         self.tell(Event("estimate", f"{resumed}{self.estimate}."))
         if (free := shutil.disk_usage(self._ledger.recording.path).free) < self.estimate.size:
             self.tell(
@@ -129,6 +129,10 @@ class Session(Controls):
             for _ in track(range(math.ceil(seconds)), "Warming up"):
                 self.hold()
                 self._station.clock.sleep(1)
+
+
+def _give_up(problem: str) -> None:
+    nobody(Request("problem", problem))
 
 
 def capture(

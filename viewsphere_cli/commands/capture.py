@@ -49,6 +49,7 @@ def capture(
         raise typer.BadParameter("--snapshots takes no plan, rings, flip or spinning.")
 
     from acquisition.capture import Session
+    from acquisition.capture.estimate import counted
     from acquisition.plan import Plan
 
     kind, number = next(iter(kinds.items()), (None, None))
@@ -71,4 +72,4 @@ def capture(
             {"recording": str(out), "views": len(session.stored), "sensors": sensors, "estimate": estimate}
         )
     elif not dry_run:
-        print(f"{out}: {len(session.stored):,} views from {', '.join(session.rig.config.sensors)}.")
+        print(f"{out}: {counted(len(session.stored), 'view')} from {', '.join(session.rig.config.sensors)}.")

@@ -74,10 +74,12 @@ def forked_worker():
     (from_capture, to_worker), (from_worker, to_capture) = os.pipe(), os.pipe()
 
     def work():
-        sys.setprofile(None)
         serve_and_exit(os.fdopen(from_capture, "rb"), os.fdopen(to_capture, "wb"))
 
+    countdown = sys.getprofile()
+    sys.setprofile(None)  # Python swallows a Ctrl-C that strikes its fork handlers
     worker = Fork(work, keep=(from_capture, to_capture))
+    sys.setprofile(countdown)
     os.close(from_capture)
     os.close(to_capture)
     worker.stdin, worker.stdout = os.fdopen(to_worker, "wb"), os.fdopen(from_worker, "rb")

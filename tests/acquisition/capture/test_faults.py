@@ -67,10 +67,18 @@ def test_a_lasting_fault_pauses_with_its_cause(tmp_path):
     assert [(r.kind, "lens cap" in r.message) for r in requests] == [("problem", True)]
 
 
-def test_a_full_disk_pauses_and_leaves_no_part_of_a_view(tmp_path, monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def full(_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_disk_that_is_full_from_the_start_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(CaptureStoppedError, match="rec is full"):
+        capture(labs.tiny_rig(tmp_path / "lab"), RING, tmp_path / "rec")
+    assert not (tmp_path / "rec").exists()
+
+
+def test_a_full_disk_pauses_and_leaves_no_part_of_a_view(tmp_path, monkeypatch):
     def listen(event):
         if event.view == 1:
             monkeypatch.setattr(os, "fsync", full)
