@@ -51,7 +51,7 @@ def posed_errors(corners, lens, points):
     return adjust(posed(corners, lens, fixed_shape(points)), poses_only=True).fit.errors.ravel()
 
 
-def held_out(name, files, board, folds):
+def held_out(name, files, board, folds, free_board):
     """Each method finds its own corners, and is fitted again without each fold of the views."""
     size, images = image_size(files[0]), [read_grey(file) for file in files]
     pairs = [(find_board(i, board).corners, peer.find_corners(i, board.columns, board.rows)) for i in images]
@@ -60,13 +60,16 @@ def held_out(name, files, board, folds):
     for fold in range(folds):
         out = np.arange(len(ours)) % folds == fold
         fit = calibrate_corners({str(i): view for i, view in enumerate(ours[~out])}, size, board).fit
-        stock, released = (peer.calibrate(theirs[~out], board.points, size, c) for c in (0, board.columns))
-        for label, corners, lens, points in (
+        stock = peer.calibrate(theirs[~out], board.points, size)
+        entries = [
             ("ours", ours, fit.lens, fit.board_points),
             ("calibrateCamera", theirs, opencv_lens(*stock[1:3], size), board.points),
-            ("calibrateCameraRO", theirs, opencv_lens(*released[1:3], size), released[3]),
             ("our lens on OpenCV's corners and a flat board", theirs, fit.lens, board.points),
-        ):
+        ]
+        if free_board:
+            _, K, distortion, points = peer.calibrate(theirs[~out], board.points, size, board.columns)
+            entries.append(("calibrateCameraRO", theirs, opencv_lens(K, distortion, size), points))
+        for label, corners, lens, points in entries:
             errors.setdefault(label, []).extend(posed_errors(corners[out], lens, points))
         if fit.lens.model.lens == "fisheye" or len(fit.lens.model.free) == 8:
             with suppress(cv2.error):  # it refuses some sets as ill-conditioned
@@ -85,11 +88,12 @@ def lens_error(camera, true, pixels):
     return np.sqrt(((camera.project(turned) - pixels) ** 2).sum(1).mean())
 
 
-def side_by_side(name, files, board, true=None):
+def side_by_side(name, files, board, true=None, free_board=True):
     seconds, result = timed(lambda: calibrate_intrinsics(files, board), 3)
-    for label, free in (("calibrateCamera", False), ("calibrateCameraRO", True)):
+    for label, free in (("calibrateCamera", False), ("calibrateCameraRO", True))[: 1 + free_board]:
         took, (found, rms, K, distortion, _) = timed(
-            lambda free=free: peer.calibrate_files(files, board.columns, board.rows, board.square, free), 2
+            lambda free=free: peer.calibrate_files(files, board.columns, board.rows, board.square, free),
+            1 if free else 3,
         )
         remark = f"RMS {result.rms_px:.3f} / {rms:.3f} px, views {len(result.views)} / {found}"
         if true is not None:
@@ -104,7 +108,7 @@ def through_the_command(name, files, board, scratch):
     options = ["--board", size, "-o", scratch / "camera.yml", "--no-report"]
     seconds, _ = timed(lambda: command("calibrate", "intrinsics", *files, *options), 2)
     script = [sys.executable, peer.__file__, size, *files]
-    took, _ = timed(lambda: subprocess.run(script, check=True, capture_output=True), 2)
+    took, _ = timed(lambda: subprocess.run(script, check=True, capture_output=True))
     return Row(f"{name}, command", seconds, "calibrateCameraRO script", took)
 
 
@@ -131,8 +135,9 @@ def run(large):
         real[f"real {Path(folder).name}"] = list_files(Path(folder), IMAGE_SUFFIXES), parse_board(size, 25)
     with tempfile.TemporaryDirectory() as folder:
         for name, (files, board) in real.items():
-            yield from side_by_side(name, files, board)
-            yield held_out(name, files, board, 13 if large and files is left else 3)
+            # calibrateCameraRO takes minutes on a large board or a wide lens.
+            yield from side_by_side(name, files, board, free_board=files is left)
+            yield held_out(name, files, board, 13 if large and files is left else 3, files is left)
         if left:
             yield through_the_command("real left checkerboard", left, Board(), Path(folder))
         world, random = World(calibration_board(Board(), bow_mm=0.5)), np.random.default_rng(77)

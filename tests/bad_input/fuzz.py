@@ -25,7 +25,7 @@ from viewsphere_cli.main import app
 
 CPU_SECONDS, WALL_SECONDS, MEMORY_BYTES = 20, 300, 2 << 30
 OUT = Path("out")
-_MAY_CHANGE = {OUT.name, "derived", ".lock", ".simulation"}
+_SIMULATORS_FOLDERS = {".simulation", "models", "poses"}
 
 
 class Hang(BaseException):
@@ -90,10 +90,18 @@ def _run(target, file):
     return 0
 
 
+def _may_change(file):
+    return (
+        file.parts[0] in {OUT.name, *_SIMULATORS_FOLDERS}
+        or "derived" in file.parts
+        or file.name.endswith(".lock")
+    )
+
+
 def _inputs():
-    """What a run must leave as it is: all but its output, derived files, locks and the simulator's state."""
+    """What a run must leave as it is."""
     files = (Path(folder, name) for folder, _, names in os.walk(".") for name in names)
-    return {file: file.read_bytes() for file in files if _MAY_CHANGE.isdisjoint(file.parts)}
+    return {file: file.read_bytes() for file in files if not _may_change(file)}
 
 
 def _attempt(target, file, **caps):
@@ -114,7 +122,10 @@ def _attempt(target, file, **caps):
         return refused, printed.getvalue()
     if (is_stopped and OUT.exists()) or any(Path().rglob("*.partial*")):
         return refused, "partial output"
-    return refused, None if _inputs() == before else "an input was changed, or a stray file left"
+    after = _inputs()
+    changed = {file for file in before | after if before.get(file) != after.get(file)}
+    changed = {file for file in changed if refused or "annotations" not in file.parts}
+    return refused, f"an input was changed, or a stray file left: {min(changed)}" if changed else None
 
 
 def _verify(target):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import zlib
 
 import yaml
 from PIL import Image
@@ -112,6 +113,24 @@ def save_another_picture(data, random):
     return file.getvalue()
 
 
+def change_a_chunk(data, random):
+    """Damages a PNG's header or its rows, under checksums that are right."""
+    header, rows = data[16:29], zlib.decompressobj().decompress(data.partition(b"IDAT")[2])
+    if random.random() < 0.5:
+        at = random.randrange(len(header))
+        header = _spliced(header, at, 1, bytes([random.choice((0, 1, 2, 3, 6, 8, 16, 47, 255))]))
+    else:
+        rows = random.choice((flip_bits, cut_short, drop_bytes, overwrite_a_word))(rows, random)
+    chunks = (b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND")
+    return data[:8] + b"".join((len(c) - 4).to_bytes(4) + c + zlib.crc32(c).to_bytes(4) for c in chunks)
+
+
+def change_a_record(data, random):
+    lines = data.splitlines()
+    at = random.randrange(len(lines))
+    return b"\n".join([*lines[:at], change_a_value(lines[at], random), *lines[at + 1 :], b""])
+
+
 def delete(data, random):
     return None
 
@@ -121,7 +140,9 @@ TEXT = BYTES + [change_a_number] * 8 + [insert_syntax] * 5 + [edit_lines] * 4
 IMAGE = BYTES + [save_another_picture] * 4
 DOCUMENT = TEXT + [change_a_value] * 20
 FOR_SUFFIX = {
-    **dict.fromkeys((".png", ".jpg", ".tif"), IMAGE),
+    **dict.fromkeys((".jpg", ".tif"), IMAGE),
+    ".png": IMAGE + [change_a_chunk] * 6,
+    ".jsonl": TEXT + [change_a_record] * 20,
     **dict.fromkeys((".json", ".yml", ".yaml"), DOCUMENT),
     ".npz": BYTES,
 }
@@ -129,5 +150,7 @@ FOR_SUFFIX = {
 
 def mutate(data, suffix, random):
     """The name of the damage, and the new bytes; None for a deleted file."""
-    mutation = random.choice(FOR_SUFFIX.get(suffix, TEXT))
-    return mutation.__name__, mutation(data, random)
+    while True:
+        mutation = random.choice(FOR_SUFFIX.get(suffix, TEXT))
+        if (damaged := mutation(data, random)) != data:
+            return mutation.__name__, damaged

@@ -35,7 +35,7 @@ from viewsphere.geometry.cad import read_models
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import orbit, rigid
-from viewsphere.images import write_image
+from viewsphere.images import read_raw_depth, read_rgb, write_image
 from viewsphere.segmentation.weight_files import read_weights
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -142,6 +142,11 @@ def _image_folder(cli):
     Image.fromarray(_depth()).save("depth/1.tif")
 
 
+def _read_image(file):
+    for size in (None, camera_forms.SIZE):
+        (read_rgb if file.parent.name == "rgb" else read_raw_depth)(file, size)
+
+
 def _import(file):
     import_folder(".", "out", camera="camera.json", field="field.cfg", kind="scene", number=1)
 
@@ -231,7 +236,8 @@ TARGETS = [
     Target("meshes", 1150, _meshes, "*/*", lambda file: read_models(file.parent, [1])),
     Target("point clouds", 1100, _clouds, "*", read_cloud),
     Target("weights", 200, _weights, "*", read_weights),
-    Target("import", 1000, _image_folder, "**/*", _import, _all_files_are_there),
+    Target("images", 400, _image_folder, "*/*", _read_image),
+    Target("import", 600, _image_folder, "**/*", _import, _all_files_are_there),
     Target("detect", 100, _image_folder, "*/*", "detect {file} --json"),
     Target("check T-LESS", 300, _TLESS, "set/**/*", "check set --json"),
     Target("check BOP", 300, _BOP, "set/**/*", "check set --json"),

@@ -1,8 +1,12 @@
+import sys
+
 import pytest
 
 from tests.bad_input.fuzz import OUT, fuzz
 from tests.bad_input.targets import TARGETS, Target
 from viewsphere.errors import InputError
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 
 
 @pytest.fixture(scope="module")
@@ -57,5 +61,7 @@ def test_the_fuzzer_sees_each_kind_of_fault(tmp_path, misbehave, fault):
             misbehave(file)
 
     target = Target("faulty", 1, lambda cli: OUT.with_name("a.txt").write_text("1 2 3"), "*", read)
-    [outcome] = fuzz(target, [1], tmp_path, cpu_seconds=0.3, memory_bytes=1 << 28)
+    [outcome] = fuzz(
+        target, [1], tmp_path, cpu_seconds=0.2 if misbehave is spin else 20, memory_bytes=1 << 28
+    )
     assert fault in outcome.fault

@@ -3,6 +3,7 @@
 import io
 import re
 import struct
+import sys
 import zlib
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from viewsphere.documents import read_json, read_yaml
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.images import image_size, read_rgb
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 
 
 def png_header(width, height):
