@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from acquisition.annotations import MAX_INSTANCES, Annotations, Draft, Placement, annotations_of, revising
-from acquisition.fused_scenes import fused_scenes, halves_of
+from acquisition.fused_scenes import fused_scenes, halves_of, has_depth, views_by_half
 from acquisition.recording import Recording
 from viewsphere.annotation.flip import agree_in_colour
 from viewsphere.annotation.halves import Half
-from viewsphere.annotation.instances import Finding, Placed, fit_scene
+from viewsphere.annotation.instances import Finding, Placed, fit_scene, snap_to_outlines
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.refine import Model, refine_pose
 from viewsphere.annotation.scene import Scene
@@ -53,7 +53,7 @@ def annotate(
             draft.use_cad(obj_id, model)
         before, draft.instances = draft.instances, [p for p in draft.instances if p.protected]
         starts = {flipped: _not_yet_settled(half, draft.settled(flipped)) for flipped, half in starts.items()}
-        if wanted or refine:
+        if wanted or (refine and any(starts.values())):
             _add_fitted(recording, draft, cad, wanted, starts)
         else:
             _add_given(draft, starts, [pose.obj_id for pose in given if pose.flipped == given[0].flipped])
@@ -95,13 +95,18 @@ def _add_fitted(
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
     for obj_id in {placement.obj_id for placement in draft.instances} - set(models):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
-    scenes = fused_scenes(recording, max(model.mesh.diameter for model in models.values()), colours=False)
-    findings = {
-        flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
-        for flipped, scene in scenes.items()
-    }
-    if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
-        findings = _matched_in_colour(scenes, models, findings)
+    if not wanted and not has_depth(recording):
+        halves = views_by_half(recording).items()
+        findings = {f: snap_to_outlines(views, models, starts[f]) for f, views in halves if starts[f]}
+    else:
+        largest = max(model.mesh.diameter for model in models.values())
+        scenes = fused_scenes(recording, largest, colours=False)
+        findings = {
+            flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
+            for flipped, scene in scenes.items()
+        }
+        if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
+            findings = _matched_in_colour(scenes, models, findings)
     for flipped, half in findings.items():
         for index, finding in enumerate(half):
             source = "given" if index < len(starts[flipped]) else "found"

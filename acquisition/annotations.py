@@ -286,8 +286,10 @@ def revising(recording: Recording) -> Iterator[Draft]:
         for name in _mesh_names(draft.models) & set(draft.new_meshes):
             write_file(folder / name, draft.new_meshes[name][1], durable=True)
         write_file(folder / "annotations.json", document, durable=True)
-        for name in _mesh_names(before.models) - _mesh_names(draft.models):
-            (folder / name).unlink(missing_ok=True)
+        # Earlier meshes, and whatever an interrupted change left behind.
+        for file in [*folder.glob("obj_*-*-*.ply"), *folder.glob(".*.partial.*")]:
+            if file.name not in _mesh_names(draft.models):
+                file.unlink()
 
 
 def _mesh_names(models: dict[int, StoredModel]) -> set[str]:

@@ -24,21 +24,29 @@ def halves_of(recording: Recording) -> list[bool]:
     return sorted({view.flipped for view in recording.views().values()}) or [False]
 
 
+def has_depth(recording: Recording) -> bool:
+    return any(sensor.depth_scale is not None for sensor in recording.manifest.sensors.values())
+
+
+def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
+    """Calibrates if need be."""
+    views = [view for sensor in posed_views(recording).values() for view in sensor]
+    return {half: [view for view in views if view.flipped == half] for half in halves_of(recording)}
+
+
 def fused_scenes(
     recording: Recording, largest: float, voxel: float = 1.0, colours: bool = True
 ) -> dict[bool, Scene]:
     """By `flipped`. Calibrates if need be. `largest` is the diameter of the largest model."""
-    if all(sensor.depth_scale is None for sensor in recording.manifest.sensors.values()):
+    if not has_depth(recording):
         raise InputError(
             f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
-            " views too, or give exact poses with `annotate --poses`."
+            " views too, or give poses with `annotate --poses`."
         )
-    views = [view for sensor in posed_views(recording).values() for view in sensor]
-    scenes = {}
-    for flipped in halves_of(recording):
-        half = [view for view in views if view.flipped == flipped and view.T_camera_world is not None]
-        scenes[flipped] = Scene(half, largest, partial(_fused, recording, flipped, voxel, colours))
-    return scenes
+    return {
+        flipped: Scene(views, largest, partial(_fused, recording, flipped, voxel, colours))
+        for flipped, views in views_by_half(recording).items()
+    }
 
 
 def _fused(recording: Recording, flipped: bool, voxel: float, colours: bool, views: list[PosedView]) -> Mesh:

@@ -29,7 +29,7 @@ def in_memory(views):
 
 
 def crowded_scene(meshes, seed):
-    """5 to 18 touching instances with repeats, some stacked, and distractors: the views and the true parts."""
+    """5 to 18 touching instances with repeats, some stacked, and distractors: views and true parts."""
     random = np.random.default_rng(seed)
     count = int(random.integers(5, 19))
     obj_ids = random.choice(random.choice(sorted(meshes), max(3, count // 2), False), count).tolist()
@@ -39,18 +39,23 @@ def crowded_scene(meshes, seed):
     return in_memory(scene.views), [part for part in world.parts if part.obj_id != DISTRACTOR]
 
 
-def cube_error(pose, truth, symmetries):
+def cube_error(pose, truth, symmetries, points=CUBE):
     """How far the corners of a 50 mm cube at the model's origin move on average, up to symmetry."""
-    true_corners = apply(truth @ symmetries.transforms(3600), CUBE)
-    return float(np.linalg.norm(true_corners - apply(pose, CUBE), axis=2).mean(1).min())
+    true_corners = apply(truth @ symmetries.transforms(3600), points)
+    return float(np.linalg.norm(true_corners - apply(pose, points), axis=2).mean(1).min())
 
 
-def errors_of(findings, parts, symmetries):
-    """For each finding, against a true part of its own; infinite for a missing one."""
+def errors_of(findings, parts, symmetries, on_surface=False):
+    """For each finding, against a true part of its own; infinite for a missing one.
+
+    `on_surface` measures what error bars bound: the model's own surface in place of the cube.
+    """
     costs = np.full((len(findings), len(parts)), 1e9)
     for (i, found), (j, part) in itertools.product(enumerate(findings), enumerate(parts)):
         if found.fit and found.obj_id == part.obj_id:
-            costs[i, j] = cube_error(found.fit.T_world_model, part.T_world_model, symmetries[part.obj_id])
+            points = part.mesh.sample(24)[0] if on_surface else CUBE
+            poses = found.fit.T_world_model, part.T_world_model
+            costs[i, j] = cube_error(*poses, symmetries[part.obj_id], points)
     errors = costs[linear_sum_assignment(np.minimum(costs, 1e3) ** 0.5)]
     return np.where(errors < 1e9, errors, np.inf)
 
@@ -65,3 +70,13 @@ def depth_residual(view, meshes, placed):
     """Table 1 of the T-LESS paper for one view, from (obj_id, T_camera_model) pairs."""
     view = replace(view, instances=tuple(Instance(*pair) for pair in placed))
     return sum(differences_by_instance(view, view.depth(), meshes).values(), Differences()).summary()
+
+
+def symmetry_gap(mesh, found, published):
+    """How far the surface lies on average between a symmetry of one list and the nearest of the other."""
+    points = mesh.sample(20)[0]
+    gaps = (
+        np.linalg.norm(apply(a.transforms(12), points)[:, None] - apply(b.transforms(1440), points), axis=3)
+        for a, b in ((found, published), (published, found))
+    )
+    return float(max(gap.mean(2).min(1).max() for gap in gaps))

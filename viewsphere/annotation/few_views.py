@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from viewsphere.annotation.pictures import Picture
 from viewsphere.annotation.refine import Model
-from viewsphere.annotation.scene import Picture
 from viewsphere.annotation.sightings import Sighting
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole

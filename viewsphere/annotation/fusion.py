@@ -148,7 +148,9 @@ def smooth_normals(mesh: Mesh) -> Array:
     shape = len(mesh.faces), len(mesh.vertices)
     corners_of = csr_array((np.ones(len(corners), np.float32), corners, starts), shape=shape)
     a, b, c = (mesh.vertices.astype(np.float32).take(corner, axis=0) for corner in mesh.faces.T)
-    return unit(corners_of.T @ (corners_of @ (corners_of.T @ np.cross(b - a, c - a)))).astype(float)
+    sums = corners_of.T @ (corners_of @ (corners_of.T @ np.cross(b - a, c - a)))
+    sums[:, 2] += np.float32(1e-12)  # so that a vertex whose triangles cancel has a direction too
+    return unit(sums).astype(float)
 
 
 def pieces(mesh: Mesh) -> Array:

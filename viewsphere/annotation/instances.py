@@ -16,13 +16,14 @@ from viewsphere.annotation.agreement import (
     settle_roughly,
 )
 from viewsphere.annotation.few_views import follow_outlines
+from viewsphere.annotation.pictures import fitted_views, read_pictures
 from viewsphere.annotation.refine import Fit, Model, refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.search import claimed_by, is_convincing, is_free, search
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.icp import step_about
-from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply
 from viewsphere.progress import parallel_map
 
@@ -33,6 +34,8 @@ Placed = tuple[int, Array]
 
 _SNAP_STARTS = 40
 _FEW_VIEWS = 4
+_REACH_MM = 12.0
+_LEAST_CONTOURS = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Finding:
     obj_id: int
     fit: Fit | None
     """None for a missing instance."""
-    seen: float = 0.0
+    seen: float | None = None
     flags: tuple[str, ...] = ()
 
     @property
@@ -82,7 +85,10 @@ def find_in(
 
     def finish(candidate: Candidate) -> Finding:
         model = models[candidate.obj_id]
-        fit = refine_pose(model, candidate.T_world_model, scene.pictures)
+        rough = candidate.T_world_model
+        if scene.depth_views < _FEW_VIEWS:
+            rough = follow_outlines(model, rough, scene.pictures, _REACH_MM / 4)
+        fit = refine_pose(model, rough, scene.pictures)
         flags = [*_doubts(candidate, fit, scene), *_rivals(candidate, pool, model, scene)]
         if any(other.obj_id == candidate.obj_id and _fits_as_well(other, candidate) for other in spare):
             flags.append("ambiguous: the scene seems to hold more of this object than were listed")
@@ -97,7 +103,7 @@ def find_in(
     return findings
 
 
-def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: float = 12.0) -> Finding:
+def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: float = _REACH_MM) -> Finding:
     """Fits a pose that is up to about `reach` millimetres off, and stays by it: no twin pose is tried.
 
     Where the scene has nothing there to fit, the pose is left as it is, and flagged.
@@ -109,8 +115,7 @@ def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: f
     fit = refine_pose(model, rough, scene.pictures)
     candidate = judge(obj_id, model, fit.T_world_model, scene)
     if candidate.contradicted > 0.5 or candidate.seen < 0.03:
-        flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
-        return Finding(obj_id, Fit(T_world_model, reach, None, None, 0.0), flags=(flag,))
+        return _left_alone(obj_id, T_world_model, reach)
     return Finding(obj_id, fit, candidate.seen, tuple(_doubts(candidate, fit, scene)))
 
 
@@ -128,6 +133,28 @@ def _settle_nearby(scene: Scene, model: Model, T_world_model: Array, reach: floa
 def snap_all(scene: Scene, models: Mapping[int, Model], starts: Sequence[Placed]) -> list[Finding]:
     scene.prepare()
     return list(parallel_map(lambda start: snap(scene, models[start[0]], *start), starts, "Fitting poses"))
+
+
+def snap_to_outlines(
+    views: Sequence[PosedView], models: Mapping[int, Model], starts: Sequence[Placed]
+) -> list[Finding]:
+    """As `snap_all`, for views without depth. Only the instances themselves are known to hide anything."""
+    placed = join([models[obj_id].mesh.transformed(T) for obj_id, T in starts])
+    pictures = read_pictures(fitted_views(views), placed.vertices, placed)
+
+    def finish(start: Placed) -> Finding:
+        model, few = models[start[0]], pictures[:: len(pictures) // 8 + 1]
+        fit = refine_pose(model, follow_outlines(model, start[1], few, _REACH_MM / 3), pictures)
+        if fit.contours_found < _LEAST_CONTOURS:
+            return _left_alone(*start, _REACH_MM)
+        return Finding(start[0], fit, flags=tuple(_uncertainty(fit)))
+
+    return list(parallel_map(finish, starts, "Fitting poses"))
+
+
+def _left_alone(obj_id: int, T_world_model: Array, reach: float) -> Finding:
+    flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
+    return Finding(obj_id, Fit(T_world_model, reach, None, None, 0.0), flags=(flag,))
 
 
 def twins(scene: Scene, model: Model, obj_id: int, T_world_model: Array, limit: int = 12) -> list[Candidate]:
@@ -152,6 +179,10 @@ def _doubts(candidate: Candidate, fit: Fit, scene: Scene) -> Iterator[str]:
             f" scene; {candidate.contradicted:.0%} lies in empty space, and the scene runs"
             f" {candidate.overhang:.0%} past it"
         )
+    yield from _uncertainty(fit)
+
+
+def _uncertainty(fit: Fit) -> Iterator[str]:
     if fit.error_mm > LARGEST_ERROR_MM:
         yield f"uncertain: the views fix the pose only to ±{fit.error_mm:.1f} mm"
 

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from viewsphere.annotation.contours import Edges
-from viewsphere.annotation.scene import MAD_TO_SIGMA, Picture
+from viewsphere.annotation.pictures import Picture
+from viewsphere.annotation.scene import MAD_TO_SIGMA
 from viewsphere.annotation.sightings import Constraints, Sighting
 from viewsphere.annotation.voting import PairTable
 from viewsphere.arrays import Array

@@ -1,78 +1,27 @@
 """What the views of one scene show, gathered once for finding and fitting all of its instances."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property, partial
 
-import cv2
 import numpy as np
 
-from viewsphere.annotation.fusion import depth_of, fuse, pose_of, smooth_normals, spread_views
-from viewsphere.annotation.masks import projected_window
+from viewsphere.annotation.fusion import fuse, smooth_normals
+from viewsphere.annotation.pictures import DepthMap, Picture, by_sensor, fitted_views, read_pictures
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
-from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.icp import Target
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import Cloud
-from viewsphere.progress import parallel_map
 
 CELL_MM = 1.5
 """The spacing of the scene's points."""
 MAD_TO_SIGMA = 1.4826
 _FUSED_VIEWS = 216
-_FITTED_VIEWS = 60
-_FITTED_VIEWS_PER_SENSOR = 36
 _CARVING_VIEWS = 24
 _plain_fusion = partial(fuse, colours=False)
 _STRAY_PER_MM = 1.5
-
-
-@dataclass(frozen=True, eq=False)
-class DepthMap:
-    depth: Array
-    P: Array
-    """3×4, from the world to its pixels."""
-
-    def behind(self, points: Array) -> Array:
-        """How far behind each of (n, 3) points the surface is seen; NaN where none is."""
-        x, y, z = self.P[:, :3].astype(points.dtype) @ points.T + self.P[:, 3:].astype(points.dtype)
-        height, width = self.depth.shape
-        inverse = 1 / np.maximum(z, 1)
-        u, v = np.clip(x * inverse + 0.5, 0, width - 1), np.clip(y * inverse + 0.5, 0, height - 1)
-        return self.depth.ravel().take(v.astype(np.int32) * width + u.astype(np.int32)) - z
-
-    @classmethod
-    def of(cls, depth: Array, P: Array, widen: int = 1) -> "DepthMap":
-        """`widen` spreads near surfaces over that many pixels, to be on the safe side of their edges."""
-        nearest = cv2.erode(np.where(depth > 0, depth, np.float32(np.inf)), np.ones((widen, widen)))
-        nearest[~(depth > 0)] = np.nan
-        nearest[[0, -1]] = nearest[:, [0, -1]] = np.nan
-        return cls(nearest, P)
-
-
-@dataclass(frozen=True, eq=False)
-class Picture:
-    """The pixels of one view that show the scene."""
-
-    sensor: str
-    K: Array
-    T_camera_world: Array
-    rgb: Array
-    measured: DepthMap | None
-    front: DepthMap
-    """Whatever could hide an instance: measured, or for a sensor without depth drawn from the fused scene."""
-    error_mm: float
-
-
-def by_sensor(views: Sequence[PosedView], total: int, each: int) -> list[PosedView]:
-    """An even share of `total` posed views from each sensor, spread over the view sphere."""
-    sensors = sorted({view.sensor for view in views})
-    share = min(each, total // max(len(sensors), 1))
-    groups = ([view for view in views if view.sensor == sensor] for sensor in sensors)
-    return [view for group in groups for view in spread_views(group, share)]
 
 
 def fusable_views(views: Sequence[PosedView]) -> list[PosedView]:
@@ -89,8 +38,7 @@ class Scene:
         self.views, self.largest = views, largest
         # The depth of the views that poses are fitted to is read once, and held until `pictures` crops it.
         self._held = {
-            view: replace(view, depth=view.depth and cache(view.depth))
-            for view in by_sensor(views, _FITTED_VIEWS, _FITTED_VIEWS_PER_SENSOR)
+            view: replace(view, depth=view.depth and cache(view.depth)) for view in fitted_views(views)
         }
         self.mesh = fusion([self._held.get(view, view) for view in fusable_views(views)])
 
@@ -114,8 +62,7 @@ class Scene:
 
     @cached_property
     def _parted(self) -> tuple[Cloud, Array]:
-        planes = []
-        cloud = self.vertices[np.einsum("nk,nk->n", self.vertices.normals, self.vertices.normals) > 0.5]
+        cloud, planes = self.vertices, []
         area_of_a_point = 2 * Mesh(self.mesh.vertices, self.mesh.faces[::97]).face_areas.mean()
         # Further planes must be larger still: the tops of equal boxes, side by side, also make one.
         for least_area in self.largest**2 * np.array([1.0, 3.0, 3.0]):
@@ -138,29 +85,9 @@ class Scene:
 
     @cached_property
     def pictures(self) -> list[Picture]:
-        bounds = np.array([self.cloud.points.min(0) - 15, self.cloud.points.max(0) + 15])
-        pictures = parallel_map(
-            partial(self._picture, Mesh(bounds, np.empty(0))), self._held.values(), "Reading views"
-        )
-        read = [picture for picture in pictures if picture]
+        pictures = read_pictures(self._held.values(), self.cloud.points, self.mesh)
         self._held = {}
-        return read
-
-    def _picture(self, box: Mesh, view: PosedView) -> Picture | None:
-        T = pose_of(view)
-        left, top, right, bottom = projected_window(box, T, view.K, (0, 0, *view.size))
-        if min(right - left, bottom - top) < 8:
-            return None
-        K, window = windowed(view.K, left, top), np.s_[top:bottom, left:right]
-        if view.depth:
-            depth = depth_of(view)[window]
-            measured, front = DepthMap.of(depth, K @ T[:3]), DepthMap.of(depth, K @ T[:3], 3)
-        else:
-            scale = min(1.0, 600 / (right - left))
-            small, size = windowed(K, 0, 0, scale), (int(scale * (right - left)), int(scale * (bottom - top)))
-            drawn = render([(self.mesh, T)], small, (size[0] + 1, size[1] + 1)).depth
-            measured, front = None, DepthMap.of(drawn, small @ T[:3], 3)
-        return Picture(view.sensor, K, T, view.rgb()[window].copy(), measured, front, view.error_mm or 0.0)
+        return pictures
 
     @cached_property
     def noise(self) -> float:

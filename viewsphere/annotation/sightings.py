@@ -7,7 +7,7 @@ import numpy as np
 
 from viewsphere.annotation.contours import Edges, find_edges, linear_light
 from viewsphere.annotation.masks import projected_window
-from viewsphere.annotation.scene import Picture
+from viewsphere.annotation.pictures import Picture
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh, unit

@@ -101,7 +101,7 @@ def annotate(
     unit: Unit = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Find the objects' poses in a recording or a dataset, or give them. Edited and accepted ones are kept."""
+    """Find, give or refine the objects' poses. Edited and accepted ones are kept."""
     wanted = None if objects is None else whole_numbers(objects, "--objects")
     if _is_recording(sources):
         if models is None:

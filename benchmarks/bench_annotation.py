@@ -1,0 +1,126 @@
+"""Ground truth without handwork: crowded scenes, a real image, flipped objects and symmetries.
+
+No other tool does these jobs without a user's hand, so there is no peer.
+"""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from benchmarks.annotation_scenes import (
+    TLESS_IDS,
+    crowded_scene,
+    depth_residual,
+    disturbed,
+    errors_of,
+    in_memory,
+    symmetry_gap,
+)
+from benchmarks.timing import SHARED, Row, timed
+from drivers.mock.clutter import resting
+from drivers.mock.parts import part_mesh
+from drivers.mock.posed import posed_scene, ring_poses
+from drivers.mock.world import Part, turntable_world
+from viewsphere.annotation.flip import align_halves
+from viewsphere.annotation.halves import Half, PlacedHalf, fuse_halves
+from viewsphere.annotation.instances import find_in, snap_all
+from viewsphere.annotation.refine import Model
+from viewsphere.annotation.scene import Scene
+from viewsphere.dataset.reader import open_dataset
+from viewsphere.geometry.cad import read_models
+from viewsphere.geometry.surface import distances_to
+from viewsphere.geometry.transforms import apply, invert
+
+TLESS = SHARED / "data" / "tless"
+
+
+def run(large):
+    if not TLESS.is_dir():
+        yield Row("annotate T-LESS models", remark="../shared is absent")
+        yield flipped_row("part 3", part_mesh(3))
+        return
+    cad = read_models(TLESS / "models_cad", TLESS_IDS)
+    models = {obj_id: Model(model.mesh) for obj_id, model in cad.items()}
+    yield symmetry_row(models, cad)
+    yield from scene_rows(models, cad, range(20 if large else 1))
+    yield from real_rows(models, range(5 if large else 1))
+    for obj_id in (4, 9, 25, 30) if large else ():
+        yield flipped_row(f"T-LESS {obj_id}", cad[obj_id].mesh)
+    yield flipped_row("part 3", part_mesh(3))
+
+
+def symmetry_row(models, cad):
+    seconds, found = timed(lambda: {obj_id: model.symmetries for obj_id, model in models.items()})
+    gaps = {i: symmetry_gap(model.mesh, found[i], model.symmetries) for i, model in cad.items()}
+    alike = [i for i in cad if len(found[i].transforms()) == len(cad[i].symmetries.transforms())]
+    remark = f"{len(alike)} as in models_info.json, within {max(gaps[i] for i in alike):.2f} mm"
+    return Row(f"symmetries of {len(cad)} T-LESS models", seconds, remark=remark)
+
+
+def scene_rows(models, cad, seeds):
+    """Poses are found without the published symmetries, and scored up to them."""
+    meshes, published = ({i: getattr(m, name) for i, m in cad.items()} for name in ("mesh", "symmetries"))
+    times, errors, findings = [], [], []
+    for seed in seeds:
+        views, parts = crowded_scene(meshes, seed)
+        seconds, found = timed(partial(_find, views, models, [part.obj_id for part in parts]))
+        own = np.column_stack([errors_of(found, parts, published, surface) for surface in (False, True)])
+        times, errors, findings = [*times, seconds], [*errors, *own], [*findings, *found]
+        if len(seeds) > 1:
+            yield Row(f"annotate scene {seed}, {len(parts)} instances", seconds, remark=_tally(own, found))
+    feature = f"annotate {len(seeds)} scenes of 36 views, each"
+    yield Row(feature, float(np.mean(times)), remark=_tally(np.array(errors), findings))
+
+
+def _find(views, models, obj_ids):
+    return find_in(Scene(views, max(models[i].mesh.diameter for i in obj_ids)), models, obj_ids)
+
+
+def _tally(both, findings):
+    errors, on_surface = both.T
+    right, flagged = errors <= 0.5, np.array([bool(found.flags) for found in findings])
+    bars = np.array([found.fit.error_mm if found.fit else 0 for found in findings])
+    return (
+        f"{right.sum()} of {len(errors)} within 0.5 mm, median {np.median(errors):.3f} mm;"
+        f" {(~right & ~flagged).sum()} others unflagged, {(right & flagged).sum()} right ones flagged;"
+        f" {(on_surface <= bars).mean():.0%} within their error bar"
+    )
+
+
+def real_rows(models, seeds):
+    view = replace(open_dataset(TLESS).select("test", "primesense", 20)[0][13], T_camera_world=np.eye(4))
+    published = [(instance.obj_id, instance.T_camera_model) for instance in view.instances]
+
+    def residual(placed):
+        figures = depth_residual(view, {i: model.mesh for i, model in models.items()}, placed)
+        return " / ".join(
+            f"{figures[f'{name}_mm']:.2f}" for name in ("mean", "std", "mean_abs", "median_abs")
+        )
+
+    for seed in seeds:
+        random = np.random.default_rng([20, seed])
+        starts = [(obj_id, disturbed(T, random)) for obj_id, T in published]
+        seconds, findings = timed(lambda starts=starts: snap_all(Scene([view], 81), models, starts))
+        refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
+        remark = f"mean / σ / mean abs / median abs {residual(refined)} mm; published {residual(published)}"
+        yield Row("refine real image 20/13 from 5 mm and 5°", seconds, remark=remark)
+
+
+def flipped_row(name, mesh):
+    """Without CAD or hint. The result is compared in the upright half's true frame, with no alignment."""
+    poses = resting(mesh, 3, -2, 20), resting(mesh, -4, 1, 137, flipped=True)
+    rings = ring_poses((75, 45, 15), 30)
+    scenes = (posed_scene(turntable_world([Part(1, mesh, T)]), rings, crop=(300, 300)) for T in poses)
+    both = [in_memory(scene.views) for scene in scenes]
+
+    def reconstruct():
+        upright, flipped = (Half(Scene(views, 250)) for views in both)
+        flip = align_halves(upright, flipped)
+        placed = [PlacedHalf(upright, np.eye(4)), PlacedHalf(flipped, invert(flip.T_upright_flipped))]
+        return fuse_halves(placed), flip.flags
+
+    seconds, (fused, flags) = timed(reconstruct)
+    distance = distances_to(mesh, apply(invert(poses[0]), fused.vertices)).mean()
+    remark = "; ".join([f"{distance:.3f} mm to CAD", *flags])
+    return Row(f"reconstruct {name}, flipped, from 72 views", seconds, remark=remark)

@@ -1,0 +1,23 @@
+"""Small simulated scenes, cropped so closely that little of the table has to be fused."""
+
+from functools import cache
+
+from benchmarks.annotation_scenes import in_memory
+from drivers.mock.parts import part_mesh
+from drivers.mock.posed import posed_scene, ring_poses
+from drivers.mock.sensors import CARMINE
+from drivers.mock.stage import plain_table
+from drivers.mock.world import World
+from viewsphere.annotation.refine import Model
+from viewsphere.geometry.transforms import rigid
+
+
+@cache
+def model(obj_id):
+    return Model(part_mesh(obj_id))
+
+
+def views_of(parts, elevations=(60, 25), step=60, sensor=CARMINE, crop=(220, 220), **options):
+    world = World(plain_table(), tuple(parts))
+    poses = [T @ rigid(None, (0, 0, -15)) for T in ring_poses(elevations, step)]
+    return in_memory(posed_scene(world, poses, sensor, crop=crop, **options).views)
