@@ -8,6 +8,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from statistics import median
 
@@ -23,14 +24,16 @@ from viewsphere.evaluation.segmentation import score_frame
 from viewsphere.evaluation.segmentation_study import Summary
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.segmentation.methods import METHODS, segment
+from viewsphere.segmentation.table import find_table
 
 MOSD_CAMERA = CameraModel(width=640, height=480, fx=525, fy=525, cx=319.5, cy=239.5)
 UNSEEN_SEEDS = 2_000_000
 PEER = "PCL LCCP"
+PEER_ON_OBJECTS = "PCL LCCP after our table removal, which is not timed"
 
 
 def _pcl(files):
-    """Seconds per file, without reading and writing."""
+    """Processor seconds per file, without reading and writing."""
     done = subprocess.run([os.environ["PCL_LCCP"], *files], capture_output=True, text=True, check=True)
     return [float(line) for line in done.stdout.split()]
 
@@ -44,26 +47,36 @@ def _rates(scores):
     return text
 
 
+def _run(name, cloud, file):
+    """Processor seconds, and labels."""
+    if name in METHODS:
+        start = time.process_time()
+        labels = segment(cloud, name)
+        return time.process_time() - start, labels
+    if name == PEER_ON_OBJECTS:
+        write_cloud(file := file.parent / "objects" / file.name, cloud.only(find_table(cloud).objects))
+    return _pcl([file])[0], np.fromfile(f"{file}.labels", np.uint32).reshape(cloud.depth.shape)
+
+
 def _compare(title, frames, folder):
     """Frame by frame in turn, each on one thread, so that all meet the same load."""
-    names = [*METHODS, PEER] if "PCL_LCCP" in os.environ else list(METHODS)
+    names = [*METHODS, PEER, PEER_ON_OBJECTS] if "PCL_LCCP" in os.environ else list(METHODS)
     seconds, scores = ({name: [] for name in names} for _ in range(2))
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
     with threadpool_limits(1):
+        for name in METHODS:
+            segment(frames[0][0], name)
         for number, (cloud, truth) in enumerate(frames):
             write_cloud(file := folder / f"{number}.pcd", cloud)
             for name in names:
-                if name == PEER:
-                    (took,), labels = _pcl([file]), np.fromfile(f"{file}.labels", np.uint32)
-                else:
-                    took, labels = timed(lambda name=name, cloud=cloud: segment(cloud, name))
+                took, labels = _run(name, cloud, file)
                 seconds[name].append(took)
-                scores[name].append(score_frame(truth, labels.reshape(truth.shape)))
+                scores[name].append(score_frame(truth, labels))
     cv2.setNumThreads(threads)
     peer = (PEER, median(seconds[PEER])) if PEER in names else ("PCL_LCCP is not set;", None)
     for name in names:
-        beside = () if name == PEER else peer
+        beside = peer if name in METHODS else ()
         yield Row(
             f"{name}, {len(frames)} {title}", median(seconds[name]), *beside, remark=_rates(scores[name])
         )

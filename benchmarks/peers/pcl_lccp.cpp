@@ -1,11 +1,12 @@
-// Times PCL's LCCP on organised PCD files, and writes each one's labels beside it as raw 32-bit numbers.
+// Prints the processor time of PCL's LCCP on organised PCD files,
+// and writes each one's labels beside it as raw 32-bit numbers.
 // With Debian's libpcl-dev:
-//   g++ -O3 -std=c++17 pcl_lccp.cpp -o pcl_lccp $(pkg-config --cflags pcl_common) -lpcl_{common,io,segmentation,search,kdtree,octree,features}
+//   g++ -O3 -DNDEBUG -std=c++17 pcl_lccp.cpp -o pcl_lccp $(pkg-config --cflags pcl_common) -lpcl_{common,io,segmentation,search,kdtree,octree,features}
 #include <pcl/io/pcd_io.h>
 #include <pcl/segmentation/lccp_segmentation.h>
 #include <pcl/segmentation/supervoxel_clustering.h>
 
-#include <chrono>
+#include <ctime>
 #include <fstream>
 #include <iostream>
 
@@ -17,7 +18,7 @@ int main(int count, char** files) {
   for (int i = 1; i < count; ++i) {
     auto cloud = pcl::make_shared<pcl::PointCloud<Point>>();
     if (pcl::io::loadPCDFile(files[i], *cloud)) return 1;
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = std::clock();
 
     pcl::SupervoxelClustering<Point> clustering(voxel, seed);
     clustering.setUseSingleCameraTransform(false);
@@ -40,7 +41,7 @@ int main(int count, char** files) {
     auto labelled = clustering.getLabeledCloud();
     lccp.relabelCloud(*labelled);
 
-    std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() << "\n";
+    std::cout << double(std::clock() - start) / CLOCKS_PER_SEC << "\n";
     std::ofstream out(std::string(files[i]) + ".labels", std::ios::binary);
     for (const auto& point : *labelled) out.write(reinterpret_cast<const char*>(&point.label), 4);
   }

@@ -177,7 +177,7 @@ class _Footprint:
 
     def window(self, cell: Array) -> tuple[slice, slice]:
         half = len(self.under) // 2
-        x, y = np.clip(np.rint(cell).astype(int), half, _CELLS - half - 1)
+        x, y = (min(max(round(place), half), _CELLS - half - 1) for place in cell.tolist())
         return slice(y - half, y + half + 1), slice(x - half, x + half + 1)
 
     def drop(self, heap: Array, cell: Array) -> tuple[float, bool]:
@@ -240,9 +240,9 @@ def heap_up(
 def _slide_clear(footprint: _Footprint, heap: Array, start: Array, directions: Array) -> Array:
     """The nearest place, along one of a few directions, where the mesh stands on the table itself."""
     on_table = -footprint.under.min() + 0.5
+    ways = np.column_stack([np.cos(directions), np.sin(directions)])
     for step in range(_CELLS // 2):
-        for direction in directions:
-            cell = start + step * np.array([np.cos(direction), np.sin(direction)])
+        for cell in start + step * ways:
             if (heap[footprint.window(cell)] - footprint.under).max() <= on_table:
                 return cell
     return start

@@ -36,6 +36,7 @@ def folder(tmp_path):
     return root
 
 
+@pytest.mark.slow
 def test_from_capture_to_report_by_the_commands_in_the_docs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     page = (ROOT / "docs/segmentation.md").read_text(encoding="utf-8")

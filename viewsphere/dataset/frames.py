@@ -10,13 +10,11 @@ import numpy as np
 from pydantic import Field, StringConstraints
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.labels import (
-    IGNORED,
-)
+from viewsphere.dataset.labels import IGNORED
 from viewsphere.dataset.point_clouds import CLOUD_SUFFIXES, Cloud, read_cloud
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import FitError, InputError, ViewsphereError
-from viewsphere.files import list_files
+from viewsphere.files import list_files, subfolder
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.images import IMAGE_SUFFIXES, Size, read_raw_depth, read_rgb, size_of
 from viewsphere.progress import parallel_map
@@ -117,11 +115,6 @@ def by_stem(paths: Iterable[Path]) -> dict[str, Path]:
                 f"{found[path.stem]} and {path} are both frame '{path.stem}'. Use one at a time."
             )
     return found
-
-
-def subfolder(root: Path, names: Sequence[str]) -> Path | None:
-    folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    return next((folders[name] for name in names if name in folders), None)
 
 
 def read_index(root: Path) -> Index | None:

@@ -15,11 +15,11 @@ from viewsphere.dataset.frames import (
     Split,
     cloud_frame,
     files_by_stem,
-    subfolder,
 )
 from viewsphere.dataset.labels import LABEL_SUFFIXES, Convention, as_truth, find_convention, read_labels
 from viewsphere.dataset.point_clouds import CLOUD_SUFFIXES
 from viewsphere.errors import InputError
+from viewsphere.files import subfolder
 
 _LABEL_FOLDERS = ("label", "labels")
 _FRAMES_FOR_CONVENTION = 12

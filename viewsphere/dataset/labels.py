@@ -26,6 +26,7 @@ CONVENTIONS: dict[Convention, str] = {
 
 def read_labels(path: Path) -> Array:
     """int64 values as stored: grey levels, palette indices, packed colours, or a cloud's `label` field."""
+    values: Array | None
     if path.suffix.lower() in CLOUD_SUFFIXES:
         values = read_cloud_labels(path)
     else:

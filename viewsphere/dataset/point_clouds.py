@@ -25,6 +25,7 @@ _MAX_FIELDS = 1024
 _MAX_HEADER_BYTES = 1 << 16
 _FARTHEST_METRES = 50
 """No depth camera sees a scene whose median depth is greater, so such a file is in millimetres."""
+_FARTHEST_MM = 1e7
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -83,12 +84,12 @@ def read_cloud(path: Path | str) -> Cloud:
         if viewpoint != (0, 0, 0, 1, 0, 0, 0):
             points = _seen_from(viewpoint, points, path)
         if not (points[..., 2] > 0).any() and (points[..., 2] < 0).any():
-            points *= np.float32([1, -1, -1])  # OpenGL's axes, in which the camera looks along -z
+            points *= np.array([1, -1, -1], np.float32)  # OpenGL's axes, in which the camera looks along -z
         points[points[..., 2] <= 0] = 0
         depths = points[::4, ::4, 2]
         if depths.any() and np.median(depths[depths > 0]) < _FARTHEST_METRES:
             points *= np.float32(1000)
-        points[~(np.abs(points[..., 0]) + np.abs(points[..., 1]) + points[..., 2] < 1e7)] = 0
+        points[~(np.abs(points[..., 0]) + np.abs(points[..., 1]) + points[..., 2] < _FARTHEST_MM)] = 0
         return Cloud(points, _colour(fields))
 
 
@@ -104,9 +105,13 @@ def _seen_from(viewpoint: tuple[float, ...], points: Array, path: Path) -> Array
     """Undoes VIEWPOINT, unless the points are in the camera's frame already, as PCL's grabbers leave them."""
     from scipy.spatial.transform import Rotation
 
-    if len(viewpoint) != 7 or not np.isfinite(viewpoint).all() or np.linalg.norm(viewpoint[3:]) < 0.5:
+    if (
+        len(viewpoint) != 7
+        or not (np.abs(viewpoint) < _FARTHEST_MM).all()
+        or np.linalg.norm(viewpoint[3:]) < 0.5
+    ):
         raise InputError(f"{path}: VIEWPOINT is not a position and a unit quaternion.")
-    valid = points.any(-1)
+    valid: Array = np.any(points, axis=-1)
     if valid.sum() < 16:
         return points
     moved = (points - viewpoint[:3]) @ Rotation.from_quat(viewpoint[3:], scalar_first=True).as_matrix()
@@ -118,7 +123,8 @@ def pinhole_fit(points: Array) -> tuple[float, float]:
     """The focal length that the points imply, and their median distance from their pixels under it."""
     step = max(1, min(points.shape[:2]) // 40)
     grid = points[::step, ::step].astype(float)
-    rows, columns = np.nonzero(grid[..., 2] > 0)
+    # Bounded slopes only: LAPACK never returns from infinite ones.
+    rows, columns = np.nonzero(np.isfinite(grid).all(-1) & (100 * grid[..., 2] > np.abs(grid).max(-1)))
     if len(rows) < 8:
         return 0.0, np.inf
     x, y, z = grid[rows, columns].T
@@ -185,7 +191,7 @@ def _parse_pcd(data: bytes, path: Path) -> tuple[dict[str, Array], tuple[float, 
     if header.points != header.width * header.height or sum(header.count) > _MAX_FIELDS:
         raise ValueError("the header contradicts itself")
     layout = header.build_dtype()
-    if header.data == Encoding.ASCII and 2 * header.points * len(layout) > len(data):
+    if header.data == Encoding.ASCII and 2 * header.points * sum(header.count) > len(data):
         raise ValueError("fewer bytes than numbers")
     if header.points * layout.itemsize > MAX_CLOUD_BYTES:
         raise InputError(f"{path}: the points take more than the limit of {MAX_CLOUD_BYTES >> 20} MB.")
@@ -199,17 +205,18 @@ def _parse_pcd(data: bytes, path: Path) -> tuple[dict[str, Array], tuple[float, 
         tidy = io.BytesIO(header.compose_header().encode() + data[start:])
         records = PointCloud.from_fileobj(tidy).pc_data  # type: ignore[arg-type]
     grid = records.reshape(header.height, header.width)
-    return {name: grid[name] for name in grid.dtype.names}, header.viewpoint
+    return {name: grid[name] for name in grid.dtype.names or ()}, header.viewpoint
 
 
 def _parse_ply(data: bytes, path: Path) -> tuple[dict[str, Array], tuple[float, ...]]:
     """PCL keeps the grid's size in `obj_info` lines, or else in a `camera` element."""
     from trimesh.exchange.ply import load_ply
 
-    text, _ = _header(data, b"end_header")
+    text, start = _header(data, b"end_header")
     if any(int(count) > len(data) for count in re.findall(r"^element\s+\S+\s+(\d+)", text, re.M)):
         raise ValueError("more elements than bytes")
-    elements: Any = load_ply(io.BytesIO(data), skip_materials=True)["metadata"]["_ply_raw"]
+    tidy = io.BytesIO(text.encode() + data[start:])  # comments come in any code page
+    elements: Any = load_ply(tidy, skip_materials=True)["metadata"]["_ply_raw"]
     stated = dict(re.findall(r"^obj_info\s+num_(cols|rows)\s+(\d+)", text, re.M))
     width, height = int(stated.get("cols", 1)), int(stated.get("rows", 1))
     if not stated and "viewportx" in elements.get("camera", {}).get("properties", ()):
@@ -217,6 +224,8 @@ def _parse_ply(data: bytes, path: Path) -> tuple[dict[str, Array], tuple[float, 
     _check_grid(width, height, path)
     vertex = elements["vertex"]
     fields = {name: np.reshape(vertex["data"][name], (height, width)) for name in vertex["properties"]}
+    if any(field.dtype.kind not in "fiu" for field in fields.values()):
+        raise ValueError("rows of unequal length")
     return fields, (0, 0, 0, 1, 0, 0, 0)
 
 
@@ -241,7 +250,7 @@ def _encode_pcd(columns: dict[str, Array], cloud: Cloud, encoding: CloudEncoding
     from pypcd4 import Encoding, PointCloud
 
     if cloud.rgb is not None:
-        columns["rgba"] = cloud.rgb.reshape(-1, 3) @ np.uint32([1 << 16, 1 << 8, 1]) | np.uint32(255 << 24)
+        columns["rgba"] = cloud.rgb.reshape(-1, 3) @ np.array([1 << 16, 1 << 8, 1], np.uint32) | 255 << 24
     stored = PointCloud.from_points(
         list(columns.values()), list(columns), [c.dtype for c in columns.values()]
     )

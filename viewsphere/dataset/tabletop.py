@@ -34,7 +34,7 @@ def name_groups(object_counts: Sequence[int]) -> list[str]:
 
 def draw_splits(groups: Sequence[str], train_share: float, seed: int) -> list[Split]:
     """Random, but with every group divided in the same proportion."""
-    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), groups))
+    order = np.lexsort((np.random.default_rng(seed).random(len(groups)), np.array(groups)))
     trains = np.diff(np.rint(np.arange(len(groups) + 1) * train_share))[np.argsort(order)]
     return ["train" if train else "test" for train in trains]
 

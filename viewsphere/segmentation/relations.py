@@ -43,6 +43,8 @@ FEATURES = {
     },
 }
 NEED_COLOUR = ("co", "tr", "ga", "fo", "co3")
+_FOURIER_FLOOR = 16
+"""About what two grey levels of noise give, so that all plain patches have the same spectrum."""
 _FARTHEST_MM = 200
 _MOST_SEPARATE_PAIRS = 1500
 
@@ -164,7 +166,7 @@ def compare_appearance(surfaces: Surfaces) -> Array:
     gabor = np.log1p(mean_by(owner, np.column_stack(responses), count))
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(grey, (3, 4), "edge"), (8, 8))
     spectra = np.abs(np.fft.rfft2(windows[np.divmod(surfaces.samples[:, ::10], grey.shape[1])])).mean(1)
-    fourier = unit(np.sqrt(spectra.reshape(count, -1)[:, 1:]))
+    fourier = unit(np.sqrt(spectra.reshape(count, -1)[:, 1:] + _FOURIER_FLOOR))
     size_ratio = np.minimum(sizes, sizes[:, None]) / np.maximum(sizes, sizes[:, None])
     return np.dstack(
         [colours @ colours.T, cdist(edges, edges), cdist(gabor, gabor), fourier @ fourier.T, size_ratio]

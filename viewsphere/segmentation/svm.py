@@ -22,7 +22,9 @@ class Svm:
     """One per support vector, then the bias. They give log-odds."""
 
     def log_odds(self, features: Array) -> Array:
-        kernel = np.exp(-cdist(features * self.scale, self.vectors, "sqeuclidean"))
+        # Far from all support vectors only the bias would speak, so one odd feature would mute the rest.
+        scaled = np.clip(features * self.scale, *np.percentile(self.vectors, (1, 99), axis=0))
+        kernel = np.exp(-cdist(scaled, self.vectors, "sqeuclidean"))
         return kernel @ self.weights[:-1] + self.weights[-1]
 
     def __call__(self, features: Array) -> Array:

@@ -41,6 +41,8 @@ class _Plane:
     inliers: Array
     outline: Array
     """Convex, in the plane's own x and y."""
+    reach: Array
+    """The outline, continued to under the camera if the picture ends before the plane's near edge."""
 
     @property
     def area(self) -> float:
@@ -86,9 +88,11 @@ def _large_planes(grid: Array) -> list[_Plane]:
     random = np.random.default_rng(0)
     free = grid[..., 2] > 0
     least = max(_LEAST_SHARE * free.sum(), 30)
-    planes = []
+    terms = np.ascontiguousarray(np.vstack([grid.reshape(-1, 3).T, np.ones(free.size)]))
+    tolerance = _tolerance(grid[..., 2])
+    planes: list[_Plane] = []
     for _ in range(5):
-        if free.sum() < least:
+        if np.count_nonzero(free) < least:
             break
         cells = np.argwhere(free)
         corners = random.choice(cells, (150, 1)) + random.integers(-7, 8, (150, 3, 2))
@@ -102,19 +106,32 @@ def _large_planes(grid: Array) -> list[_Plane]:
         best = (np.abs(sample @ normals.T + offsets) < _tolerance(sample[:, 2:])).sum(0).argmax()
         normal, offset = normals[best], offsets[best]
         for _ in range(3):
-            inliers = free & (np.abs(grid @ normal + offset) < _tolerance(grid[..., 2]))
-            if inliers.sum() < 3:
+            inliers = free & (np.abs(normal @ terms[:3] + offset).reshape(free.shape) < tolerance)
+            if np.count_nonzero(inliers) < 3:
                 return planes
-            points = grid[inliers].astype(float)
-            normal = np.linalg.eigh(np.cov(points.T))[1][:, 0]
-            normal *= -np.sign(normal @ points.mean(0))
-            offset = -normal @ points.mean(0)
-        free &= np.abs(grid @ normal + offset) > 2 * _tolerance(grid[..., 2])
+            moments = (terms * inliers.ravel()) @ terms.T
+            mean = moments[3, :3] / moments[3, 3]
+            normal = np.linalg.eigh(moments[:3, :3] / moments[3, 3] - np.outer(mean, mean))[1][:, 0]
+            normal *= -np.sign(normal @ mean)
+            offset = -normal @ mean
+        free &= np.abs(normal @ terms[:3] + offset).reshape(free.shape) > 2 * tolerance
         solid = _solid_part(inliers)
         if solid.sum() >= least:
-            flat = grid[solid] @ _frame_of(normal, offset)[:2, :3].T
-            planes.append(_Plane(normal, float(offset), solid, cv2.convexHull(flat.astype(np.float32))))
+            planes.append(_Plane(normal, float(offset), solid, *_outlines(grid, solid, normal, offset)))
     return planes
+
+
+def _outlines(grid: Array, solid: Array, normal: Array, offset: float) -> tuple[Array, Array]:
+    axes = _frame_of(normal, 0)[:2, :3].T.astype(np.float32)
+    outline = cv2.convexHull(grid[solid] @ axes)[:, 0]
+    rows = len(grid) // 12 + 1
+    strip = grid[:rows] if normal[1] > 0.3 else grid[-rows:]
+    strip = strip[strip[..., 2] > 0]
+    over = strip @ normal + offset > -2 * _tolerance(strip[:, 2])
+    if over.sum() <= 0.9 * len(strip):
+        return outline, outline
+    # The camera's foot is the plane's origin.
+    return outline, cv2.convexHull(np.vstack([outline, strip[over] @ axes, np.zeros((1, 2), np.float32)]))
 
 
 def _solid_part(inliers: Array) -> Array:
@@ -193,7 +210,7 @@ def _standing(cloud: Cloud, upright: Array, raised: Array, clearly: Array, plane
     pieces = split_connected(cloud.points, raised.astype(np.int32))
     at = np.flatnonzero(raised)
     piece, points = pieces.take(at), upright.reshape(-1, 3).take(at, 0)
-    margin = _margin(plane.outline, points)
+    margin = _margin(plane.reach, points)
     over = margin > 25
     count = pieces.max() + 1
     columns = [np.ones(len(at)), clearly.take(at), over, margin > -80, *points.T, (points**2).sum(1)]

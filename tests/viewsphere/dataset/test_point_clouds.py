@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import cv2
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from viewsphere.dataset.point_clouds import Cloud, read_cloud, read_cloud_labels, write_cloud
+from viewsphere.dataset.point_clouds import Cloud, pinhole_fit, read_cloud, read_cloud_labels, write_cloud
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert, orbit
@@ -48,6 +49,15 @@ def test_a_cloud_comes_back_as_written(tmp_path, suffix, encoding, colour):
     assert np.array_equal(again.rgb, cloud.rgb)
 
 
+@pytest.mark.parametrize(
+    ("suffix", "before", "mark"), [(".pcd", b"VERSION", "#"), (".ply", b"obj_info", "comment")]
+)
+def test_a_comment_in_a_windows_code_page(tmp_path, suffix, before, mark):
+    write_cloud(path := tmp_path / f"a{suffix}", small_cloud(), "binary")
+    path.write_bytes(path.read_bytes().replace(before, f"{mark} Küche\n".encode("cp1252") + before, 1))
+    assert read_cloud(path).points == pytest.approx(small_cloud().points, abs=1e-3)
+
+
 def test_pcls_compressed_file_matches_its_images(shared):
     folder = shared / "data/mosd"
     cloud = read_cloud(folder / "pcd/test0.pcd")
@@ -86,6 +96,24 @@ def test_a_viewpoint_is_undone_only_if_the_points_were_moved(tmp_path, moved):
     header = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH 12\nHEIGHT 9\nVIEWPOINT {}\nPOINTS 108\nDATA ascii"
     np.savetxt(tmp_path / "a.pcd", points, header=header.format(" ".join(map(str, pose))), comments="")
     assert read_cloud(tmp_path / "a.pcd").points == pytest.approx(cloud.points, abs=0.01)
+
+
+def test_absurd_numbers_are_refused_or_passed_over(tmp_path):
+    write_cloud(path := tmp_path / "a.pcd", cloud := small_cloud(), "ascii")
+    path.write_text(re.sub(r"VIEWPOINT \S+", "VIEWPOINT 1e308", path.read_text()))
+    with pytest.raises(InputError, match="VIEWPOINT"):
+        read_cloud(path)
+    cloud.points[0, :3] = (np.inf, 0, 1), (1, 1, np.inf), (3e38, 0, 1e-44)
+    assert pinhole_fit(cloud.points) == pytest.approx((14, 0), abs=1e-3)
+
+
+def test_a_ply_row_that_lacks_a_number_is_refused(tmp_path):
+    write_cloud(path := tmp_path / "a.ply", small_cloud(), "ascii")
+    lines = path.read_text().splitlines()
+    lines[20] = lines[20].rsplit(" ", 1)[0]
+    path.write_text("\n".join(lines))
+    with pytest.raises(InputError, match="corrupt"):
+        read_cloud(path)
 
 
 def test_an_unorganised_cloud_is_named_as_such(tmp_path):

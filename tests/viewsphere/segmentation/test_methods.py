@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import train_segmenters
+from benchmarks.tabletop_scenes import random_frame
 from tests.viewsphere.segmentation.scenes import CAMERA, block, heap, heap_frame, photograph
 from viewsphere.dataset.labelled_sets import open_labelled_set
 from viewsphere.dataset.point_clouds import Cloud
@@ -94,11 +95,14 @@ def test_both_classifiers_learn_a_ring_with_honest_odds():
         assert chance.mean() == pytest.approx(inside.mean(), abs=0.04)
 
 
+@pytest.mark.slow
 def test_the_command_that_rebuilds_the_weights(tmp_path):
     train_segmenters.main(["--frames", "8", "--out", str(tmp_path)])
-    cloud, truth = heap_frame()
+    frames = [random_frame(seed) for seed in range(3)]
     for method in ("default", "v4r"):
-        assert score_frame(truth, segment(cloud, method, read_weights(tmp_path / f"{method}.npz"))).tp > 0.8
+        weights = read_weights(tmp_path / f"{method}.npz")
+        scores = [score_frame(truth, segment(cloud, method, weights)) for cloud, truth in frames]
+        assert np.mean([score.tp - score.fp for score in scores]) > 0.7
 
 
 def test_shipped_weights_are_small():

@@ -29,6 +29,17 @@ def test_the_filter_keeps_the_table_and_what_stands_on_it(room, T_camera_world):
     assert kept[labels < -1].mean() < 0.02
 
 
+@pytest.mark.parametrize(
+    ("thing", "elevation"),
+    [(block((120, 300, 280), 420, 0), 35), (block((260, 300, 30), 230, -300), 85)],
+    ids=["foot below the picture", "over a corner"],
+)
+def test_an_object_that_the_picture_cuts_is_kept(thing, elevation):
+    cloud, labels = photograph([thing], [block((2000, 2000, 30), 0, 0, -30)], orbit(elevation, 0, 800))
+    assert (labels == 1).sum() > 3000
+    assert find_table(cloud).objects[labels == 1].mean() > 0.95
+
+
 def test_heights_are_measured_from_the_table():
     cloud, labels = photograph(heap())
     table = find_table(cloud)
