@@ -75,7 +75,10 @@ class Dataset:
             expected = self.layout.model_file(self.root, kind or "cad", obj_id)
             raise InputError(f"{expected}: the model of object {obj_id} is missing.")
         if path not in self._models:
-            self._models[path] = read_mesh(path)
+            mesh = read_mesh(path)
+            if not mesh.face_areas.any():
+                raise InputError(f"{path}: the model has no surface; all its triangles are lines or points.")
+            self._models[path] = mesh
         return self._models[path]
 
     def has_models(self, sequence: Sequence) -> bool:

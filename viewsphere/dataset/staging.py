@@ -158,7 +158,7 @@ def claim(folder: Path, files: dict[str, int]) -> None:
 
 def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
     start = len(folder.parts)
-    return {"/".join(path.parts[start:]): crc32(path.read_bytes()) for path in paths}
+    return {"/".join(path.parts[start:]): _checksum(path) for path in paths}
 
 
 def _write_ledger(folder: Path, done: dict[str, dict[str, int]]) -> None:
@@ -186,8 +186,15 @@ def _read_ledger(folder: Path) -> dict[str, dict[str, int]]:
     return ledger
 
 
-def _checksum(path: Path) -> int | None:
-    return crc32(path.read_bytes()) if path.is_file() else None
+def _checksum(path: Path) -> int:
+    """-1 for no file. A long sequence's tables are too large to hold."""
+    if not path.is_file():
+        return -1
+    crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            crc = crc32(block, crc)
+    return crc
 
 
 def _link(source: Path, target: Path) -> None:

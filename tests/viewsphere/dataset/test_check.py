@@ -7,8 +7,12 @@ import pytest
 from tests.viewsphere.dataset import boxes
 from viewsphere.dataset.check import check_dataset
 from viewsphere.dataset.views import Instance
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid
 from viewsphere.images import write_image
+
+LINE = Mesh([[0, 0, 0], [1, 0, 0], [2, 0, 0]], [0, 1, 2])
 
 
 def cut(path):
@@ -47,6 +51,7 @@ def test_a_sound_dataset_passes(request, format):
         ("tless", "test_primesense/01/info.yml", rewrite("[330.0", "[-330.0"), "not a camera matrix"),
         ("tless", "test_primesense/01/gt.yml", rewrite("\n5:", "\n7:"), "gt.yml is missing for view 5"),
         ("tless", "models_cad/obj_02.ply", cut, "obj_02.ply"),
+        ("tless", "models_cad/obj_02.ply", lambda path: write_ply(path, LINE), "the model has no surface"),
         ("tless", "models_cad/models_info.json", rewrite("diameter", "d"), "diameter: Field required"),
         ("bop", "test_primesense/000001/mask/000004_000001.png", remove, "mask is incomplete for view 4"),
         ("bop", "test_primesense/000001/mask_visib/000004_000001.png", cut, "000004_000001.png"),

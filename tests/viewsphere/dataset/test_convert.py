@@ -1,19 +1,25 @@
 import json
 import shutil
+from itertools import groupby
 
 import numpy as np
 import pytest
 import trimesh
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.spatial import KDTree
 
 from tests.viewsphere.dataset import boxes
 from tests.viewsphere.dataset.boxes import contents
+from viewsphere.annotation.masks import Patch
+from viewsphere.dataset.bop.labels import run_lengths
 from viewsphere.dataset.bop.remesh import evenly_sampled
 from viewsphere.dataset.convert import convert_dataset
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.tables import read_table
 from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
 
 
 def load(path):
@@ -133,3 +139,17 @@ def test_models_eval_covers_the_surface_evenly_and_stays_on_it():
     assert KDTree(sampled.vertices).query(model.sample(2000)[0])[0].max() < 0.025 * model.diameter
     top_and_bottom = (np.abs(sampled.vertices[:, 2]) > 11.99).mean()
     assert top_and_bottom == pytest.approx(60 * 40 / (60 * 40 + 60 * 24 + 40 * 24), abs=0.06)
+
+
+def test_models_eval_of_a_pin_keeps_its_thickness():
+    pin = trimesh.creation.cylinder(radius=0.75, height=100, sections=24)
+    sampled = evenly_sampled(Mesh(pin.vertices, pin.faces))
+    assert sampled.face_areas.sum() == pytest.approx(pin.area, rel=0.05)
+
+
+@given(st.lists(st.integers(0, 4), min_size=4, max_size=4), st.integers(0, 1000))
+def test_run_lengths_of_a_patch_are_those_of_the_whole_image(corners, seed):
+    (left, right), (top, bottom) = sorted(corners[:2]), (corners[2] // 3, 4 - corners[3] // 3)
+    patch = Patch(left, top, np.random.default_rng(seed).random((bottom - top, right - left)) < 0.7)
+    flat = patch.within((0, 0, 4, 4)).T.ravel().tolist()
+    assert run_lengths(patch, (4, 4)) == [0] * flat[0] + [len(list(run)) for _, run in groupby(flat)]

@@ -111,6 +111,10 @@ def _coco_annotation(view: PosedView, obj_id: int, masks: InstanceMasks) -> Entr
 def run_lengths(mask: Patch, size: Size) -> list[int]:
     """COCO's code: down the columns of the whole image, zeros first."""
     width, height = size
-    columns = mask.within((mask.left, 0, mask.window[2], height)).T.ravel()
-    changes = np.flatnonzero(np.diff(columns, prepend=False, append=False)) + mask.left * height
+    left, top, right, bottom = mask.window
+    padded = mask.within((left, top - 1, right, bottom + 1)).T
+    columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), bottom - top + 1)
+    # A run that goes on at the top of the next column ends and starts at one place.
+    places, counts = np.unique((columns + left) * height + rows + top, return_counts=True)
+    changes = places[counts == 1]
     return np.diff(changes[changes < width * height], prepend=0, append=width * height).tolist()

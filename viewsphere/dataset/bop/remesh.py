@@ -6,12 +6,15 @@ import scipy
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh, unit
 
-_CELLS_ACROSS = 50
+_CELLS_ACROSS, _MOST_CELLS_ACROSS = 50, 300
+_FEWEST_CELLS = 2000
 
 
 def evenly_sampled(mesh: Mesh) -> Mesh:
     """One vertex in each cell of a grid that the surface passes, placed so that edges and corners stay."""
-    cell = mesh.diameter / _CELLS_ACROSS
+    # A pin is thinner than the usual cell, and would collapse to a line.
+    for_thin_parts = np.sqrt(mesh.face_areas.sum() / _FEWEST_CELLS)
+    cell = np.clip(for_thin_parts, mesh.diameter / _MOST_CELLS_ACROSS, mesh.diameter / _CELLS_ACROSS)
     # Merging first removes the needle triangles of CAD exports, which would multiply when split.
     coarse = _merged(mesh.vertices[mesh.faces], cell / 2)
     return _merged(_split(coarse.vertices[coarse.faces], cell), cell)

@@ -43,10 +43,11 @@ def read_results(path: Path | str) -> list[Estimate]:
             if columns is None and "scene_id" in (names := [cell.lower() for cell in cells]):
                 columns = _checked_header(names)
             else:
+                estimates.append(_estimate(columns or list(_COUNTS), cells, number))
                 columns = columns or list(_COUNTS)
-                estimates.append(_estimate(columns, cells, number))
         except (ValueError, csv.Error) as error:
-            raise InputError(f"{path}, line {number}: {error}.") from error
+            hint = "" if columns else f" The file should start with {_HEADER}."
+            raise InputError(f"{path}, line {number}: {error}.{hint}") from error
     if columns is None:
         raise InputError(f"{path}: the file is empty. Expected the header {_HEADER} and a row per estimate.")
     return estimates
@@ -89,7 +90,7 @@ def _estimate(columns: list[str], cells: list[str], line: int) -> Estimate:
 def _numbers(name: str, cell: str) -> list[float]:
     shown = "R" if name == "r" else name
     try:
-        numbers = [float(word) for word in re.sub(r"(?<=\d),(?=\d)", ".", cell).split()]
+        numbers = [float(word) for word in re.sub(r"(?<=\d),(?=\d)", ".", cell.replace("−", "-")).split()]
     except ValueError:
         raise ValueError(f"{shown} holds something that is not a number: {cell[:40]!r}") from None
     if len(numbers) != _COUNTS[name]:

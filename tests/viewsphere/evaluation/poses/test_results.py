@@ -23,7 +23,7 @@ def saved(rows=(HEADER, ROW), **dialect):
     [
         ROW,
         "\ufeff" + saved(quoting=csv.QUOTE_ALL),
-        saved(delimiter="\t"),
+        saved(delimiter="\t").replace("-1.5", "−1.5"),
         "sep=;\r\n" + saved(delimiter=";").replace("0.75", "0,75").replace(";1.5", ";1,5"),
         saved([HEADER + ",,", ",,,,,,,,", ROW + ",,", ",,,,,,,,"]),
         saved([HEADER.upper(), ROW.replace("20,13,2", "20.0,13.00,2E+00").replace(",-1.5", ",'-1.5")]),
