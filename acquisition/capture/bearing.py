@@ -57,7 +57,7 @@ def clockwise_turn(before: Array, after: Array) -> float:
 
 def _tilt(before: Array, after: Array) -> float:
     """Degrees by which the vertical has swung in the camera's frame."""
-    return math.degrees(math.acos(min(before[:3, 2] @ after[:3, 2], 1)))
+    return math.degrees(math.acos(min(float(before[:3, 2] @ after[:3, 2]), 1)))
 
 
 class Bearing:

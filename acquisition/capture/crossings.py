@@ -84,7 +84,7 @@ def _peak(three: Array) -> float:
 
 def _crossings(eyes: Array, rays: list[Array]) -> tuple[Array, Array]:
     """Where each pair of rays comes closest, and the direction across both."""
-    normals, baseline = np.cross(*rays), eyes[1] - eyes[0]
+    normals, baseline = np.cross(rays[0], rays[1]), eyes[1] - eyes[0]
     along = (np.cross(baseline, rays[1]) * normals).sum(1) / (normals**2).sum(1)
     return eyes[0] + along[:, None] * rays[0], unit(normals)
 

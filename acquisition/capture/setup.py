@@ -65,7 +65,7 @@ def prior_calibration(rig: Rig) -> bytes | None:
 
 def check_same_setup(recording: Recording, rig: Rig, plan: Plan) -> None:
     """Needs no device, so a mistake is refused before anything moves."""
-    found = []
+    found: list[str] = []
     for name, schema, now in (("plan", Plan, plan), ("rig", RigConfig, rig.config)):
         file = recording.path / f"{name}.yaml"
         then = validate(schema, read_yaml(file), file)

@@ -178,7 +178,7 @@ class Station:
         """
         assert self._pool is not None, "the station is not open"
         self.finish_exposure()
-        self.failures, times = {}, {}
+        self.failures = {}
         switched = self._switched()
         wanted = [name for name in self._cameras if only is None or name in only]
         flashed = [] if nearest else [name for name in switched if name in wanted]
@@ -190,7 +190,7 @@ class Station:
         method = "expose_nearest" if nearest else "expose_after"
         for name in together:
             self._cameras[name].ask(method, moment, patience=self._patience(moment))
-        times |= self._answers(depth_first)
+        times = self._answers(depth_first)
         for name in flashed:
             if name in self._cameras:
                 self._cameras[name].ask(method, moment, True, patience=self._patience(moment))
