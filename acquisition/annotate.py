@@ -9,9 +9,10 @@ import numpy as np
 from acquisition.annotations import MAX_INSTANCES, Annotations, Draft, Placement, annotations_of, revising
 from acquisition.fused_scenes import fused_scenes, halves_of, has_depth, views_by_half
 from acquisition.recording import Recording
+from viewsphere.annotation.findings import Finding, Placed
 from viewsphere.annotation.flip import agree_in_colour
 from viewsphere.annotation.halves import Half
-from viewsphere.annotation.instances import Finding, Placed, fit_scene, snap_to_outlines
+from viewsphere.annotation.instances import fit_scene, snap_to_outlines
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.refine import Model, refine_pose
 from viewsphere.annotation.scene import Scene
@@ -21,7 +22,7 @@ from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
 
 
-def annotate(
+def annotate_recording(
     recording: Recording | Path | str,
     models_dir: Path | str,
     objects: Sequence[int] | None = None,
@@ -128,3 +129,6 @@ def _matched_in_colour(
                 replace(findings[half][0], fit=refine_pose(model, after, scenes[half].pictures))
             ]
     return findings
+
+
+annotate = annotate_recording

@@ -12,7 +12,7 @@ from filelock import FileLock
 from pydantic import Field, StringConstraints, model_validator
 
 from acquisition.recording import Recording
-from viewsphere.annotation.instances import UNCONFIRMED, Finding
+from viewsphere.annotation.findings import UNCONFIRMED, Finding
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError

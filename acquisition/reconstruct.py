@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.annotations import Draft, Placement, revising
 from acquisition.fused_scenes import fused_scenes
 from acquisition.recording import Recording
@@ -41,7 +41,7 @@ class Reconstruction:
     flags: tuple[str, ...] = ()
 
 
-def reconstruct(
+def reconstruct_recording(
     recording: Recording | Path | str,
     models_dir: Path | str | None = None,
     *,
@@ -64,7 +64,7 @@ def reconstruct(
         return Reconstruction(coloured(mesh, scene.views))
 
     if models_dir is not None:
-        annotate(recording, models_dir, unit=unit)
+        annotate_recording(recording, models_dir, unit=unit)
     scenes = fused_scenes(recording, _LARGEST_OBJECT_MM, colours=False)
     halves = {flipped: Half(scene) for flipped, scene in scenes.items()}
     with revising(recording) as draft:
@@ -114,3 +114,6 @@ def _as_model(draft: Draft, obj_id: int, halves: dict[bool, Half], voxel: float)
     centring = rigid(None, -mesh.bounds.mean(0))
     draft.reframe(obj_id, centring)
     return mesh.transformed(centring)
+
+
+reconstruct = reconstruct_recording

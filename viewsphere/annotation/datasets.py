@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from viewsphere.annotation.findings import UNCONFIRMED, Finding, Placed
 from viewsphere.annotation.fusion import fuse, pose_of, smooth_normals, spread_views
 from viewsphere.annotation.halves import CLEARANCE_MM, heights
-from viewsphere.annotation.instances import UNCONFIRMED, Finding, Placed, fit_scene
+from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.refine import Model
 from viewsphere.annotation.scene import Scene, fusable_views, largest_plane
 from viewsphere.arrays import Array

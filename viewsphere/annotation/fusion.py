@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from viewsphere.annotation.volume import Volume
 from viewsphere.arrays import Array
@@ -146,7 +145,7 @@ def smooth_normals(mesh: Mesh) -> Array:
     """Vertex normals of a fused mesh, averaged over two rings of triangles round each vertex."""
     corners, starts = mesh.faces.ravel(), np.arange(0, mesh.faces.size + 1, 3, dtype=np.int32)
     shape = len(mesh.faces), len(mesh.vertices)
-    corners_of = csr_array((np.ones(len(corners), np.float32), corners, starts), shape=shape)
+    corners_of = scipy.sparse.csr_array((np.ones(len(corners), np.float32), corners, starts), shape=shape)
     a, b, c = (mesh.vertices.astype(np.float32).take(corner, axis=0) for corner in mesh.faces.T)
     sums = corners_of.T @ (corners_of @ (corners_of.T @ np.cross(b - a, c - a)))
     sums[:, 2] += np.float32(1e-12)  # so that a vertex whose triangles cancel has a direction too
@@ -155,9 +154,10 @@ def smooth_normals(mesh: Mesh) -> Array:
 
 def pieces(mesh: Mesh) -> Array:
     """A number for each face, shared by the faces of one connected piece."""
-    links = (mesh.faces[:, [0, 0]].ravel(), mesh.faces[:, 1:].ravel())
-    graph = coo_array((np.ones(len(links[0]), bool), links), shape=(len(mesh.vertices),) * 2)
-    return connected_components(graph, directed=False)[1][mesh.faces[:, 0]]
+    ends = np.repeat(mesh.faces[:, 0], 2), mesh.faces[:, 1:].ravel()
+    graph = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), shape=(len(mesh.vertices),) * 2)
+    graph.has_canonical_format = True  # repeated links do no harm, and sorting them out is slow
+    return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].take(mesh.faces[:, 0])
 
 
 def part_of(mesh: Mesh, faces: Array) -> Mesh:

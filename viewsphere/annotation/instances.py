@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,8 +15,9 @@ from viewsphere.annotation.agreement import (
     settle_roughly,
 )
 from viewsphere.annotation.few_views import follow_outlines
+from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
 from viewsphere.annotation.pictures import fitted_views, read_pictures
-from viewsphere.annotation.refine import Fit, Model, refine_pose
+from viewsphere.annotation.refine import Model, refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.search import claimed_by, is_convincing, is_free, search
 from viewsphere.arrays import Array
@@ -28,27 +28,10 @@ from viewsphere.geometry.transforms import apply
 from viewsphere.progress import parallel_map
 
 LARGEST_ERROR_MM = 0.5
-UNCONFIRMED = "unconfirmed"
-Placed = tuple[int, Array]
-"""obj_id and T_world_model."""
-
 _SNAP_STARTS = 40
 _FEW_VIEWS = 4
 _REACH_MM = 12.0
 _LEAST_CONTOURS = 0.4
-
-
-@dataclass(frozen=True, eq=False)
-class Finding:
-    obj_id: int
-    fit: Fit | None
-    """None for a missing instance."""
-    seen: float | None = None
-    flags: tuple[str, ...] = ()
-
-    @property
-    def confirmed(self) -> bool:
-        return self.fit is not None and not any(flag.startswith(UNCONFIRMED) for flag in self.flags)
 
 
 def find_instances(
@@ -104,7 +87,7 @@ def find_in(
 
 
 def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: float = _REACH_MM) -> Finding:
-    """Fits a pose that is up to about `reach` millimetres off, and stays by it: no twin pose is tried.
+    """Fits a pose that is up to about `reach` millimetres off, and stays by it even if a twin pose is better.
 
     Where the scene has nothing there to fit, the pose is left as it is, and flagged.
     """
@@ -116,7 +99,13 @@ def snap(scene: Scene, model: Model, obj_id: int, T_world_model: Array, reach: f
     candidate = judge(obj_id, model, fit.T_world_model, scene)
     if candidate.contradicted > 0.5 or candidate.seen < 0.03:
         return _left_alone(obj_id, T_world_model, reach)
-    return Finding(obj_id, fit, candidate.seen, tuple(_doubts(candidate, fit, scene)))
+    flags = list(_doubts(candidate, fit, scene))
+    if scene.depth_views >= _FEW_VIEWS:
+        best = twins(scene, model, obj_id, fit.T_world_model, 2)[0]
+        gap = model.apart(fit.T_world_model, best.T_world_model)
+        if gap > 0.1 * model.mesh.diameter and not is_tie(best, candidate):
+            flags.append(f"ambiguous: a pose {gap:.0f} mm away fits better")
+    return Finding(obj_id, fit, candidate.seen, tuple(flags))
 
 
 def _settle_nearby(scene: Scene, model: Model, T_world_model: Array, reach: float) -> Array:

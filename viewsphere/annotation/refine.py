@@ -1,12 +1,12 @@
 """Fitting one instance's pose to the depth and the colour contours of all views and sensors at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from viewsphere.annotation.contours import Edges
+from viewsphere.annotation.findings import Fit
 from viewsphere.annotation.pictures import Picture
 from viewsphere.annotation.scene import MAD_TO_SIGMA
 from viewsphere.annotation.sightings import Constraints, Sighting
@@ -56,18 +56,6 @@ class Model(Shape):
         """How far the surface lies from one pose to the other on average, up to symmetry."""
         gaps = apply(a, self._symmetric_landmarks) - apply(b, self.landmarks)
         return float(np.linalg.norm(gaps, axis=2).mean(1).min())
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    T_world_model: Array
-    error_mm: float
-    """95% bound on how far the surface is from its true place on average, up to symmetry."""
-    depth_residual_mm: float | None
-    contour_residual_px: float | None
-    """Both are robust standard deviations; that of contours is the sharpest sensor's."""
-    contours_found: float
-    """The share of the visible contours that have an edge in the image at their place."""
 
 
 def refine_pose(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> Fit:

@@ -10,6 +10,7 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
+from viewsphere.progress import parallel_map
 
 _SIDE = 4
 """Voxels along a block."""
@@ -81,8 +82,9 @@ class Volume:
         here = values[slots[tuple(blocks.T)]]
         sides = np.array(self.shape) * _SIDE + 1
         strides = np.array([sides[1] * sides[2], sides[2], 1])
-        crossings, quads = [], []
-        for axis, step in enumerate(np.eye(3, dtype=int)):
+
+        def across(axis: int) -> tuple[Array, Array]:
+            step = np.eye(3, dtype=int)[axis]
             beyond = values.take([0], axis + 1)[slots[tuple((blocks + step).T)]]
             after = np.concatenate([here.take(range(1, _SIDE), axis + 1), beyond], axis + 1)
             edges = np.flatnonzero(np.signbit(here) != np.signbit(after))
@@ -91,12 +93,15 @@ class Volume:
             real = np.abs(a - b) < 0.4 + 2.5 * self.voxel / self.truncation
             edges, a, b = edges[real], a[real], b[real]
             voxels = blocks[edges // _VOXELS] * _SIDE + _PLACES.T[edges % _VOXELS]
-            crossings.append(voxels + np.outer(np.abs(a) / np.maximum(np.abs(a - b), 1e-9), step))
+            places = voxels.T.astype(float, order="C")
+            places[axis] += np.abs(a) / np.maximum(np.abs(a - b), 1e-9)
             u, v = strides[(axis + 1) % 3], strides[(axis + 2) % 3]
             around = np.where(np.signbit(a)[:, None], [0, u, u + v, v], [0, v, u + v, u])
-            quads.append((voxels @ strides)[:, None] - around)
+            return places, (voxels @ strides)[:, None] - around
+
+        crossings, quads = zip(*parallel_map(across, range(3)), strict=True)
         corners = np.unique(np.concatenate(quads), return_inverse=True)[1].reshape(-1, 4)
-        totals = [np.bincount(corners.ravel(), np.repeat(column, 4)) for column in np.vstack(crossings).T]
+        totals = [np.bincount(corners.ravel(), np.repeat(column, 4)) for column in np.hstack(crossings)]
         vertices = np.column_stack(totals) / np.bincount(corners.ravel())[:, None]
         return Mesh(self.origin + vertices * self.voxel, corners[:, [0, 1, 2, 0, 2, 3]])
 

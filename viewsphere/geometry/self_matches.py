@@ -3,8 +3,7 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import ConvexHull
-from scipy.spatial.transform import Rotation
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.icp import Target, align
@@ -39,7 +38,7 @@ class Shape:
     @cached_property
     def outer_area(self) -> float:
         """That of the convex hull, which inner walls and threads do not swell."""
-        return float(ConvexHull(self.surface.points[:2000], qhull_options="QJ").area)
+        return float(scipy.spatial.ConvexHull(self.surface.points[:2000], qhull_options="QJ").area)
 
     @cached_property
     def centre(self) -> Array:
@@ -63,6 +62,8 @@ class Shape:
     @cached_property
     def self_matches(self) -> Array:
         """The identity, then other motions at which ICP of the model onto itself settles, best first."""
+        from scipy.spatial.transform import Rotation  # slow to import, and `build` rarely gets here
+
         diameter = self.mesh.diameter
         axes = np.linalg.eigh(np.cov(self.surface.points.T))[1]
         box = Rotation.create_group("O").as_matrix()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import back_project
@@ -29,8 +29,8 @@ class Cloud:
         return Cloud(np.ascontiguousarray(self.points[which]), np.ascontiguousarray(self.normals[which]))
 
     @cached_property
-    def tree(self) -> KDTree:
-        return KDTree(self.points, balanced_tree=False, compact_nodes=False)
+    def tree(self) -> "scipy.spatial.KDTree":
+        return scipy.spatial.KDTree(self.points, balanced_tree=False, compact_nodes=False)
 
     def transformed(self, T: Array) -> "Cloud":
         return Cloud(apply(T, self.points), self.normals @ T[:3, :3].T)

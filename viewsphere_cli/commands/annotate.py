@@ -108,9 +108,11 @@ def annotate(
             raise typer.BadParameter("a recording needs the folder of CAD files", param_hint="--models")
         if output is not None:
             raise typer.BadParameter("a recording keeps its own poses; `build` writes them", param_hint="-o")
-        from acquisition.annotate import annotate
+        from acquisition.annotate import annotate_recording
 
-        show_instances(annotate(sources[0], models, wanted, poses, refine=refine, unit=unit), as_json)
+        show_instances(
+            annotate_recording(sources[0], models, wanted, poses, refine=refine, unit=unit), as_json
+        )
         return
     if output is None:
         raise typer.BadParameter("a dataset is left as it is, so name a new one", param_hint="-o")
@@ -136,12 +138,12 @@ def reconstruct(
         raise typer.BadParameter("the mesh is written as PLY, so name it FILE.ply", param_hint="-o")
     if models is not None and output.resolve().parent == models.resolve():
         raise typer.BadParameter("write it outside the folder of CAD files", param_hint="-o")
-    from acquisition.reconstruct import Reconstruction, reconstruct
+    from acquisition.reconstruct import Reconstruction, reconstruct_recording
     from viewsphere.annotation.datasets import fuse_sequences
     from viewsphere.geometry.mesh_files import write_ply
 
     if _is_recording(sources):
-        result = reconstruct(sources[0], models, voxel=voxel, keep_table=keep_table, unit=unit)
+        result = reconstruct_recording(sources[0], models, voxel=voxel, keep_table=keep_table, unit=unit)
     elif models is None:
         result = Reconstruction(fuse_sequences(sources, voxel, keep_table))
     else:

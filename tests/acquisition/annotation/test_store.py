@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.annotations import load_annotations
 from acquisition.editing import Editor
 from acquisition.recording import Recording
@@ -25,7 +25,7 @@ from viewsphere.geometry.transforms import rigid
 SAMPLE = Path(__file__).parents[2] / "samples" / "annotation" / "annotations-1"
 KILLER = """
 import os, shutil, signal, itertools, sys
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 import trimesh
 
 for step in itertools.count():
@@ -39,7 +39,7 @@ for step in itertools.count():
                 return function(*arguments, **options)
             return call
         os.fsync, os.replace, os.unlink = map(deadly, (os.fsync, os.replace, os.unlink))
-        annotate(copy, "revised", poses="second.json")
+        annotate_recording(copy, "revised", poses="second.json")
         os._exit(0)
     if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
         sys.exit(status)
@@ -60,7 +60,7 @@ def state(recording="scene-1"):
 
 @pytest.fixture
 def annotated(lab):
-    annotate("scene-1", "models", poses=give("first.json", (1, (1, 2, 3)), (2, (50, 0, 0))))
+    annotate_recording("scene-1", "models", poses=give("first.json", (1, (1, 2, 3)), (2, (50, 0, 0))))
     (
         write_ply(lab / "revised" / "obj_01.ply", part_mesh(9)),
         write_ply(lab / "revised" / "obj_02.ply", part_mesh(5)),
@@ -77,7 +77,7 @@ def test_a_kill_at_any_step_leaves_the_earlier_annotations_or_the_new_ones(annot
     assert new != annotated and killed.count(annotated) > 5
     assert killed == [annotated] * killed.count(annotated) + [new] * killed.count(new)
     for copy in copies:
-        annotate(copy, "revised", poses="second.json")
+        annotate_recording(copy, "revised", poses="second.json")
         assert state(copy) == new and len(list((copy / "annotations").iterdir())) == 3
 
 
@@ -112,10 +112,10 @@ def test_the_sample_of_format_1_opens_and_a_later_format_is_refused(lab):
 def test_edits_outlast_annotate_until_released_and_all_can_be_undone(annotated):
     editor = Editor("scene-1")
     editor.nudge(1, shift=(1, 0, 0))
-    annotate("scene-1", "models", poses="second.json")
+    annotate_recording("scene-1", "models", poses="second.json")
     assert state()[0] == [(1, [2, 2, 3]), (2, [0, 60, 0])]
     editor.accept([1], False)
-    annotate("scene-1", "models", poses="second.json")
+    annotate_recording("scene-1", "models", poses="second.json")
     assert state()[0][0] == (1, [4, 5, 6])
     for _ in range(4):
         editor.undo()
@@ -126,13 +126,13 @@ def test_edits_outlast_annotate_until_released_and_all_can_be_undone(annotated):
 
 def test_a_pose_places_the_cad_files_own_frame_whatever_its_origin(annotated, lab):
     write_ply(lab / "models" / "obj_01.ply", part_mesh(1).transformed(rigid(None, (0, 0, 19))))
-    annotate("scene-1", "models", poses="first.json")
+    annotate_recording("scene-1", "models", poses="first.json")
     assert state()[0][0] == (1, [1, 2, 22])
 
 
 def test_stated_symmetries_are_stored_for_the_dataset(annotated, lab):
     (lab / "models" / "symmetries.yml").write_text(blocks("models.md", "yaml")[0])
-    stated = annotate("scene-1", "models", poses="first.json").symmetries
+    stated = annotate_recording("scene-1", "models", poses="first.json").symmetries
     assert [len(stated[obj_id].transforms()) for obj_id in (1, 2)] == [1, 2]
 
 
