@@ -10,7 +10,7 @@ from calibration.solve import locator_for, solve_rig
 from drivers.mock.sensors import CARMINE, observe_rgb
 from drivers.mock.stage import FieldFaults
 from drivers.mock.world import turntable_world
-from viewsphere.geometry.transforms import mean_shift, orbit, turn
+from viewsphere.geometry.transforms import mean_shift, orbit, rigid, turn
 from viewsphere.images import to_grey
 
 
@@ -26,10 +26,15 @@ def errors_and_bars(seed):
     sensor = CARMINE.scaled(random.uniform(0.6, 1)).changed(
         blur_px=random.uniform(0.5, 1.1), noise=random.uniform(1, 4), gamma=random.uniform(2, 2.4)
     )
-    true, care = sensor.camera, random.choice([0.5, 1, 1, 4])
+    true, care = sensor.camera, random.choice([0, 0.5, 1, 1, 4])
     focal, (across, down) = 1 + 0.001 * care * random.normal(), 0.001 * care * true.fx * random.normal(size=2)
     distortion = np.add(true.distortion[:4], care * random.normal(size=4) * [0.002, 0.005, 2e-4, 2e-4])
-    lens = {"fx": true.fx * focal, "fy": true.fy * focal, "cx": true.cx + across, "cy": true.cy + down}
+    lens = {
+        "fx": true.fx * focal,
+        "fy": true.fy * focal * (1 + 0.0002 * care * random.normal()),
+        "cx": true.cx + across,
+        "cy": true.cy + down,
+    }
     given = true.model_copy(update=lens | {"distortion": tuple(distortion)})
     rings, aim = (
         random.choice([15, 25, 35, 45, 55, 65, 75], random.integers(2, 4), replace=False),
@@ -44,4 +49,8 @@ def errors_and_bars(seed):
     ]
     locator = locator_for(solve_rig(shots, {"camera": given}, drawing.family, drawing), "camera")
     found = [(locator.locate(grey, lambda: None), T) for grey, T in zip(greys, poses, strict=True)]
-    return np.array([(mean_shift(f[0].T_camera_world, T, REFERENCE_POINTS), f[1]) for f, T in found if f])
+    # The drawing fixes the world frame, so a bowed plate's origin lies at its markers' mean height.
+    lifted = rigid(translation=(0, 0, (world.field.corners - drawing.corners)[..., 2].mean()))
+    return np.array(
+        [(mean_shift(f[0].T_camera_world, T @ lifted, REFERENCE_POINTS), f[1]) for f, T in found if f]
+    )

@@ -39,14 +39,14 @@ def _lower_grams(rows: Array, weights: Array, group: Array, group_count: int) ->
 
 
 def robust_step(
-    rows: Array, stiffness: Array, sigma_floor: float, rounds: int = 4, evidence: Array | None = None
+    rows: Array, stiffness: Array, sigma_floor: float, rounds: int = 4
 ) -> tuple[Array, Array, Array]:
     """The step that cancels the residuals, then the residuals and the weights that go with it.
 
-    `stiffness` holds each parameter's inverse prior variance; `evidence` is a gram from other measurements.
+    `stiffness` holds each parameter's inverse prior variance.
     """
     residuals, derivatives = rows[:, 0], rows[:, 1:]
-    prior = np.diag(np.concatenate([[0], stiffness])) + (0 if evidence is None else evidence)
+    prior = np.diag(np.concatenate([[0], stiffness]))
     for _ in range(rounds):
         weights = robust_weights(residuals, robust_sigma(residuals, sigma_floor))
         gram = (rows.T * weights) @ rows + prior

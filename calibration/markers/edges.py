@@ -2,6 +2,7 @@
 
 Blur, gamma and ink push every edge towards one side. A marker's outline alone would therefore change size,
 but cell edges face both ways, so the push can be fitted, and there are ten times as many of them.
+Blur also widens narrow cells and rounds corners. Each edge states how exposed it is to each of these biases.
 """
 
 import math
@@ -18,6 +19,8 @@ from viewsphere.geometry.camera import project_point
 _MIN_CELL_PX = 1.8
 _MIN_CONTRAST = 0.07
 _MIN_FACING = 0.15
+BIASES = 4
+"""Towards black; away from a narrow cell, under slight and under heavy blur; and with a rounded corner."""
 _LIGHT = (np.arange(256) / 255) ** 2.2
 """Lenses blur light, not grey values. Measured in grey, narrow cells would make markers 0.1% too small."""
 
@@ -27,7 +30,8 @@ class EdgeTable:
     """The edges of several markers, each one cell long, in marker widths from the marker's centre."""
 
     edges: Array
-    """(n, 4): the middle x, y, and the direction x, y from black to white."""
+    """(n, 6): the middle x, y; the direction x, y from black to white; whether the black side (1) or the
+    white (-1) alone is one cell wide; and the white cells beside its two, less the black, halved."""
     starts: Array
     """Marker i has edges[starts[i]:starts[i + 1]]."""
     cell: float
@@ -37,20 +41,27 @@ class EdgeTable:
         """An id of None stands for a marker not yet read, of which only the outline is known."""
         parts = [_edges_of(family, marker_id) for marker_id in ids]
         starts = np.cumsum([0, *map(len, parts)])
-        return cls(np.vstack([np.empty((0, 4)), *parts]), starts, 1 / family.side)
+        return cls(np.vstack([np.empty((0, 6)), *parts]), starts, 1 / family.side)
 
 
 @cache
 def _edges_of(family: Family, marker_id: int | None) -> Array:
     side = family.side
     cells = np.zeros((side, side), bool) if marker_id is None else family.cells(marker_id)
-    white = np.pad(cells, 1, constant_values=True).astype(int)
-    rightwards, upwards = np.diff(white[1:-1], axis=1), -np.diff(white[:, 1:-1], axis=0)
-    row, column = np.nonzero(rightwards)
-    upright = [column / side - 0.5, 0.5 - (row + 0.5) / side, rightwards[row, column], 0 * row]
-    row, column = np.nonzero(upwards)
-    level = [(column + 0.5) / side - 0.5, 0.5 - row / side, 0 * row, upwards[row, column]]
-    return np.hstack([upright, level]).T.copy()
+    white = np.pad(cells, 2, constant_values=True).astype(int)
+    along, across, sign, *traits = _edges_within_rows(white)
+    upright = [across, -along, sign, 0 * sign, *traits]
+    along, across, sign, *traits = _edges_within_rows(white.T)
+    return np.hstack([upright, [along, -across, 0 * sign, -sign, *traits]]).T.copy()
+
+
+def _edges_within_rows(white: Array) -> list[Array]:
+    """`white` has a margin of two cells."""
+    side, steps = len(white) - 4, np.diff(white, axis=1)
+    row, left = np.nonzero(steps)
+    narrow = white[row, left - 1] + white[row, left + 2] - 1
+    beside = sum(white[row + down, left + right] for down in (-1, 1) for right in (0, 1)) - 2
+    return [(row - 1.5) / side - 0.5, (left - 1) / side - 0.5, steps[row, left], narrow, beside]
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ class Sightings:
     marker: Array
     """(n,) positions in the field, ascending."""
     lines: Array
-    """(n, 7): marker x, y; a pixel u, v of the line; its unit normal; 1 for a cell edge, 0 for a corner."""
+    """(n, 6 + BIASES): marker x, y; a pixel u, v of the line; its unit normal; its share of each bias."""
 
     def __len__(self) -> int:
         return len(self.marker)
@@ -72,10 +83,10 @@ class Sightings:
     def of_corners(cls, marker: Array, points: Array, pixels: Array) -> "Sightings":
         """A corner is two lines, an upright and a level one. `pixels` is (markers, 4, 2)."""
         order = np.argsort(marker)
-        lines = np.zeros((len(marker), 4, 2, 7))
+        lines = np.zeros((len(marker), 4, 2, 6 + BIASES))
         lines[..., :2], lines[..., 2:4] = points[:, None, :2], pixels[order][:, :, None]
         lines[..., 4:6] = np.eye(2)
-        return cls(np.repeat(marker[order], 8).astype(np.int64), lines.reshape(-1, 7))
+        return cls(np.repeat(marker[order], 8).astype(np.int64), lines.reshape(-1, 6 + BIASES))
 
 
 def measure_edges(
@@ -111,7 +122,7 @@ def _measure(
     grey: Array, lens: Array, planes: Array, edges: Array, starts: Array, cell: float, wide: bool, stride: int
 ) -> tuple[Array, Array, Array]:
     height, width = grey.shape
-    marker, lines = np.empty(len(edges), np.int64), np.empty((len(edges), 7))
+    marker, lines = np.empty(len(edges), np.int64), np.empty((len(edges), 6 + BIASES))
     tried, profile, count = np.zeros(len(planes)), np.empty(13), 0
     reach = 3 if wide else 2
     for m in range(len(planes)):
@@ -165,5 +176,8 @@ def _measure(
                 lines[count, 0], lines[count, 1] = x, y
                 lines[count, 2], lines[count, 3] = u + offset * au, v + offset * av
                 lines[count, 4], lines[count, 5], lines[count, 6] = nu, nv, 1.0
+                closeness = math.exp(1 - half_cell)
+                lines[count, 7], lines[count, 8] = edges[e, 4] * closeness**3, edges[e, 4] * closeness
+                lines[count, 9] = edges[e, 5]
                 count += 1
     return marker[:count], lines[:count], tried

@@ -10,7 +10,7 @@ from calibration.depth.correction import DepthCorrection, DepthResampler
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import robust_weights
 from calibration.markers.field import MarkerField
-from calibration.pose.residuals import POSE_COLUMNS, surface_rows
+from calibration.pose.residuals import POSE_COLUMNS, POSE_STIFFNESS, surface_rows
 from calibration.pose.surface import Patches, Surface
 from calibration.pose.tracker import CameraPose, PoseTracker, moved_by
 from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel, ModelDoubt
@@ -92,7 +92,7 @@ class Locator:
 
 def _helped(T_camera_world: Array, marker_grams: Array, evidence: list[_Evidence]) -> tuple[Array, Array]:
     """The pose that suits both the edges, whose optimum it starts at, and depth; and depth's information."""
-    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + 1e-6 * np.eye(POSE_COLUMNS - 1)
+    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + np.diag(POSE_STIFFNESS)
     step = np.zeros(POSE_COLUMNS - 1)
     for _ in range(4):
         of_depth = np.zeros((POSE_COLUMNS, POSE_COLUMNS))

@@ -6,15 +6,19 @@ is the same as moving the camera the other way; so one row serves a view's pose 
 
 import numpy as np
 
-from calibration.markers.edges import Sightings
+from calibration.markers.edges import BIASES, Sightings
 from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import project_point
 
-RESIDUAL, TWIST, BIAS, SIZE, LENS, DEPTH = 0, slice(1, 7), 7, 8, slice(9, 18), slice(18, 23)
-"""Columns. BIAS: pixels by which edges appear moved towards black. SIZE: relative size of the markers.
+RESIDUAL, TWIST, SIZE = 0, slice(1, 7), 7 + BIASES
+LENS, DEPTH = slice(SIZE + 1, SIZE + 10), slice(SIZE + 10, SIZE + 15)
+"""Columns. After the twist come the edges' biases, in pixels. SIZE: relative size of the markers.
 LENS: the first nine numbers of `CameraModel.packed`. DEPTH: scale, offset and rotation of measured depth."""
-POSE_COLUMNS, ALL_COLUMNS = 8, 23
+POSE_COLUMNS, ALL_COLUMNS = SIZE, DEPTH.stop
+POSE_STIFFNESS = np.array([1e-3] * 3 + [1e-6] * 3 + [1.0] + [10.0] * (BIASES - 1))
+"""Inverse prior variances of one image's twist and biases."""
+NO_BIAS = np.zeros(BIASES)
 
 
 def marker_planes(field: MarkerField) -> Array:
@@ -29,7 +33,7 @@ def sighting_rows(
     planes: Array,
     lens: Array,
     T_camera_world: Array,
-    bias: float,
+    bias: Array,
     columns: int = POSE_COLUMNS,
 ) -> Array:
     """One row per sighting, in pixels."""
@@ -38,7 +42,7 @@ def sighting_rows(
 
 @kernel
 def _rows(
-    marker: Array, lines: Array, planes: Array, lens: Array, T: Array, bias: float, columns: int
+    marker: Array, lines: Array, planes: Array, lens: Array, T: Array, bias: Array, columns: int
 ) -> Array:
     rows, nudged = np.zeros((len(marker), columns)), lens.copy()
     for i in range(len(marker)):
@@ -58,17 +62,20 @@ def _rows(
         gx = T[0, 0] * cx + T[1, 0] * cy + T[2, 0] * cz
         gy = T[0, 1] * cx + T[1, 1] * cy + T[2, 1] * cz
         gz = T[0, 2] * cx + T[1, 2] * cy + T[2, 2] * cz
-        rows[i, 0] = nu * (u - lines[i, 2]) + nv * (v - lines[i, 3]) - bias * lines[i, 6]
+        rows[i, 0] = nu * (u - lines[i, 2]) + nv * (v - lines[i, 3])
+        for k in range(BIASES):
+            rows[i, 0] -= bias[k] * lines[i, 6 + k]
+            rows[i, 7 + k] = -lines[i, 6 + k]
         rows[i, 1], rows[i, 2], rows[i, 3] = Y * gz - Z * gy, Z * gx - X * gz, X * gy - Y * gx
-        rows[i, 4], rows[i, 5], rows[i, 6], rows[i, 7] = gx, gy, gz, -lines[i, 6]
-        if columns > 8:
-            rows[i, 8] = gx * ox + gy * oy + gz * oz
-            rows[i, 9], rows[i, 10] = nu * (u - lens[2]) / lens[0], nv * (v - lens[3]) / lens[1]
-            rows[i, 11], rows[i, 12] = nu, nv
+        rows[i, 4], rows[i, 5], rows[i, 6] = gx, gy, gz
+        if columns > SIZE:
+            rows[i, SIZE] = gx * ox + gy * oy + gz * oz
+            rows[i, SIZE + 1], rows[i, SIZE + 2] = nu * (u - lens[2]) / lens[0], nv * (v - lens[3]) / lens[1]
+            rows[i, SIZE + 3], rows[i, SIZE + 4] = nu, nv
             for k in range(4, 9):
                 nudged[k] += 1e-5
                 uk, vk = project_point(nudged, x, y, z)
-                rows[i, 9 + k], nudged[k] = (nu * (uk - u) + nv * (vk - v)) / 1e-5, lens[k]
+                rows[i, SIZE + 1 + k], nudged[k] = (nu * (uk - u) + nv * (vk - v)) / 1e-5, lens[k]
     return rows
 
 

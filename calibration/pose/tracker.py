@@ -10,7 +10,7 @@ from calibration.markers.detect import Detection, search_in_stages
 from calibration.markers.edges import EdgeTable, Sightings, measure_edges
 from calibration.markers.field import UNIT_CORNERS, MarkerField
 from calibration.pose.pnp import corner_poses
-from calibration.pose.residuals import marker_planes, sighting_rows
+from calibration.pose.residuals import NO_BIAS, POSE_STIFFNESS, marker_planes, sighting_rows
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import angle_between, invert, nearest_rotation, rigid
@@ -18,7 +18,6 @@ from viewsphere.images import to_grey
 
 _AGREEING_SHARE = 0.75
 """Of a marker's edges in view. At a wrong pose about a third are found by chance."""
-_STIFFNESS = np.array([1e-3] * 3 + [1e-6] * 3 + [1.0])
 _SIGMA_FLOOR_PX = 0.01
 _SETTLED_PX = 0.15
 _ENOUGH_MARKERS = 6
@@ -31,7 +30,7 @@ class CameraPose:
     """RMS distance of the sightings from where the pose puts them, outliers aside."""
     marker_ids: tuple[int, ...]
     sightings: Sightings
-    edge_bias_px: float
+    edge_bias_px: Array
     searched: bool
     """False where a prediction held, so that the image was not searched."""
 
@@ -97,7 +96,7 @@ class PoseTracker:
 
     def fit_edges(self, grey: Array, T: Array, searched: bool) -> CameraPose | None:
         """Starts from a pose that is right to half a cell. None if no marker bears it out."""
-        bias, wide = 0.0, True
+        bias, wide = NO_BIAS, True
         for attempt in range(6):
             seen = self.measure(
                 grey, T, wide, stride=5 if wide and len(self.field) > 20 and not searched else 1
@@ -105,8 +104,8 @@ class PoseTracker:
             if len(seen) < 16:
                 return None
             rows = sighting_rows(seen, self.planes, self.lens, T, bias)
-            step, residuals, weights = robust_step(rows, _STIFFNESS, _SIGMA_FLOOR_PX, rounds=3)
-            T, bias = moved_by(T, step), bias + float(step[6])
+            step, residuals, weights = robust_step(rows, POSE_STIFFNESS, _SIGMA_FLOOR_PX, rounds=3)
+            T, bias = moved_by(T, step), bias + step[6:]
             shift = float(np.abs(rows[:, 1:7] @ step[:6]).mean())
             if not wide and shift < _SETTLED_PX:
                 pose = self._pose(T, residuals, weights, seen, bias, searched)
@@ -120,13 +119,13 @@ class PoseTracker:
 
     def _fit_corners(self, corners: Sightings, T: Array) -> CameraPose:
         for _ in range(3):
-            rows = sighting_rows(corners, self.planes, self.lens, T, 0.0)
-            step, residuals, weights = robust_step(rows, _STIFFNESS, 0.1, rounds=2)
+            rows = sighting_rows(corners, self.planes, self.lens, T, NO_BIAS)
+            step, residuals, weights = robust_step(rows, POSE_STIFFNESS, 0.1, rounds=2)
             T = moved_by(T, step)
-        return self._pose(T, residuals, weights, corners, 0.0, searched=True)
+        return self._pose(T, residuals, weights, corners, NO_BIAS, searched=True)
 
     def _pose(
-        self, T: Array, residuals: Array, weights: Array, seen: Sightings, bias: float, searched: bool
+        self, T: Array, residuals: Array, weights: Array, seen: Sightings, bias: Array, searched: bool
     ) -> CameraPose:
         inliers = residuals[weights > weights.max() / 5]
         ids = self.field.ids[np.bincount(seen.marker, minlength=len(self.field)) > 0]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.least_squares import grams, robust_sigma, robust_weights
-from calibration.pose.residuals import LENS, POSE_COLUMNS, SIZE, TWIST, sighting_rows
+from calibration.pose.residuals import LENS, POSE_COLUMNS, POSE_STIFFNESS, SIZE, TWIST, sighting_rows
 from calibration.pose.tracker import CameraPose, PoseTracker
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
@@ -21,12 +21,16 @@ _UNSURVEYED_CORRELATION = 30.0
 _MARKERS_FOR_JACKKNIFE = 5
 
 
-def lens_sigmas(camera: CameraModel) -> Array:
-    """How far a careful checkerboard calibration typically errs, in the first nine of `camera.packed`."""
+def typical_lens_errors(camera: CameraModel) -> Array:
+    """Columns of independent errors of a careful calibration, in the first nine of `camera.packed`."""
     distortion = (
         [0.002, 0.005, 0.002, 0.002, 1e-6] if camera.lens == "fisheye" else [0.002, 0.005, 2e-4, 2e-4, 0.005]
     )
-    return np.array([0.001 * camera.fx, 0.001 * camera.fy, 0.001 * camera.fx, 0.001 * camera.fy, *distortion])
+    errors = np.diag(
+        [0.001 * camera.fx, 0.0002 * camera.fy, 0.001 * camera.fx, 0.001 * camera.fy, *distortion]
+    )
+    errors[1, 0] = 0.001 * camera.fy  # the focal lengths err together
+    return errors
 
 
 def normal_draws(covariance: Array, count: int = DRAW_COUNT) -> Array:
@@ -52,7 +56,7 @@ def error_bar(covariance: Array) -> float:
 
 @dataclass(frozen=True)
 class ModelDoubt:
-    """Equally likely errors of one sensor's model: of the markers' size, the lens, and each marker's place."""
+    """Equally likely errors of one sensor's model: the markers' size, the lens, each marker's place."""
 
     size_and_lens: Array
     """(draws, 10)"""
@@ -64,7 +68,7 @@ class ModelDoubt:
     @classmethod
     def without_survey(cls, camera: CameraModel) -> "ModelDoubt":
         """The field's faults then show in the scatter of the markers alone."""
-        return cls(normal_draws(np.diag(np.append(0, lens_sigmas(camera)) ** 2)))
+        return cls(np.pad(normal_draws(np.eye(9)) @ typical_lens_errors(camera).T, ((0, 0), (1, 0))))
 
 
 class ErrorModel:
@@ -85,11 +89,9 @@ class ErrorModel:
         return markers, grams(rows, weights, seen.marker, len(tracker.field))[markers]
 
     def error_mm(self, markers: Array, marker_grams: Array, further: Array | None = None) -> float:
-        """`further` is the (7, 7) information that other measurements gave the pose."""
+        """`further` is the information that other measurements gave the pose."""
         total = marker_grams.sum(0)
-        information = (
-            total[_OWN, _OWN] + np.diag([1e-3] * 3 + [1e-6] * 3 + [1]) + (0 if further is None else further)
-        )
+        information = total[_OWN, _OWN] + np.diag(POSE_STIFFNESS) + (0 if further is None else further)
         covariance = inverse = np.linalg.inv(information)
         if len(markers) >= _MARKERS_FOR_JACKKNIFE and further is None:
             without_each = np.linalg.solve(

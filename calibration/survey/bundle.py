@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import block_diag, cho_factor, cho_solve
 
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import grams, held_out_gain, robust_sigma, robust_weights
@@ -12,27 +12,22 @@ from calibration.markers.edges import Sightings
 from calibration.markers.field import MarkerField
 from calibration.pose.residuals import ALL_COLUMNS, DEPTH, marker_planes, sighting_rows, surface_rows
 from calibration.pose.tracker import PoseTracker, moved_by
-from calibration.pose.uncertainty import lens_sigmas
 from calibration.survey.equations import ShotEquations, Unknowns, correlation_factor, summed
+from calibration.survey.lens import LensFreedom, supported_freedom
 from calibration.survey.placement import PosedShot, scaled
+from calibration.survey.straying import Straying
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import adjoint, cross_matrix, from_vector, invert, to_vector
 from viewsphere.progress import parallel_map
 
-_KIND = np.array([0, 0, 1, 2, 2, 3])
-"""Tilt, turn, slide and lift: the ways in which a glued marker strays, each by its own typical amount."""
-_WIDEST_STRAY = np.array([0.05, 0.05, 3.0, 3.0])
-_NARROWEST_STRAY = _WIDEST_STRAY / 1500
-_TAIL = 4.0
-"""Degrees of freedom of the drawing's Student-t prior, which lets go of a marker that is far off."""
 _LOOSE_STEP = np.array([0.3] * 3 + [50.0] * 3)
 _SIZE_BIAS_PER_RESIDUAL = 0.05
 """How far blur can bias a marker's apparent width, as a share of the edges' scatter."""
 _DEPTH_SIGMAS = np.array([0.1, 10.0, 0.01, 0.01, 0.01])
-_FREE_LENS = 20.0
-"""A lens that is being refined may move this many times further than a calibration typically errs."""
 _FOLDS = 3
+_MIN_LENS_GAIN = 0.003
+_Lenses = dict[str, LensFreedom]
 
 
 class Bundle:
@@ -49,15 +44,21 @@ class Bundle:
         self.given, self.cameras = dict(cameras), dict(cameras)
         self.sensors = list(cameras)
         self.unknowns = Unknowns(len(cameras), len(field))
-        self.free_lenses: set[str] = set()
-        self.stray = _WIDEST_STRAY.copy()
+        self.lenses = self._all_lenses(free=False)
+        self.straying = Straying(drawing) if drawing else None
         self.depth_errors = np.zeros((len(cameras), 5))
         self.residual_px = dict.fromkeys(cameras, 0.0)
         self.correlation = dict.fromkeys(cameras, 1.0)
         self.sightings: list[Sightings] = []
         self._size_change, self._size_sigma = 0.0, 1e-4
-        self._marker_sigmas = np.tile(_WIDEST_STRAY[_KIND], (len(field), 1))
         self._equations: list[ShotEquations] = []
+
+    def _all_lenses(self, free: bool) -> _Lenses:
+        return {name: LensFreedom.of(camera, free) for name, camera in self.given.items()}
+
+    @property
+    def free_lenses(self) -> set[str]:
+        return {name for name, lens in self.lenses.items() if lens.is_free}
 
     def rescale(self, factor: float) -> None:
         self.field = scaled(self.field, factor)
@@ -145,19 +146,21 @@ class Bundle:
             return np.zeros((len(self.field), 6))
         return to_vector(invert(self.drawing.T_world_marker) @ self.field.T_world_marker)
 
-    def _with_priors(self, form: Array, lens_freedom: Mapping[str, float]) -> tuple[Array, Array]:
+    def _with_priors(self, form: Array, lenses: _Lenses) -> tuple[Array, Array]:
         """The normal matrix and the gradient."""
-        values, sigmas, at = np.zeros(len(self.unknowns)), np.zeros(len(self.unknowns)), self.unknowns
+        values, sigmas, at = np.zeros(len(self.unknowns)), np.ones(len(self.unknowns)), self.unknowns
         values[at.size], sigmas[at.size] = self._size_change, self._size_sigma
         for index, name in enumerate(self.sensors):
             values[at.lens(index)] = (self.cameras[name].packed - self.given[name].packed)[:9]
-            sigmas[at.lens(index)] = lens_sigmas(self.given[name]) * lens_freedom.get(name, 1e-6)
             values[at.depth(index)], sigmas[at.depth(index)] = self.depth_errors[index], _DEPTH_SIGMAS
         values[at.markers] = self.deviations.ravel()
-        sigmas[at.markers] = (
-            self._marker_sigmas.ravel() if self.drawing else np.tile(_LOOSE_STEP, len(self.field))
-        )
-        normal = form[1:, 1:] + np.diag(sigmas**-2)
+        sigmas[at.markers] = np.tile(_LOOSE_STEP, len(self.field))
+        precision = np.diag(sigmas**-2)
+        for index, name in enumerate(self.sensors):
+            precision[at.lens(index), at.lens(index)] = lenses[name].precision
+        if self.straying:
+            precision[at.markers, at.markers] = self.straying.precision
+        normal = form[1:, 1:] + precision
         if self.drawing is None:
             # Nothing else says where the world is: forbid all markers to move together.
             R, centres = self.field.T_world_marker[:, :3, :3], self.field.T_world_marker[:, :3, 3]
@@ -166,53 +169,66 @@ class Bundle:
             )
             together = np.hstack(list(np.concatenate([moment / 100, np.concatenate([0 * R, R], 2)], 1)))
             normal[at.markers, at.markers] += 1e4 * together.T @ together
-        return normal, form[1:, 0] + values / sigmas**2
+        return normal, form[1:, 0] + precision @ values
 
-    def _solve(self, form: Array, free: set[str]) -> Array:
-        normal, gradient = self._with_priors(form, dict.fromkeys(free, _FREE_LENS))
+    def _solve(self, form: Array, lenses: _Lenses) -> Array:
+        normal, gradient = self._with_priors(form, lenses)
         return -cho_solve(cho_factor(normal), gradient)
 
-    def learn_stray(self, free: set[str]) -> None:
-        """Sets the drawing's weight by the evidence: an exact field keeps its drawing, a crooked one not."""
-        for _ in range(5):
-            normal, gradient = self._with_priors(self._form, dict.fromkeys(free, _FREE_LENS))
-            covariance = cho_solve(cho_factor(normal), np.eye(len(normal)))
-            after = self.deviations - (covariance @ gradient)[self.unknowns.markers].reshape(-1, 6)
-            variances = np.diag(covariance)[self.unknowns.markers].reshape(-1, 6)
-            measured = np.bincount(_KIND, (1 - variances / self._marker_sigmas**2).sum(0))
-            squares = np.bincount(_KIND, ((after * self.stray[_KIND] / self._marker_sigmas) ** 2).sum(0))
-            self.stray = np.clip(
-                np.sqrt(squares / np.maximum(measured, 1e-3)), _NARROWEST_STRAY, _WIDEST_STRAY
-            )
-            self._marker_sigmas = np.sqrt(
-                (_TAIL * self.stray[_KIND] ** 2 + after**2 + variances) / (_TAIL + 1)
-            )
+    def _fit_with_free_lenses(self) -> tuple[Array, Array]:
+        """The step and its covariance."""
+        normal, gradient = self._with_priors(self._form, self._all_lenses(free=True))
+        covariance = cho_solve(cho_factor(normal), np.eye(len(normal)))
+        return -covariance @ gradient, covariance
 
-    def lens_gains(self) -> dict[str, float]:
-        """For each sensor, the share of its held-out cost that refining the lenses saves."""
+    def learn_straying(self) -> None:
+        at = self.unknowns.markers
+        for _ in range(5):
+            if self.straying:
+                step, covariance = self._fit_with_free_lenses()
+                self.straying.learn(self.deviations + step[at].reshape(-1, 6), covariance[at, at])
+
+    def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
+        """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""
+        self.lenses = self._supported_lenses(refinable)
+        gains = self._held_out_gains() if self.free_lenses else {}
+        if rejected := {name for name in self.free_lenses if gains[name] < _MIN_LENS_GAIN}:
+            self.lenses = self._supported_lenses(self.free_lenses - rejected)
+        return gains
+
+    def _supported_lenses(self, refinable: set[str]) -> _Lenses:
+        (step, covariance), lenses = self._fit_with_free_lenses(), {}
+        for index, name in enumerate(self.sensors):
+            at, given = self.unknowns.lens(index), self.given[name]
+            change = (self.cameras[name].packed - given.packed)[:9] + step[at]
+            cost = sum(shot.cost(step) for shot in self._equations if shot.sensor == index)
+            lenses[name] = supported_freedom(given, change, covariance[at, at], cost, name in refinable)
+        return lenses
+
+    def _held_out_gains(self) -> dict[str, float]:
         costs = np.zeros((2, len(self.posed)))
         for fold in range(_FOLDS):
             out = self._equations[fold::_FOLDS]
             rest = self._form - summed(out, self.unknowns)
-            for model, free in enumerate((set(), set(self.sensors))):
-                step = self._solve(rest, free)
+            for model, lenses in enumerate((self._all_lenses(free=False), self.lenses)):
+                step = self._solve(rest, lenses)
                 costs[model, fold::_FOLDS] = [shot.cost(step) for shot in out]
         sensor = np.array([shot.sensor for shot in self._equations])
         return {name: held_out_gain(*costs[:, sensor == index]) for index, name in enumerate(self.sensors)}
 
     def advance(self) -> None:
         """One Gauss-Newton step from the last linearisation."""
-        step, at = self._solve(self._form, self.free_lenses), self.unknowns
+        step, at = self._solve(self._form, self.lenses), self.unknowns
         for view, equations in zip(self.posed, self._equations, strict=True):
             own = equations.pose_step(step)
-            view.T_camera_world, view.edge_bias = moved_by(view.T_camera_world, own), view.edge_bias + own[6]
+            view.T_camera_world, view.edge_bias = moved_by(view.T_camera_world, own), view.edge_bias + own[6:]
         moved = self.field.T_world_marker @ from_vector(step[at.markers].reshape(-1, 6))
         self.field = replace(self.field, T_world_marker=moved, sizes=self.field.sizes * (1 + step[at.size]))
         self._size_change += step[at.size]
         for index, name in enumerate(self.sensors):
             self.depth_errors[index] += step[at.depth(index)]
-            if name in self.free_lenses:
-                self.cameras[name] = _changed(self.cameras[name], step[at.lens(index)])
+            refined = _changed(self.cameras[name], step[at.lens(index)])
+            self.cameras[name] = refined if name in self.free_lenses else self.given[name]
 
     def iterate(self, rounds: int, on_edges: bool) -> None:
         self.observe(on_edges)
@@ -221,10 +237,13 @@ class Bundle:
             self.advance()
 
     def covariance(self) -> Array:
-        """Of the unknowns. A lens that was kept counts as known as well as a calibration typically is."""
-        freedom = {name: _FREE_LENS if name in self.free_lenses else 1.0 for name in self.sensors}
-        normal, _ = self._with_priors(self._form, freedom)
-        return cho_solve(cho_factor(normal), np.eye(len(normal)))
+        """Of the unknowns, with each lens as doubtful as `choose_lenses` found it."""
+        _, covariance = self._fit_with_free_lenses()
+        at = np.r_[tuple(self.unknowns.lens(index) for index in range(len(self.sensors)))]
+        formal = covariance[np.ix_(at, at)]
+        follows = np.linalg.solve(formal, covariance[at])
+        doubt = block_diag(*(self.lenses[name].covariance for name in self.sensors))
+        return covariance + follows.T @ (doubt - formal) @ follows
 
 
 def _changed(camera: CameraModel, step: Array) -> CameraModel:

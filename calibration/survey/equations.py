@@ -8,12 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.pose.residuals import ALL_COLUMNS, POSE_COLUMNS, RESIDUAL, TWIST
+from calibration.pose.residuals import ALL_COLUMNS, POSE_COLUMNS, POSE_STIFFNESS, RESIDUAL, TWIST
 from viewsphere.arrays import Array
 
 _OWN = slice(1, POSE_COLUMNS)
 _SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])
-_OWN_STIFFNESS = np.diag([1e-3] * 3 + [1e-6] * 3 + [1.0])
 _PER_SENSOR = 14
 
 
@@ -45,7 +44,7 @@ class ShotEquations:
     touched: Array
     form: Array
     own_step: Array
-    """Takes the same vector to the step of the shot's pose and edge bias."""
+    """Takes the same vector to the step of the shot's pose and edge biases."""
 
     @classmethod
     def of(
@@ -62,7 +61,7 @@ class ShotEquations:
         block = shared + np.arange(6 * count).reshape(count, 6)
         form[block[:, :, None], block[:, None]] = adjoints.transpose(0, 2, 1) @ by_marker[:, TWIST]
         coupling = np.hstack([total[_OWN, _SHARED], with_markers[_OWN]])
-        own_step = -np.linalg.solve(total[_OWN, _OWN] + _OWN_STIFFNESS, coupling)
+        own_step = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_STIFFNESS), coupling)
         of_markers = unknowns.markers.start + (6 * markers[:, None] + np.arange(6)).ravel()
         touched = np.r_[unknowns.size, unknowns.lens(sensor), unknowns.depth(sensor), of_markers]
         return cls(sensor, touched, form + coupling.T @ own_step, own_step)

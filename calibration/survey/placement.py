@@ -10,6 +10,7 @@ from calibration.markers.detect import Detection
 from calibration.markers.families import Family
 from calibration.markers.field import UNIT_CORNERS, MarkerField
 from calibration.pose.pnp import TOLERANCE, corner_poses, misfit, solve_pnp
+from calibration.pose.residuals import NO_BIAS
 from calibration.shots import Shot
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
@@ -21,7 +22,7 @@ class PosedShot:
     shot: Shot
     T_camera_world: Array
     agreeing: list[Detection]
-    edge_bias: float = 0.0
+    edge_bias: Array
 
 
 def pose_shots(
@@ -29,7 +30,9 @@ def pose_shots(
 ) -> list[PosedShot]:
     """Those in which two markers or more agree."""
     solved = ((shot, *corner_poses(shot.detections, field, cameras[shot.sensor])) for shot in shots)
-    return [PosedShot(shot, poses[0], agreeing) for shot, poses, agreeing in solved if len(agreeing) >= 2]
+    return [
+        PosedShot(shot, poses[0], agreeing, NO_BIAS) for shot, poses, agreeing in solved if len(agreeing) >= 2
+    ]
 
 
 def place_markers(

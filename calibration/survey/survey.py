@@ -23,7 +23,6 @@ from viewsphere.geometry.transforms import invert
 MIN_SHOTS = 4
 MAX_MARKERS = 1000
 _MIN_SHOTS_FOR_LENS = 6
-_MIN_LENS_GAIN = 0.003
 _NOMINAL_SIZE = 50.0
 
 
@@ -133,15 +132,15 @@ def _finish(
     sensors = [view.shot.sensor for view in bundle.posed]
     refinable = {name for name in bundle.sensors if sensors.count(name) >= _MIN_SHOTS_FOR_LENS}
     bundle.iterate(1, on_edges=True)
-    bundle.observe(on_edges=True)
-    bundle.linearise()
-    if bundle.drawing:
-        bundle.learn_stray(refinable)
-    gains = bundle.lens_gains() if refinable else {}
-    bundle.free_lenses = {name for name in refinable if gains[name] > _MIN_LENS_GAIN}
-    bundle.advance()
-    if bundle.free_lenses or not bundle.drawing:
-        bundle.iterate(2, on_edges=True)
+    for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
+        bundle.observe(on_edges=True)
+        bundle.linearise()
+        bundle.learn_straying()
+        gains = bundle.choose_lenses(refinable)
+        bundle.advance()
+        if bundle.drawing and not bundle.free_lenses:
+            break
+        bundle.iterate(1, on_edges=True)
     bundle.iterate(1, on_edges=True)
     draws = normal_draws(bundle.covariance())
     if length:
@@ -166,10 +165,12 @@ def _length_ratio(field: MarkerField, length: MeasuredLength) -> float:
 
 def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
     shots = sum(np.bincount(seen.marker, minlength=len(bundle.field)) > 0 for seen in bundle.sightings)
-    usual_tilt, usual_turn, usual_slide, usual_lift = bundle.stray
+    straying = bundle.straying
+    usual_tilt, usual_turn, usual_slide, usual_lift = straying.typical if straying else np.zeros(4)
+    unbowed = straying.own_deviations(bundle.deviations) if straying else bundle.deviations
     findings = []
-    for marker_id, count, deviation in zip(
-        bundle.field.ids.tolist(), np.asarray(shots), bundle.deviations, strict=True
+    for marker_id, count, deviation, own in zip(
+        bundle.field.ids.tolist(), np.asarray(shots), bundle.deviations, unbowed, strict=True
     ):
         tilt, turn, slide, lift = (
             np.hypot(*deviation[:2]),
@@ -182,7 +183,9 @@ def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
             fault = "duplicated"
         elif slide > np.clip(6 * usual_slide, 2, 5) or abs(turn) > np.clip(6 * usual_turn, 0.05, 0.15):
             fault = "far from the drawing"
-        elif tilt > np.clip(6 * usual_tilt, 0.025, 0.1) or abs(lift) > np.clip(6 * usual_lift, 1, 5):
+        elif np.hypot(*own[:2]) > np.clip(6 * usual_tilt, 0.025, 0.1) or abs(own[5]) > np.clip(
+            6 * usual_lift, 1, 5
+        ):
             fault = "peeling"
         findings.append(
             MarkerFinding(

@@ -1,0 +1,61 @@
+"""How far markers stray from their drawing: each by itself, as glued, and all together, as the plate bows."""
+
+import numpy as np
+
+from calibration.markers.field import MarkerField
+from viewsphere.arrays import Array
+
+_KIND = np.array([0, 0, 1, 2, 2, 3])
+"""Tilt, turn, slide and lift: the ways in which a glued marker strays, each by its own typical amount."""
+_WIDEST = np.array([0.05, 0.05, 3.0, 3.0])
+_NARROWEST = _WIDEST / 1500
+_TAIL = 4.0
+"""Degrees of freedom of the Student-t prior, which lets go of a marker that is far off."""
+_BOW = 0.005
+"""How far the plate's edge may lie above or below its centre, in radii."""
+
+
+class Straying:
+    """A prior on each marker's twist from the drawing, in the marker's own frame."""
+
+    def __init__(self, drawing: MarkerField) -> None:
+        self.typical = _WIDEST.copy()
+        self._sigmas = np.tile(_WIDEST[_KIND], len(drawing))
+        self._bows = _bows(drawing)
+
+    def _without_bow(self, deviations: Array) -> Array:
+        """Each column of (6 n, m), less the bow that fits it best."""
+        weighted = self._bows.T / self._sigmas**2
+        return deviations - self._bows @ np.linalg.solve(
+            np.eye(3) + weighted @ self._bows, weighted @ deviations
+        )
+
+    def own_deviations(self, deviations: Array) -> Array:
+        """(n, 6), less the bow."""
+        return self._without_bow(deviations.reshape(-1, 1)).reshape(-1, 6)
+
+    @property
+    def precision(self) -> Array:
+        return self._without_bow(np.eye(len(self._sigmas))) / self._sigmas[:, None] ** 2
+
+    def learn(self, deviations: Array, covariance: Array) -> None:
+        """One round towards the widths that the evidence favours: an exact field keeps its drawing."""
+        own, sigmas = self.own_deviations(deviations), self._sigmas.reshape(-1, 6)
+        variances = np.diag(self._without_bow(self._without_bow(covariance).T)).reshape(-1, 6)
+        measured = np.bincount(_KIND, (1 - variances / sigmas**2).sum(0))
+        squares = np.bincount(_KIND, ((own * self.typical[_KIND] / sigmas) ** 2).sum(0))
+        self.typical = np.clip(np.sqrt(squares / np.maximum(measured, 1e-3)), _NARROWEST, _WIDEST)
+        self._sigmas = np.sqrt((_TAIL * self.typical[_KIND] ** 2 + own**2 + variances) / (_TAIL + 1)).ravel()
+
+
+def _bows(drawing: MarkerField) -> Array:
+    """(6 n, 3): the markers' twists when the height follows x², y² or xy. None moves the field as a whole."""
+    R, centres = drawing.T_world_marker[:, :3, :3], drawing.T_world_marker[:, :3, 3]
+    x, y, _ = (centres - centres.mean(0)).T
+    heights, by_x, by_y = np.array([[x * x, y * y, x * y], [2 * x, 0 * x, y], [0 * y, 2 * y, x]])
+    plane = np.column_stack([np.ones_like(x), x, y])
+    level = np.linalg.lstsq(plane, heights.T)[0]
+    turns = np.stack([by_y.T - level[2], level[1] - by_x.T, 0 * by_x.T], 1)
+    shifts = np.stack([0 * heights.T, 0 * heights.T, heights.T - plane @ level], 1)
+    radius = max(np.hypot(x, y).max(), drawing.sizes.max())
+    return _BOW / radius * np.concatenate([R.mT @ turns, R.mT @ shifts], 1).reshape(-1, 3)
