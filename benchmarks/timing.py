@@ -7,6 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+# A child inherits its parent's peak memory, so a small process has to start what is measured.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - start, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)
+"""
 
 
 @dataclass
@@ -34,6 +42,15 @@ def timed(function, repeats=1):
         result = function()
         times.append(time.perf_counter() - start)
     return min(times), result
+
+
+def measured(*arguments, module="viewsphere_cli"):
+    """Runs a command, and returns its wall seconds, its CPU seconds and its peak memory in MB."""
+    line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", module, *map(str, arguments)]
+    done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return tuple(map(float, done.stdout.split()))
 
 
 def command(*arguments):
