@@ -1,1 +1,16 @@
+from .annotate import annotate_recording as annotate_recording
+from .build import build_dataset as build_dataset
+from .capture.controls import CaptureStoppedError as CaptureStoppedError
+from .capture.session import Session as Session
+from .demo import run_demo as run_demo
+from .doctor import examine as examine
+from .editing import Editor as Editor
+from .importing import import_folder as import_folder
+from .plan import Plan as Plan
+from .posed import posed_views as posed_views
+from .reconstruct import reconstruct_recording as reconstruct_recording
 from .recording import Recording as Recording
+from .rig import init_rig as init_rig
+from .rig import load_rig as load_rig
+from .rig_calibration import calibrate_rig as calibrate_rig
+from .rig_calibration import reuse_calibration as reuse_calibration

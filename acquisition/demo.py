@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.board_views import take_board_views
 from acquisition.build import BuiltRecording, build_dataset
 from acquisition.capture import capture
@@ -36,7 +36,7 @@ def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
     recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
     calibrate_rig(recordings)
     for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True):
-        annotate(recording, rig.folder / "models", objects)
+        annotate_recording(recording, rig.folder / "models", objects)
     return build_dataset(recordings, out / "dataset")
 
 
