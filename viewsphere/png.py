@@ -17,7 +17,7 @@ _TRIAL_ROWS = 24
 def encode_png(image: Array) -> bytes:
     """uint8 RGB or grey, or uint16 values, as the bytes of a file."""
     height, width = image.shape[:2]
-    rows = np.require(image, image.dtype.newbyteorder(">"), "CW").view(np.uint8).reshape(height, -1)
+    rows = np.require(image, image.dtype.newbyteorder(">"), ["C", "W"]).view(np.uint8).reshape(height, -1)
     step = rows.shape[1] // width
     window = _WINDOW_BITS[image.itemsize]
     method = _best_filter(rows, step, window) if image.itemsize == 2 else _PAETH if image.ndim == 3 else _NONE

@@ -1,5 +1,6 @@
 """Silhouettes of single instances, and how much of each is visible, by BOP's definition."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
@@ -34,6 +35,10 @@ class Patch:
     def window(self) -> Window:
         return self.left, self.top, self.left + self.values.shape[1], self.top + self.values.shape[0]
 
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.values))
+
     def within(self, window: Window) -> Array:
         """The values in another window."""
         left, top, right, bottom = window
@@ -58,6 +63,11 @@ class Patch:
 def overlap(a: Window, b: Window) -> Window:
     left, top = min(max(a[0], b[0]), b[2]), min(max(a[1], b[1]), b[3])
     return left, top, max(left, min(a[2], b[2])), max(top, min(a[3], b[3]))
+
+
+def enclosing(windows: Iterable[Window]) -> Window:
+    lefts, tops, rights, bottoms = zip(*(list(windows) or [(0, 0, 0, 0)]), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
 
 
 def projected_window(mesh: Mesh, T_camera_model: Array, K: Array, limit: Window) -> Window:
@@ -106,7 +116,7 @@ class InstanceMasks:
 
     @property
     def visible_fraction(self) -> float:
-        return np.count_nonzero(self.visible.values) / max(1, np.count_nonzero(self.whole.values))
+        return self.visible.count / max(1, self.whole.count)
 
 
 def instance_masks(mesh: Mesh, T_camera_model: Array, K: Array, captured: Array) -> InstanceMasks:
@@ -118,5 +128,5 @@ def instance_masks(mesh: Mesh, T_camera_model: Array, K: Array, captured: Array)
         Patch(whole.left, whole.top, whole.values > 0),
         Patch(drawn.left, drawn.top, drawn.values > 0),
         visible_part(drawn, captured, K, VISIBILITY_TOLERANCE_MM),
-        np.count_nonzero(Patch(0, 0, captured).within(drawn.window)[drawn.values > 0]),
+        int(np.count_nonzero(Patch(0, 0, captured).within(drawn.window)[drawn.values > 0])),
     )

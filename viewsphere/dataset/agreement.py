@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from viewsphere.annotation.masks import Patch, projected_window
+from viewsphere.annotation.masks import Patch, enclosing, projected_window
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import windowed
@@ -69,8 +69,7 @@ def depth_difference(view: PosedView, captured: Array, models: Mapping[int, Mesh
     """The difference round the instances, and the instance at each of its pixels: -1 where none compares."""
     shown = [index for index, instance in enumerate(view.instances) if instance.obj_id in models]
     placed = [(models[view.instances[i].obj_id], view.instances[i].T_camera_model) for i in shown]
-    windows = np.array([projected_window(*each, view.K, (0, 0, *view.size)) for each in placed] or [[0] * 4])
-    left, top, right, bottom = (*windows.min(0)[:2].tolist(), *windows.max(0)[2:].tolist())
+    left, top, right, bottom = enclosing(projected_window(*p, view.K, (0, 0, *view.size)) for p in placed)
     drawn = render(placed, windowed(view.K, left, top), (right - left, bottom - top))
     seen = captured[top:bottom, left:right]
     return Patch(left, top, seen - drawn.depth), np.where(

@@ -10,7 +10,7 @@ from typing import Any
 
 from viewsphere.dataset.agreement import OUTLIER_MM, SEEN_THROUGH_MM, Differences, differences_by_instance
 from viewsphere.dataset.bop.index import read_targets
-from viewsphere.dataset.layout import BOP, COCO_FILE, INFO_TABLE, MASK_FOLDERS, mask_name
+from viewsphere.dataset.layout import BOP, COCO_FILE, INFO_TABLE, MASK_FOLDERS, MODELS_INFO, mask_name
 from viewsphere.dataset.models import read_models_info
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, main_sensor, spans
@@ -25,6 +25,7 @@ from viewsphere.progress import parallel_map
 
 _KINDS = ("cad", "reconst")
 _ENOUGH_PIXELS = 200
+_SMALLEST_MM = 1.0
 
 
 @dataclass
@@ -102,10 +103,24 @@ def _read_models(dataset: Dataset, sequence: Sequence, result: CheckResult) -> d
             with _as_fault(result.faults):
                 if dataset.model_file(obj_id, kind):
                     models[kind][obj_id] = dataset.model(obj_id, kind)
+                    _check_size(dataset, obj_id, kind)
         with _as_fault(result.faults):
             if dataset.model_file(obj_id, "eval"):
                 dataset.model(obj_id, "eval")
     return {kind: meshes for kind, meshes in models.items() if meshes}
+
+
+def _check_size(dataset: Dataset, obj_id: int, kind: str) -> None:
+    """A model in metres covers no pixel, so depth cannot contradict it; and diameters scale every score."""
+    path, diameter = (
+        dataset.layout.model_file(dataset.root, kind, obj_id),
+        dataset.model(obj_id, kind).diameter,
+    )
+    if diameter < _SMALLEST_MM:
+        raise InputError(f"{path}: the model is {diameter:.3g} across. Save it in millimetres.")
+    stated = read_models_info(path.parent).get(obj_id, {}).get("diameter", diameter)
+    if abs(stated - diameter) > 0.1 * diameter:
+        raise InputError(f"{path}: the diameter is {diameter:.1f} mm, but {MODELS_INFO} says {stated:g}.")
 
 
 def _check_images(
@@ -148,8 +163,22 @@ def _check_images(
     if empty:
         lines = result.faults if len(empty) == len(sequence) else result.notices
         lines.append(f"{sequence.name}: the depth image is empty in {spans(empty)}.")
+    confirmed = {key[1:] for key, found in pooled.items() if found.pixels}
+    result.notices += _unconfirmed(sequence, confirmed, {i for meshes in models.values() for i in meshes})
     result.faults += _disagreements(sequence, totals, contradicted)
     return totals
+
+
+def _unconfirmed(sequence: Sequence, confirmed: set[tuple[int, int]], modelled: set[int]) -> list[str]:
+    listed = {
+        (index, truth["obj_id"])
+        for number in sequence.depth_files.keys() & set(sequence.numbers)
+        for index, truth in enumerate(sequence.truths.get(number, ()))
+        if truth["obj_id"] in modelled
+    }
+    names = [f"{index} (object {obj_id})" for index, obj_id in sorted(listed - confirmed)]
+    shown = ", ".join(names[:5] + ["..."] * (len(names) > 5))
+    return [f"{sequence.name}: no view's depth shows instance {shown}: hidden, or misplaced."] * bool(names)
 
 
 def _disagreements(

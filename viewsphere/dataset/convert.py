@@ -1,5 +1,6 @@
 """Converting a dataset between the T-LESS and BOP layouts, with nothing lost."""
 
+import errno
 import os
 import re
 import shutil
@@ -64,7 +65,12 @@ def convert_dataset(source: Path | str, out: Path | str, format: DatasetFormat) 
 
 def _copy(source: Path, target: Path) -> Path:
     target.parent.mkdir(parents=True, exist_ok=True)
-    return shutil.copyfile(source, target)
+    try:
+        return shutil.copyfile(source, target)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # copyfile blames the source
+            raise OSError(error.errno, error.strerror) from error
+        raise
 
 
 def _copy_models(dataset: Dataset, kind: str, root: Path, layout: Layout, done: set[Path]) -> None:

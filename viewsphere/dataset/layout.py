@@ -63,7 +63,7 @@ def is_number(text: str) -> bool:
 
 
 def sequence_folders(root: Path) -> dict[SequenceId, Path]:
-    found = {}
+    found: dict[SequenceId, Path] = {}
     for folder in root.glob("*/*/"):
         if (split := _SPLIT.fullmatch(folder.parent.name)) and is_number(folder.name):
             sequence = SequenceId(split[1], split[2] or "", int(folder.name))

@@ -142,7 +142,8 @@ def _parse_plain_yaml(text: str) -> dict[int, Any] | None:
     table: dict[int, Any] = {}
     places: list[tuple[Entry, str]] = []
     values = []
-    number, entry = None, None
+    number: int | None = None
+    entry: Entry | None = None
     for line in text.rstrip("\n").split("\n"):
         if not (match := _PLAIN_LINE.fullmatch(line)):
             return None

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from viewsphere.annotation.masks import projected_window
+from viewsphere.annotation.masks import enclosing, projected_window
 from viewsphere.dataset.overlays import GREEN, MAGENTA, close_up, draw_outlines
 from viewsphere.dataset.reader import Dataset
 from viewsphere.evaluation.poses.matching import Miss
@@ -30,7 +31,8 @@ def _plot(scores: Sequence[PoseScores], field: str, label: str) -> str:
     figure = new_figure(10.5, 2.9)
     axes = figure.subplots()
     keys = list(getattr(scores[0], field))
-    width, bars = 0.8 / len(scores), []
+    width = 0.8 / len(scores)
+    bars: list[Any] = []
     for index, each in enumerate(scores):
         rows = getattr(each, field).values()
         recalls = 100 * np.array([row["recall_adi"] for row in rows])
@@ -56,7 +58,6 @@ def _draw_miss(dataset: Dataset, scores: PoseScores, miss: Miss) -> dict[str, ob
     view = dataset.select(scores.split, scores.sensor, estimate.scene_id)[0][estimate.im_id]
     mesh = dataset.model(estimate.obj_id)
     poses = {GREEN: view.instances[miss.nearest_instance].T_camera_model, MAGENTA: estimate.T_camera_model}
-    windows = np.array([projected_window(mesh, T, view.K, (0, 0, *view.size)) for T in poses.values()])
-    window = (*windows.min(0)[:2].tolist(), *windows.max(0)[2:].tolist())
+    window = enclosing(projected_window(mesh, T, view.K, (0, 0, *view.size)) for T in poses.values())
     picture = draw_outlines(*close_up(view.rgb(), view.K, window), [(mesh, T, c) for c, T in poses.items()])
     return {"miss": miss, "url": image_url(picture)}

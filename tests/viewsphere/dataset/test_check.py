@@ -12,6 +12,7 @@ from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid
 from viewsphere.images import write_image
 
+IN_METRES = boxes.box(boxes.HALVES[2] / 1000)
 LINE = Mesh([[0, 0, 0], [1, 0, 0], [2, 0, 0]], [0, 1, 2])
 
 
@@ -51,6 +52,8 @@ def test_a_sound_dataset_passes(request, format):
         ("tless", "test_primesense/01/info.yml", rewrite("[330.0", "[-330.0"), "not a camera matrix"),
         ("tless", "test_primesense/01/gt.yml", rewrite("\n5:", "\n7:"), "gt.yml is missing for view 5"),
         ("tless", "models_cad/obj_02.ply", cut, "obj_02.ply"),
+        ("tless", "models_cad/obj_02.ply", lambda path: write_ply(path, IN_METRES), "Save it in millimetres"),
+        ("tless", "models_cad/models_info.json", rewrite('"diameter": 76', '"diameter": 7'), "json says 7"),
         ("tless", "models_cad/obj_02.ply", lambda path: write_ply(path, LINE), "the model has no surface"),
         ("tless", "models_cad/models_info.json", rewrite("diameter", "d"), "diameter: Field required"),
         ("bop", "test_primesense/000001/mask/000004_000001.png", remove, "mask is incomplete for view 4"),
@@ -90,7 +93,7 @@ def test_the_depth_table_equals_the_differences_taken_directly(tmp_path):
     assert found == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize(("nearer_mm", "ok"), [(4, True), (60, False)])
+@pytest.mark.parametrize(("nearer_mm", "ok"), [(4, True), (60, False), (-90, True)])
 def test_a_misplaced_instance_comes_first(tmp_path, nearer_mm, ok):
     def spoilt(view):
         first, second, third = view.instances
@@ -100,7 +103,9 @@ def test_a_misplaced_instance_comes_first(tmp_path, nearer_mm, ok):
     boxes.write(tmp_path, views=[spoilt(boxes.view(number)) for number in (2, 3)])
     result = check_dataset(tmp_path)
     assert (result.ok, result.depth_by_instance[0]["instance"]) == (ok, 1)
-    if ok:
+    if nearer_mm < 0:
+        assert "no view's depth shows instance 1 (object 1)" in result.notices[-1]
+    elif ok:
         assert result.depth_by_instance[0]["median_abs_mm"] == pytest.approx(4, abs=0.6)
     else:
         assert "instance 1 (object 1) is not at its pose in views 2-3" in result.faults[0]

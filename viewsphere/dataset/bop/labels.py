@@ -60,7 +60,7 @@ def write_labels(sequence: Sequence, masks_of: Callable[[PosedView], list[Instan
 
 
 def _info(masks: InstanceMasks) -> Entry:
-    visible = int(np.count_nonzero(masks.visible.values))
+    visible = masks.visible.count
 
     def box(mask: Patch) -> list[int]:
         x, y, width, height = mask.box()
@@ -69,8 +69,8 @@ def _info(masks: InstanceMasks) -> Entry:
     return {
         "bbox_obj": box(masks.whole),
         "bbox_visib": box(masks.visible),
-        "px_count_all": int(np.count_nonzero(masks.whole.values)),
-        "px_count_valid": int(masks.pixels_with_depth),
+        "px_count_all": masks.whole.count,
+        "px_count_valid": masks.pixels_with_depth,
         "px_count_visib": visible,
         "visib_fract": masks.visible_fraction,
     }
@@ -99,7 +99,7 @@ def _coco_annotation(view: PosedView, obj_id: int, masks: InstanceMasks) -> Entr
         "image_id": view.number,
         "category_id": obj_id,
         "iscrowd": 0,
-        "area": int(np.count_nonzero(masks.visible.values)),
+        "area": masks.visible.count,
         "bbox": masks.in_image.box(),
         "segmentation": {"counts": run_lengths(masks.visible, view.size), "size": [height, width]},
         "width": width,

@@ -156,7 +156,7 @@ class VisibleSurface:
         drawn = render_patch(model, T_camera_model, as_toolkit_draws(K), (0, 0, *size_of(depth)))
         self.distance = Patch(drawn.left, drawn.top, drawn.values * ray_lengths(K, drawn.window))
         self.visible = visible_part(drawn, depth, K, tolerance)
-        self.count = np.count_nonzero(self.visible.values)
+        self.count = self.visible.count
 
     def discrepancy(self, truth: "VisibleSurface", limits_mm: Array) -> Array:
         """An estimate also counts as visible wherever it covers the visible truth."""
@@ -165,7 +165,7 @@ class VisibleSurface:
         shared = true_visible & (distance > 0)
         union = self.count + truth.count - np.count_nonzero(true_visible & self.visible.within(window))
         gaps = np.sort(np.abs(distance[shared] - truth.distance.within(window)[shared]))
-        return 1 - np.searchsorted(gaps, limits_mm) / max(union, 1)
+        return 1 - np.searchsorted(gaps, limits_mm) / max(int(union), 1)
 
 
 def vsd(

@@ -93,7 +93,8 @@ class ImageJudge:
     ) -> None:
         self._image, self._view, self._models = image, image.view, models
         self._vsd_tolerance = vsd_tolerance
-        self._dataset, self._depth = dataset, None
+        self._dataset = dataset
+        self._depth: Array | None = None
         self._true_surfaces: dict[int, errors.VisibleSurface] = {}
         self._visible = image.sequence.visible_fractions.get(image.number) or [
             masks.visible_fraction
@@ -105,7 +106,7 @@ class ImageJudge:
 
     @property
     def depth(self) -> Array:
-        if self._depth is None:
+        if self._depth is None:  # cached_property would make the threads queue on Python 3.11
             view = self._view
             self._depth = (
                 view.depth() if view.depth else self._dataset.occlusion(self._image.sequence).depth(view)
