@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from acquisition.annotations import MAX_INSTANCES, Annotations, Draft, Placement, annotations_of, revising
+from acquisition.annotations import MAX_INSTANCES, Annotations, Placement, annotations_of
 from acquisition.fused_scenes import fused_scenes, halves_of, has_depth, views_by_half
 from acquisition.recording import Recording
+from acquisition.revising import Draft, revising
 from viewsphere.annotation.findings import Finding, Placed
 from viewsphere.annotation.flip import agree_in_colour
 from viewsphere.annotation.halves import Half

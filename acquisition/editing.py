@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acquisition.annotations import Annotations, Placement, annotations_of, revising
+from acquisition.annotations import Annotations, Placement, annotations_of
 from acquisition.fused_scenes import fused_scenes, halves_of
 from acquisition.recording import Recording
+from acquisition.revising import revising
 from viewsphere.annotation.instances import find_in, snap, twins
 from viewsphere.annotation.refine import Model
 from viewsphere.annotation.scene import Scene

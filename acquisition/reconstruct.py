@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from acquisition.annotate import annotate_recording
-from acquisition.annotations import Draft, Placement, revising
+from acquisition.annotations import Placement
 from acquisition.fused_scenes import fused_scenes
 from acquisition.recording import Recording
+from acquisition.revising import Draft, revising
 from viewsphere.annotation.flip import align_halves
 from viewsphere.annotation.fusion import coloured
 from viewsphere.annotation.halves import (

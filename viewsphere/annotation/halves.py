@@ -39,7 +39,7 @@ def heights(plane: Array, points: Array) -> Array:
 
 
 def without_table(mesh: Mesh, plane: Array) -> Mesh:
-    above = part_of(mesh, (heights(plane, mesh.vertices) > CLEARANCE_MM)[mesh.faces].all(1))
+    above = part_of(mesh, heights(plane, mesh.vertices)[mesh.faces].min(1) > CLEARANCE_MM)
     if len(above.faces):
         piece = pieces(above)
         tall = np.bincount(piece, heights(plane, above.vertices)[above.faces[:, 0]] > 2 * CLEARANCE_MM) > 0

@@ -13,6 +13,7 @@ from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert
+from viewsphere.images import size_of
 
 _DRAWN_PX = 240
 _MARGIN_MM = 8.0
@@ -43,7 +44,7 @@ class Sighting:
         distance = max(float(np.linalg.norm(apply(T, mesh.bounds.mean(0)))), 1.0)
         self.mm_per_px = distance / picture.K[0, 0]
         box = Mesh(mesh.bounds + np.array([[-1], [1]]) * (_MARGIN_MM + slack), np.empty(0))
-        left, top, right, bottom = projected_window(box, T, picture.K, (0, 0, *picture.rgb.shape[1::-1]))
+        left, top, right, bottom = projected_window(box, T, picture.K, (0, 0, *size_of(picture.rgb)))
         self.in_view = min(right - left, bottom - top) > 8
         if not self.in_view:
             return

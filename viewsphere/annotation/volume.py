@@ -10,6 +10,7 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
+from viewsphere.images import size_of
 from viewsphere.progress import parallel_map
 
 _SIDE = 4
@@ -38,7 +39,7 @@ class Volume:
 
     def add(self, depth: Array, K: Array, T_camera_volume: Array, floor: Array | None = None) -> None:
         """Voxels at which floor · (x, y, z, 1) is negative learn nothing from this view."""
-        left, top, right, bottom = projected_window(self._box, T_camera_volume, K, (0, 0, *depth.shape[::-1]))
+        left, top, right, bottom = projected_window(self._box, T_camera_volume, K, (0, 0, *size_of(depth)))
         if right - left < 3 or bottom - top < 3:
             return
         from_voxels = rigid(np.eye(3) * self.voxel, self.origin)
@@ -107,7 +108,7 @@ class Volume:
 
 
 @kernel
-def _measure_slopes(depth: Array, focal: float, cosines: Array) -> None:
+def _measure_slopes(depth: Array, focal: np.float32, cosines: Array) -> None:
     """How squarely each pixel faces its surface: 0 beside a hole or a step, where pixels mix."""
     one, steepest = np.float32(1), np.float32(_STEEPEST_COSINE)
     for v in range(1, depth.shape[0] - 1):
@@ -138,7 +139,7 @@ def _mark_blocks(depth: Array, cosines: Array, stride: int, M: Array, reach: flo
 
 @kernel
 def _integrate(
-    depth: Array, cosines: Array, starts: Array, within: Array, slots: Array, band: float, sums: Array
+    depth: Array, cosines: Array, starts: Array, within: Array, slots: Array, band: np.float32, sums: Array
 ) -> None:
     """Three plain loops over a block's voxels, so that the first and the last use vector instructions."""
     height, width = depth.shape

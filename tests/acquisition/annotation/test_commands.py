@@ -18,7 +18,7 @@ from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.symmetry import Symmetries
-from viewsphere.geometry.transforms import apply, invert
+from viewsphere.geometry.transforms import apply, invert, nearest_rotation, rigid, turn
 
 PAGE = "ground-truth.md"
 
@@ -29,6 +29,20 @@ def errors(instances):
     return [
         min(cube_error(T, p.T_world_model, Symmetries()) for p in SCENE if p.obj_id == i) for i, T in poses
     ]
+
+
+def listed_after(run, T_then_now):
+    """As if the poses had been fitted under a calibration with another world frame."""
+    file = Path("scene-1/annotations/annotations.json")
+    document = json.loads(original := file.read_text())
+    document["markers"] = {i: apply(T_then_now, four).tolist() for i, four in document["markers"].items()}
+    for each in document["instances"]:
+        T = T_then_now @ np.reshape(each["T_world_model"], (4, 4))
+        each["T_world_model"] = rigid(nearest_rotation(T[:3, :3]), T[:3, 3]).tolist()
+    file.write_text(json.dumps(document))
+    listed = run("edit", "list", "scene-1")
+    file.write_text(original)
+    return listed
 
 
 @pytest.fixture
@@ -52,6 +66,10 @@ def test_poses_are_found_given_refined_and_corrected(run, cli):
     assert errors(stepped)[0] > 10 and stepped[0]["flags"] and undone == snapped
     assert len(removed) == 2 and errors(added)[2] < 0.3
     assert all(each["accepted"] for each in accepted) and run(*find) == accepted
+
+    assert max(errors(listed_after(run, turn((0, 1, 1), 3, (20, 0, 0))))) < 0.3
+    rescaled = listed_after(run, rigid(1.01 * np.eye(3)))
+    assert all(each["doubtful"] and "scale" in each["flags"][-1] for each in rescaled)
 
     exec(blocks(PAGE, "python")[0], {})
     cli(*commands("models.md", "scene-1")[0])

@@ -1,0 +1,42 @@
+"""Tying fitted poses to the markers, so that they stay in place when a new calibration moves the world.
+
+That happens, for one, when a further sensor sees a further loose marker.
+"""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from acquisition.recording import Recording
+from viewsphere.arrays import Array
+from viewsphere.geometry.symmetry import Vector
+from viewsphere.geometry.transforms import apply, fit_rigid
+
+Anchors = Annotated[dict[int, tuple[Vector, Vector, Vector, Vector]], Field(max_length=64)]
+"""The corners of some markers in the world, by id."""
+_KEPT = 16
+
+
+def _corners(recording: Recording) -> dict[int, Array]:
+    from acquisition.rig_calibration import calibration_of  # slow to import, and given poses need none
+
+    field = calibration_of(recording).field
+    return dict(zip(field.ids.tolist(), field.corners.round(4), strict=True))
+
+
+def anchors_of(recording: Recording) -> Anchors:
+    corners = list(_corners(recording).items())
+    return {i: tuple(map(tuple, four.tolist())) for i, four in corners[:: len(corners) // _KEPT + 1]}
+
+
+def world_change(recording: Recording, anchors: Anchors) -> tuple[Array, float] | None:
+    """T_new_old, and the millimetres of the markers' movement that it leaves over. None if unmoved."""
+    now = _corners(recording)
+    if not (common := [i for i in anchors if i in now]):
+        return np.eye(4), np.inf
+    old, new = (np.vstack([corners[i] for i in common]) for corners in (anchors, now))
+    if np.array_equal(old, new):
+        return None
+    T = fit_rigid(old, new)
+    return T, float(np.median(np.linalg.norm(apply(T, old) - new, axis=1)))
