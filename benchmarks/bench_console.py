@@ -58,11 +58,11 @@ def simulated_rig(folder, scale, sensors, **settings):
 def crowded_lab(folder, per_ring):
     """18 instances before a 1280×1024 sensor. Three frames a ring are rendered, and each is listed often."""
     import configs
-    from acquisition.annotate import annotate
+    from acquisition.annotate import annotate_recording
     from acquisition.build import build_dataset
     from acquisition.capture import capture
     from acquisition.plan import Plan
-    from acquisition.reconstruct import reconstruct
+    from acquisition.reconstruct import reconstruct_recording
 
     folder.mkdir()
     (folder / "field.cfg").write_bytes((Path(configs.__file__).parent / "fields/table-600.cfg").read_bytes())
@@ -72,8 +72,8 @@ def crowded_lab(folder, per_ring):
     taken = recording.views()
     for number in range(len(ELEVATIONS) * per_ring):
         recording.log(taken[number // per_ring * 3 + number % 3].model_copy(update={"number": number}))
-    annotate(recording, folder / "models", poses=folder / "poses" / "scene-2.yml")
-    reconstruct(recording)  # fuses the scene, as a search for the objects would have
+    annotate_recording(recording, folder / "models", poses=folder / "poses" / "scene-2.yml")
+    reconstruct_recording(recording)  # fuses the scene, as a search for the objects would have
     build_dataset([recording], folder / "dataset")
 
 

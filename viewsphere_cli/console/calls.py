@@ -38,7 +38,7 @@ def routes_of(name: str, page: object) -> Iterator[Route]:
 
 
 def _endpoint(method: Callable[..., Any]) -> Callable[[Request], Any]:
-    checked = validate_call(method, config=ConfigDict(allow_inf_nan=False, defer_build=True))
+    checked = validate_call(config=ConfigDict(allow_inf_nan=False, defer_build=True))(method)
 
     async def endpoint(request: Request) -> Response:
         try:

@@ -20,6 +20,7 @@ PALETTE = (
 )  # fmt: skip
 """For instances, here and on the page."""
 _LIVE_WIDTH = 800
+_TABLE_MM = 2.0
 _REPORT_POLICY = (
     "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
 )
@@ -41,7 +42,7 @@ def live_size(image: Array) -> Array:
 
 
 def coloured_depth(depth: Array) -> Array:
-    """Red for the nearest, blue for the farthest, black for none. The range is that of the picture's middle."""
+    """Red for near, blue for far, black for none, over the range in the picture's middle."""
     height, width = depth.shape
     middle = depth[height // 4 : -height // 4 : 4, width // 4 : -width // 4 : 4]
     sample = middle[middle > 0]
@@ -56,6 +57,22 @@ def depth_of(view: PosedView) -> Array:
     if view.depth is None:
         raise InputError(f"View {view.number} has no depth image. Choose another layer.")
     return view.depth()
+
+
+def lightened(scene: Mesh) -> Mesh:
+    """Most of a fused scene is table and floor. Their vertices are merged; what stands on them is kept."""
+    height = scene.vertices[:, 2]
+    cell = np.where(height > -_TABLE_MM, 2.0, 6.0)[:, None]
+    keys = (np.floor(scene.vertices / cell + 0.5).astype(np.int64) + (1 << 19)) @ [1 << 41, 1 << 21, 2]
+    keys = np.where(height > _TABLE_MM, -1 - np.arange(len(height)), keys + (cell[:, 0] > 2))
+    _, merged, counts = np.unique(keys, return_inverse=True, return_counts=True)
+
+    def mean(values: Array) -> Array:
+        return np.column_stack([np.bincount(merged, column) / counts for column in values.T])
+
+    a, b, c = (faces := merged[scene.faces]).T
+    colours = None if scene.colours is None else mean(scene.colours)
+    return Mesh(mean(scene.vertices), faces[(a != b) & (b != c) & (c != a)], colours)
 
 
 def packed(mesh: Mesh) -> Response:

@@ -13,6 +13,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.files import digest
 from viewsphere.geometry.mesh import Mesh
+from viewsphere_cli.console.pictures import lightened
 
 _LARGEST_MM = 250.0
 """Of a model. It has no bearing on the fused mesh."""
@@ -67,4 +68,4 @@ class Reviewing:
             scenes = self.editor.scenes if self.annotations else fused_scenes(self.recording, _LARGEST_MM)
             if flipped not in scenes:
                 raise InputError(f"{self.recording.path.name} has no views of that half.")
-            return scenes[flipped].mesh
+            return lightened(scenes[flipped].mesh)

@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from playwright.sync_api import expect
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.capture import capture
 from acquisition.plan import Plan
 from tests.acquisition.capture.labs import small_rig
@@ -51,7 +51,7 @@ def console(browser):
 def _annotated(tmp_path_factory):
     lab = tmp_path_factory.mktemp("annotated") / "lab"
     recording = capture(small_rig(lab), Plan.for_scene(1, [50], 60), lab / "scene-1")
-    annotate(recording, lab / "models", poses=lab / "poses" / "scene-1.yml")
+    annotate_recording(recording, lab / "models", poses=lab / "poses" / "scene-1.yml")
     return lab
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.capture import capture
 from acquisition.editing import Editor
 from acquisition.plan import Plan
@@ -99,7 +99,9 @@ def test_instances_are_picked_dragged_added_removed_and_accepted(console, annota
 @pytest.mark.slow
 def test_the_flip_is_corrected_on_the_flipped_half(console, tmp_path):
     recording = capture(small_rig(tmp_path), Plan.for_object(3, [45, -45], 90), tmp_path / "object-3")
-    before = annotate(recording, tmp_path / "models", poses=tmp_path / "poses" / "object-3.yml").placements
+    before = annotate_recording(
+        recording, tmp_path / "models", poses=tmp_path / "poses" / "object-3.yml"
+    ).placements
     page = console(tmp_path, "#review")
     showing(page, "primesense 0 colour")
     press(page, "Flipped")
@@ -117,16 +119,18 @@ def test_outlines_lie_on_the_pixel_grid_of_the_image(console, tmp_path):
     """A square from pixel centre 2 to 5 of a 10×10 image, shown 20 times enlarged, spans 50 to 110."""
     edges = console(tmp_path).evaluate(
         """async () => {
-          const { ImagePane } = await import("/viewer/panes.js"), { IDENTITY: T } = await import("/viewer/poses.js");
+          const { ImagePane } = await import("/viewer/panes.js");
+          const { IDENTITY: T } = await import("/viewer/poses.js");
           const pane = new ImagePane(new AbortController().signal);
           Object.assign(document.body.appendChild(pane.element).style, { width: "200px", height: "200px" });
           const vertices = new Float32Array([-2, -4, 100, 1, -4, 100, 1, -1, 100, -2, -1, 100]);
           const mesh = { vertices, faces: new Uint32Array([0, 1, 2, 0, 2, 3]), colours: [] };
-          pane.view = { K: [[100, 0, 4], [0, 100, 6], [0, 0, 1]], T, size: [10, 10], picture: new OffscreenCanvas(1, 1) };
-          pane.view.picture.getContext("2d");
+          const picture = await createImageBitmap(new ImageData(10, 10));
+          pane.view = { K: [[100, 0, 4], [0, 100, 6], [0, 0, 1]], T, size: [10, 10], picture };
           pane.show([{ mesh, T, colour: [255, 0, 0] }]);
           await pane.redraw();
-          const places = [49, 50, 109, 110], depth = (x, y) => Math.round(pane.renderer.pick(x, y)?.depth ?? 0);
+          const places = [49, 50, 109, 110];
+          const depth = (x, y) => Math.round(pane.renderer.pick(x, y)?.depth ?? 0);
           return [places.map((x) => depth(x, 80)), places.map((y) => depth(80, y))];
         }"""
     )

@@ -17,6 +17,7 @@ from viewsphere_cli.console.folder import Folder
 from viewsphere_cli.console.server import Server
 
 SEQUENCE = {"name": "test/000003", "view": 4}
+LENS = {"rig": "rig.yaml", "sensor": "a", "board": "9x6", "square": 25, "views": 9}
 PLAN = {"kind": "scene", "elevations": [45]}
 
 
@@ -85,12 +86,12 @@ def test_no_call_reaches_outside_the_folder(served):
             post(served, "review/build", path="image", out=outside, format="bop"),
             post(served, "review/annotate", path="image", models=outside, objects=[1]),
             post(served, "calibration/survey", path=outside),
-            post(served, "calibration/start", rig="rig.yaml", sensor="a", out=f"{outside}/a.yaml", board="9x6", square=25, views=9),
+            post(served, "calibration/start", out=f"{outside}/a.yaml", **LENS),
             post(served, "rig/watch", rig=outside),
             get(served, "capture/plan", name=outside),
             get(served, "capture/view", out=outside, view=0),
             post(served, "capture/start", rig="rig.yaml", plan=PLAN, out=outside),
-        ]  # fmt: skip
+        ]
         assert [answer.status for answer in answers] == [403] * len(answers), outside
     assert "Start `viewsphere ui` in a folder that holds it" in answers[0].json["error"]
     for target in ("/../server.py", "/%2e%2e/server.py", "/..%2fserver.py", f"/{served.private}/report.html"):
@@ -137,8 +138,9 @@ def test_a_bad_request_is_told_its_fault(served, body, cause):
 def test_the_folder_is_searched_for_what_the_pages_offer(tmp_path):
     bop_dataset(tmp_path / "sets" / "bop")
     for name in (
-        "rig.yaml", "b/rig.yaml", "day/scene-10/recording.json", "day/scene-2/recording.json", "day/scene-2/rig.yaml",
-        "day/scene-2/plan.yaml", "plans/quick.yaml", "poses/scene-1.yml", "cad/obj_01.STL", ".hidden/rig.yaml",
+        "rig.yaml", "b/rig.yaml", "day/scene-10/recording.json", "day/scene-2/recording.json",
+        "day/scene-2/rig.yaml", "day/scene-2/plan.yaml", "plans/quick.yaml", "poses/scene-1.yml",
+        "cad/obj_01.STL", ".hidden/rig.yaml",
     ):  # fmt: skip
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()

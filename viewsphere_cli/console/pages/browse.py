@@ -50,15 +50,15 @@ class BrowsePage:
     @reads
     def view(self, path: str, name: str, view: int) -> dict[str, Any]:
         dataset, sequence, posed = self._view(path, name, view)
-        fractions = sequence.visible_fractions.get(view) or [None] * len(posed.instances)
+        fractions = dict(enumerate(sequence.visible_fractions.get(view, ())))
         instances = [
             {
                 "obj_id": instance.obj_id,
                 "T": instance.T_camera_model.tolist(),
                 "has_model": dataset.model_file(instance.obj_id) is not None,
-                "visible": fraction,
+                "visible": fractions.get(index),
             }
-            for instance, fraction in zip(posed.instances, fractions, strict=True)
+            for index, instance in enumerate(posed.instances)
         ]
         return {
             "size": posed.size,

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 from starlette.responses import Response
 
-from acquisition.annotate import annotate
+from acquisition.annotate import annotate_recording
 from acquisition.annotations import Annotations, Placement
 from acquisition.build import build_dataset
 from acquisition.editing import Editor
-from acquisition.reconstruct import reconstruct
+from acquisition.reconstruct import reconstruct_recording
 from viewsphere.dataset.overlays import draw_difference
 from viewsphere.dataset.views import DatasetFormat, Instance, PosedView
 from viewsphere.errors import InputError
@@ -159,14 +159,16 @@ class ReviewPage:
         folder, file = self._folder.sealed(models), self._folder.inside(poses) if poses else None
 
         def change(editor: Editor) -> None:
-            annotate(editor.recording, folder, objects, file, unit=unit or None)
+            annotate_recording(editor.recording, folder, objects, file, unit=unit or None)
             self._review(path).editor = Editor(editor.recording)  # its scenes depend on the largest model
 
         return self._fit(path, "Finding the objects", change)
 
     @acts
     def reconstruct(self, path: str) -> Job:
-        return self._fit(path, "Reconstructing the object", lambda editor: reconstruct(editor.recording))
+        return self._fit(
+            path, "Reconstructing the object", lambda editor: reconstruct_recording(editor.recording)
+        )
 
     @acts
     def build(self, path: str, out: str, format: DatasetFormat, replace: bool = False) -> Job:

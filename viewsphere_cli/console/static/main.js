@@ -52,9 +52,14 @@ async function open() {
   await PAGES[name]({ root, lab, place, remember, reopen, signal });
 }
 
+function progressText(title, [what, done, total]) {
+  const repeatsTitle = what.slice(0, 6) === title.slice(0, 6);
+  return `${repeatsTitle ? "" : ` · ${what}`} ${done} / ${total}`;
+}
+
 function showJobs(running) {
   refill(jobs, running, () => running.map(({ title, progress }) =>
-    h(".job", null, h("span", null, h("b", null, title), progress && ` ${progress[0]} ${progress[1]} / ${progress[2]}`),
+    h(".job", null, h("span", null, h("b", null, title), progress && progressText(title, progress)),
       h("progress", progress && { value: progress[1], max: progress[2] }))));
 }
 

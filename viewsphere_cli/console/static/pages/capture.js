@@ -24,11 +24,14 @@ function pictureColumn() {
     refill(list, [sensors.map(({ name }) => name), hint], () => {
       cards.clear();
       for (const { name } of sensors) cards.set(name, [liveImage(`${name} picture`), h("figcaption")]);
-      return [[...cards.values()].map(([image, caption]) => h("figure", null, h(".frame", null, image.element), caption)), hint && h("p.quiet", null, hint)];
+      return [
+        [...cards].map(([name, [image, caption]]) => h("figure", null, h(".frame", null, image.element, h("b.legend", null, name)), caption)),
+        hint && h("p.quiet", null, hint),
+      ];
     });
     for (const { name, url, quality } of sensors) {
       if (url) cards.get(name)[0].show(url);
-      fill(cards.get(name)[1], h("b", null, name), " ", qualityLine(quality));
+      fill(cards.get(name)[1], qualityLine(quality));
     }
   };
   return { element: h("aside.card.pictures", null, heading, list), show };
@@ -132,7 +135,7 @@ class CapturePage {
       this.pictures.show(view === pointed ? `View ${view}: click to retake` : `View ${view}`, frames.map(([name, { quality, checksum }]) =>
         ({ name, quality, url: address("capture/picture", { out, view, sensor: name, at: checksum }) })));
     } else if (running) {
-      this.pictures.show("Live", (await get("rig/live")).sensors.map(({ name, quality, time }) =>
+      this.pictures.show("Latest pictures", (await get("rig/live")).sensors.map(({ name, quality, time }) =>
         ({ name, quality, url: time !== null && address("rig/picture", { sensor: name, at: `${this.run.id}-${time}` }) })));
     } else {
       this.pictures.show("Pictures", [], "The cameras show here during a capture. Point at a stored view to see it, and click it to take it again.");
