@@ -113,8 +113,8 @@ def _check_destinations(
                     v.frames[sensor].checksum[:_CHECKSUM_DIGITS] for v in views if sensor in v.frames
                 ):
                     raise InputError(
-                        f"{folder} was made from other images than {recording.path}. Give the recording another"
-                        " number, or pass --replace."
+                        f"{folder} was made from other images than {recording.path}. Give the recording"
+                        " another number, or pass --replace."
                     )
 
 
@@ -127,6 +127,10 @@ def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[st
         for placement in built.annotations.placements
         if placement.doubtful
     ]
+    if left_out := sum(not placement.in_ground_truth for placement in built.annotations.placements):
+        notices.append(
+            f"{left_out} listed instance(s) have no accepted pose, and are not in the ground truth."
+        )
     for flipped in {view.flipped for view in poses.views.values()}:
         if not built.annotations.instances(flipped):
             notices.append(f"The {'flipped' if flipped else 'upright'} views have no object pose yet.")

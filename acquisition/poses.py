@@ -157,7 +157,7 @@ class RecordingPoses:
                     yield frame.rgb(), depth
 
     def final(self, sensor: str) -> dict[int, FramePose]:
-        """As `track`, but a frame with too few markers borrows a pose where that has the smaller error bar."""
+        """As `track`, but a frame with too few markers borrows a pose if that has a smaller error bar."""
         poses = dict(self._tracked(sensor))
         for number, own in poses.items():
             if not own.firm and not own.unreadable:

@@ -26,14 +26,15 @@ def run(large):
         import_and_build(folder, scene_folder((65, 35), 10), scratch / "warm-up")
         seconds, cpu, memory = import_and_build(folder, folder, scratch / "ours")
         peer_seconds, peer_cpu, _ = measured(folder, theirs, module="benchmarks.stock_build")
-        remark = f"CPU {cpu:.1f} s, {quality(sequence, folder)}; peer: CPU {peer_cpu:.1f} s, {quality(theirs, folder)}"
+        remark = f"CPU {cpu:.1f} s, {quality(sequence, folder)}"
+        remark += f"; peer: CPU {peer_cpu:.1f} s, {quality(theirs, folder)}"
         yield Row(f"import and build, {count} views, command", seconds, "stock script", peer_seconds, remark)
         yield Row("the same, Python", timed(lambda: in_python(folder, scratch / "python"))[0])
         yield Row("decoding and encoding alone", timed(lambda: codecs_alone(folder, sequence))[0])
         again = measured("build", scratch / "ours" / "recording", "-o", scratch / "ours" / "dataset")
         yield Row("build again, nothing changed", again[0])
         longer = import_and_build(folder, repeated(folder, 10, scratch / "images"), scratch / "longer")
-        remark = f"{longer[0] / seconds:.1f} times the time; peak memory {longer[2]:.0f} MB against {memory:.0f} MB"
+        remark = f"{longer[0] / seconds:.1f} times as long; peak {longer[2]:.0f} MB against {memory:.0f} MB"
         yield Row(f"import and build, {10 * count} views, command", longer[0], remark=remark)
 
 

@@ -28,7 +28,8 @@ def run(large):
         yield Row("the same, command", timed(lambda: command("calibrate", "rig", out))[0])
         rigs = [errors_and_bars(seed) for seed in range(50 if large else 4)]
         errors, bars = np.vstack(rigs).T
-        remark = f"{np.mean(errors < bars):.1%} of {len(bars)} inside; medians {np.median(errors):.3f} and {np.median(bars):.3f} mm"
+        remark = f"{np.mean(errors < bars):.1%} of {len(bars)} errors inside"
+        remark += f"; median error {np.median(errors):.3f} mm, median bar {np.median(bars):.3f} mm"
         yield Row(f"95% error bars, {len(rigs)} simulated rigs", remark=remark)
         if not SHARED.is_dir():
             yield Row("real images", remark="not run: ../shared is absent")
@@ -60,5 +61,5 @@ def real_hand_held(out):
     stock = stock_bundle(greys, depths, camera, calibration_of(recording).field, starts)
     ours = median_gap([(v.K, v.T_camera_world, v.depth()) for v in views if v.number in stock])
     theirs = median_gap([(camera.K, T, depths[number]) for number, T in stock.items()])
-    remark = f"{len(views)} of {len(frames)} posed; depth gap {ours:.2f} mm against {theirs:.2f} mm for ArUco's corners"
+    remark = f"{len(views)} of {len(frames)} posed; depth gap {ours:.2f} mm, ArUco's {theirs:.2f} mm"
     return Row("loose markers, hand-held", seconds, remark=remark)

@@ -1,7 +1,6 @@
 """A simulated scene as a folder of images for `import`, with its truth beside it."""
 
 import json
-import os
 import tempfile
 from pathlib import Path
 
@@ -64,5 +63,5 @@ def repeated(folder, times, out):
     for kind in ("rgb", "depth"):
         (out / kind).mkdir(parents=True)
         for number, file in enumerate(sorted((folder / kind).iterdir()) * times):
-            os.symlink(file, out / kind / f"{number:05d}{file.suffix}")
+            (out / kind / f"{number:05d}{file.suffix}").symlink_to(file)
     return out

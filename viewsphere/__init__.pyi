@@ -2,6 +2,7 @@ from .annotation.fusion import fuse as fuse
 from .annotation.instances import find_instances as find_instances
 from .dataset.check import check_dataset as check_dataset
 from .dataset.convert import convert_dataset as convert_dataset
+from .dataset.point_clouds import Cloud as Cloud
 from .dataset.point_clouds import read_cloud as read_cloud
 from .dataset.point_clouds import write_cloud as write_cloud
 from .dataset.reader import Dataset as Dataset
@@ -27,7 +28,6 @@ from .geometry.camera import CameraModel as CameraModel
 from .geometry.mesh import Mesh as Mesh
 from .geometry.mesh_files import read_mesh as read_mesh
 from .geometry.render import render as render
-from .geometry.surface import Cloud as Cloud
 from .geometry.symmetry import find_symmetries as find_symmetries
 from .localization.localize import localize as localize
 from .segmentation.methods import segment as segment

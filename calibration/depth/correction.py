@@ -16,7 +16,7 @@ _SAME_SURFACE = 1.01
 
 
 class DepthCorrection(Schema):
-    """True depth is slope·d + offset + curve; the point is then moved by T_colour_depth."""
+    """True depth is slope·d + offset + curve; the point is then moved by `to_colour`."""
 
     model: Literal["none", "offset", "line", "cubic"] = "none"
     slope: float = 1.0
@@ -25,13 +25,18 @@ class DepthCorrection(Schema):
     """Millimetres times s² and s³, where s runs from -1 to 1 over `span` and is held outside it."""
     span: tuple[float, float] = (500.0, 1000.0)
     """The measured depths that the fit covers."""
+    shift: tuple[float, float] = (0.0, 0.0)
+    """Of the depth image's principal point, in focal lengths."""
     rotation: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """A rotation vector, in degrees."""
     translation: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     @property
-    def T_colour_depth(self) -> Array:
-        return from_vector([*np.radians(self.rotation), *self.translation])
+    def to_colour(self) -> Array:
+        """4×4: the shift, then the rigid motion."""
+        shifted = np.eye(4)
+        shifted[:2, 2] = self.shift
+        return from_vector([*np.radians(self.rotation), *self.translation]) @ shifted
 
     @property
     def packed(self) -> Array:
@@ -42,7 +47,7 @@ class DepthCorrection(Schema):
         """What was measured on the markers, corrected, in the colour camera's frame."""
         numbers = self.packed
         corrected = np.array([_corrected(d, *numbers) for d in samples.measured.tolist()])
-        return apply(self.T_colour_depth, replace(samples, measured=corrected).points)
+        return apply(self.to_colour, replace(samples, measured=corrected).points)
 
     def errors(self, samples: DepthSamples) -> Array:
         """Corrected less expected depth."""
@@ -62,13 +67,13 @@ class DepthResampler:
     """Corrects raw depth, registers it to colour again and undistorts it, in one pass over a window."""
 
     def __init__(self, camera: CameraModel, correction: DepthCorrection) -> None:
-        R, t = correction.T_colour_depth[:3, :3], np.array(correction.translation)
+        back, t = np.linalg.inv(correction.to_colour[:3, :3]), np.array(correction.translation)
         near, far = correction.span
         # The map is exact at mid-range; the kernel adds the parallax of other depths.
-        to_depth_ray = R.T @ (np.eye(3) - np.outer(t, [0, 0, 2 / (near + far)])) @ np.linalg.inv(camera.K)
+        to_depth_ray = back @ (np.eye(3) - np.outer(t, [0, 0, 2 / (near + far)])) @ np.linalg.inv(camera.K)
         self._map = camera.undistortion_map(np.linalg.inv(to_depth_ray), camera.size)
         self._parallax, self._middle = -t[:2] * (camera.fx, camera.fy), (near + far) / 2
-        self._numbers, self._tilt = correction.packed, (R.T @ np.linalg.inv(camera.K))[2]
+        self._numbers, self._tilt = correction.packed, (back @ np.linalg.inv(camera.K))[2]
 
     def __call__(self, raw: Array, mm_per_unit: float, window: tuple[int, int, int, int]) -> Array:
         """float32 millimetres in the (left, top, width, height) of the undistorted image."""

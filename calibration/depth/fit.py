@@ -12,8 +12,9 @@ from viewsphere.arrays import Array
 from viewsphere.documents import Schema
 from viewsphere.errors import FitError
 
-_OFFSET, _SLOPE, _CURVE, _ROTATION, _TRANSLATION, _DRIFT = [0], [1], [2, 3], [4, 5, 6], [7, 8], [9]
-_PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 100])
+_OFFSET, _SLOPE, _CURVE = [0], [1], [2, 3]
+_ROTATION, _TRANSLATION, _SHIFT, _DRIFT = [4, 5, 6], [7, 8], [9, 10], [11]
+_PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 0.02, 0.02, 100])
 MIN_SPAN_MM = 100.0
 _MIN_VIEWS, _FOLDS = 3, 4
 _MIN_GAIN = 0.05
@@ -46,7 +47,7 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     near, far = np.percentile(measured, [2, 98]) + np.array([-1, 1])
     rows, facing = _rows(centres, normals, measured, view / max(view.max(), 1), near, far)
 
-    used, options = list(_OFFSET), [_ROTATION, _TRANSLATION]
+    used, options = list(_OFFSET), [_ROTATION, _TRANSLATION, _SHIFT]
     if unit_slope:
         notices.append("The field's scale comes from this depth, so its slope is kept at 1.")
     elif far - near < MIN_SPAN_MM or len(views) < _MIN_VIEWS:
@@ -57,19 +58,18 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     else:
         used, options = used + _SLOPE, [*options, _CURVE]
     errors = _held_out(rows, used, view)
-    for extra in options if len(views) >= 2 * _MIN_VIEWS else []:
-        trial = _held_out(rows, used + extra, view)
-        if held_out_gain(*(np.bincount(view, np.abs(e)) for e in (errors, trial))) > _MIN_GAIN:
-            used, errors = used + extra, trial
+    while options and len(views) >= 2 * _MIN_VIEWS:
+        # The best first: the others could mimic it on the markers, and go astray between them.
+        trials = [_held_out(rows, used + extra, view) for extra in options]
+        gains = [_gain(errors, trial, view) for trial in trials]
+        if max(gains) < _MIN_GAIN:
+            break
+        used, errors = used + options.pop(int(np.argmax(gains))), trials[np.argmax(gains)]
 
     drift = None
     if len(views) >= 2 * _MIN_VIEWS:
         drift = float(-_solve(rows, used + _DRIFT)[_DRIFT[0]])
-        with_drift = _held_out(rows, used + _DRIFT, view)
-        if (
-            abs(drift) > 1
-            and held_out_gain(*(np.bincount(view, np.abs(e)) for e in (errors, with_drift))) > 0
-        ):
+        if abs(drift) > 1 and _gain(errors, _held_out(rows, used + _DRIFT, view), view) > 0:
             notices.append(
                 f"Depth drifted by {drift:+.1f} mm during the recording. Let the sensor warm up first."
             )
@@ -86,6 +86,10 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     )
 
 
+def _gain(before: Array, after: Array, view: Array) -> float:
+    return held_out_gain(np.bincount(view, np.abs(before)), np.bincount(view, np.abs(after)))
+
+
 def _scale_notices(ratio: float) -> list[str]:
     if abs(np.log(ratio)) > _IMPOSSIBLE_SCALE:
         raise FitError(
@@ -95,8 +99,8 @@ def _scale_notices(ratio: float) -> list[str]:
     if abs(ratio - 1) < _SUSPECT_SCALE:
         return []
     return [
-        f"Depth and markers disagree on scale by {ratio - 1:+.1%}, more than sensors usually do: the sheets may"
-        f" be printed at {ratio:.0%}. Measure between two markers, and give it to `calibrate rig --length`."
+        f"Depth and markers disagree on scale by {ratio - 1:+.1%}, more than sensors usually do: the sheets"
+        f" may be printed at {ratio:.0%}. Measure between two markers, for `calibrate rig --length`."
     ]
 
 
@@ -109,16 +113,20 @@ def _rows(
     along_ray = np.column_stack(
         [measured - centres[:, 2], np.ones_like(s), measured - (near + far) / 2, s**2, s**3]
     )
-    moved = [np.cross(centres, normals), normals[:, :2], facing * (progress - 0.5)]
+    moved = [
+        np.cross(centres, normals),
+        normals[:, :2],
+        normals[:, :2] * centres[:, 2:],
+        facing * (progress - 0.5),
+    ]
     return np.column_stack([along_ray * facing[:, None], *moved]), facing
 
 
 def _solve(rows: Array, used: list[int]) -> Array:
     columns = np.array(used)
     values = np.zeros(len(_PRIOR_SIGMAS))
-    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], _PRIOR_SIGMAS[columns] ** -2, 0.02, 8)[
-        0
-    ]
+    stiffness = _PRIOR_SIGMAS[columns] ** -2
+    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], stiffness, 0.02, rounds=6)[0]
     return values
 
 
@@ -139,6 +147,7 @@ def _correction(values: Array, used: list[int], near: float, far: float) -> Dept
         offset=values[0] - values[1] * (near + far) / 2,
         curve=values[_CURVE].tolist(),
         span=(near, far),
+        shift=values[_SHIFT].tolist(),
         rotation=np.degrees(values[_ROTATION]).tolist(),
         translation=(values[7], values[8], 0.0),
     )

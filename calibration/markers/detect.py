@@ -9,7 +9,7 @@ import numpy as np
 from calibration.markers.edges import EdgeTable
 from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from calibration.markers.field import UNIT_CORNERS
-from calibration.markers.quads import find_quads, fit_to_edges, homographies, to_pixels
+from calibration.markers.quads import find_quads, fit_to_edges, homographies, shortest_sides, to_pixels
 from calibration.markers.reading import name_words, read_words
 from viewsphere.arrays import Array
 from viewsphere.images import to_grey
@@ -56,9 +56,9 @@ def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator
         if min(grey.shape) >= 16 * factor:
             small = cv2.resize(grey, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
             quads = (find_quads(small, window)[:_MAX_QUADS] + 0.5) * factor - 0.5
-            for marker in found:
-                reach = np.linalg.norm(marker.corners - np.roll(marker.corners, 1, 0), axis=1).min() / 2
-                quads = quads[np.linalg.norm(quads.mean(1) - marker.corners.mean(0), axis=1) > reach]
+            known = np.reshape([marker.corners for marker in found], (-1, 4, 2))
+            gaps = np.abs(np.subtract.outer(quads.mean(1) @ [1, 1j], known.mean(1) @ [1, 1j]))
+            quads = quads[(gaps > shortest_sides(known) / 2).all(1)]
             found = sorted(found + _identify(grey, quads, family, ids), key=lambda marker: marker.id)
         yield found
 
@@ -75,7 +75,7 @@ def _identify(grey: Array, quads: Array, family: Family, ids: Array | None) -> l
     named, turns = named[named >= 0].tolist(), turns[named >= 0]
     if not named:
         return []
-    H = homographies(np.array([np.roll(quad, turn, 0) for quad, turn in zip(corners, turns, strict=True)]))
+    H = homographies(corners[np.arange(len(named))[:, None], (np.arange(4) - turns[:, None]) % 4])
     table = EdgeTable.of(family, named)
     for _ in range(2):
         H, share = fit_to_edges(grey, H, table, wide=False)

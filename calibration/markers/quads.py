@@ -6,7 +6,7 @@ import numpy as np
 from calibration.least_squares import grams, robust_weights
 from calibration.markers.edges import EdgeTable, measure_edges
 from calibration.markers.field import UNIT_CORNERS
-from viewsphere.arrays import Array
+from viewsphere.arrays import Array, kernel
 
 _MIN_SIDE_PX = 6
 _DARKER_BY = 6
@@ -30,7 +30,11 @@ def find_quads(grey: Array, window: int) -> Array:
         if len(corners) == 4 and area > 0.3 * cv2.contourArea(corners):
             quads.append(corners[:, 0])
     found = np.reshape(quads, (-1, 4, 2)).astype(float)
-    return found[np.linalg.norm(found - np.roll(found, 1, 1), axis=2).min(1) >= _MIN_SIDE_PX]
+    return found[shortest_sides(found) >= _MIN_SIDE_PX]
+
+
+def shortest_sides(quads: Array) -> Array:
+    return np.linalg.norm(quads - np.roll(quads, 1, 1), axis=2).min(1)
 
 
 def homographies(quads: Array) -> Array:
@@ -47,20 +51,29 @@ def to_pixels(H: Array, points: Array) -> Array:
 def fit_to_edges(grey: Array, H: Array, table: EdgeTable, *, wide: bool) -> tuple[Array, Array]:
     """The homographies moved onto the edges, and the share of each marker's edges that was found."""
     seen, share = measure_edges(grey, _NO_LENS, H, table, wide=wide)
-    points = np.column_stack([seen.lines[:, :2], np.ones(len(seen))])
-    pixels, normals = seen.lines[:, 2:4], seen.lines[:, 4:6]
-    mapped = np.einsum("nij,nj->ni", H[seen.marker], points)
-    expected = mapped[:, :2] / mapped[:, 2:]
-    # The step acts on the marker's side, H @ (I + step), where all eight entries have a like size.
-    slope = np.column_stack([normals, -(normals * expected).sum(1)]) / mapped[:, 2:]
-    by_entry = np.einsum("ni,nij->nj", slope, H[seen.marker])[:, :, None] * points[:, None]
-    residuals = ((expected - pixels) * normals).sum(1)
-    rows = np.column_stack([residuals, by_entry.reshape(-1, 9)[:, :8], -np.ones(len(seen))])
+    rows = _homography_rows(seen.marker, seen.lines, H)
+    residuals = rows[:, 0]
     # An outline cannot tell the edges' bias from the marker's size, so a wide search holds the bias at 0.
     stiffness = np.diag([30.0] * 8 + [1e6 if wide else 1.0])
     for sigma in (1.0, 0.3):
         gram = grams(rows, robust_weights(residuals, sigma), seen.marker, len(H))
         step = -np.linalg.solve(gram[:, 1:, 1:] + stiffness, gram[:, 1:, :1])[..., 0]
-        residuals = rows[:, 0] + (rows[:, 1:] * step[seen.marker]).sum(1)
+        residuals = rows[:, 0] + np.einsum("ij,ij->i", rows[:, 1:], step[seen.marker])
     step[:, 8] = 0
     return H @ (np.eye(3) + step.reshape(-1, 3, 3)), share
+
+
+@kernel
+def _homography_rows(marker: Array, lines: Array, H: Array) -> Array:
+    """The step acts on the marker's side, H @ (I + step), where all eight entries have a like size."""
+    rows = np.empty((len(marker), 10))
+    for i in range(len(marker)):
+        M, x, y, nu, nv = H[marker[i]], lines[i, 0], lines[i, 1], lines[i, 4], lines[i, 5]
+        w = M[2, 0] * x + M[2, 1] * y + M[2, 2]
+        along = (nu * (M[0, 0] * x + M[0, 1] * y + M[0, 2]) + nv * (M[1, 0] * x + M[1, 1] * y + M[1, 2])) / w
+        rows[i, 0] = along - nu * lines[i, 2] - nv * lines[i, 3]
+        for k in range(3):
+            slope = (nu * M[0, k] + nv * M[1, k] - along * M[2, k]) / w
+            rows[i, 3 * k + 1], rows[i, 3 * k + 2], rows[i, 3 * k + 3] = slope * x, slope * y, slope
+        rows[i, 9] = -1.0  # the edges' bias takes the place of the ninth entry
+    return rows

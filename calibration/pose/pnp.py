@@ -71,8 +71,8 @@ def corner_poses(
         for trial in np.random.default_rng(0).permutation(len(samples))[:_MAX_TRIALS]:
             poses += solved(np.unique(samples[trial]))
         for _ in range(2):
-            chosen = agreeing(min(poses, key=cost)) if poses else []
-            poses = solved(np.array(chosen)) if len(chosen) else []
+            chosen = agreeing(min(poses, key=cost)) if poses else np.empty(0, int)
+            poses = solved(chosen) if len(chosen) else []
     if not poses:
         return [], []
     poses.sort(key=cost)

@@ -31,7 +31,7 @@ _Lenses = dict[str, LensFreedom]
 
 
 class Bundle:
-    """With a drawing, that fixes the world frame. Without, depth joins in and the frame stays as it starts."""
+    """A drawing fixes the world frame. Without one, depth joins in and the frame stays as it starts."""
 
     def __init__(
         self,
@@ -140,6 +140,11 @@ class Bundle:
         }
 
     @property
+    def shot_counts(self) -> Array:
+        """In how many shots each marker is measured."""
+        return np.sum([np.bincount(seen.marker, minlength=len(self.field)) > 0 for seen in self.sightings], 0)
+
+    @property
     def deviations(self) -> Array:
         """(n, 6) of each marker from the drawing, in the drawn marker's frame."""
         if self.drawing is None:
@@ -186,7 +191,9 @@ class Bundle:
         for _ in range(5):
             if self.straying:
                 step, covariance = self._fit_with_free_lenses()
-                self.straying.learn(self.deviations + step[at].reshape(-1, 6), covariance[at, at])
+                self.straying.learn(
+                    self.deviations + step[at].reshape(-1, 6), covariance[at, at], self.shot_counts
+                )
 
     def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
         """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""

@@ -38,9 +38,10 @@ class Straying:
     def precision(self) -> Array:
         return self._without_bow(np.eye(len(self._sigmas))) / self._sigmas[:, None] ** 2
 
-    def learn(self, deviations: Array, covariance: Array) -> None:
+    def learn(self, deviations: Array, covariance: Array, shots: Array) -> None:
         """One round towards the widths that the evidence favours: an exact field keeps its drawing."""
         own, sigmas = self.own_deviations(deviations), self._sigmas.reshape(-1, 6)
+        own[shots < 2] = 0  # one grazing glimpse could be a misreading, and must not overrule the drawing
         variances = np.diag(self._without_bow(self._without_bow(covariance).T)).reshape(-1, 6)
         measured = np.bincount(_KIND, (1 - variances / sigmas**2).sum(0))
         squares = np.bincount(_KIND, ((own * self.typical[_KIND] / sigmas) ** 2).sum(0))

@@ -164,13 +164,12 @@ def _length_ratio(field: MarkerField, length: MeasuredLength) -> float:
 
 
 def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
-    shots = sum(np.bincount(seen.marker, minlength=len(bundle.field)) > 0 for seen in bundle.sightings)
     straying = bundle.straying
     usual_tilt, usual_turn, usual_slide, usual_lift = straying.typical if straying else np.zeros(4)
     unbowed = straying.own_deviations(bundle.deviations) if straying else bundle.deviations
     findings = []
     for marker_id, count, deviation, own in zip(
-        bundle.field.ids.tolist(), np.asarray(shots), bundle.deviations, unbowed, strict=True
+        bundle.field.ids.tolist(), bundle.shot_counts, bundle.deviations, unbowed, strict=True
     ):
         tilt, turn, slide, lift = (
             np.hypot(*deviation[:2]),
@@ -183,7 +182,7 @@ def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
             fault = "duplicated"
         elif slide > np.clip(6 * usual_slide, 2, 5) or abs(turn) > np.clip(6 * usual_turn, 0.05, 0.15):
             fault = "far from the drawing"
-        elif np.hypot(*own[:2]) > np.clip(6 * usual_tilt, 0.025, 0.1) or abs(own[5]) > np.clip(
+        elif np.hypot(*own[:2]) > np.clip(6 * usual_tilt, 0.005, 0.1) or abs(own[5]) > np.clip(
             6 * usual_lift, 1, 5
         ):
             fault = "peeling"

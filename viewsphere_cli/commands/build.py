@@ -38,9 +38,7 @@ def summarise(built: "list[BuiltRecording]") -> list[dict]:
 def print_summary(built: "list[BuiltRecording]") -> None:
     for row in summarise(built):
         gaps = f", {len(row['gaps'])} left out" * bool(row["gaps"])
-        print(
-            f"{row['folder']}: {row['views']} views{gaps}; camera poses within {row['worst_error_mm']:.2f} mm."
-        )
+        print(f"{row['folder']}: {row['views']} views{gaps}; poses within {row['worst_error_mm']:.2f} mm.")
 
 
 @app.command(rich_help_panel=DATASET)
@@ -57,7 +55,7 @@ def build(
     report: Annotated[Path | None, typer.Option(help="The report; DATASET/report.html by default.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Calibrate, pose, correct and crop recordings into a dataset. Run again, it redoes only what changed."""
+    """Calibrate, pose, correct and crop recordings into a dataset. It redoes only what changed."""
     size = _crop(crop)
 
     from acquisition.build import build_dataset

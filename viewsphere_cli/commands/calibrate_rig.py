@@ -25,7 +25,7 @@ def rig(
     report: Annotated[Path | None, typer.Option(help="Write an HTML page of the result.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Survey the field, and fit depth, the sensors' mountings and the table's axis. `build` does so unasked."""
+    """Survey the field, and fit depth, the sensors' mountings and the table's axis, as `build` does."""
     if use and length:
         raise typer.BadParameter("--use takes the scale from that calibration, so leave out --length.")
 
