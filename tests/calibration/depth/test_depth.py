@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from calibration.depth.correction import DepthCorrection, DepthResampler
+from calibration.depth.fit import fit_depth
+from calibration.depth.samples import DepthSamples, sample_markers
+from drivers.mock.sensors import observe_depth
+from drivers.mock.world import turntable_world
+from tests.calibration.scenes import CAMERA, SENSOR, drawing, rings
+from viewsphere import FitError
+
+
+def samples(measure, near=500, far=900, views=12):
+    """Markers that face the camera at known depths; `measure(depth, view)` is the sensor."""
+    random = np.random.default_rng(0)
+    for view in range(views):
+        z = random.uniform(near, far, 30)
+        centres, normals = (
+            np.column_stack([random.uniform(-150, 150, (30, 2)), z]),
+            np.tile([0, 0, -1.0], (30, 1)),
+        )
+        yield DepthSamples(np.arange(30), centres, normals, measure(z, view) + random.normal(0, 0.1, 30))
+
+
+def test_the_papers_line_is_recovered_among_outliers():
+    fit = fit_depth(list(samples(lambda z, _: (z + 26.88) / 1.0266 - 40 * (np.arange(30) < 4))))
+    assert fit.correction.model == "line"
+    assert fit.correction.slope == pytest.approx(1.0266, abs=3e-4)
+    assert fit.correction.offset == pytest.approx(-26.88, abs=0.2)
+    assert not fit.notices
+
+
+def test_a_cubic_is_chosen_only_where_depth_curves():
+    fit = fit_depth(list(samples(lambda z, _: z + 2 * ((z - 700) / 200) ** 3)))
+    assert fit.correction.model == "cubic"
+    assert fit.after_mm < 0.1 < 0.4 < fit.before_mm
+
+
+def test_a_narrow_range_gives_an_offset_and_says_so():
+    fit = fit_depth(list(samples(lambda z, _: z + 4, 700, 740)))
+    assert (fit.correction.model, fit.correction.slope) == ("offset", 1)
+    assert fit.correction.offset == pytest.approx(-4, abs=0.05)
+    assert "too narrow" in fit.notices[0]
+
+
+def test_drift_is_reported():
+    fit = fit_depth(list(samples(lambda z, view: z + 3 * view / 11)))
+    assert fit.drift_mm == pytest.approx(3, abs=0.1)
+    assert "warm up" in fit.notices[0]
+
+
+def test_depth_in_another_unit_is_refused():
+    with pytest.raises(FitError, match="--depth-scale"):
+        fit_depth(list(samples(lambda z, _: 10 * z)))
+
+
+def test_misregistered_depth_is_registered_again():
+    world, field, poses = turntable_world(field=drawing()), drawing(), rings(step=90)
+    plate = np.flatnonzero(field.T_world_marker[:, 2, 2] > 0.99)
+    raw = [observe_depth(world, SENSOR.changed(depth_shift_px=(2, -2)), T, i) for i, T in enumerate(poses)]
+    fit = fit_depth(
+        [sample_markers(depth, CAMERA, field, T, plate) for depth, T in zip(raw, poses, strict=True)]
+    )
+    corrected = DepthResampler(CAMERA, fit.correction)(
+        np.rint(raw[-1]).astype(np.uint16), 1.0, (0, 0, *CAMERA.size)
+    )
+    true = observe_depth(world, SENSOR.calibrated().noiseless(), poses[-1])
+    centre = np.s_[210:330, 220:420]
+    assert abs(np.median((raw[-1] - true)[centre])) > 3
+    assert abs(np.median((corrected - true)[centre])) < 0.15
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.float32])
+def test_depth_is_never_interpolated_across_an_edge_or_a_hole(dtype):
+    random = np.random.default_rng(1)
+    raw = np.kron(random.choice([0, 600, 620, 900], (27, 32)), np.ones((20, 20))).astype(dtype)
+    resample = DepthResampler(CAMERA, DepthCorrection(slope=1.5, offset=10))
+    whole = resample(raw, 0.5, (0, 0, *CAMERA.size))
+    assert set(np.unique(whole.round(2))) == {0, 460, 475, 685}
+    assert np.array_equal(resample(raw, 0.5, (30, 50, 100, 70)), whole[50:120, 30:130])

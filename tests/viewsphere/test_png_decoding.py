@@ -1,0 +1,34 @@
+import io
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from viewsphere.png_decoding import decode_png, pixel_bytes
+
+FILTERS = [getattr(cv2, f"IMWRITE_PNG_FILTER_{name}") for name in ("NONE", "SUB", "UP", "AVG", "PAETH")]
+
+
+@pytest.mark.parametrize("row_filter", [*FILTERS, cv2.IMWRITE_PNG_ALL_FILTERS])
+@given(st.integers(1, 40), st.integers(1, 40), st.sampled_from([3, 40, 256]), st.booleans())
+def test_reads_what_libpng_writes(row_filter, width, height, levels, is_depth):
+    values = np.random.default_rng(width).integers(0, levels, (height, width, 3)).astype(np.uint8)
+    image = values[..., 0] * np.uint16(256) + values[..., 1] if is_depth else values
+    data = bytes(cv2.imencode(".png", image, [cv2.IMWRITE_PNG_FILTER, row_filter])[1])
+    assert np.array_equal(decode_png(data), image if is_depth else image[..., ::-1])
+
+
+def test_a_damaged_or_cut_file_gives_nothing():
+    data = bytes(cv2.imencode(".png", np.random.default_rng(0).integers(0, 900, (90, 90), np.uint16))[1])
+    assert decode_png(data[: len(data) // 2]) is None
+    assert decode_png(data[:500] + bytes([data[500] ^ 1]) + data[501:]) is None
+    assert decode_png(data[:23] + b"\x5b" + data[24:]) is None  # one row more than it holds
+
+
+@pytest.mark.parametrize("mode", ["L", "P", "RGBA", "1"])
+def test_other_kinds_are_left_to_opencv(mode):
+    Image.new(mode, (4, 4)).save(file := io.BytesIO(), "PNG")
+    assert pixel_bytes(file.getvalue()) is None
