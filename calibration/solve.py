@@ -98,7 +98,7 @@ def _as_drawn(drawing: MarkerField, cameras: Mapping[str, CameraModel]) -> RigCa
             name: SensorCalibration(given_camera=camera, camera=camera) for name, camera in cameras.items()
         },
         notices=(
-            f"The field is taken as drawn: a survey needs {MIN_SHOTS} views and at most {MAX_MARKERS} markers.",
+            f"The field is used as drawn: a survey needs {MIN_SHOTS} views, at most {MAX_MARKERS} markers.",
         ),
     )
 

@@ -17,7 +17,8 @@ from viewsphere.images import to_grey
 _WORKING_PIXELS = 2_200_000
 _MAX_QUADS = 20_000
 _USUAL_FAMILIES = (
-    "bch", "simple", "bch-standard", "simple-standard", "DICT_6X6_1000", "DICT_5X5_1000", "DICT_APRILTAG_36H11",
+    "bch", "simple", "bch-standard", "simple-standard", "DICT_6X6_1000", "DICT_5X5_1000",
+    "DICT_APRILTAG_36H11",
 )  # fmt: skip
 _SQUARE = UNIT_CORNERS[:, :2]
 

@@ -7,6 +7,8 @@ from calibration import detect_markers, read_field
 from calibration.markers.families import marker_family, pack_bits
 from viewsphere.images import read_grey, read_rgb, write_image
 
+SQUARE = np.array([[110, 70], [210, 70], [210, 170], [110, 170]])
+
 
 def printed(family, marker_id, corners, size=(320, 240)):
     """The marker on white paper, with its own top left, clockwise, at `corners`."""
@@ -26,9 +28,7 @@ def test_codes_are_those_that_artoolkitplus_publishes():
 @pytest.mark.parametrize("turns", range(4))
 def test_id_and_corners_under_perspective(family, turns):
     random = np.random.default_rng(turns)
-    corners = np.roll(
-        [[110, 70], [210, 70], [210, 170], [110, 170]] + random.uniform(-18, 18, (4, 2)), turns, 0
-    )
+    corners = np.roll(SQUARE + random.uniform(-18, 18, (4, 2)), turns, 0)
     (found,) = detect_markers(printed(family, 57, corners), family)
     assert found.id == 57
     assert np.abs(found.corners - corners).max() < 0.12
@@ -46,8 +46,12 @@ def test_texture_holds_no_marker():
 
 @pytest.mark.parametrize(
     ("name", "family", "marker_id"),
-    [("bch_nr0100.jpg", "bch", 100), ("simple_nr031.jpg", "simple-standard", 31), ("simple_nr321.png", "simple-standard", 321)],
-)  # fmt: skip
+    [
+        ("bch_nr0100.jpg", "bch", 100),
+        ("simple_nr031.jpg", "simple-standard", 31),
+        ("simple_nr321.png", "simple-standard", 321),
+    ],
+)
 def test_artoolkitplus_photographs(shared, cli, name, family, marker_id):
     image = shared / "data/artoolkitplus" / f"image_320_240_8_marker_id_{name}"
     (result,) = cli("detect", image, "--family", family, "--json").json
@@ -79,9 +83,7 @@ def test_real_tless_images_give_what_aruco_finds_and_no_false_id(shared, image):
 
 
 def test_command_draws_skips_a_bad_file_and_suggests_the_family(cli, tmp_path):
-    write_image(
-        tmp_path / "a.png", printed("DICT_6X6_250", 9, [[110, 70], [210, 70], [210, 170], [110, 170]])
-    )
+    write_image(tmp_path / "a.png", printed("DICT_6X6_250", 9, SQUARE))
     (tmp_path / "b.png").write_bytes(b"no picture")
     outcome = cli("detect", tmp_path / "a.png", tmp_path / "b.png")
     assert "0 markers" in outcome.out
