@@ -1,0 +1,67 @@
+"""`localize` beside OpenCV's point-pair matcher with ICP, on cluttered scenes and on one real image.
+
+The methods were tuned on scenes with seeds below 100. Times are CPU seconds per image.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.opencv_pairs import OpenCvLocalizer
+from benchmarks.pose_scenes import catalogue, write_scenes
+from benchmarks.timing import SHARED, Row, measured
+from viewsphere.dataset.reader import open_dataset
+from viewsphere.evaluation.poses.evaluate import evaluate_poses
+from viewsphere.evaluation.poses.results import Estimate
+from viewsphere.evaluation.poses.task import find_task
+from viewsphere.localization.pairs import PairLocalizer
+from viewsphere.localization.templates import TemplateLocalizer
+
+
+def run(large):
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, tless, seed in [("procedural parts", False, 5000), ("T-LESS models", True, 6000)][
+            : 1 + large
+        ]:
+            if tless and not (SHARED / "data/tless").is_dir():
+                yield Row(name, remark="not run: ../shared is absent")
+                continue
+            root = Path(scratch) / str(seed)
+            write_scenes(root, catalogue(tless), range(seed, seed + (10 if large else 1)), 2)
+            yield from compare(name, root)
+        wall, cpu, peak = measured("localize", root, "-o", Path(scratch) / "results.csv", "--scene", 1)
+        yield Row(
+            "command, 2 images, with start-up and learning", wall, remark=f"{cpu:.1f} CPU-s, {peak:.0f} MB"
+        )
+    if large and (SHARED / "data/tless").is_dir():
+        yield from compare("real T-LESS 20/13", SHARED / "data/tless")
+
+
+def compare(name, root):
+    dataset = open_dataset(root)
+    images = [image for image in find_task(dataset).images if image.view.depth]
+    meshes = {obj_id: dataset.model(obj_id) for image in images for obj_id in image.announced}
+    shots = [(i.view.rgb(), i.view.depth(), i.view.K, i.announced) for i in images]
+    first = dict([next(iter(images[0].announced.items()))])
+    PairLocalizer({obj_id: meshes[obj_id] for obj_id in first}).find(*shots[0][:3], first)  # compiles
+
+    def trial(make):
+        start = time.process_time()
+        localizer = make(meshes)
+        learnt = time.process_time()
+        estimates = [
+            Estimate(*image.key, found.obj_id, found.score, found.T_camera_model)
+            for image, shot in zip(images, shots, strict=True)
+            for found in localizer.find(*shot)
+        ]
+        seconds, learning = (time.process_time() - learnt) / len(images), (learnt - start) / len(meshes)
+        scores = evaluate_poses(dataset, estimates)
+        interval = " ({:.1%} to {:.1%})".format(*scores.intervals["recall_adi"]) * (len(images) > 1)
+        recall = f"recall {scores.recall_adi:.1%}{interval} of {scores.targets}, AR {scores.ar:.1%}"
+        return seconds, f"{recall}, {learning:.2f} s to learn a model"
+
+    (ours, remark), (peer, peer_remark) = trial(PairLocalizer), trial(OpenCvLocalizer)
+    feature = f"{name}, {len(images)} images"
+    yield Row(f"{feature}: pairs", ours, "OpenCV PPF + ICP", peer, f"{remark}; OpenCV: {peer_remark}")
+    seconds, remark = trial(lambda meshes: TemplateLocalizer(meshes, dataset.views("train", "primesense")))
+    yield Row(f"{feature}: templates", seconds, remark=remark)

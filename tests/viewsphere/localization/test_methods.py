@@ -1,0 +1,155 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from benchmarks.pose_scenes import catalogue, write_scenes
+from drivers.mock.clutter import resting
+from drivers.mock.parts import part_mesh
+from viewsphere.annotation.masks import instance_masks
+from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.evaluation.poses.evaluate import evaluate_poses
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+from viewsphere.geometry.surface import Cloud, spread_directions
+from viewsphere.geometry.transforms import apply, mean_shift, orbit, rigid, turn
+from viewsphere.localization.aspects import cameras_round
+from viewsphere.localization.cues import Cues
+from viewsphere.localization.frame import BACKGROUND, Frame
+from viewsphere.localization.localize import localize
+from viewsphere.localization.pairs import PairLocalizer
+from viewsphere.localization.solids import Solid
+from viewsphere.localization.templates import TemplateLocalizer
+
+K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
+PART = part_mesh(2)
+RED, BLUE = np.uint8([200, 40, 40]), np.uint8([40, 40, 200])
+
+
+def box(*sides):
+    corners = np.array([[x, y, z] for x in (-1, 1) for y in (-1, 1) for z in (-1, 1)]) * sides / 2
+    quads = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 4, 5, 1), (2, 3, 7, 6), (0, 2, 6, 4), (1, 5, 7, 3)]
+    return Mesh(corners, [face for a, b, c, d in quads for face in ((a, b, c), (a, c, d))])
+
+
+TABLE = box(900, 900, 2), rigid(translation=(0, 0, -1))
+
+
+def shot(placed, colours=(RED,), K=K, size=SIZE):
+    image = render(placed, K, size)
+    palette = np.vstack([np.resize(colours, (len(placed), 3)), np.zeros((1, 3), np.uint8)])
+    return palette[image.instance], image.depth, K
+
+
+def nearest(found, T):
+    return min(mean_shift(each.T_camera_model, T, PART.vertices) for each in found)
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    return PairLocalizer({2: PART})
+
+
+@pytest.fixture(scope="module")
+def templates():
+    """From training images of a red part."""
+    training_K, poses = cameras_round(PART, spread_directions(200), 64)
+    views = []
+    for number, T in enumerate(poses):
+        T = turn((0, 0, 1), 37 * number) @ T
+        rgb, depth, _ = shot([(PART, T)], K=training_K, size=(64, 64))
+        views.append(
+            PosedView(number, training_K, (64, 64), rgb.copy, depth.copy, instances=(Instance(2, T),))
+        )
+    views[0] = replace(views[0], depth=None)
+    return TemplateLocalizer({2: PART}, views)
+
+
+@pytest.mark.parametrize("method", ["pairs", "templates"])
+def test_any_pose_is_found_without_a_table(method, request):
+    localizer, random = request.getfixturevalue(method), np.random.default_rng(3)
+    places = [(-110, -60, 600), (0, 70, 700), (150, -50, 900)]
+    poses = [rigid(Rotation.random(rng=random).as_matrix(), place) for place in places]
+    found = localizer.find(*shot([(PART, T) for T in poses]), {2: 3})
+    assert len(found) == 3 and max(nearest(found, T) for T in poses) < 2
+
+
+@pytest.mark.parametrize("method", ["pairs", "templates"])
+@pytest.mark.parametrize("depth", [np.full((300, 400), 700), np.full((1, 1), 700), np.eye(300, 400) * 700])
+def test_an_image_of_nothing_gives_no_confident_pose(method, depth, request):
+    rgb = np.zeros((*depth.shape, 3), np.uint8)
+    found = request.getfixturevalue(method).find(rgb, depth.astype(np.float32), K, {2: 2})
+    assert all(each.score < 0.2 for each in found)
+
+
+def test_templates_from_training_images_know_the_colour(templates):
+    assert templates.objects[2].captured > 140
+    left, right = (rigid(translation=(x, 0, 0)) @ orbit(40, 30, 650) for x in (-70, 70))
+    for colours, red in (((RED, BLUE), left), ((BLUE, RED), right)):
+        assert nearest(templates.find(*shot([(PART, left), (PART, right)], colours), {2: 1}), red) < 2
+
+
+def test_the_window_filter_keeps_what_has_depth_edges(templates):
+    T = orbit(60, 0, 650)
+    cues = Cues(Frame.of(*shot([(PART, T @ resting(PART)), (TABLE[0], T @ TABLE[1])]), PART.diameter))
+    centres = templates.objects[2].windows(cues, cues.frame.valid)
+    distances = np.linalg.norm(centres - apply(T @ resting(PART), (0, 0, 0)), axis=1)
+    assert distances.min() < 0.3 * PART.diameter and distances.max() < 1.5 * PART.diameter
+
+
+def test_a_part_that_is_mostly_hidden_is_found(pairs):
+    T = orbit(35, 0, 650)
+    plain, hidden = T @ resting(PART, 0, -110, 30), T @ resting(PART, -50, 20, 20)
+    wall = box(20, 70, 70), T @ rigid(translation=(10, 36, 35))
+    image = shot([(PART, plain), (PART, hidden), wall, (TABLE[0], T @ TABLE[1])])
+    assert 0.15 < instance_masks(PART, hidden, K, image[1]).visible_fraction < 0.45
+    found = pairs.find(*image, {2: 2})
+    assert nearest(found[:1], plain) < 1 and nearest(found[1:], hidden) < 4
+    assert found[0].score > found[1].score > 0
+
+
+def test_a_part_of_another_colour_is_doubted_but_found(pairs):
+    poses = [rigid(translation=(x, y, 0)) @ orbit(40, 30, 650) for x in (-110, 0, 110) for y in (-60, 60)]
+    image = shot([(PART, T) for T in poses], [BLUE] + [RED] * 5)
+    assert nearest(pairs.find(*image, {2: 6})[-1:], poses[0]) < 2
+
+
+def test_the_table_is_background_but_two_flush_parts_are_not():
+    T, block = orbit(50, 10, 650), box(70, 40, 30)
+    placed = [TABLE, *((block, resting(block, x)) for x in (-35, 35))]
+    image = render([(mesh, T @ pose) for mesh, pose in placed], K, SIZE)
+    frame = Frame.of(np.zeros((300, 400, 3), np.uint8), image.depth, K, 40)
+    state, planes = frame.without_background(block.diameter)
+    assert (state == BACKGROUND)[image.instance == 0].mean() > 0.97
+    assert (state == BACKGROUND)[image.instance > 0].mean() < 0.1
+    assert planes[0] == pytest.approx([*T[:3, 2], -T[:3, 2] @ T[:3, 3]], abs=0.2)
+
+
+def test_a_box_lies_on_its_faces_and_overlaps_as_boxes_do():
+    block, T = box(60, 40, 20), orbit(50, 10, 650)
+    solid, table = Solid(block, Cloud(*block.sample(3000))), np.append(T[:3, 2], -T[:3, 2] @ T[:3, 3])
+    assert np.abs(solid.ups).max(1) == pytest.approx(1) and (np.abs(solid.ups[:, 2]) > 0.9).mean() > 0.5
+    seen = Cloud(np.array([[5.0, 8, 12]]), np.array([[0.6, 0.8, 0]])).transformed(T)
+    poses = solid.laid_on(table, seen, 50, np.random.default_rng(0))
+    assert apply(np.linalg.inv(T) @ poses, block.vertices)[..., 2].min(1) == pytest.approx(0, abs=1e-3)
+    inside = np.abs(apply(np.linalg.inv(poses), seen.points)[:, 0]) - (30, 20, 10)
+    assert inside.max(1) == pytest.approx(0, abs=0.01)
+    lift, upright = solid.stance(np.array([T @ rigid(translation=(0, 0, 17))]), table)
+    assert (lift[0], upright[0]) == pytest.approx((7, 1))
+    shifted = np.array([rigid(translation=(x, 0, 0)) for x in (0, 30, 61, 500)])
+    assert solid.overlap(shifted, [(solid.walls, solid.volume)]) == pytest.approx([1, 0.5, 0, 0], abs=0.15)
+
+
+@pytest.mark.slow
+def test_recall_in_clutter(tmp_path):
+    write_scenes(tmp_path, catalogue(tless=False), range(5000, 5004), 2)
+    scores = evaluate_poses(tmp_path, localize(tmp_path).estimates)
+    assert scores.targets > 60 and scores.recall_adi >= 0.85
+
+
+@pytest.mark.slow
+def test_recall_on_the_real_image(shared):
+    root = shared / "data/tless"
+    scores = evaluate_poses(root, localize(root).estimates)
+    assert scores.targets == 18 and scores.recall_adi > 0.6

@@ -1,0 +1,1 @@
+"""Baseline pose estimators for one RGB-D image."""

@@ -1,0 +1,52 @@
+"""What the template method reads from an image, in the same way for a template and for a scene."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.mesh import unit
+from viewsphere.localization.frame import Frame
+
+_LEAST_GRADIENT = 24
+"""Of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
+_ORIENTATIONS = 8
+_EDGE_STEP = 0.012
+"""Of the distance."""
+
+
+def facing_frames(centres: Array) -> Array:
+    """(..., 3, 3) rotations that turn the camera towards each centre, so that a window is seen head-on."""
+    z = unit(centres)
+    x = unit(np.cross((0, 1, 0), z))
+    return np.stack([x, np.cross(z, x), z], axis=-1)
+
+
+def orientation_bit(angles: Array) -> Array:
+    """One bit for each direction of a gradient, whichever side is the brighter."""
+    return (1 << np.rint(angles / np.pi * _ORIENTATIONS).astype(int) % _ORIENTATIONS).astype(np.uint8)
+
+
+@dataclass(frozen=True, eq=False)
+class Cues:
+    frame: Frame
+
+    @cached_property
+    def depth_edges(self) -> Array:
+        return self.frame.steps > _EDGE_STEP * self.frame.points[..., 2]
+
+    @cached_property
+    def gradients(self) -> tuple[Array, Array]:
+        """Strength, and angle in radians."""
+        grey = cv2.cvtColor(self.frame.rgb, cv2.COLOR_RGB2GRAY)
+        return cv2.cartToPolar(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
+
+    @cached_property
+    def orientations(self) -> Array:
+        """For each pixel, the bits of all strong gradients near it."""
+        strength, angles = self.gradients
+        bits = orientation_bit(angles) * (strength > _LEAST_GRADIENT)
+        planes = [cv2.dilate(bits & np.uint8(1 << bit), np.ones((5, 5))) for bit in range(_ORIENTATIONS)]
+        return np.bitwise_or.reduce(planes)

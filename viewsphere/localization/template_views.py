@@ -1,0 +1,64 @@
+"""The views from which templates are cut: training images where there are any, else renderings."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from viewsphere.annotation.masks import Patch, render_patch
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.camera import windowed
+from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.render import render
+from viewsphere.geometry.surface import spread_directions
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.localization.aspects import cameras_round
+from viewsphere.localization.cues import Cues
+from viewsphere.localization.frame import Frame
+
+_DIRECTIONS, _PIXELS = 160, 56
+_NEAR_ENOUGH = np.cos(np.radians(9))
+_ON_MODEL = 0.1
+"""In diameters: captured depth further from the model belongs to something else."""
+
+
+@dataclass(frozen=True, eq=False)
+class TemplateView:
+    cues: Cues
+    """With depth on the object alone."""
+    T_camera_model: Array
+    captured: bool
+
+
+def template_views(mesh: Mesh, training: Sequence[PosedView]) -> Iterator[TemplateView]:
+    """One for each of a set of directions. Each training view shows this object and no other."""
+    directions = spread_directions(_DIRECTIONS)
+    cameras = np.reshape([invert(view.instances[0].T_camera_model)[:3, 3] for view in training], (-1, 3))
+    cosines = directions @ unit(cameras - mesh.bounds.mean(0)).T
+    K, poses = cameras_round(mesh, directions, _PIXELS)
+    for nearness, T_camera_model in zip(cosines, poses, strict=True):
+        view = _captured(mesh, training[nearness.argmax()]) if (nearness > _NEAR_ENOUGH).any() else None
+        yield view or _rendered(mesh, T_camera_model, K)
+
+
+def _captured(mesh: Mesh, view: PosedView) -> TemplateView | None:
+    """None if the image shows too little of the object where its pose says."""
+    T_camera_model = view.instances[0].T_camera_model
+    drawn = render_patch(mesh, T_camera_model, view.K, (0, 0, *view.size))
+    left, top, right, bottom = drawn.window
+    depth = Patch(0, 0, view.depth()).within(drawn.window) if view.depth else drawn.values
+    depth = depth * ((drawn.values > 0) & (np.abs(depth - drawn.values) < _ON_MODEL * mesh.diameter))
+    if np.count_nonzero(depth) <= 0.3 * np.count_nonzero(drawn.values):
+        return None
+    frame = Frame.of(view.rgb()[top:bottom, left:right], depth, windowed(view.K, left, top), mesh.diameter)
+    return TemplateView(Cues(frame), T_camera_model, captured=True)
+
+
+def _rendered(mesh: Mesh, T_camera_model: Array, K: Array) -> TemplateView:
+    """Grey, and lit from the camera."""
+    image = render([(mesh, T_camera_model)], K, (_PIXELS, _PIXELS))
+    towards = unit(apply(invert(T_camera_model), (0, 0, 0)) - mesh.bounds.mean(0))
+    grey = (image.face >= 0) * (60 + 180 * np.abs(mesh.face_normals[image.face] @ towards))
+    rgb = np.dstack([grey.astype(np.uint8)] * 3)
+    return TemplateView(Cues(Frame.of(rgb, image.depth, K, mesh.diameter)), T_camera_model, captured=False)

@@ -1,0 +1,197 @@
+"""The T-LESS paper's baseline (Hodaň et al., IROS 2015): a cascade over sliding windows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from scipy.sparse import csr_array
+
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.self_matches import distinct
+from viewsphere.geometry.transforms import apply, from_vector
+from viewsphere.localization.aspects import Aspects
+from viewsphere.localization.choosing import Found, choose, sift
+from viewsphere.localization.cues import Cues, facing_frames, orientation_bit
+from viewsphere.localization.explanation import Explanation
+from viewsphere.localization.frame import FREE, Frame
+from viewsphere.localization.template_views import TemplateView, template_views
+from viewsphere.progress import parallel_map
+
+_ROLLS = from_vector(np.outer(np.radians(np.arange(0, 360, 15)), (0, 0, 1, 0, 0, 0)))[:, :3, :3]
+"""Each view gives a template for each of these turns about the line of sight."""
+_TRIPLETS, _GRID = 120, 12
+_DEPTH_BINS, _NORMAL_BINS = np.array([-0.14, -0.04, 0.04, 0.14]), 7
+_KEYS = (len(_DEPTH_BINS) + 1) ** 2 * _NORMAL_BINS**3
+_FEATURES = 64
+_WINDOW_STEP, _WINDOWS_AT_ONCE = 0.07, 512
+_LEAST_EDGES = 0.3
+"""Of those in the template that has fewest."""
+_PER_WINDOW, _VERIFIED = 4, 2500
+_LEAST_MATCH = 0.25
+"""The share of a template's feature points that each test must find."""
+
+
+class _Features(NamedTuple):
+    """Of one view, or stacked for all. They are given head-on, and from the model's centre."""
+
+    rotation: Array
+    points: Array
+    normals: Array
+    colours: Array
+    """NaN where the view was rendered."""
+    edges: Array
+    angles: Array
+
+
+class ObjectTemplates:
+    def __init__(self, model: Aspects, training: Sequence[PosedView]) -> None:
+        self.model = model
+        self._radius = 0.55 * np.sqrt(np.median(model.areas))
+        grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, _GRID)] * 2, [0]), -1).reshape(-1, 3)
+        self._grid = self._radius * grid[np.linalg.norm(grid, axis=1) <= 1]
+        random = np.random.default_rng(0)
+        self._triplets = np.array(
+            [random.choice(len(self._grid), 3, replace=False) for _ in range(_TRIPLETS)]
+        )
+        keys, features, edge_mm, self.captured = [], [], [np.inf], 0
+        for view in template_views(model.mesh, training):
+            if (usable := view.cues.frame.valid).any():
+                centre = apply(view.T_camera_model, model.centre)
+                frames = facing_frames(centre) @ _ROLLS
+                keys.append(self._keys(view.cues, np.tile(centre, (len(_ROLLS), 1)), frames))
+                features.append(_features(view, centre, random))
+                edge_mm.append((view.cues.depth_edges & usable).sum() * centre[2] / view.cues.frame.K[0, 0])
+                self.captured += view.captured
+        self.views, self._least_edge_mm = len(features), _LEAST_EDGES * min(edge_mm)
+        self._features = _Features(*map(np.array, zip(*features, strict=True)))
+        by_template = _one_hot(np.vstack(keys))
+        self._table, self._most_votes = by_template.T.tocsr(), np.diff(by_template.indptr)
+
+    def detect(self, cues: Cues, free: Array, most: int) -> Array:
+        """Rough poses, the best first."""
+        centres = self.windows(cues, free)
+        if not len(centres):
+            return np.zeros((0, 4, 4))
+        poses, scores = self._verify(cues, *self._vote(cues, centres))
+        poses = poses[np.argsort(-scores)[: np.count_nonzero(scores)]]
+        return poses[distinct(poses, self.model.cloud.points[:6], 0.1 * self.model.diameter, most)]
+
+    def windows(self, cues: Cues, free: Array) -> Array:
+        """The centres of the windows that have enough depth edges. Their distance sets their scale."""
+        frame, diameter = cues.frame, self.model.diameter
+        depth = np.where(free, frame.points[..., 2], 0)
+        if not depth.any():
+            return np.zeros((0, 3))
+        step = max(1, round(_WINDOW_STEP * diameter * frame.K[0, 0] / np.median(depth[free])))
+        depth = np.where(free, depth, cv2.dilate(depth, np.ones((2 * step + 1,) * 2)))  # parts have holes
+        v, u = step * np.argwhere(depth[::step, ::step] > 0).T
+        z, sums = depth[v, u], cv2.integral(cues.depth_edges.view(np.uint8))
+        reach = np.outer((-1, 1), 0.5 * diameter * frame.K[0, 0] / z).astype(int)
+        (top, bottom), (left, right) = (v + reach).clip(0, frame.size[1]), (u + reach).clip(0, frame.size[0])
+        edges = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
+        rays = np.column_stack([u, v, np.ones(len(u))]) @ np.linalg.inv(frame.K).T
+        return (rays * (z[:, None] + 0.4 * self._radius))[edges * z / frame.K[0, 0] >= self._least_edge_mm]
+
+    def _keys(self, cues: Cues, centres: Array, frames: Array) -> Array:
+        """(windows, triplets): two depth differences and three normals, or -1 where a point has no depth."""
+        points, normals = cues.frame.surface(
+            cues.frame.pixels(centres[:, None] + self._grid @ frames.swapaxes(1, 2))
+        )
+        depths, (x, y, z) = (points @ frames[..., 2:])[..., 0], np.moveaxis(normals @ frames, -1, 0)
+        sectors = (np.arctan2(y, x) / np.pi + 1) * (_NORMAL_BINS - 1) / 2
+        slopes = np.where(z < -0.95, _NORMAL_BINS - 1, sectors.astype(int) % (_NORMAL_BINS - 1))
+        first, second, third = self._triplets.T
+        keys = np.arange(_TRIPLETS)
+        for other in (second, third):
+            rise = (depths[:, other] - depths[:, first]) / self.model.diameter
+            keys = keys * (len(_DEPTH_BINS) + 1) + np.searchsorted(_DEPTH_BINS, rise)
+        for corner in (first, second, third):
+            keys = keys * _NORMAL_BINS + slopes[:, corner]
+        return np.where((points[:, self._triplets, 2] > 0).all(-1), keys, -1)
+
+    def _vote(self, cues: Cues, centres: Array) -> tuple[Array, Array]:
+        """The centres and templates of the pairs that most triplets agree on."""
+        templates, shares = [], []
+        for start in range(0, len(centres), _WINDOWS_AT_ONCE):
+            some = centres[start : start + _WINDOWS_AT_ONCE]
+            votes = (_one_hot(self._keys(cues, some, facing_frames(some))) @ self._table).toarray()
+            votes /= self._most_votes.astype(np.float32) + _TRIPLETS // 4
+            templates.append(np.argpartition(votes, -_PER_WINDOW)[:, -_PER_WINDOW:])
+            shares.append(np.take_along_axis(votes, templates[-1], 1))
+        best = np.argsort(-np.vstack(shares), None)[:_VERIFIED]
+        return centres[best // _PER_WINDOW], np.vstack(templates).take(best)
+
+    def _verify(self, cues: Cues, centres: Array, templates: Array) -> tuple[Array, Array]:
+        """Each candidate's pose, and its summed matches; 0 if it fails one of the five tests."""
+        views, rolls = np.divmod(templates, len(_ROLLS))
+        wanted, diameter = _Features(*(each[views] for each in self._features)), self.model.diameter
+        turns = _ROLLS[rolls] @ facing_frames(centres).swapaxes(1, 2)
+        expected = centres[:, None] + wanted.points @ turns
+        pixels = cues.frame.pixels(expected)
+        points, normals = cues.frame.surface(pixels)
+        gaps = points[..., 2] - expected[..., 2]
+        offsets = np.median(gaps, axis=1, keepdims=True)
+        centres = centres * (1 + offsets / centres[:, 2:])
+        right_size = np.abs(offsets[:, 0]) < 0.15 * centres[:, 2]
+        gradients = cues.orientations.take(cues.frame.pixels(centres[:, None] + wanted.edges @ turns))
+        angles = wanted.angles - 2 * np.pi * rolls[:, None] / len(_ROLLS)
+        tests = [
+            np.einsum("nik,nik->ni", normals, wanted.normals @ turns) > 0.85,
+            gradients & orientation_bit(angles) > 0,
+            np.abs(gaps - offsets) < 0.06 * diameter,
+            ~(np.abs(cues.frame.colours[pixels] - wanted.colours).max(-1) > 0.06),
+        ]
+        matches = np.mean(tests, axis=2)
+        poses = np.tile(np.eye(4), (len(centres), 1, 1))
+        poses[:, :3, :3] = turns.swapaxes(1, 2) @ wanted.rotation
+        poses[:, :3, 3] = centres - poses[:, :3, :3] @ self.model.centre
+        return poses, matches.sum(0) * (right_size & (matches >= _LEAST_MATCH).all(0))
+
+
+def _features(view: TemplateView, centre: Array, random: np.random.Generator) -> _Features:
+    cues, head_on, inside = view.cues, facing_frames(centre), np.flatnonzero(view.cues.frame.valid)
+    strength, angles = cues.gradients
+    strongest = inside[np.argsort(-strength.take(inside))[: 2 * _FEATURES]]
+    stable, edges = (np.resize(random.permutation(pixels), _FEATURES) for pixels in (inside, strongest))
+    points, normals = cues.frame.surface(stable)
+    return _Features(
+        head_on.T @ view.T_camera_model[:3, :3],
+        (points - centre) @ head_on,
+        normals @ head_on,
+        cues.frame.colours[stable] * (1 if view.captured else np.nan),
+        (cues.frame.surface(edges)[0] - centre) @ head_on,
+        angles.take(edges),
+    )
+
+
+def _one_hot(keys: Array) -> csr_array:
+    """A row for each row of keys. The product of two such tables counts the triplets that agree."""
+    rows, columns = np.nonzero(keys >= 0)
+    places = rows.astype(np.int32), keys[rows, columns].astype(np.int32)
+    return csr_array((np.ones(len(rows), np.float32), places), (len(keys), _TRIPLETS * _KEYS))
+
+
+class TemplateLocalizer:
+    def __init__(self, meshes: Mapping[int, Mesh], training: Iterable[PosedView] = ()) -> None:
+        alone = [view for view in training if len(view.instances) == 1]
+
+        def learn(obj_id: int) -> ObjectTemplates:
+            own = [view for view in alone if view.instances[0].obj_id == obj_id]
+            return ObjectTemplates(Aspects(meshes[obj_id]), own)
+
+        self.objects = dict(zip(meshes, parallel_map(learn, meshes, "Making templates"), strict=True))
+
+    def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
+        """At most `counts[obj_id]` poses of each object."""
+        models = {obj_id: self.objects[obj_id].model for obj_id in counts}
+        diameters = [model.diameter for model in models.values()]
+        cues = Cues(Frame.of(rgb, depth, K, min(diameters)))
+        known = Explanation(cues.frame, cues.frame.without_background(max(diameters))[0])
+        free, pools = cues.frame.valid & (known.state == FREE), {}
+        for obj_id, count in counts.items():
+            rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
+            pools[obj_id] = sift(models[obj_id], rough, known, count)
+        return choose(models, pools, counts, known)
