@@ -19,6 +19,7 @@ Poses = Mapping[str, Array]
 """T_camera_world by sensor."""
 _SIGNS = {"clockwise": 1, "anticlockwise": -1}
 _SHARE_OF_STEP = 0.4
+_STANDING_DEGREES = 0.3
 
 
 class Anchor(Schema):
@@ -73,6 +74,10 @@ class Bearing:
         self._offset: float | None = None
         """The controller's angle at azimuth 0."""
         self._last: tuple[float, Poses] | None = None
+        self._last_is_sure = False
+        """Whether the last poses passed a check."""
+        self._hint: str | None = None
+        """The direction that the last move suggested."""
 
     @property
     def lost(self) -> bool:
@@ -112,15 +117,18 @@ class Bearing:
         """The azimuth that the poses show, which must be the view's."""
         assert view.azimuth is not None
         if not self._anchors:
-            self._offset, self._last = angle - view.azimuth, (angle, poses)
+            self._offset, self._last, self._last_is_sure = angle - view.azimuth, (angle, poses), False
             return view.azimuth
         told, turned = self._note_move(poses, angle)
+        if self._proposed and not told and slack == 1:
+            _check_unmoved(self._proposed.transforms, poses)
         tolerance = min(self._checks.angle_tolerance * slack, _SHARE_OF_STEP * self._plan.azimuth_step)
         seen = self._azimuths(poses, self._plan.ring_of(view.number).index)
         errors = {name: wrapped(azimuth - view.azimuth) for name, azimuth in seen.items()}
         wrong = [name for name, off in errors.items() if abs(off) > tolerance]
         error = median(errors.values())
         if not wrong and (self._direction or view.azimuth % 180 == 0):
+            self._last_is_sure = True
             if by_hand:  # The next request makes up for it, so that a hand's errors do not add up.
                 self._offset = angle - view.azimuth - error
             return view.azimuth + error
@@ -166,15 +174,35 @@ class Bearing:
         return {name: anchor.azimuth + sign * clockwise_turn(before[name], poses[name]) for name in names}
 
     def _note_move(self, poses: Poses, angle: float) -> tuple[float, float]:
-        """Degrees ordered and degrees turned since the last poses. A clear move sets the direction."""
+        """Degrees ordered and degrees turned since the last poses.
+
+        A clear move from checked poses sets the direction. From others it takes two, since a stale frame can
+        make one move look like its opposite.
+        """
         last_angle, before = self._last or (angle, poses)
         self._last = angle, poses
         told = wrapped(angle - last_angle)
         turned = median(clockwise_turn(before[name], T) for name, T in poses.items())
-        for direction, sign in _SIGNS.items():
-            if not self._direction and abs(wrapped(sign * turned - told)) < abs(wrapped(2 * told)) / 4:
-                self._direction = direction
+        if told and not self._direction:
+            margin = abs(wrapped(2 * told)) / 4
+            hint = next(
+                (way for way, sign in _SIGNS.items() if abs(wrapped(sign * turned - told)) < margin), None
+            )
+            self._direction = hint if self._last_is_sure or hint == self._hint else None
+            self._hint = hint
+        self._last_is_sure = False
         return told, _SIGNS[self._direction] * turned if self._direction else math.copysign(turned, told)
+
+
+def _check_unmoved(before: Poses, after: Poses) -> None:
+    """A late frame may catch the table just short of its stop, well within the tolerance of a move."""
+    for name, T in after.items():
+        if (apart := abs(clockwise_turn(before[name], T))) > _STANDING_DEGREES:
+            raise FaultError(
+                f"{name}: Two pictures of the standing table are {apart:.1f}° apart."
+                " Lengthen `settle`, or the camera's `latency`.",
+                [name],
+            )
 
 
 def _diagnosis(told: float, turned: float, error: float) -> FaultError:

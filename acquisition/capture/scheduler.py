@@ -165,10 +165,12 @@ class Scheduler:
                 if self._station.lab:
                     self._station.tilt(ring.elevation)
             self._elevation = ring.elevation
-        for attempt in range(2):
+        for attempt in range(3):
             if self._bearing.lost:
                 if attempt or not self._motion.slack_taken_up:
-                    self._motion.turn_to(self._motion.angle + attempt * min(self._plan.azimuth_step, 30))
+                    self._motion.turn_to(
+                        self._motion.angle + bool(attempt) * min(self._plan.azimuth_step, 30)
+                    )
                 self._bearing.find(_poses(self._look()), self._motion.angle, ring.index)
         if self._bearing.lost:
             raise FaultError("The table does not turn as told. Check its power and its steps per degree.")

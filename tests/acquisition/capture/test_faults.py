@@ -17,8 +17,8 @@ from tests.acquisition.capture.fault_runs import FAULTS
 RING = Plan.for_scene(1, [60], 90)
 
 
-def captured(tmp_path, mishap, sensors=("primesense",), plan=RING, **options):
-    rig = labs.tiny_rig(tmp_path / "lab", sensors, lab={"mishaps": [{"at": 2, **mishap}]})
+def captured(tmp_path, mishap, sensors=("primesense",), plan=RING, table=None, **options):
+    rig = labs.tiny_rig(tmp_path / "lab", sensors, table=table, lab={"mishaps": [{"at": 2, **mishap}]})
     capture(rig, plan, tmp_path / "rec", **options)
     labs.assert_whole_and_true(rig, plan, tmp_path / "rec")
     return " ".join(labs.faults(tmp_path / "rec"))
@@ -47,6 +47,17 @@ def test_the_angle_is_found_again_after_a_reset(tmp_path):
 def test_a_late_frame_is_told_from_a_fault_of_the_table(tmp_path):
     said = captured(tmp_path, {"kind": "stale", "sensor": "canon"}, ["primesense", "canon"])
     assert said.startswith("canon: The picture shows the table -90.0° from where the other sensors see it")
+
+
+def test_a_late_frame_does_not_become_the_rings_origin(tmp_path):
+    said = captured(tmp_path, {"kind": "lag", "at": 1}, ["canon"], table={"settle": 0.7})
+    assert "canon: Two pictures of the standing table are 0." in said
+
+
+def test_a_stale_frame_cannot_reverse_the_direction(tmp_path):
+    """After a frame that missed a move of 120°, the next 120° look like 120° backwards."""
+    assert captured(tmp_path, {"kind": "stale"}, ["canon"], Plan.for_scene(1, [60], 120))
+    assert labs.journal(tmp_path / "rec", "direction")[0]["forwards"] == "clockwise"
 
 
 def test_a_wrong_elevation_is_noticed(tmp_path):
