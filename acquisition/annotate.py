@@ -130,6 +130,3 @@ def _matched_in_colour(
                 replace(findings[half][0], fit=refine_pose(model, after, scenes[half].pictures))
             ]
     return findings
-
-
-annotate = annotate_recording

@@ -115,6 +115,3 @@ def _as_model(draft: Draft, obj_id: int, halves: dict[bool, Half], voxel: float)
     centring = rigid(None, -mesh.bounds.mean(0))
     draft.reframe(obj_id, centring)
     return mesh.transformed(centring)
-
-
-reconstruct = reconstruct_recording

@@ -13,7 +13,7 @@ from drivers.mock.clutter import resting
 from drivers.mock.parts import part_mesh
 from drivers.mock.world import Part
 from tests.acquisition.annotation.rig import SCENE, write_frames
-from tests.viewsphere.annotation.manual import blocks, commands
+from tests.manual import blocks, commands
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.geometry.surface import distances_to
@@ -51,6 +51,7 @@ def run(cli, lab):
     return lambda *arguments: cli(*arguments, "--json").json["instances"]
 
 
+@pytest.mark.slow
 def test_poses_are_found_given_refined_and_corrected(run, cli):
     find, give, refine, complete, *edits = commands(PAGE, "scene-1")
     found = run(*find)

@@ -17,7 +17,7 @@ from acquisition.annotations import load_annotations
 from acquisition.editing import Editor
 from acquisition.recording import Recording
 from drivers.mock.parts import part_mesh
-from tests.viewsphere.annotation.manual import blocks
+from tests.manual import blocks
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid

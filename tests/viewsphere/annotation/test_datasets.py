@@ -9,7 +9,7 @@ from drivers.mock.clutter import resting
 from drivers.mock.parts import part_mesh
 from drivers.mock.sensors import CANON
 from drivers.mock.world import Part
-from tests.viewsphere.annotation.manual import commands
+from tests.manual import commands
 from tests.viewsphere.annotation.scenes import views_of
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.views import Instance, SequenceId
