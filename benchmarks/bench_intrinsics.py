@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -46,9 +47,10 @@ def opencv_lens(K, distortion, size):
     return Lens(model, size, np.array([K[0, 0], K[1, 1], K[0, 2], K[1, 2], *distortion.ravel()]))
 
 
-def posed_errors(corners, lens, points):
-    """Of views that the lens was not fitted to, each at its best pose."""
-    return adjust(posed(corners, lens, fixed_shape(points)), poses_only=True).fit.errors.ravel()
+def posed_errors(corners, lens, points, start):
+    """Of views that the lens was not fitted to, each at its best pose. All start from the lens `start`."""
+    rough = replace(posed(corners, start, fixed_shape(points)), lens=lens)
+    return adjust(rough, poses_only=True).fit.errors.ravel()
 
 
 def held_out(name, files, board, folds, free_board):
@@ -70,14 +72,15 @@ def held_out(name, files, board, folds, free_board):
             _, K, distortion, points = peer.calibrate(theirs[~out], board.points, size, board.columns)
             entries.append(("calibrateCameraRO", theirs, opencv_lens(K, distortion, size), points))
         for label, corners, lens, points in entries:
-            errors.setdefault(label, []).extend(posed_errors(corners[out], lens, points))
-        if fit.lens.model.lens == "fisheye" or len(fit.lens.model.free) == 8:
+            errors.setdefault(label, []).extend(posed_errors(corners[out], lens, points, fit.lens))
+        if not free_board:
             with suppress(cv2.error):  # it refuses some sets as ill-conditioned
                 wide = opencv_lens(*peer.calibrate_fisheye(theirs[~out], board.points, size), size)
                 errors.setdefault("fisheye.calibrate", []).extend(
-                    posed_errors(theirs[out], wide, board.points)
+                    posed_errors(theirs[out], wide, board.points, fit.lens)
                 )
-    remark = ", ".join(f"{label} {np.sqrt(np.mean(np.square(e))):.4f}" for label, e in errors.items())
+    whole = {label: e for label, e in errors.items() if len(e) == len(errors["ours"])}
+    remark = ", ".join(f"{label} {np.sqrt(np.mean(np.square(e))):.4f}" for label, e in whole.items())
     return Row(f"{name}: held-out RMS, px", remark=remark)
 
 

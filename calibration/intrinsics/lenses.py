@@ -32,7 +32,8 @@ FISHEYE_START = LensModel("fisheye, 2 terms", "fisheye", _EQUIDISTANT, _EQUIDIST
 LENS_MODELS = (
     LensModel("radial and tangential, 4 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB[:4], 1.0),
     LensModel("radial and tangential, 5 terms", "opencv", _PLUMB_BOB, _PLUMB_BOB, 1.003),
-    LensModel("rational, 8 terms", "opencv", _RATIONAL, _RATIONAL, 1.035),
+    LensModel("rational, 6 terms", "opencv", _RATIONAL, (*_PLUMB_BOB[:4], "k4", "k5"), 1.035),
+    LensModel("rational, 8 terms", "opencv", _RATIONAL, _RATIONAL, 1.045),
     FISHEYE_START,
     LensModel("fisheye, 4 terms", "fisheye", _EQUIDISTANT, _EQUIDISTANT, 1.025),
 )
@@ -51,7 +52,8 @@ class Lens:
 
     @property
     def stiffness(self) -> Array:
-        return np.array([np.inf] * 4 + list(_SPREADS[self.model.lens]))[: len(self.parameters)] ** -2
+        spreads = dict(zip(self.model.coefficients, _SPREADS[self.model.lens], strict=False))
+        return np.array([spreads.get(name, np.inf) for name in self.names], float) ** -2
 
     @cached_property
     def camera(self) -> CameraModel:
@@ -112,8 +114,9 @@ class Lens:
             radial.project(np.column_stack([np.sin(angles), 0 * angles, np.cos(angles)]))[:, 0] - radial.cx
         )
         steps = np.diff(radii)
-        # A pole of the rational model shows as a leap before the radius turns back.
-        broken = (steps[1:] <= 0) | (steps[1:] > 1.5 * steps[:-1])
+        # A pole of the rational model shows as a leap, unless a zero beside it hides it between samples.
+        below = np.polynomial.polynomial.polyval(np.tan(angles) ** 2, [1, *radial.distortion[5:]])
+        broken = (steps[1:] <= 0) | (steps[1:] > 1.5 * steps[:-1]) | (below[2:] <= 0)
         return float(radii[np.argmax(broken)]) if broken.any() else np.inf
 
     def folds_within(self, pixels: Array) -> bool:

@@ -1,12 +1,13 @@
 """Chooses the lens model and the board's shape by their error on held-out views."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from calibration.intrinsics.adjustment import Fit, Linearised, Shape, adjust
 from calibration.intrinsics.board import Board
-from calibration.intrinsics.lenses import LENS_MODELS
+from calibration.intrinsics.lenses import LENS_MODELS, LensModel
 from viewsphere.arrays import Array
 
 _FLEX, _STRETCH, _CORNER = 0.005, 0.002, 0.001
@@ -50,30 +51,42 @@ def _shapes(board: Board) -> list[Shape]:
     return shapes
 
 
-def _choose_lens(fit: Fit, starts: dict[str, Fit]) -> tuple[Linearised, dict[str, float]]:
+def _handicapped(system: Linearised) -> float:
+    lens, observed = system.fit.lens, system.fit.observed
+    folds = _FOLD_HANDICAP ** (lens.folds_in_image + 4 * lens.folds_within(observed))
+    return system.score * lens.model.handicap ** (1 + _CHANCE_VIEWS / len(observed)) * folds
+
+
+def _choose_lens(
+    fit: Fit, models: Sequence[LensModel], starts: dict[str, Fit]
+) -> tuple[Linearised, dict[str, float]]:
     """With the board's shape held. `starts` keeps each model's last fit, to go on from."""
     held = fit.with_shape(fixed_shape(fit.board_points, fit.shape.name))
     points = fit.in_camera[fit.seen & (fit.in_camera[..., 2] > 0)]
     systems = []
-    for model in LENS_MODELS:
+    for model in models:
         if model.name in starts:
             start = replace(starts[model.name], shape=held.shape)
         else:
             start = replace(held, lens=fit.lens.imitated_by(model, points))
         systems.append(adjust(start, _TRIAL_ITERATIONS))
         starts[model.name] = systems[-1].fit
-
-    def handicapped(system: Linearised) -> float:
-        lens = system.fit.lens
-        folds = _FOLD_HANDICAP ** (lens.folds_in_image + 4 * lens.folds_within(fit.observed))
-        return system.score * lens.model.handicap ** (1 + _CHANCE_VIEWS / len(fit.observed)) * folds
-
-    return min(systems, key=handicapped), {system.fit.lens.model.name: system.score for system in systems}
+    return min(systems, key=_handicapped), {system.fit.lens.model.name: system.score for system in systems}
 
 
 def choose(fit: Fit, board: Board) -> Choice:
+    first = _choose_among(fit, board, LENS_MODELS)
+    lens = first.system.fit.lens
+    if not lens.folds_within(fit.observed):
+        return first
+    # Fitted to the end, the winner may have gained a pole among the corners that its trial did not show.
+    second = _choose_among(fit, board, [model for model in LENS_MODELS if model != lens.model])
+    return min(first, second, key=lambda choice: _handicapped(choice.system))
+
+
+def _choose_among(fit: Fit, board: Board, models: Sequence[LensModel]) -> Choice:
     starts: dict[str, Fit] = {}
-    flat, lens_scores = _choose_lens(fit.with_shape(fixed_shape(board.points)), starts)
+    flat, lens_scores = _choose_lens(fit.with_shape(fixed_shape(board.points)), models, starts)
     best, shape_scores = flat, {flat.fit.shape.name: flat.score}
     for shape in _shapes(board):
         system = adjust(best.fit.with_shape(shape))
@@ -82,7 +95,7 @@ def choose(fit: Fit, board: Board) -> Choice:
             best = system
     if best is not flat:
         # The board's errors hid those of the lens, so the models compete again.
-        winner, lens_scores = _choose_lens(best.fit, starts)
+        winner, lens_scores = _choose_lens(best.fit, models, starts)
         if winner.fit.lens.model != best.fit.lens.model:
             best = adjust(replace(best.fit, lens=winner.fit.lens, T_camera_board=winner.fit.T_camera_board))
     return Choice(adjust(best.fit), lens_scores, shape_scores)

@@ -5,6 +5,7 @@ import pytest
 from calibration.intrinsics.adjustment import adjust
 from calibration.intrinsics.calibrate import calibrate_corners
 from calibration.intrinsics.corners import find_board
+from calibration.intrinsics.lenses import LENS_MODELS, Lens
 from calibration.intrinsics.start import posed
 from tests.calibration.intrinsics.views import BOARD, FISHEYE, ORDINARY, lens, noisy_views, poses
 from viewsphere.errors import FitError
@@ -80,6 +81,19 @@ def test_the_lens_is_recovered_with_no_option(camera, model):
     for key in ("fx", "fy", "cx", "cy"):
         assert abs(getattr(result.camera, key) - getattr(camera, key)) < 3.5 * result.deviations[key]
     assert result.deviations["fx"] < 0.005 * camera.fx
+
+
+def test_a_pole_that_a_zero_hides_counts_as_a_fold():
+    parameters = np.array([300, 300, 320, 240, -1 - 1e-9, 0, 0, 0, 0, -1, 0, 0])
+    [model] = (model for model in LENS_MODELS if len(model.free) == 8)
+    assert Lens(model, SIZE, parameters).fold_radius() == pytest.approx(300, abs=1)
+
+
+def test_no_chosen_lens_has_a_pole_among_its_corners():
+    camera = lens(210, (0.756, 0.086, 4e-4, -3e-4, 0.001, 1.127, 0.266, 0.009))
+    views = noisy_views(camera, poses(camera, 10, seed=32), 0.02)  # on which eight terms gain a pole
+    result = calibrate_corners(views, SIZE, BOARD)
+    assert not result.fit.lens.folds_within(result.fit.observed) and result.rms_px < 0.035
 
 
 def test_a_crumpled_board_is_measured():
