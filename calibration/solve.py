@@ -28,6 +28,7 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, mean_shift
 from viewsphere.progress import parallel_map
 
+_NOTABLE_PX = 0.5
 _Posed = list[tuple[Shot, CameraPose]]
 
 
@@ -117,10 +118,9 @@ def _surveyed(survey: Survey, drawing: MarkerField | None, length: MeasuredLengt
     }
     notices = [f"Marker {finding.id} is {finding.fault}." for finding in survey.findings if finding.fault]
     notices += [
-        f"{name}: the lens was refined, since held-out views prefer it (fx {own.given_camera.fx:.1f} to"
-        f" {own.camera.fx:.1f})."
+        f"{name}: the lens was refined, since held-out views prefer it. That moves pixels by {moved:.1f}."
         for name, own in sensors.items()
-        if name in bundle.free_lenses
+        if (moved := _pixels_moved(own.given_camera, own.camera)) > _NOTABLE_PX
     ]
     if survey.scale_from == "depth":
         size = np.median(bundle.field.sizes)
@@ -138,6 +138,12 @@ def _surveyed(survey: Survey, drawing: MarkerField | None, length: MeasuredLengt
         notices=tuple(notices),
         marker_draws=pack_draws(survey.draws[:, at.markers]),
     )
+
+
+def _pixels_moved(before: CameraModel, after: CameraModel) -> float:
+    """The most, over the middle half of the image."""
+    pixels = np.mgrid[0.25:0.75:3j, 0.25:0.75:3j].T * before.size
+    return float(np.linalg.norm(after.project(before.rays(pixels)) - pixels, axis=-1).max())
 
 
 def _pose_all(shots: Sequence[Shot], calibration: RigCalibration, sensor: str, starts: Mapping) -> _Posed:
