@@ -3,6 +3,8 @@
 That happens, for one, when a further sensor sees a further loose marker.
 """
 
+from functools import lru_cache
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -19,9 +21,17 @@ _KEPT = 16
 
 
 def _corners(recording: Recording) -> dict[int, Array]:
+    """The editor asks at every nudge, and checking a calibration means reading the whole journal."""
+    files = sorted(path for path in recording.path.glob("[!.]*") if path.is_file())
+    stamps = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+    return _calibrated_corners(recording.path.resolve(), stamps)
+
+
+@lru_cache(maxsize=8)
+def _calibrated_corners(folder: Path, _stamps: object) -> dict[int, Array]:
     from acquisition.rig_calibration import calibration_of  # slow to import, and given poses need none
 
-    field = calibration_of(recording).field
+    field = calibration_of(Recording.open(folder)).field
     return dict(zip(field.ids.tolist(), field.corners.round(4), strict=True))
 
 
