@@ -37,7 +37,7 @@ def _calibrated_corners(folder: Path, _stamps: object) -> dict[int, Array]:
 
 def anchors_of(recording: Recording) -> Anchors:
     corners = list(_corners(recording).items())
-    return {i: tuple(map(tuple, four.tolist())) for i, four in corners[:: len(corners) // _KEPT + 1]}
+    return {i: four.tolist() for i, four in corners[:: len(corners) // _KEPT + 1]}
 
 
 def world_change(recording: Recording, anchors: Anchors) -> tuple[Array, float] | None:
