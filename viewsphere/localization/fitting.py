@@ -15,6 +15,8 @@ ON, THROUGH, SKIN, BURIED, EDGE, OVERHANG = range(6)
 background or in another instance. The rest is hidden or in doubt. Then shares of the outline: at a step
 in depth, or on a surface that goes smoothly on."""
 _OUTLINE_WEIGHT = 0.3
+_Image = tuple[Array, Array, Array, Array]
+"""K, points, normals and state."""
 
 
 def refine(
@@ -29,8 +31,8 @@ def refine(
         pivots = poses[:, :3, :3] @ model.centre + poses[:, :3, 3]
         sums = np.zeros((len(poses), 6, 7))
         facing, image = model.facing(poses), (frame.K, frame.points, frame.normals, state)
-        _pull_surface(poses, pivots, facing, model.surface, points, *image, reach * model.diameter, sums)
-        _pull_outline(poses, pivots, facing, model.outline, points // 6, *image, reach * model.diameter, sums)
+        _pull_surface(poses, pivots, facing, model.surface, points, image, reach * model.diameter, sums)
+        _pull_outline(poses, pivots, facing, model.outline, points // 6, image, reach * model.diameter, sums)
         weight = np.trace(sums[:, 3:, 3:6], axis1=1, axis2=2)[:, None, None]
         steps = np.linalg.solve(sums[..., :6] + (4e-3 * weight + 0.1) * damping, sums[..., 6:])
         poses = step_about(steps[..., 0], pivots) @ poses
@@ -43,8 +45,8 @@ def evidence(
     """For each pose the shares above."""
     shares, facing = np.zeros((len(poses), OVERHANG + 1)), model.facing(poses)
     image = frame.K, frame.points, frame.normals, state
-    _count_surface(poses, facing, model.surface, points, *image, frame.trust, tolerance, shares)
-    _count_outline(poses, facing, model.outline, points // 4, *image, OUTSIDE * model.diameter, shares)
+    _count_surface(poses, facing, model.surface, points, image, frame.trust, tolerance, shares)
+    _count_outline(poses, facing, model.outline, points // 4, image, OUTSIDE * model.diameter, shares)
     return shares
 
 
@@ -70,13 +72,11 @@ def _pull_surface(
     facing: Array,
     surface: Array,
     count: int,
-    K: Array,
-    points: Array,
-    normals: Array,
-    state: Array,
+    image: _Image,
     reach: float,
     sums: Array,
 ) -> None:
+    K, points, normals, state = image
     for h in range(len(poses)):
         for i in range(count):
             x, y, z = _moved(poses, h, surface, facing[h], i, 0, 1.0)
@@ -98,14 +98,12 @@ def _pull_outline(
     facing: Array,
     outline: Array,
     count: int,
-    K: Array,
-    points: Array,
-    normals: Array,
-    state: Array,
+    image: _Image,
     reach: float,
     sums: Array,
 ) -> None:
     """Walks outwards across the outline, to where the scene drops away from the model's depth."""
+    K, points, _, state = image
     for h in range(len(poses)):
         for i in range(count):
             x, y, z = _moved(poses, h, outline, facing[h], i, 0, 1.0)
@@ -152,14 +150,12 @@ def _count_surface(
     facing: Array,
     surface: Array,
     count: int,
-    K: Array,
-    points: Array,
-    normals: Array,
-    state: Array,
+    image: _Image,
     trust: Array,
     tolerance: float,
     shares: Array,
 ) -> None:
+    K, points, normals, state = image
     for h in range(len(poses)):
         for i in range(count):
             x, y, z = _moved(poses, h, surface, facing[h], i, 0, 1.0)
@@ -183,18 +179,10 @@ def _count_surface(
 
 @kernel
 def _count_outline(
-    poses: Array,
-    facing: Array,
-    outline: Array,
-    count: int,
-    K: Array,
-    points: Array,
-    normals: Array,
-    state: Array,
-    step: float,
-    shares: Array,
+    poses: Array, facing: Array, outline: Array, count: int, image: _Image, step: float, shares: Array
 ) -> None:
     """Compares the scene a step inside the silhouette with the scene a step outside."""
+    K, points, normals, state = image
     for h in range(len(poses)):
         for i in range(count):
             x, y, z = _moved(poses, h, outline, facing[h], i, 0, 1.0)

@@ -34,7 +34,7 @@ class Frame:
     def of(cls, rgb: Array, depth: Array, K: Array, smallest_mm: float) -> Self:
         """Keeps about 40 pixels across the smallest object."""
         distance = np.median(seen) if len(seen := depth[::4, ::4][depth[::4, ::4] > 0]) else np.inf
-        stride = max(1, round(smallest_mm / _PIXELS_ACROSS * K[0, 0] / distance))
+        stride = max(1, min(round(smallest_mm / _PIXELS_ACROSS * K[0, 0] / distance), min(depth.shape) // 16))
         if stride > 1:
             depth = cv2.medianBlur(depth, 3)[::stride, ::stride]
             rgb = np.ascontiguousarray(cv2.blur(rgb, (stride | 1,) * 2)[::stride, ::stride])

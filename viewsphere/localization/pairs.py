@@ -21,6 +21,7 @@ from viewsphere.progress import parallel_map
 _SPACING = 0.08
 _ROUNDS = ((24, 0.85), (10, 0.7), (5, 0.55), (5, np.inf))
 """One in so many points votes; and the share of a good score above which an instance counts as sure."""
+_GOOD_SCORE = 0.75
 _MOST_REFERENCES = 300
 _LAID, _LAID_KEPT = 4000, 200
 _VARIANTS = 60
@@ -45,12 +46,11 @@ class PairLocalizer:
         pools = {obj_id: np.zeros((0, 4, 4)) for obj_id in counts}
         lacking, random, found = +Counter(counts), np.random.default_rng(0), list[Found]()
         for sparseness, sure in _ROUNDS:
-            rest = frame.cloud(
-                cv2.morphologyEx((known.state == FREE).view(np.uint8), cv2.MORPH_OPEN, None) > 0
-            )
+            free = cv2.morphologyEx((known.state == FREE).view(np.uint8), cv2.MORPH_OPEN, None)
+            rest = frame.cloud(free > 0)
             if known.table is not None and sure < np.inf:
                 rest = rest[rest.points @ known.table[:3] + known.table[3] > 0]
-            if len(rest) < 20:
+            if not lacking or len(rest) < 20:
                 continue
             rest = rest[random.permutation(len(rest))]
             for obj_id, count in lacking.items():
@@ -62,15 +62,14 @@ class PairLocalizer:
                 found = found or choose(self._models, pools, counts, start)
                 start = learn_conditions(self._models, found, Explanation(frame, state), planes)
             found = choose(self._models, pools, counts, start)
-            # A poor sensor lowers every score.
-            usual = np.clip(np.quantile([instance.score for instance in found], 0.75), 0.35, 0.75)
+            # A poor sensor lowers every score, but a few low scores do not show that it is poor.
+            scores = [_GOOD_SCORE, _GOOD_SCORE, *(instance.score for instance in found)]
+            usual = np.clip(np.quantile(scores, 0.75), _GOOD_SCORE / 2, _GOOD_SCORE)
             known, lacking = start.copy(), +Counter(counts)
             for instance in found:
                 if instance.score > sure * usual:
                     known.claim(self._models[instance.obj_id], instance.T_camera_model)
                     lacking -= Counter([instance.obj_id])
-            if not lacking:
-                break
         return found
 
     def _guess(
@@ -83,9 +82,8 @@ class PairLocalizer:
             return voted
         # A part that is mostly hidden has too few pairs, but is likely to lie on the table.
         laid = model.solid.laid_on(known.table, points, _LAID, random)
-        laid = laid[
-            np.argsort(-Explanation(known.frame, known.state).merit(model, laid, 28, ROUGH))[: _LAID // 4]
-        ]
+        by_depth_alone = Explanation(known.frame, known.state).merit(model, laid, 28, ROUGH)
+        laid = laid[np.argsort(-by_depth_alone)[: _LAID // 4]]
         return np.vstack([voted, laid[np.argsort(-known.merit(model, laid, 60, ROUGH))[:_LAID_KEPT]]])
 
 
@@ -93,5 +91,6 @@ def _varied(model: Aspects, T_camera_model: Array, random: np.random.Generator) 
     """The pose slid and given quarter turns on the face that it shows, which neither votes nor ICP can do."""
     middle, normal = model.surface[model.facing(T_camera_model[None])[0]].mean(0).reshape(2, 3)
     angles = random.integers(4, size=_VARIANTS) * np.pi / 2 + random.normal(0, 0.08, _VARIANTS)
-    slides = np.cross(unit(normal), random.normal(0, 0.04 * model.diameter, (_VARIANTS, 3)))
+    spreads = np.geomspace(0.03, 0.15, _VARIANTS)[:, None] * model.diameter
+    slides = np.cross(unit(normal), spreads * random.normal(size=(_VARIANTS, 3)))
     return T_camera_model @ step_about(np.hstack([np.outer(angles, unit(normal)), slides]), middle)

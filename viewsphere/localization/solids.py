@@ -27,7 +27,7 @@ class Solid:
         self.walls = np.column_stack([_WALLS, -(self.corners @ _WALLS.T).max(0)])
         hull = ConvexHull(self.corners, qhull_options="QJ")
         self.volume = max(hull.volume, 1e-3 * mesh.diameter**3)
-        inside = random.uniform(*mesh.bounds, (4000, 3))
+        inside = random.uniform(mesh.bounds[0], mesh.bounds[1], (4000, 3))
         outside = (inside @ self.walls[:, :3].T + self.walls[:, 3]).max(1) > 0
         self.filling = inside[np.argsort(outside, kind="stable")[:_FILLING]]
         self.filling[0] = centre = self.filling.mean(0)

@@ -1,13 +1,12 @@
 import re
-import shlex
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 
+from tests.manual import blocks, commands
 from viewsphere.dataset.views import SequenceId
 from viewsphere.dataset.writer import SequenceWriter
 from viewsphere.errors import InputError
@@ -19,7 +18,6 @@ from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
 
-PAGE = Path(__file__).parents[3] / "docs/localize.md"
 LEAST_RECALL = {"pairs": 1, "templates": 2 / 3}
 """One of the three parts lies under a ring."""
 
@@ -60,14 +58,13 @@ def add(root, sequence, views, format="tless", models=None):
 
 def test_the_examples_in_the_docs(cli, copy, monkeypatch):
     monkeypatch.chdir(copy.parent)
-    page = PAGE.read_text(encoding="utf-8")
-    runs = [cli(*shlex.split(line)) for line in re.findall(r"^viewsphere (.*)$", page, re.MULTILINE)]
+    runs = [cli(*words) for words in commands("localize.md")]
     assert "Wrote 3 estimates for 1 images" in runs[0].out
     assert "Object 2: 160 of 160 template views are rendered" in runs[1].err
     for method, least in LEAST_RECALL.items():
         scores = evaluate_poses(copy, f"{method}.csv")
         assert scores.recall_add >= least and scores.ar > 0.9 * least and scores.seconds_per_image > 0
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
+    exec(blocks("localize.md", "python")[0], names := {})
     assert sorted(estimate.obj_id for estimate in names["done"].estimates) == [2, 3, 3]
 
 

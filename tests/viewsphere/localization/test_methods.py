@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 from benchmarks.pose_scenes import catalogue, write_scenes
@@ -76,11 +77,22 @@ def test_any_pose_is_found_without_a_table(method, request):
 
 
 @pytest.mark.parametrize("method", ["pairs", "templates"])
-@pytest.mark.parametrize("depth", [np.full((300, 400), 700), np.full((1, 1), 700), np.eye(300, 400) * 700])
+@pytest.mark.parametrize(
+    "depth",
+    [np.full((300, 400), 700), np.full((1, 1), 700), np.eye(300, 400) * 700, np.full((300, 400), 0.7)],
+)
 def test_an_image_of_nothing_gives_no_confident_pose(method, depth, request):
     rgb = np.zeros((*depth.shape, 3), np.uint8)
     found = request.getfixturevalue(method).find(rgb, depth.astype(np.float32), K, {2: 2})
     assert all(each.score < 0.2 for each in found)
+
+
+@pytest.mark.parametrize("make", [PairLocalizer, TemplateLocalizer])
+def test_a_sheet_whose_origin_is_far_away(make):
+    sheet = box(80, 50, 0).transformed(rigid(translation=(500, 0, 200)))
+    T = orbit(65, 20, 650, (500, 0, 200))
+    (found,) = make({1: sheet}).find(*shot([(sheet, T)]), {1: 1})
+    assert cdist(apply(found.T_camera_model, sheet.vertices), apply(T, sheet.vertices)).min(1).max() < 4
 
 
 def test_templates_from_training_images_know_the_colour(templates):
