@@ -37,25 +37,26 @@ def needed_per_view(step, cameras):
     return step / SPEED + SPEED / ACCELERATION + SETTLE + max(*waits, in_turn)
 
 
-def ring(sensors, scale, step):
-    """The second ring, from the end of the first to the end of its own checks. The tilt takes no time."""
-    ends = []
+def ring(sensors, scale, step, real_time=True):
+    """The second ring, from the end of the first to the end of its own checks. The tilt takes no time.
+
+    On the virtual clock computing is free, which leaves what the order of the work costs.
+    """
+    ends, plan = [], Plan.for_scene(1, [45, 35], step)
     with tempfile.TemporaryDirectory() as scratch:
-        rig, plan = (
-            simulated(Path(scratch), sensors, scale, real_time=True),
-            Plan.for_scene(1, [45, 35], step),
-        )
+        rig = simulated(Path(scratch), sensors, scale, real_time=real_time)
 
         def mark(event):
             if event.kind == "ring":
-                ends.append(time.monotonic())
+                ends.append(time.monotonic() if real_time else session.latest[sensors[0]].time)
 
         session = Session(rig, plan, Path(scratch) / "rec", operator=nobody, listener=mark)
         session.run()
     views, seconds = len(plan.rings[1].views), ends[1] - ends[0]
     needed = views * needed_per_view(step, session.infos.values())
     remark = f"motion, settling and exposure need {needed:.1f} s: {seconds / needed - 1:+.1%}"
-    return Row(f"ring of {views}, {'+'.join(sensors)}, scale {scale:g}", seconds, remark=remark)
+    clock = f"scale {scale:g}" if real_time else "virtual clock"
+    return Row(f"ring of {views}, {'+'.join(sensors)}, {clock}", seconds, remark=remark)
 
 
 def resident_megabytes():
@@ -83,9 +84,11 @@ def memory(sensors, scale):
 
 
 def run(large):
+    three = ["primesense", "kinect", "canon"]
     if large:
-        yield ring(["primesense", "kinect", "canon"], 1, step=5)
+        yield ring(three, 1, step=5)
         yield ring(["primesense"], 1, step=5)
-        yield memory(["primesense", "kinect", "canon"], 0.5)
+        yield ring(three, 0.35, step=5, real_time=False)
+        yield memory(three, 0.5)
     else:
-        yield ring(["primesense"], 1, step=30)
+        yield ring(["primesense"], 1, step=60)
