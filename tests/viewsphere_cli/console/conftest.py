@@ -11,7 +11,7 @@ from tests.acquisition.capture.labs import small_rig
 from tests.viewsphere_cli.console.chromium import LAPTOP, find_chromium, launched
 from viewsphere_cli.console.server import Server
 
-PATIENCE_MS = 45_000
+PATIENCE_MS = 240_000
 """A loaded machine may have to compile the kernels first."""
 
 
@@ -31,7 +31,9 @@ def console(browser):
 
     @contextmanager
     def visit(folder, place):
-        with Server(folder) as server, browser.new_context(viewport=LAPTOP, base_url=server.url) as context:
+        # Without a graphics card every pixel costs, so the screen is coarse.
+        screen = {"viewport": LAPTOP, "device_scale_factor": 0.5}
+        with Server(folder) as server, browser.new_context(base_url=server.url, **screen) as context:
             context.set_default_timeout(PATIENCE_MS)
             context.on("request", lambda sent: sent.url.startswith(server.url) or strays.append(sent.url))
             context.on("console", lambda said: "Security Policy" in said.text and strays.append(said.text))

@@ -94,6 +94,10 @@ def test_instances_are_picked_dragged_added_removed_and_accepted(console, annota
     expect(page).to_have_url(re.compile("layer=difference"))
     page.reload()
     showing(page, "primesense 5 difference")
+    editor.recording.log({"event": "notice", "message": "A capture has resumed."})
+    expect(page.get_by_text("The recording has changed")).to_be_visible()
+    press(page, "Open it again")
+    showing(page, "primesense 5 difference")
 
 
 @pytest.mark.slow
@@ -116,13 +120,13 @@ def test_the_flip_is_corrected_on_the_flipped_half(console, tmp_path):
 
 @pytest.mark.slow
 def test_outlines_lie_on_the_pixel_grid_of_the_image(console, tmp_path):
-    """A square from pixel centre 2 to 5 of a 10×10 image, shown 20 times enlarged, spans 50 to 110."""
+    """A square from pixel centre 2 to 5 of a 10×10 image, on 200 screen pixels, spans 50 to 110."""
     edges = console(tmp_path).evaluate(
         """async () => {
           const { ImagePane } = await import("/viewer/panes.js");
           const { IDENTITY: T } = await import("/viewer/poses.js");
           const pane = new ImagePane(new AbortController().signal);
-          Object.assign(document.body.appendChild(pane.element).style, { width: "200px", height: "200px" });
+          Object.assign(document.body.appendChild(pane.element).style, { width: "400px", height: "400px" });
           const vertices = new Float32Array([-2, -4, 100, 1, -4, 100, 1, -1, 100, -2, -1, 100]);
           const mesh = { vertices, faces: new Uint32Array([0, 1, 2, 0, 2, 3]), colours: [] };
           const picture = await createImageBitmap(new ImageData(10, 10));

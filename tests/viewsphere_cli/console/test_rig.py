@@ -20,7 +20,7 @@ PLAN = {"kind": "scene", "elevations": [60, 45], "azimuth_step": 120}
 
 
 def until(server, call, condition):
-    deadline = time.monotonic() + 45
+    deadline = time.monotonic() + 240
     while not condition(state := get(server, call).json):
         assert time.monotonic() < deadline, state
         time.sleep(0.05)

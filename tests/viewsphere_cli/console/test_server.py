@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.manual import commands
 from tests.viewsphere_cli.console.test_browse import bop_dataset
 from tests.viewsphere_cli.console.users import get, post, send
 from viewsphere_cli import console
@@ -82,7 +83,7 @@ def test_no_call_reaches_outside_the_folder(served):
             post(served, "browse/open", path=outside),
             get(served, "browse/picture", path=outside, layer="colour", **SEQUENCE),
             post(served, "review/open", path=outside),
-            get(served, "review/truth", path=outside),
+            get(served, "review/truth", path=outside, stamp=""),
             post(served, "review/build", path="image", out=outside, format="bop"),
             post(served, "review/annotate", path="image", models=outside, objects=[1]),
             post(served, "calibration/survey", path=outside),
@@ -167,12 +168,14 @@ def test_the_command_names_a_missing_folder_and_a_taken_port(cli, served, tmp_pa
 
 
 @pytest.mark.slow
-def test_the_command_listens_on_loopback_until_it_is_ended(tmp_path):
-    line = [sys.executable, "-m", "viewsphere_cli", "ui", tmp_path, "--port", "0"]
+def test_the_manual_s_commands_serve_on_loopback_until_they_are_ended(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli(*commands("console.md", "init")[0])
+    line = [sys.executable, "-m", "viewsphere_cli", *commands("console.md", "ui")[0], "--port", "0"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             server = SimpleNamespace(url=re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0])
-            assert get(server, "lab/contents").json["name"] == tmp_path.name
+            assert get(server, "lab/contents").json["rigs"] == ["rig.yaml"]
         finally:
             process.send_signal(signal.SIGTERM)
         assert process.communicate(timeout=120) == ("", "The console is closed.\n")

@@ -12,6 +12,7 @@ from acquisition.annotations import Annotations, Placement
 from acquisition.build import build_dataset
 from acquisition.editing import Editor
 from acquisition.reconstruct import reconstruct_recording
+from viewsphere.dataset.models import leading_models
 from viewsphere.dataset.overlays import draw_difference
 from viewsphere.dataset.views import DatasetFormat, Instance, PosedView
 from viewsphere.errors import InputError
@@ -64,8 +65,10 @@ class ReviewPage:
         return self._jobs.start(f"Opening {folder.name}", work, f"open {path}", shared=True)
 
     @reads
-    def truth(self, path: str, known: str = "") -> dict[str, Any] | None:
-        """None if the revision is the `known` one."""
+    def truth(self, path: str, stamp: str, known: str = "") -> dict[str, Any] | None:
+        """None if the revision is the `known` one. New frames or a new calibration outdate a page's views."""
+        if stamp != frames_stamp(self._folder.inside(path)):
+            return {"outdated": True}
         review = self._review(path)
         return None if review.revision == known else _truth(review)
 
@@ -83,7 +86,7 @@ class ReviewPage:
         placed = annotations.instances(posed.flipped) if annotations else []
         instances = tuple(Instance(obj_id, posed.T_camera_world @ T) for obj_id, T in placed)
         posed = dataclasses.replace(posed, instances=instances)
-        meshes = {obj_id: review.editor.model(obj_id).mesh for obj_id in dict(placed)}
+        meshes = leading_models(annotations.models) if annotations else {}
         return pictures.jpeg(draw_difference(posed, posed.rgb(), pictures.depth_of(posed), meshes))
 
     @reads

@@ -8,9 +8,10 @@ export const awaited = new Set();
 export const address = (name, values = {}) => `api/${name}?${new URLSearchParams(values)}`;
 
 export async function request(url, options) {
-  const reach = (...what) => fetch(...what).catch(() => {
-    throw new Offline("The console does not answer. Start `viewsphere ui` again; this page then goes on.");
-  });
+  const reach = (...what) =>
+    fetch(...what).catch(() => {
+      throw new Offline("The console does not answer. Start `viewsphere ui` again; this page then goes on.");
+    });
   let response = await reach(url, options);
   while (response.status === 202) {
     const { job } = await response.json();
@@ -44,7 +45,8 @@ export async function poll(signal, milliseconds, work) {
 
 /** While `work` runs, further calls fold into one more run, so that a held key builds up no backlog. */
 export function folded(work) {
-  let running = null, again = false;
+  let running = null,
+    again = false;
   const run = async () => {
     try {
       do {

@@ -51,7 +51,10 @@ export const numberInput = (value, properties) => input(value, { type: "number",
 /** Each choice is a value, or [value, label]. The choice that stands is kept where it still exists. */
 export function setChoices(element, choices, value = element.value) {
   const pairs = choices.map((choice) => (Array.isArray(choice) ? choice : [choice, choice]));
-  fill(element, pairs.map(([own, label]) => h("option", { value: own }, String(label))));
+  fill(
+    element,
+    pairs.map(([own, label]) => h("option", { value: own }, String(label))),
+  );
   if (pairs.some(([own]) => String(own) === String(value))) element.value = value;
   return element;
 }
@@ -60,14 +63,22 @@ export const select = (choices, properties, value) => setChoices(h("select", pro
 
 /** A row of buttons of which one is pressed. Each choice is [value, label, {title, disabled}]. */
 export const segments = (label, choices, value, onchoose) =>
-  h(".segments", { role: "group", "aria-label": label },
+  h(
+    ".segments",
+    { role: "group", "aria-label": label },
     choices.map(([own, text, more]) =>
-      button(text, () => onchoose(own), { "aria-pressed": String(own === value), ...more })));
+      button(text, () => onchoose(own), { "aria-pressed": String(own === value), ...more }),
+    ),
+  );
 
 export const note = (kind, ...children) => h(`p.note.${kind}`, null, ...children);
 
 export const facts = (pairs) =>
-  h("dl.facts", null, pairs.filter(Boolean).map(([name, value]) => [h("dt", null, name), h("dd", null, value)]));
+  h(
+    "dl.facts",
+    null,
+    pairs.filter(Boolean).map(([name, value]) => [h("dt", null, name), h("dd", null, value)]),
+  );
 
 export const emptyState = (title, ...children) => h(".empty", null, h("h2", null, title), ...children);
 
@@ -75,7 +86,8 @@ export const emptyState = (title, ...children) => h(".empty", null, h("h2", null
 export function dialog(title, children, actions = {}) {
   const problem = h("p.note.fault", { hidden: true, role: "alert" });
   const buttons = Object.keys(actions).map((label, index, all) =>
-    h(index === all.length - 1 ? "button.primary" : "button", { value: label }, label));
+    h(index === all.length - 1 ? "button.primary" : "button", { value: label }, label),
+  );
   const onsubmit = async (event) => {
     event.preventDefault();
     for (const each of buttons) each.disabled = true;
@@ -90,9 +102,23 @@ export function dialog(title, children, actions = {}) {
       for (const each of buttons) each.disabled = false;
     }
   };
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() },
-    h("form", { onsubmit }, h("h2", null, title), children, problem,
-      h(".actions", null, buttons.toReversed(), button("Close", () => box.close()))));
+  const box = h(
+    "dialog",
+    { "aria-label": title, onclose: () => box.remove() },
+    h(
+      "form",
+      { onsubmit },
+      h("h2", null, title),
+      children,
+      problem,
+      h(
+        ".actions",
+        null,
+        buttons.toReversed(),
+        button("Close", () => box.close()),
+      ),
+    ),
+  );
   document.body.append(box);
   box.showModal();
   return box;
@@ -106,7 +132,11 @@ export const rgb = (colour) => `rgb(${colour.join(" ")})`;
 
 /** From "75, 45". */
 export function numbers(text, what) {
-  const values = text.replaceAll("−", "-").split(/[\s,;]+/).filter(Boolean).map(Number);
+  const values = text
+    .replaceAll("−", "-")
+    .split(/[\s,;]+/)
+    .filter(Boolean)
+    .map(Number);
   if (!values.every(Number.isFinite)) throw new Error(`${what}: give numbers separated by commas.`);
   return values;
 }

@@ -9,14 +9,22 @@ import { review } from "./pages/review.js";
 import { elevations, rig } from "./pages/rig.js";
 
 const PAGES = { rig, calibration, capture, review, browse };
-const [nav, main, jobs, prompt, errorBox] = ["nav", "main", "#jobs", "#prompt", "#error"].map((s) => document.querySelector(s));
+const [nav, main, jobs, prompt, errorBox] = ["nav", "main", "#jobs", "#prompt", "#error"].map((s) =>
+  document.querySelector(s),
+);
 const places = {};
-let leaving = new AbortController(), current = null, shownError = null;
+let leaving = new AbortController(),
+  current = null,
+  shownError = null;
 
 function showError(error) {
   if (shownError?.message === error.message && !errorBox.hidden) return;
   shownError = error;
-  fill(errorBox, h("span", null, error.message), button("Dismiss", () => (errorBox.hidden = true)));
+  fill(
+    errorBox,
+    h("span", null, error.message),
+    button("Dismiss", () => (errorBox.hidden = true)),
+  );
   errorBox.hidden = false;
 }
 addEventListener("error", (event) => event.error && showError(event.error));
@@ -31,16 +39,24 @@ async function open() {
   const first = lab.rigs.length ? "rig" : lab.recordings.length ? "review" : lab.datasets.length ? "browse" : "rig";
   const name = (current = Object.hasOwn(PAGES, wanted) ? wanted : first);
   // The address holds the page's place, so that a reload or a bookmark comes back to it.
-  const place = (places[name] = query === undefined ? (places[name] ?? {}) : Object.fromEntries(new URLSearchParams(query)));
+  const place = (places[name] =
+    query === undefined ? (places[name] ?? {}) : Object.fromEntries(new URLSearchParams(query)));
   let saving;
   const remember = (changes) => {
     Object.assign(place, changes);
     clearTimeout(saving); // browsers refuse hundreds of changes to the address in a row
-    saving = setTimeout(() => signal.aborted || history.replaceState(null, "", `#${name}?${new URLSearchParams(place)}`), 100);
+    saving = setTimeout(
+      () => signal.aborted || history.replaceState(null, "", `#${name}?${new URLSearchParams(place)}`),
+      100,
+    );
   };
   fill(document.querySelector("#folder"), lab.name);
-  fill(nav, Object.keys(PAGES).map((key) =>
-    h("a", { href: `#${key}`, "aria-current": key === name && "page" }, key[0].toUpperCase() + key.slice(1))));
+  fill(
+    nav,
+    Object.keys(PAGES).map((key) =>
+      h("a", { href: `#${key}`, "aria-current": key === name && "page" }, key[0].toUpperCase() + key.slice(1)),
+    ),
+  );
   errorBox.hidden = true;
   const root = h(`section.${name}`);
   fill(main, root);
@@ -58,9 +74,16 @@ function progressText(title, [what, done, total]) {
 }
 
 function showJobs(running) {
-  refill(jobs, running, () => running.map(({ title, progress }) =>
-    h(".job", null, h("span", null, h("b", null, title), progress && progressText(title, progress)),
-      h("progress", progress && { value: progress[1], max: progress[2] }))));
+  refill(jobs, running, () =>
+    running.map(({ title, progress }) =>
+      h(
+        ".job",
+        null,
+        h("span", null, h("b", null, title), progress ? progressText(title, progress) : "…"),
+        progress && h("progress", { value: progress[1], max: progress[2] }),
+      ),
+    ),
+  );
 }
 
 const readout = h("b.readout");

@@ -21,19 +21,35 @@ export function rigChooser(page) {
 
 export function noRig({ lab, reopen }) {
   if ([...lab.recordings, ...lab.datasets].includes(".")) {
-    return emptyState("There is no rig in this folder", h("p", null, "To run one, start ", h("code", null, "viewsphere ui"), " in the lab's folder."));
+    return emptyState(
+      "There is no rig in this folder",
+      h("p", null, "To run one, start ", h("code", null, "viewsphere ui"), " in the lab's folder."),
+    );
   }
   const ready = select(lab.ready_rigs, null, "simulated");
-  return emptyState("This folder has no rig yet",
-    h("p", null, "A rig file lists the cameras and the table. The simulated rig needs no hardware; for any other, edit rig.yaml to match yours."),
-    h(".row", null, field("Start from", ready),
-      button("Write rig.yaml", async () => reopen({ rig: await post("lab/init", { rig: ready.value }) }), { kind: "primary" })));
+  return emptyState(
+    "This folder has no rig yet",
+    h(
+      "p",
+      null,
+      "A rig file lists the cameras and the table. The simulated rig needs no hardware; for any other, edit rig.yaml to match yours.",
+    ),
+    h(
+      ".row",
+      null,
+      field("Start from", ready),
+      button("Write rig.yaml", async () => reopen({ rig: await post("lab/init", { rig: ready.value }) }), {
+        kind: "primary",
+      }),
+    ),
+  );
 }
 
 /** An image that changes without a flicker, and skips pictures while one is still on its way. */
 export function liveImage(label) {
   const element = h("img", { alt: label, hidden: true });
-  let loading = false, shown = null;
+  let loading = false,
+    shown = null;
   element.onload = element.onerror = (event) => {
     loading = false;
     element.hidden = event.type === "error";
@@ -46,21 +62,31 @@ export function liveImage(label) {
   return { element, show };
 }
 
-export const reportFrame = (path, title) => h("iframe.report", { src: address("lab/report", { path }), sandbox: "", title });
+export const reportFrame = (path, title) =>
+  h("iframe.report", { src: address("lab/report", { path }), sandbox: "", title });
 
 /** Calls `keys[name]`, for names such as "a", "Shift+a" and "Ctrl+z", unless the user is filling in a form. */
 export function onKeys(signal, keys) {
-  addEventListener("keydown", (event) => {
-    const { target } = event;
-    const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
-    const control = event.ctrlKey || event.metaKey ? "Ctrl+" : "";
-    const action = keys[`${event.altKey ? "Alt+" : ""}${control}${event.shiftKey && key !== "?" ? "Shift+" : ""}${key}`];
-    const typing = target.matches("input:not([type=range], [type=checkbox]), select, textarea") || document.querySelector("dialog");
-    if (!action || typing || (["Enter", " "].includes(key) && target.matches("a, button, summary"))) return;
-    event.preventDefault();
-    action(event);
-  }, { signal });
+  addEventListener(
+    "keydown",
+    (event) => {
+      const { target } = event;
+      const key = event.key.length === 1 ? event.key.toLowerCase() : event.key;
+      const control = event.ctrlKey || event.metaKey ? "Ctrl+" : "";
+      const action =
+        keys[`${event.altKey ? "Alt+" : ""}${control}${event.shiftKey && key !== "?" ? "Shift+" : ""}${key}`];
+      const typing =
+        target.matches("input:not([type=range], [type=checkbox]), select, textarea") ||
+        document.querySelector("dialog");
+      if (!action || typing || (["Enter", " "].includes(key) && target.matches("a, button, summary"))) return;
+      event.preventDefault();
+      action(event);
+    },
+    { signal },
+  );
   // After a click with the mouse, the keys go on working rather than pressing that control again.
-  addEventListener("click", (event) => event.detail && event.target.closest("main button, summary")?.blur(), { signal });
+  addEventListener("click", (event) => event.detail && event.target.closest("main button, summary")?.blur(), {
+    signal,
+  });
   addEventListener("change", (event) => event.target.matches("main select") && event.target.blur(), { signal });
 }

@@ -1,7 +1,20 @@
 // A lens from live views of a board; the field and the depth from a recording.
 
 import { address, get, poll, post } from "../api.js";
-import { button, emptyState, field, fill, h, input, note, numberInput, refill, segments, select, setChoices } from "../dom.js";
+import {
+  button,
+  emptyState,
+  field,
+  fill,
+  h,
+  input,
+  note,
+  numberInput,
+  refill,
+  segments,
+  select,
+  setChoices,
+} from "../dom.js";
 import { chooser, liveImage, noRig, reportFrame, rigChooser } from "../widgets.js";
 
 const VERDICTS = {
@@ -15,20 +28,36 @@ const DICTIONARIES = ["DICT_4X4_1000", "DICT_5X5_1000", "DICT_6X6_1000", "DICT_7
 function lensForm(rig, onsensor) {
   const controls = {
     sensor: select([], { onchange: onsensor }),
-    kind: select([["", "Checkerboard"], ...DICTIONARIES.map((name) => [name, `ChArUco, ${name}`])],
-      { onchange: () => (markerField.hidden = !controls.kind.value) }),
-    board: input("9x6"), square: numberInput(25), marker: numberInput("", { placeholder: "0.7 squares" }),
-    views: numberInput(20, { min: 4, step: 1 }), out: input(""),
+    kind: select([["", "Checkerboard"], ...DICTIONARIES.map((name) => [name, `ChArUco, ${name}`])], {
+      onchange: () => (markerField.hidden = !controls.kind.value),
+    }),
+    board: input("9x6"),
+    square: numberInput(25),
+    marker: numberInput("", { placeholder: "0.7 squares" }),
+    views: numberInput(20, { min: 4, step: 1 }),
+    out: input(""),
   };
   const markerField = field("Marker, mm", controls.marker);
   markerField.hidden = true;
-  const element = h("fieldset.stack", null, field("Camera", controls.sensor), field("Board", controls.kind),
-    h(".row.even", null, field("Inner corners", controls.board), field("Square, mm", controls.square)), markerField,
-    field("Views, at least", controls.views), field("Camera file to write", controls.out));
+  const element = h(
+    "fieldset.stack",
+    null,
+    field("Camera", controls.sensor),
+    field("Board", controls.kind),
+    h(".row.even", null, field("Inner corners", controls.board), field("Square, mm", controls.square)),
+    markerField,
+    field("Views, at least", controls.views),
+    field("Camera file to write", controls.out),
+  );
   const values = () => ({
-    rig, sensor: controls.sensor.value, board: controls.board.value, square: controls.square.valueAsNumber,
-    charuco: controls.kind.value, marker: controls.kind.value ? controls.marker.valueAsNumber : null,
-    views: controls.views.valueAsNumber, out: controls.out.value,
+    rig,
+    sensor: controls.sensor.value,
+    board: controls.board.value,
+    square: controls.square.valueAsNumber,
+    charuco: controls.kind.value,
+    marker: controls.kind.value ? controls.marker.valueAsNumber : null,
+    views: controls.views.valueAsNumber,
+    out: controls.out.value,
   });
   return { element, controls, values };
 }
@@ -36,62 +65,130 @@ function lensForm(rig, onsensor) {
 function outcome(run) {
   if (run?.error) return note("fault", run.error);
   if (!run?.report) return null;
-  return note("ok", `Wrote ${run.out}. `, run.in_use ? "The rig uses it." : `To use it, name it as the camera of ${run.sensor} in the rig file.`);
+  return note(
+    "ok",
+    `Wrote ${run.out}. `,
+    run.in_use ? "The rig uses it." : `To use it, name it as the camera of ${run.sensor} in the rig file.`,
+  );
 }
 
 async function lens(page, side, stage) {
   if (!page.lab.rigs.length) return fill(stage, noRig(page));
-  const [rig, rigList] = rigChooser(page), [actions, advice, coverage, verdict] = [h(".stack"), h(".stack"), h(".coverage"), h(".verdict")];
-  let sensors = [], seen;
+  const [rig, rigList] = rigChooser(page),
+    [actions, advice, coverage, verdict] = [h(".stack"), h(".stack"), h(".coverage"), h(".verdict")];
+  let sensors = [],
+    seen;
   const chosen = () => sensors.find((sensor) => sensor.name === form.controls.sensor.value);
   const form = lensForm(rig, () => (form.controls.out.value = chosen().out));
   const image = liveImage("The board as the camera sees it");
   const watching = h(".watching", null, h(".fitted", null, image.element, coverage), verdict);
   image.element.addEventListener("load", ({ target }) =>
-    target.parentElement.style.setProperty("--aspect", target.naturalWidth / target.naturalHeight));
+    target.parentElement.style.setProperty("--aspect", target.naturalWidth / target.naturalHeight),
+  );
   side.append(h(".card.stack", null, rigList, form.element, actions), advice);
 
   poll(page.signal, 150, async () => {
-    const run = await get("calibration/state"), running = Boolean(run?.running);
+    const run = await get("calibration/state"),
+      running = Boolean(run?.running);
     if (seen !== `${run?.id} ${running}`) {
       sensors = await get("calibration/sensors", { rig });
-      setChoices(form.controls.sensor, sensors.map((sensor) => sensor.name), run?.sensor);
+      setChoices(
+        form.controls.sensor,
+        sensors.map((sensor) => sensor.name),
+        run?.sensor,
+      );
       form.controls.out.value = running ? run.out : chosen().out;
       seen = `${run?.id} ${running}`;
     }
     form.element.disabled = running;
-    const own = run?.sensor === chosen().name ? run : null, report = own?.report ?? chosen().report;
-    refill(actions, [running, run?.fitting, run?.kept >= 4], () => (running
-      ? h(".row.even", null, button("Cancel", () => post("calibration/cancel"), { disabled: run.fitting }),
-        button("Finish now", () => post("calibration/finish"), { kind: "primary", disabled: run.fitting || run.kept < 4 }))
-      : button("Start", () => post("calibration/start", form.values()), { kind: "primary" })));
-    refill(advice, [running, own?.kept, own?.error, own?.report], () => (running
-      ? [h(".card.stack", null, h("h3", null, `${run.kept} of ${run.wanted} views`), h("progress", { value: run.kept, max: run.wanted }),
-        run.advice.map((line) => h("p", null, line)))]
-      : outcome(own)));
+    const own = run?.sensor === chosen().name ? run : null,
+      report = own?.report ?? chosen().report;
+    refill(actions, [running, run?.fitting, run?.kept >= 4], () =>
+      running
+        ? h(
+            ".row.even",
+            null,
+            button("Cancel", () => post("calibration/cancel"), { disabled: run.fitting }),
+            button("Finish now", () => post("calibration/finish"), {
+              kind: "primary",
+              disabled: run.fitting || run.kept < 4,
+            }),
+          )
+        : button("Start", () => post("calibration/start", form.values()), { kind: "primary" }),
+    );
+    refill(advice, [running, own?.kept, own?.error, own?.report], () =>
+      running
+        ? [
+            h(
+              ".card.stack",
+              null,
+              h(
+                "h3",
+                null,
+                run.kept < run.wanted ? `${run.kept} of ${run.wanted} views` : `${run.kept} views; more would help`,
+              ),
+              h("progress", { value: run.kept, max: run.wanted }),
+              run.advice.map((line) => h("p", null, line)),
+            ),
+          ]
+        : outcome(own),
+    );
     refill(stage, [running, run?.fitting, report, chosen().name], () => {
       if (running) return run.fitting ? emptyState("Fitting the lens…") : watching;
-      return report ? reportFrame(report, "Lens report") : emptyState(`Calibrate the lens of ${chosen().name}`,
-        h("p", null, "Press Start, then hold the board still before the camera in one place after another. A view is kept whenever the board is still and adds something new."),
-        h("p.quiet", null, chosen().camera ? `It now uses ${chosen().camera}, which is kept.` : "It has no camera file yet.",
-          " ", h("code", null, "viewsphere field"), " makes a board to print."));
+      return report
+        ? reportFrame(report, "Lens report")
+        : emptyState(
+            `Calibrate the lens of ${chosen().name}`,
+            h(
+              "p",
+              null,
+              "Press Start, then hold the board still before the camera in one place after another. A view is kept whenever the board is still and adds something new.",
+            ),
+            h(
+              "p.quiet",
+              null,
+              chosen().camera ? `It now uses ${chosen().camera}, which is kept.` : "It has no camera file yet.",
+              " ",
+              h("code", null, "viewsphere field"),
+              " makes a board to print.",
+            ),
+          );
     });
     if (!running) return 400;
     if (run.frames) image.show(address("calibration/picture", { at: `${run.id}-${run.frames}` }));
     refill(coverage, run.coverage, () => run.coverage.flat().map((corners) => h(corners ? "i" : "i.wanted")));
     const [kind, text] = VERDICTS[run.verdict] ?? ["gap", "Opening the camera…"];
-    refill(verdict, text, () => [h(`span.badge.${kind}`, null, text), h("span", null, "Red parts of the image have seen no corner yet.")]);
+    refill(verdict, text, () => [
+      h(`span.badge.${kind}`, null, text),
+      h("span", null, "Red parts of the image have seen no corner yet."),
+    ]);
   });
 }
 
 async function survey(page, side, stage) {
   if (!page.lab.recordings.length) {
-    return fill(stage, emptyState("There is no recording yet",
-      h("p", null, "The field and the depth are calibrated from any ordinary capture."), h("a", { href: "#capture" }, "Go to Capture")));
+    return fill(
+      stage,
+      emptyState(
+        "There is no recording yet",
+        h("p", null, "The field and the depth are calibrated from any ordinary capture."),
+        h("a", { href: "#capture" }, "Go to Capture"),
+      ),
+    );
   }
   const [path, list] = chooser(page, "path", "Recording", page.lab.recordings);
-  side.append(h(".card.stack", null, list,
-    h("p.quiet", null, "The markers as surveyed against the drawing, and each sensor's depth against the markers. This is the calibration that the recording is built with.")));
+  side.append(
+    h(
+      ".card.stack",
+      null,
+      list,
+      h(
+        "p.quiet",
+        null,
+        "The markers as surveyed against the drawing, and each sensor's depth against the markers. This is the calibration that the recording is built with.",
+      ),
+    ),
+  );
   fill(stage, emptyState("Calibrating…"));
   try {
     fill(stage, reportFrame(await post("calibration/survey", { path }), "Rig report"));
@@ -102,7 +199,15 @@ async function survey(page, side, stage) {
 
 export function calibration(page) {
   const part = page.place.part ?? (page.lab.rigs.length ? "lens" : "survey");
-  const choice = segments("What to calibrate", [["lens", "Lens"], ["survey", "Field and depth"]], part, (part) => page.reopen({ part }));
+  const choice = segments(
+    "What to calibrate",
+    [
+      ["lens", "Lens"],
+      ["survey", "Field and depth"],
+    ],
+    part,
+    (part) => page.reopen({ part }),
+  );
   choice.classList.add("wide");
   const [side, stage] = [h("aside", null, choice), h(".card.stage")];
   fill(page.root, side, stage);

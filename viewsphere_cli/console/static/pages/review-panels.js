@@ -5,7 +5,11 @@ import { DRAG_MODES } from "../viewer/dragging.js";
 import { origin } from "../viewer/poses.js";
 
 const STEPS = [0.1, 1, 10, 90];
-const NUDGE_KEYS = [["A", "D"], ["S", "W"], ["Q", "E"]];
+const NUDGE_KEYS = [
+  ["A", "D"],
+  ["S", "W"],
+  ["Q", "E"],
+];
 
 function badge(instance) {
   if (!instance.T) return ["fault", "missing"];
@@ -15,12 +19,21 @@ function badge(instance) {
 
 export function instanceRows(review) {
   return review.listed.map((instance) => {
-    const [kind, text] = badge(instance), half = review.halves.length > 1 ? (instance.flipped ? "flipped" : "upright") : `#${instance.id}`;
-    return h("li", {
-      role: "option", "aria-selected": String(instance === review.selected), "data-instance": instance.id,
-      onclick: () => review.select(instance.id), ondblclick: () => review.setFraming("instance"),
-    }, h("i.swatch", { style: { background: rgb(review.colour(instance)) } }),
-    h("span.name", null, `Object ${instance.obj_id} `, h("span.quiet", null, half)), h(`span.badge.${kind}`, null, text));
+    const [kind, text] = badge(instance),
+      half = review.halves.length > 1 ? (instance.flipped ? "flipped" : "upright") : `#${instance.id}`;
+    return h(
+      "li",
+      {
+        role: "option",
+        "aria-selected": String(instance === review.selected),
+        "data-instance": instance.id,
+        onclick: () => review.select(instance.id),
+        ondblclick: () => review.setFraming("instance"),
+      },
+      h("i.swatch", { style: { background: rgb(review.colour(instance)) } }),
+      h("span.name", null, `Object ${instance.obj_id} `, h("span.quiet", null, half)),
+      h(`span.badge.${kind}`, null, text),
+    );
   });
 }
 
@@ -35,52 +48,128 @@ function evidence(instance) {
 }
 
 function nudgeRow(review, turning) {
-  return h(".nudges", null, h("span.quiet", null, turning ? "Turn" : "Move"), [..."xyz"].map((name, axis) =>
-    h(".segments", null, [-1, 1].map((way, side) => button(`${way < 0 ? "−" : "+"}${name}`, () => review.nudge(axis, way, turning), {
-      "aria-label": `${turning ? "Turn" : "Move"} ${way < 0 ? "minus" : "plus"} ${name}`, class: name,
-      title: `${turning ? "Shift+" : ""}${NUDGE_KEYS[axis][side]}`,
-    })))));
+  return h(
+    ".nudges",
+    null,
+    h("span.quiet", null, turning ? "Turn" : "Move"),
+    [..."xyz"].map((name, axis) =>
+      h(
+        ".segments",
+        null,
+        [-1, 1].map((way, side) =>
+          button(`${way < 0 ? "−" : "+"}${name}`, () => review.nudge(axis, way, turning), {
+            "aria-label": `${turning ? "Turn" : "Move"} ${way < 0 ? "minus" : "plus"} ${name}`,
+            class: name,
+            title: `${turning ? "Shift+" : ""}${NUDGE_KEYS[axis][side]}`,
+          }),
+        ),
+      ),
+    ),
+  );
 }
 
 export function tools(review) {
   const instance = review.selected;
-  if (!instance) return h("p.quiet", null, review.listed.length ? "Click an instance, in the list or in a picture." : "There are no instances yet.");
+  if (!instance)
+    return h(
+      "p.quiet",
+      null,
+      review.listed.length ? "Click an instance, in the list or in a picture." : "There are no instances yet.",
+    );
   const act = (name, more) => () => review.editSelected(name, more);
-  const heading = h(".heading", null, h("h3", null, `Object ${instance.obj_id}`),
-    instance.T && h("span.quiet", { "aria-label": "Position", title: "x, y, z in millimetres" }, `${origin(instance.T).map((value) => fixed(value, 1)).join(", ")} mm`));
+  const heading = h(
+    ".heading",
+    null,
+    h("h3", null, `Object ${instance.obj_id}`),
+    instance.T &&
+      h(
+        "span.quiet",
+        { "aria-label": "Position", title: "x, y, z in millimetres" },
+        `${origin(instance.T)
+          .map((value) => fixed(value, 1))
+          .join(", ")} mm`,
+      ),
+  );
   const remove = button("Remove", act("remove"), { title: "Delete" });
-  const flags = instance.doubtful && instance.flags.map((flag) => note("gap", `${flag[0].toUpperCase()}${flag.slice(1)}.`));
+  const flags =
+    instance.doubtful && instance.flags.map((flag) => note("gap", `${flag[0].toUpperCase()}${flag.slice(1)}.`));
   if (!instance.T) {
     const place = (at) => review.edit("add", { obj_id: instance.obj_id, flipped: instance.flipped, at });
-    return [heading, flags, h(".row.even", null, remove,
-      button("Place by clicking", () => review.place(`Click where object ${instance.obj_id} lies.`, place), { kind: "primary" }))];
+    return [
+      heading,
+      flags,
+      h(
+        ".row.even",
+        null,
+        remove,
+        button("Place by clicking", () => review.place(`Click where object ${instance.obj_id} lies.`, place), {
+          kind: "primary",
+        }),
+      ),
+    ];
   }
   return [
-    heading, h("p.quiet", null, evidence(instance)), flags,
+    heading,
+    h("p.quiet", null, evidence(instance)),
+    flags,
     !instance.counts && note("fault", "It stays out of the dataset until you move or accept it."),
     instance.flipped && h("p.quiet", null, "Correcting this pose corrects the flip."),
-    h(".nudges", null, h("span.quiet", null, "Drag"), segments("Dragging", DRAG_MODES, review.dragMode, (dragMode) => review.set({ dragMode }))),
-    nudgeRow(review, false), nudgeRow(review, true),
-    h(".nudges", null, h("span.quiet", { title: "Millimetres or degrees" }, "Step"),
-      segments("Step", STEPS.map((step) => [step, String(step), { title: `${step} mm or ${step}°` }]), review.nudgeStep, (nudgeStep) => review.set({ nudgeStep }))),
-    h(".row.even", null, button("Snap", act("snap"), { title: "Fit to the depth and the contours (F)" }),
-      button("Look-alike", act("step", { by: 1 }), { title: "The next pose in which it looks much the same (N)" }), remove,
-      instance.accepted ? button("Release", () => review.edit("accept", { instances: [instance.id], accepted: false }), { title: "Hands it back to the search" })
-        : button("Accept", () => review.acceptSelected(), { kind: "primary", title: "Accept, and go to the next (Enter)" })),
+    h(
+      ".nudges",
+      null,
+      h("span.quiet", null, "Drag"),
+      segments("Dragging", DRAG_MODES, review.dragMode, (dragMode) => review.set({ dragMode })),
+    ),
+    nudgeRow(review, false),
+    nudgeRow(review, true),
+    h(
+      ".nudges",
+      null,
+      h("span.quiet", { title: "Millimetres or degrees" }, "Step"),
+      segments(
+        "Step",
+        STEPS.map((step) => [step, String(step), { title: `${step} mm or ${step}°` }]),
+        review.nudgeStep,
+        (nudgeStep) => review.set({ nudgeStep }),
+      ),
+    ),
+    h(
+      ".row.even",
+      null,
+      button("Snap", act("snap"), { title: "Fit to the depth and the contours (F)" }),
+      button("Look-alike", act("step", { by: 1 }), { title: "The next pose in which it looks much the same (N)" }),
+      remove,
+      instance.accepted
+        ? button("Release", () => review.edit("accept", { instances: [instance.id], accepted: false }), {
+            title: "Hands it back to the search",
+          })
+        : button("Accept", () => review.acceptSelected(), {
+            kind: "primary",
+            title: "Accept, and go to the next (Enter)",
+          }),
+    ),
   ];
 }
 
 export function editKeys(review) {
   const keys = {
-    ArrowUp: () => review.selectNext(-1), ArrowDown: () => review.selectNext(1),
-    f: () => review.editSelected("snap"), n: () => review.editSelected("step", { by: 1 }), "Shift+n": () => review.editSelected("step", { by: -1 }),
-    Enter: () => review.acceptSelected(), Delete: () => review.editSelected("remove"), "Ctrl+z": () => review.edit("undo"),
-    z: () => review.setFraming(review.framing === "instance" ? "scene" : "instance"), Escape: () => review.place(null),
+    ArrowUp: () => review.selectNext(-1),
+    ArrowDown: () => review.selectNext(1),
+    f: () => review.editSelected("snap"),
+    n: () => review.editSelected("step", { by: 1 }),
+    "Shift+n": () => review.editSelected("step", { by: -1 }),
+    Enter: () => review.acceptSelected(),
+    Delete: () => review.editSelected("remove"),
+    "Ctrl+z": () => review.edit("undo"),
+    z: () => review.setFraming(review.framing === "instance" ? "scene" : "instance"),
+    Escape: () => review.place(null),
   };
-  NUDGE_KEYS.forEach((pair, axis) => pair.forEach((key, side) => {
-    keys[key.toLowerCase()] = () => review.nudge(axis, 2 * side - 1, false);
-    keys[`Shift+${key.toLowerCase()}`] = () => review.nudge(axis, 2 * side - 1, true);
-  }));
+  NUDGE_KEYS.forEach((pair, axis) =>
+    pair.forEach((key, side) => {
+      keys[key.toLowerCase()] = () => review.nudge(axis, 2 * side - 1, false);
+      keys[`Shift+${key.toLowerCase()}`] = () => review.nudge(axis, 2 * side - 1, true);
+    }),
+  );
   DRAG_MODES.forEach(([dragMode], index) => (keys[index + 1] = () => review.set({ dragMode })));
   return keys;
 }

@@ -1,18 +1,17 @@
 // Judging and correcting ground truth. Poses are drawn here, so they follow the pointer; the server stores them.
 
 import { address, folded, get, poll, post } from "../api.js";
-import { button, counted, emptyState, fill, fixed, h, note, refill, segments } from "../dom.js";
+import { button, emptyState, fill, fixed, h, note, refill } from "../dom.js";
 import { dragged } from "../viewer/dragging.js";
-import { SELECTED, layerButtons, layerLegend, outlined, usableLayer } from "../viewer/layers.js";
+import { SELECTED, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane, ScenePane } from "../viewer/panes.js";
 import { enclosing, onLevel, viewAngles } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
 import { chooser, onKeys } from "../widgets.js";
-import { addDialog, buildDialog, findDialog, keysDialog } from "./review-dialogs.js";
-import { editKeys, instanceRows, tools } from "./review-panels.js";
-
-const LAYERS = ["colour", "depth", "difference"];
+import { LAYERS, drawControls } from "./review-controls.js";
+import { keysDialog } from "./review-dialogs.js";
+import { editKeys } from "./review-panels.js";
 
 class Review {
   truth = { revision: "", instances: [], models: {} };
@@ -22,7 +21,11 @@ class Review {
   held = null;
   placing = null;
   pending = 0;
-  dragMode = "slide"; nudgeStep = 1; framing = "scene"; shows = "both"; lone = false;
+  dragMode = "slide";
+  nudgeStep = 1;
+  framing = "scene";
+  shows = "both";
+  lone = false;
   /** Resolves when the edits so far have been answered. */
   settled = Promise.resolve();
   #picture = cached(10, loadPicture);
@@ -32,36 +35,97 @@ class Review {
     Object.assign(this, { page, path, recording, layer: page.place.layer });
     this.sensor = recording.sensors.find((sensor) => sensor.name === page.place.sensor) ?? recording.sensors[0];
     for (const view of recording.sensors.flatMap((sensor) => sensor.views)) view.angles = viewAngles(view.T);
-    this.halves = [false, true].filter((half) => recording.sensors.some((sensor) => sensor.views.some((view) => view.flipped === half)));
-    [this.image, this.space, this.stepper] = [new ImagePane(page.signal), new ScenePane(page.signal), new Stepper(() => this.showView())];
-    for (const pane of [this.image, this.space]) Object.assign(pane, { onclick: (hit) => this.#click(hit), ongrab: (hit) => this.#grab(hit) });
-    const parts = this.parts = {
-      bar: h(".row.grows"), list: h("ul.instances", { role: "listbox", "aria-label": "Instances" }), count: h(".heading"), listTools: h(".row.even"),
-      imageBar: h(".bar"), legend: h(".over"), caption: h(".over.low"), spaceBar: h(".over.high"), tools: h(".card.stack.tools"), spaceNote: h(".over.low"),
-    };
-    fill(page.root, h(".toolbar", null, recordingList, parts.bar),
+    this.halves = [false, true].filter((half) =>
+      recording.sensors.some((sensor) => sensor.views.some((view) => view.flipped === half)),
+    );
+    [this.image, this.space, this.stepper] = [
+      new ImagePane(page.signal),
+      new ScenePane(page.signal),
+      new Stepper(() => this.showView()),
+    ];
+    for (const pane of [this.image, this.space])
+      Object.assign(pane, { onclick: (hit) => this.#click(hit), ongrab: (hit) => this.#grab(hit) });
+    const parts = (this.parts = {
+      bar: h(".row.grows"),
+      list: h("ul.instances", { role: "listbox", "aria-label": "Instances" }),
+      count: h(".heading"),
+      listTools: h(".row.even"),
+      imageBar: h(".bar"),
+      legend: h(".over"),
+      caption: h(".over.low"),
+      spaceBar: h(".over.high"),
+      tools: h(".card.stack.tools"),
+      spaceNote: h(".over.low"),
+    });
+    fill(
+      page.root,
+      h(".toolbar", null, recordingList, parts.bar),
       h("aside.card", null, parts.count, parts.list, parts.listTools, this.stepper.map),
-      h(".card.viewer", null, parts.imageBar, h(".holder", null, this.image.element, parts.legend, parts.caption), this.stepper.element),
-      h("aside", null, h(".card.viewer", null, h(".holder", null, this.space.element, parts.spaceBar, parts.spaceNote)), parts.tools));
-    onKeys(page.signal, { ...this.stepper.keys, ...this.image.peekKeys(page.signal), ...editKeys(this), "?": keysDialog });
+      h(
+        ".card.viewer",
+        null,
+        parts.imageBar,
+        h(".holder", null, this.image.element, parts.legend, parts.caption),
+        this.stepper.element,
+      ),
+      h(
+        "aside",
+        null,
+        h(".card.viewer", null, h(".holder", null, this.space.element, parts.spaceBar, parts.spaceNote)),
+        parts.tools,
+      ),
+    );
+    onKeys(page.signal, {
+      ...this.stepper.keys,
+      ...this.image.peekKeys(page.signal),
+      ...editKeys(this),
+      "?": keysDialog,
+    });
   }
 
   async open() {
     const { place, signal } = this.page;
-    await this.#adopt(await get("review/truth", { path: this.path }));
+    const fetchTruth = () =>
+      get("review/truth", { path: this.path, stamp: this.recording.stamp, known: this.truth.revision });
+    const truth = await fetchTruth();
+    if (truth.outdated) return this.#retire();
+    await this.#adopt(truth);
     const first = this.listed.find((instance) => String(instance.id) === place.instance) ?? this.listed[0];
     this.selectedId = first?.id;
-    await this.#showHalf(first?.flipped ?? this.halves[0], Number(place.view));
+    await this.showHalf(first?.flipped ?? this.halves[0], Number(place.view));
     // Commands in a terminal, and other pages, change the annotations too.
     poll(signal, 1500, async () => {
-      const { revision } = this.truth, truth = await get("review/truth", { path: this.path, known: revision });
-      if (truth && !this.pending && !this.held && revision === this.truth.revision) await this.#adopt(truth);
+      const { revision } = this.truth,
+        truth = this.outdated ? null : await fetchTruth();
+      if (truth?.outdated) this.#retire();
+      else if (truth && !this.pending && !this.held && revision === this.truth.revision) await this.#adopt(truth);
     });
   }
 
-  get listed() { return this.truth.instances; }
+  /** The views' poses may have changed, and an edit that is judged against the old ones would be wrong. */
+  #retire() {
+    this.outdated = true;
+    fill(
+      this.page.root,
+      emptyState(
+        "The recording has changed",
+        h("p", null, "It has new frames or a new calibration, or is still being captured. Your edits are kept."),
+        button("Open it again", () => this.page.reopen({}), { kind: "primary" }),
+      ),
+    );
+  }
 
-  get selected() { return this.listed.find((instance) => instance.id === this.selectedId); }
+  get listed() {
+    return this.truth.instances;
+  }
+
+  get selected() {
+    return this.listed.find((instance) => instance.id === this.selectedId);
+  }
+
+  get shownLayer() {
+    return usableLayer(this.layer, LAYERS, this.sensor.has_depth);
+  }
 
   colour(instance) {
     const { palette } = this.page.lab;
@@ -77,7 +141,7 @@ class Review {
     this.set({ selectedId: id });
     this.page.remember({ instance: id ?? "" });
     this.parts.list.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
-    if (this.selected && this.selected.flipped !== this.flipped) await this.#showHalf(this.selected.flipped);
+    if (this.selected && this.selected.flipped !== this.flipped) await this.showHalf(this.selected.flipped);
     else if (reframe) this.setFraming(this.framing);
   }
 
@@ -87,7 +151,8 @@ class Review {
   }
 
   setFraming(framing, angles) {
-    const items = this.#items(), own = items.filter((item) => item.selected);
+    const items = this.#items(),
+      own = items.filter((item) => item.selected);
     const focus = enclosing(framing === "instance" && own.length ? own : items);
     this.image.frame(framing === "whole" ? null : focus);
     this.space.frame(framing === "whole" ? null : focus, angles);
@@ -96,12 +161,15 @@ class Review {
 
   /** Edits reach the server one at a time, in the order in which they were made. */
   edit(name, values) {
+    if (this.outdated) throw new Error("The recording has changed. Open it again.");
     this.set({ pending: this.pending + 1 });
-    const done = this.settled.then(async () => {
-      const truth = await post(`review/${name}`, { path: this.path, ...values });
-      await this.#adopt(truth);
-      if (name === "add") await this.select(truth.changed);
-    }).finally(() => this.set({ pending: this.pending - 1 }));
+    const done = this.settled
+      .then(async () => {
+        const truth = await post(`review/${name}`, { path: this.path, ...values });
+        await this.#adopt(truth);
+        if (name === "add") await this.select(truth.changed);
+      })
+      .finally(() => this.set({ pending: this.pending - 1 }));
     this.settled = done.catch(() => {});
     return done;
   }
@@ -128,28 +196,43 @@ class Review {
   }
 
   showView = folded(async () => {
-    const { view } = this.stepper, { name: sensor, has_depth } = this.sensor, layer = usableLayer(this.layer, LAYERS, has_depth);
+    const { view } = this.stepper,
+      sensor = this.sensor.name,
+      layer = this.shownLayer;
     const at = layer === "difference" ? this.truth.revision : this.recording.stamp;
     const url = ({ number }) => address("review/picture", { path: this.path, sensor, view: number, layer, at });
     this.page.remember({ sensor, view: view.number, layer });
     const picture = await this.#picture(url(view)).catch(reportError);
     for (const next of this.stepper.neighbours) this.#picture(url(next));
     refill(this.parts.caption, [sensor, view.number], () =>
-      h(".legend", null, `${sensor}, view ${view.number} · elevation ${fixed(view.angles[0], 0)}° · camera ± ${fixed(view.error_mm, 2)} mm`));
+      h(
+        ".legend",
+        null,
+        `${sensor}, view ${view.number} · elevation ${fixed(view.angles[0], 0)}° · camera ± ${fixed(view.error_mm, 2)} mm`,
+      ),
+    );
     this.#draw();
-    await this.image.showView(picture && view.flipped === this.flipped ? { ...view, picture } : null, `${sensor} ${view.number} ${layer}`);
+    await this.image.showView(
+      picture && view.flipped === this.flipped ? { ...view, picture } : null,
+      `${sensor} ${view.number} ${layer}`,
+    );
   });
 
-  #showSensor(wanted, number = this.stepper.view?.number) {
+  showLayer(layer) {
+    this.layer = layer;
+    return this.showView();
+  }
+
+  showSensor(wanted, number = this.stepper.view?.number) {
     const views = (sensor) => sensor.views.filter((view) => view.flipped === this.flipped);
     this.sensor = [wanted, ...this.recording.sensors].find((sensor) => views(sensor).length);
     return this.stepper.setViews(views(this.sensor), number);
   }
 
-  async #showHalf(flipped, number) {
+  async showHalf(flipped, number) {
     Object.assign(this, { flipped, scene: null });
     this.image.view = null;
-    const shown = this.#showSensor(this.sensor, number);
+    const shown = this.showSensor(this.sensor, number);
     this.setFraming(this.framing, [40, this.stepper.view.angles[1]]);
     await shown;
     this.#loadScene(flipped);
@@ -157,7 +240,8 @@ class Review {
 
   async #loadScene(flipped) {
     const say = (text) => fill(this.parts.spaceNote, text && h(".legend", null, text));
-    if (!this.recording.sensors.some((sensor) => sensor.has_depth)) return say("No sensor has depth, so there is no fused scene.");
+    if (!this.recording.sensors.some((sensor) => sensor.has_depth))
+      return say("No sensor has depth, so there is no fused scene.");
     say("Loading the fused scene…");
     try {
       const scene = await this.#mesh(address("review/scene", { path: this.path, flipped }));
@@ -175,7 +259,10 @@ class Review {
 
   async #adopt(truth) {
     const wanted = [...new Set(truth.instances.map((instance) => instance.obj_id))];
-    const load = async (id) => [id, await this.#mesh(address("review/model", { path: this.path, obj_id: id, at: truth.models[id] }))];
+    const load = async (id) => [
+      id,
+      await this.#mesh(address("review/model", { path: this.path, obj_id: id, at: truth.models[id] })),
+    ];
     const meshes = Object.fromEntries(await Promise.all(wanted.map(load)));
     if (this.flipped === undefined) return Object.assign(this, { truth, meshes });
     this.set({ truth, meshes });
@@ -183,14 +270,20 @@ class Review {
   }
 
   #items() {
-    return this.listed.filter((instance) => instance.T && instance.flipped === this.flipped).map((instance) => ({
-      id: instance.id, mesh: this.meshes[instance.obj_id], colour: this.colour(instance),
-      T: this.held?.id === instance.id ? this.held.T : instance.T, selected: instance.id === this.selectedId,
-    }));
+    return this.listed
+      .filter((instance) => instance.T && instance.flipped === this.flipped)
+      .map((instance) => ({
+        id: instance.id,
+        mesh: this.meshes[instance.obj_id],
+        colour: this.colour(instance),
+        T: this.held?.id === instance.id ? this.held.T : instance.T,
+        selected: instance.id === this.selectedId,
+      }));
   }
 
   #click({ item, point, camera, pixel }) {
-    const at = point ?? onLevel(camera, pixel, 0), { placing } = this;
+    const at = point ?? onLevel(camera, pixel, 0),
+      { placing } = this;
     if (!placing) return item && this.select(item.id);
     if (!at) return;
     this.place(null);
@@ -202,65 +295,39 @@ class Review {
     const { id, T: start } = hit.item;
     const release = (held) => held === this.held && this.set({ held: null });
     return {
-      move: (pixel) => this.set({ held: { id, T: dragged(this.dragMode, start, hit, pixel) ?? this.held?.T ?? start } }),
+      move: (pixel) =>
+        this.set({ held: { id, T: dragged(this.dragMode, start, hit, pixel) ?? this.held?.T ?? start } }),
       cancel: () => release(this.held),
       end: (held = this.held) => this.edit("move", { instance: id, pose: held.T }).finally(() => release(held)),
     };
   }
 
   #draw() {
-    const items = this.#items(), shown = items.filter((item) => item.selected || !this.lone || !this.selected);
-    this.image.show(outlined(shown, usableLayer(this.layer, LAYERS, this.sensor.has_depth)));
+    const items = this.#items(),
+      shown = items.filter((item) => item.selected || !this.lone || !this.selected);
+    this.image.show(outlined(shown, this.shownLayer));
     this.space.show(this.shows === "scene" ? [] : shown, this.shows === "models" ? null : this.scene);
-    this.#drawControls();
-  }
-
-  #drawControls() {
-    const { parts, truth, sensor, selectedId, framing } = this, layer = usableLayer(this.layer, LAYERS, sensor.has_depth);
-    const open = this.listed.filter((instance) => instance.T && !instance.accepted && !instance.doubtful).map((instance) => instance.id);
-    const doubtful = this.listed.filter((instance) => instance.doubtful).length, isObject = this.recording.kind === "object";
-    const reconstruct = () => this.edit("reconstruct").then(() => this.select(this.selectedId ?? this.listed[0]?.id, true));
-    refill(parts.bar, [truth.revision, this.pending > 0, this.flipped], () => [
-      this.halves.length > 1 && segments("Half", [[false, "Upright"], [true, "Flipped"]], this.flipped, (half) => {
-        const own = this.listed.find((instance) => instance.flipped === half);
-        return own ? this.select(own.id) : this.#showHalf(half);
-      }),
-      button("Find objects…", () => findDialog(this), { kind: this.listed.length ? "" : "primary" }),
-      isObject && button("Reconstruct", reconstruct, { title: "Fuses both halves into a model. Do it again after correcting the flip." }),
-      h("span.quiet.spacer", { "aria-label": "Saving" }, this.pending ? "Working…" : this.listed.length ? "All edits are saved" : ""),
-      button("Undo", () => this.edit("undo"), { disabled: !truth.can_undo, title: "Ctrl+Z" }), button("Keys", keysDialog, { title: "?" }),
-      button("Build dataset…", () => buildDialog(this), { kind: this.listed.length ? "primary" : "" }),
-    ]);
-    refill(parts.count, [this.listed.length, doubtful], () =>
-      [h("h3", null, counted(this.listed.length, "instance")), doubtful > 0 && h("span.badge.gap", null, `${doubtful} in doubt`)]);
-    refill(parts.list, [truth.revision, selectedId], () => (this.listed.length ? instanceRows(this)
-      : h("p.quiet", null, "“Find objects” places the CAD models in the scene.")));
-    refill(parts.listTools, open, () => [button("Add…", () => addDialog(this)),
-      button("Accept the rest", () => this.edit("accept", { instances: open }), { disabled: !open.length, title: "All that are not in doubt" })]);
-    refill(parts.tools, [truth.revision, selectedId, this.dragMode, this.nudgeStep], () => tools(this));
-    refill(parts.imageBar, [sensor.name, layer, framing], () => [
-      segments("Sensor", this.recording.sensors.map((each) => [each, each.name]), sensor, (each) => this.#showSensor(each)),
-      layerButtons(LAYERS, layer, sensor.has_depth, (chosen) => ((this.layer = chosen), this.showView())),
-      segments("Framing", [["whole", "All", { title: "The whole image" }], ["scene", "Parts"], ["instance", "Selected", { title: "Z" }]],
-        framing, (chosen) => this.setFraming(chosen)),
-    ]);
-    refill(parts.legend, [layer, this.placing?.hint], () => [this.placing && h(".legend.asking", null, `${this.placing.hint} Esc cancels.`), layerLegend(layer)]);
-    refill(parts.spaceBar, [this.shows, this.lone], () => [
-      segments("In 3D", [["both", "Both"], ["scene", "Scene"], ["models", "Models"]], this.shows, (shows) => this.set({ shows })),
-      button("Selected only", () => this.set({ lone: !this.lone }), { "aria-pressed": String(this.lone), title: "Hides the other instances, here and in the image" }),
-    ]);
-    this.page.root.classList.toggle("placing", Boolean(this.placing));
+    drawControls(this);
   }
 }
 
 export async function review(page) {
   if (!page.lab.recordings.length) {
-    return fill(page.root, emptyState("There is no recording to review",
-      h("p", null, "Capture one, or make one of your own images with ", h("code", null, "viewsphere import"), "."), h("a", { href: "#capture" }, "Go to Capture")));
+    return fill(
+      page.root,
+      emptyState(
+        "There is no recording to review",
+        h("p", null, "Capture one, or make one of your own images with ", h("code", null, "viewsphere import"), "."),
+        h("a", { href: "#capture" }, "Go to Capture"),
+      ),
+    );
   }
   const [path, list] = chooser(page, "path", "Recording", page.lab.recordings, { view: "", instance: "" });
   const meanwhile = (...children) => fill(page.root, h(".toolbar", null, list), emptyState(...children));
-  meanwhile("Opening the recording…", h("p.quiet", null, "The first time, this calibrates the rig and poses every view."));
+  meanwhile(
+    "Opening the recording…",
+    h("p.quiet", null, "The first time, this calibrates the rig and poses every view."),
+  );
   let recording;
   try {
     recording = await post("review/open", { path });

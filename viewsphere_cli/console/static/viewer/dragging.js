@@ -13,10 +13,15 @@ export const DRAG_MODES = [
 
 /** The new T_world_model, after a drag from the press `hit` to `pixel`; null where the pointer has no meaning. */
 export function dragged(mode, T, { camera, pixel: start, point }, pixel) {
-  const [dx, dy] = plus(pixel, start, -1), [right, down] = camera.T, centre = origin(T);
+  const [dx, dy] = plus(pixel, start, -1),
+    [right, down] = camera.T,
+    centre = origin(T);
   if (mode === "turn") return times(turned([0, 0, 1], dx * DEGREES_PER_PIXEL, centre), T);
   if (mode === "tumble") {
-    return times(turned(right, dy * DEGREES_PER_PIXEL, centre), times(turned(down, -dx * DEGREES_PER_PIXEL, centre), T));
+    return times(
+      turned(right, dy * DEGREES_PER_PIXEL, centre),
+      times(turned(down, -dx * DEGREES_PER_PIXEL, centre), T),
+    );
   }
   if (mode === "lift") {
     const millimetres = project(camera, point)[2] / camera.K[1][1] / Math.max(Math.abs(down[2]), 0.5);

@@ -26,7 +26,8 @@ export async function loadMesh(url) {
   const vertices = new Float32Array(data, 12, counts[0]);
   const faces = new Uint32Array(data, 12 + 4 * counts[0], counts[1]);
   const colours = new Uint8Array(data, 12 + 4 * (counts[0] + counts[1]), counts[2]);
-  const low = [Infinity, Infinity, Infinity], high = low.map((value) => -value);
+  const low = [Infinity, Infinity, Infinity],
+    high = low.map((value) => -value);
   for (let i = 0; i < vertices.length; i++) {
     low[i % 3] = Math.min(low[i % 3], vertices[i]);
     high[i % 3] = Math.max(high[i % 3], vertices[i]);

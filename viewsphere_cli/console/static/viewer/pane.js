@@ -5,7 +5,11 @@ import { rotate, unproject } from "./poses.js";
 import { Renderer } from "./renderer.js";
 
 const CLICK_PIXELS = 4;
-const AXES = [["x", "#f87171", [1, 0, 0]], ["y", "#4ade80", [0, 1, 0]], ["z", "#60a5fa", [0, 0, 1]]];
+const AXES = [
+  ["x", "#f87171", [1, 0, 0]],
+  ["y", "#4ade80", [0, 1, 0]],
+  ["z", "#60a5fa", [0, 0, 1]],
+];
 
 /** Subclasses give `camera` ({K, T}, in CSS pixels, or null), `pan`, `zoom`, and may paint behind and above. */
 export class Pane {
@@ -20,17 +24,30 @@ export class Pane {
 
   constructor(label, solid, signal) {
     [this.back, this.drawn, this.front] = [h("canvas"), h("canvas"), h("canvas")];
-    this.element = h(".pane", {
-      role: "img",
-      "aria-label": label,
-      onpointerdown: (event) => this.#press(event),
-      oncontextmenu: (event) => event.preventDefault(),
-    }, this.back, this.drawn, this.front);
-    this.element.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      this.zoom(Math.exp(-Math.max(-150, Math.min(event.deltaY * (event.deltaMode ? 30 : 1), 150)) / 400), this.#pixel(event));
-      this.redraw();
-    }, { passive: false });
+    this.element = h(
+      ".pane",
+      {
+        role: "img",
+        "aria-label": label,
+        onpointerdown: (event) => this.#press(event),
+        oncontextmenu: (event) => event.preventDefault(),
+      },
+      this.back,
+      this.drawn,
+      this.front,
+    );
+    this.element.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        this.zoom(
+          Math.exp(-Math.max(-150, Math.min(event.deltaY * (event.deltaMode ? 30 : 1), 150)) / 400),
+          this.#pixel(event),
+        );
+        this.redraw();
+      },
+      { passive: false },
+    );
     try {
       this.renderer = new Renderer(this.drawn, solid, () => this.redraw());
     } catch (error) {
@@ -38,7 +55,10 @@ export class Pane {
     }
     const watcher = new ResizeObserver(() => this.redraw());
     watcher.observe(this.element);
-    signal.addEventListener("abort", () => (watcher.disconnect(), this.renderer?.close()));
+    signal.addEventListener("abort", () => {
+      watcher.disconnect();
+      this.renderer?.close();
+    });
   }
 
   get size() {
@@ -57,7 +77,8 @@ export class Pane {
   redraw() {
     return (this.#frame ??= new Promise(requestAnimationFrame).then(() => {
       this.#frame = null;
-      const camera = this.camera, [width, height] = this.size.map((side) => Math.round(side * devicePixelRatio));
+      const camera = this.camera,
+        [width, height] = this.size.map((side) => Math.round(side * devicePixelRatio));
       if (!width || !height) return;
       for (const canvas of [this.back, this.drawn, this.front]) {
         if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
@@ -103,17 +124,23 @@ export class Pane {
   }
 
   #press(down) {
-    const camera = this.camera, pixel = this.#pixel(down), pressed = new AbortController();
+    const camera = this.camera,
+      pixel = this.#pixel(down),
+      pressed = new AbortController();
     if (!camera) return;
     const found = this.renderer?.pick(...pixel.map((value) => Math.floor(value * devicePixelRatio)));
     const hit = { camera, pixel, item: found?.item, point: found && unproject(camera, pixel, found.depth) };
     const drag = down.button === 0 ? this.ongrab(hit) : null;
     let last = null;
     const on = (type, listener) => addEventListener(type, listener, { signal: pressed.signal });
-    const cancel = () => (pressed.abort(), last && drag?.cancel());
+    const cancel = () => {
+      pressed.abort();
+      if (last) drag?.cancel();
+    };
     this.element.setPointerCapture(down.pointerId);
     on("pointermove", (event) => {
-      const now = this.#pixel(event), before = last ?? pixel;
+      const now = this.#pixel(event),
+        before = last ?? pixel;
       if (!last && Math.hypot(now[0] - pixel[0], now[1] - pixel[1]) < CLICK_PIXELS) return;
       last = now;
       if (drag) return drag.move(now);

@@ -32,13 +32,17 @@ export class ImagePane extends Pane {
 
   /** Holding the space bar shows the bare image. */
   peekKeys(signal) {
-    for (const type of ["keyup", "blur"]) addEventListener(type, () => (this.drawn.style.opacity = 1), { signal });
+    const restore = () => (this.drawn.style.opacity = 1);
+    addEventListener("keyup", (event) => event.key === " " && restore(), { signal });
+    addEventListener("blur", restore, { signal });
     return { " ": () => (this.drawn.style.opacity = 0) };
   }
 
   /** The image's scale, and where its top left corner lies. */
   get #placing() {
-    const { K, size } = this.view, pane = this.size, whole = Math.min(pane[0] / size[0], pane[1] / size[1]);
+    const { K, size } = this.view,
+      pane = this.size,
+      whole = Math.min(pane[0] / size[0], pane[1] / size[1]);
     const [u, v, depth] = this.#focus ? project(this.view, this.#focus.centre) : [];
     const close = depth > 0 && (Math.min(...pane) * depth) / (2.1 * this.#focus.radius * K[0][0]);
     const middle = close > whole ? [u, v] : size.map((side) => side / 2);
@@ -48,9 +52,14 @@ export class ImagePane extends Pane {
 
   get camera() {
     if (!this.view) return null;
-    const [scale, left, top] = this.#placing, [[fx, skew, cx], [, fy, cy]] = this.view.K;
+    const [scale, left, top] = this.#placing,
+      [[fx, skew, cx], [, fy, cy]] = this.view.K;
     // An image's pixel centres lie at integers, a canvas's at halves.
-    const K = [[scale * fx, scale * skew, left + scale * (cx + 0.5)], [0, scale * fy, top + scale * (cy + 0.5)], [0, 0, 1]];
+    const K = [
+      [scale * fx, scale * skew, left + scale * (cx + 0.5)],
+      [0, scale * fy, top + scale * (cy + 0.5)],
+      [0, 0, 1],
+    ];
     return { K, T: this.view.T };
   }
 
@@ -66,7 +75,8 @@ export class ImagePane extends Pane {
   }
 
   zoom(factor, pixel) {
-    const gain = clamp(this.#zoom * factor, 0.2, 60) / this.#zoom, from = plus(pixel, this.size, -0.5);
+    const gain = clamp(this.#zoom * factor, 0.2, 60) / this.#zoom,
+      from = plus(pixel, this.size, -0.5);
     this.#zoom *= gain;
     this.#offset = plus(from, plus(this.#offset, from, -1), gain);
   }
@@ -90,13 +100,19 @@ export class ScenePane extends Pane {
   }
 
   get camera() {
-    const [width, height] = this.size, focal = FOCAL * Math.min(width, height);
-    const K = [[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]];
+    const [width, height] = this.size,
+      focal = FOCAL * Math.min(width, height);
+    const K = [
+      [focal, 0, width / 2],
+      [0, focal, height / 2],
+      [0, 0, 1],
+    ];
     return { K, T: orbit(...this.#angles, this.#distance, this.#target) };
   }
 
   pan([dx, dy], sideways) {
-    const { K, T } = this.camera, millimetres = -this.#distance / K[0][0];
+    const { K, T } = this.camera,
+      millimetres = -this.#distance / K[0][0];
     if (sideways) this.#target = plus(plus(this.#target, T[0], dx * millimetres), T[1], dy * millimetres);
     else this.#angles = [clamp(this.#angles[0] + 0.4 * dy, -89, 89), this.#angles[1] - 0.4 * dx];
   }

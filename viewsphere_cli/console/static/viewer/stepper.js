@@ -2,7 +2,9 @@
 
 import { button, fill, h, input, numberInput } from "../dom.js";
 
-const MAP = 150, RIM = 68, RADIANS = Math.PI / 180;
+const MAP = 150,
+  RIM = 68,
+  RADIANS = Math.PI / 180;
 
 /** From above: the zenith in the middle, the horizon on the rim. Views from below lie in a map of their own. */
 function spot([elevation, azimuth]) {
@@ -21,17 +23,36 @@ export class Stepper {
   constructor(onchange) {
     this.onchange = onchange;
     this.slider = input(0, { type: "range", "aria-label": "Image", oninput: () => this.go(Number(this.slider.value)) });
-    this.number = numberInput(0, { "aria-label": "Image number", onchange: () => (this.goToNumber(Number(this.number.value)), this.number.blur()) });
+    this.number = numberInput(0, {
+      "aria-label": "Image number",
+      onchange: () => {
+        this.goToNumber(Number(this.number.value));
+        this.number.blur();
+      },
+    });
     this.total = h("span.quiet");
-    this.element = h(".stepper", null,
-      button("‹", () => this.step(-1), { "aria-label": "Previous image", title: "Previous image (←)" }), this.slider,
-      button("›", () => this.step(1), { "aria-label": "Next image", title: "Next image (→)" }), this.number, this.total);
+    this.element = h(
+      ".stepper",
+      null,
+      button("‹", () => this.step(-1), { "aria-label": "Previous image", title: "Previous image (←)" }),
+      this.slider,
+      button("›", () => this.step(1), { "aria-label": "Next image", title: "Next image (→)" }),
+      this.number,
+      this.total,
+    );
     const point = (event) => event.buttons === 1 && this.#goNearest(this.#onMap, [event.offsetX, event.offsetY]);
-    this.map = h("canvas.map", { onpointerdown: point, onpointermove: point, title: "The cameras from above. Click one to see its image." });
+    this.map = h("canvas.map", {
+      onpointerdown: point,
+      onpointermove: point,
+      title: "The cameras from above. Click one to see its image.",
+    });
     this.keys = {
-      ArrowLeft: () => this.step(-1), ArrowRight: () => this.step(1),
-      "Shift+ArrowLeft": () => this.step(-10), "Shift+ArrowRight": () => this.step(10),
-      PageUp: () => this.#climb(1), PageDown: () => this.#climb(-1),
+      ArrowLeft: () => this.step(-1),
+      ArrowRight: () => this.step(1),
+      "Shift+ArrowLeft": () => this.step(-10),
+      "Shift+ArrowRight": () => this.step(10),
+      PageUp: () => this.#climb(1),
+      PageDown: () => this.#climb(-1),
     };
   }
 
@@ -41,7 +62,9 @@ export class Stepper {
 
   /** The views likely to be asked for next. */
   get neighbours() {
-    return [1, 2, -1].map((by) => this.views.at((this.index + by * this.#direction) % this.views.length)).filter(Boolean);
+    return [1, 2, -1]
+      .map((by) => this.views.at((this.index + by * this.#direction) % this.views.length))
+      .filter(Boolean);
   }
 
   setViews(views, number) {
@@ -82,14 +105,19 @@ export class Stepper {
   /** To the next ring up or down. */
   #climb(way) {
     const angles = this.view?.angles;
-    if (angles) this.#goNearest(this.views.filter((view) => way * (view.angles?.[0] - angles[0]) > 3), spot(angles));
+    if (angles)
+      this.#goNearest(
+        this.views.filter((view) => way * (view.angles?.[0] - angles[0]) > 3),
+        spot(angles),
+      );
   }
 
   #paintMap() {
     this.map.hidden = !this.view?.angles || this.views.length < 2;
     if (this.map.hidden) return;
     this.map.width = this.map.height = MAP * devicePixelRatio;
-    const context = this.map.getContext("2d"), views = this.#onMap;
+    const context = this.map.getContext("2d"),
+      views = this.#onMap;
     const disc = (centres, radius, colour) => {
       context.fillStyle = colour;
       context.beginPath();
@@ -98,7 +126,11 @@ export class Stepper {
     };
     context.scale(devicePixelRatio, devicePixelRatio);
     disc([[MAP / 2, MAP / 2]], RIM + 4, "#eef1f5");
-    disc(views.map((view) => spot(view.angles)), views.length > 100 ? 1.1 : 2.5, "#8793a5");
+    disc(
+      views.map((view) => spot(view.angles)),
+      views.length > 100 ? 1.1 : 2.5,
+      "#8793a5",
+    );
     disc([spot(this.view.angles)], 4.5, "#2f6fed");
   }
 }
