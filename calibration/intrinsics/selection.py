@@ -15,6 +15,8 @@ _FLEX, _STRETCH, _CORNER = 0.005, 0.002, 0.001
 _SHAPE_HANDICAP = 1.02
 _FOLD_HANDICAP = 1.15
 """For a lens model that turns back on itself inside the image."""
+_WIDE_TANGENT = 1.73
+"""Past 60° off the axis, a model in the tangent goes astray just beyond the last corner, as if it folded."""
 _CHANCE_VIEWS = 20
 """With few views a model wins more easily by chance: at this many, handicaps count twice."""
 _MOST_FREE_CORNERS = 400
@@ -53,7 +55,9 @@ def _shapes(board: Board) -> list[Shape]:
 
 def _handicapped(system: Linearised) -> float:
     lens, observed = system.fit.lens, system.fit.observed
-    folds = _FOLD_HANDICAP ** (lens.folds_in_image + 4 * lens.folds_within(observed))
+    x, y, z = system.fit.in_camera[system.fit.seen].T
+    too_wide = lens.model.lens == "opencv" and bool((np.hypot(x, y) > _WIDE_TANGENT * z).any())
+    folds = _FOLD_HANDICAP ** ((lens.folds_in_image or too_wide) + 4 * lens.folds_within(observed))
     return system.score * lens.model.handicap ** (1 + _CHANCE_VIEWS / len(observed)) * folds
 
 

@@ -1,5 +1,4 @@
 import errno
-import re
 import shutil
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 
 from acquisition.recording import Recording
 from tests.bad_input.camera_forms import FORMS, SIZE
+from tests.manual import blocks, commands
 from viewsphere.files import write_file
 from viewsphere.images import write_image
 
@@ -183,10 +183,9 @@ def test_a_full_disk_leaves_no_partial_recording(run, monkeypatch, is_new):
 
 
 def test_the_pages_command_and_field(run, cli):
-    page = (Path(__file__).parents[2] / "docs/input-files.md").read_text()
     put_views()
     Path("mes vues").rename("pictures")
     write_file(Path("camera.yml"), FORMS["ros.yaml"][0])
-    write_file(Path("field.cfg"), re.search(r"```cfg\n(.*?)```", page, re.S)[1])
-    cli(*re.search(r"^viewsphere (.*)", page, re.M)[1].split())
+    write_file(Path("field.cfg"), blocks("input-files.md", "cfg")[0])
+    cli(*commands("input-files.md")[0])
     assert len(stored()) == 3 and Recording.open("rec").field().corners[0, 0].tolist() == [84, 16, 0]

@@ -7,6 +7,7 @@ import yaml
 
 from calibration.camera_files import read_camera_file
 from tests.calibration.intrinsics.views import FISHEYE, picture, poses
+from tests.manual import commands
 from viewsphere.images import write_image
 
 SAMPLE = Path(__file__).parents[2] / "samples/intrinsics/camera.yml"
@@ -24,11 +25,13 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_a_folder_of_a_wide_lens_gives_a_ros_file_and_a_report(cli, folder, tmp_path):
-    outcome = cli("calibrate", "intrinsics", folder, "--board", "6X9", "-o", tmp_path / "wide.yml", "--json")
+def test_a_folder_of_a_wide_lens_gives_a_ros_file_and_a_report(cli, folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("pictures").symlink_to(folder)
+    outcome = cli(*commands("intrinsics.md")[0], "--board", "6X9", "--json")
     assert outcome.json["views_used"] == 12 and outcome.json["rms_px"] < 0.05
     assert all(name in outcome.err for name in ("blank.png", "small.png", "cut.jpg"))
-    stored = yaml.safe_load((tmp_path / "wide.yml").read_text())
+    stored = yaml.safe_load((tmp_path / "camera.yml").read_text())
     assert (
         stored["distortion_model"] == "equidistant"
         and stored["camera_matrix"]["data"][0] == outcome.json["fx"]
@@ -40,8 +43,8 @@ def test_a_folder_of_a_wide_lens_gives_a_ros_file_and_a_report(cli, folder, tmp_
     pixels = np.array([[100.0, 120], [320, 240], [540, 350]])
     again = cv2.fisheye.distortPoints(FISHEYE.rays(pixels)[None, :, :2].copy(), K, np.array(distortion))
     assert np.abs(again[0] - pixels).max() < 0.15
-    assert read_camera_file(tmp_path / "wide.yml").camera.distortion == tuple(outcome.json["distortion"])
-    page = (tmp_path / "wide.html").read_text()
+    assert read_camera_file(tmp_path / "camera.yml").camera.distortion == tuple(outcome.json["distortion"])
+    page = (tmp_path / "camera.html").read_text()
     assert page.count("data:image/png") == 4 and "&lt;b&gt;blank" in page
 
 

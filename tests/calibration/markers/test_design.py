@@ -11,6 +11,7 @@ from calibration.markers.design import TableShape, code_distance, design_field, 
 from calibration.markers.field import encode_field, read_field
 from calibration.markers.pages import RULER_MM
 from calibration.markers.sheets import board_sheet, field_sheets
+from tests.manual import DOCS, commands
 from viewsphere.geometry.transforms import apply, fit_rigid, invert
 
 PX_PER_MM = 5
@@ -110,6 +111,13 @@ def test_opencv_reads_the_printed_board_at_true_size(board):
         corners = cv2.findChessboardCorners(image, (9, 6))[1]
     measured = np.pad(corners.reshape(-1, 2) * mm_per_px, ((0, 0), (0, 1)))
     assert np.abs(apply(fit_rigid(measured, board.points), measured) - board.points).max() < 0.15
+
+
+def test_the_pages_command_gives_the_ready_field(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli(*commands("marker-field.md")[0])
+    assert (tmp_path / "field.cfg").read_text() == (DOCS.parent / "configs/fields/table-400.cfg").read_text()
+    assert len(list(tmp_path.glob("field*.pdf"))) == 3
 
 
 def test_the_command_writes_a_kit_and_keeps_another_field(cli, tmp_path):
