@@ -19,8 +19,8 @@ function badge(instance) {
 
 export function instanceRows(review) {
   return review.listed.map((instance) => {
-    const [kind, text] = badge(instance),
-      half = review.halves.length > 1 ? (instance.flipped ? "flipped" : "upright") : `#${instance.id}`;
+    const [kind, text] = badge(instance);
+    const half = review.halves.length > 1 ? (instance.flipped ? "flipped" : "upright") : `#${instance.id}`;
     return h(
       "li",
       {
