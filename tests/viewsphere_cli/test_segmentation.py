@@ -1,6 +1,4 @@
 import json
-import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -9,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.manual import blocks, commands
 from tests.viewsphere.segmentation.scenes import CAMERA, FLOOR, TABLE, heap, heap_frame, photograph
 from viewsphere.dataset.labelled_sets import open_labelled_set
 from viewsphere.dataset.point_clouds import Cloud, read_cloud, write_cloud
@@ -39,9 +38,10 @@ def folder(tmp_path):
 @pytest.mark.slow
 def test_from_capture_to_report_by_the_commands_in_the_docs(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (ROOT / "docs/segmentation.md").read_text(encoding="utf-8")
-    for line in re.findall(r"^viewsphere (.*)$", page, re.MULTILINE):
-        cli(*shlex.split(line.replace("--snapshots 60", "--snapshots 6"), comments=True))
+    for words in commands("segmentation.md"):
+        cli(*("6" if word == "60" else word for word in words))
+    exec(blocks("segmentation.md", "python")[0], example := {})
+    assert example["labels"].max() >= 2
     results = json.loads(Path("study/results.json").read_text())
     assert list(results["methods"]) == ["default", "lccp", "icl", "v4r", "v4r2"]
     assert results["tp"] > 0.9 and len(results["groups"]) > 1

@@ -157,7 +157,9 @@ def _read_fields(path: Path) -> tuple[dict[str, Array], tuple[float, ...]]:
     try:
         with warnings.catch_warnings(action="ignore"):
             return (_parse_pcd if path.suffix.lower() == ".pcd" else _parse_ply)(data, path)
-    except (ValueError, TypeError, LookupError, RuntimeError, OverflowError, struct.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # the parsers raise whatever they run into
         raise InputError(f"{path}: the cloud is corrupt or cut short. Save or copy it again.") from error
 
 
