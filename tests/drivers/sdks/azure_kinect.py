@@ -132,7 +132,8 @@ def test_the_lock_keeps_the_automatic_values(live):
 
 def test_without_opengl_the_error_says_so(live, monkeypatch):
     program = (
-        "from drivers.cameras.azure_kinect import AzureKinectCamera as C; from drivers.protocols import Context;"
+        "from drivers.cameras.azure_kinect import AzureKinectCamera as C;"
+        "from drivers.protocols import Context;"
         f"C(C.Settings(replay={str(RECORDING)!r}), Context()).open()"
     )
     headless = {name: value for name, value in os.environ.items() if name != "DISPLAY"}
