@@ -48,5 +48,9 @@ def run(large):
             script = Path(__file__).with_name("peer_open3d.py")
             subprocess.run([os.environ["OPEN3D_PYTHON"], script, folder], check=True)
             for name, taken in json.loads((folder / "seconds.json").read_text()).items():
-                remark = f"{ours} against {error(np.load(folder / f'{name}.npy')):.3f}"
-                yield Row(feature, seconds, f"Open3D {name}", taken, remark)
+                if len(vertices := np.load(folder / f"{name}.npy")):
+                    yield Row(
+                        feature, seconds, f"Open3D {name}", taken, f"{ours} against {error(vertices):.3f}"
+                    )
+                else:  # ScalableTSDFVolume does so in Open3D 0.20.0, and works in 0.19.0
+                    yield Row(feature, seconds, f"Open3D {name}", remark="the peer gave no surface")
