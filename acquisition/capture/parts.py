@@ -14,6 +14,7 @@ from viewsphere.images import to_grey
 _FINEST_CELL = 0.35
 """Millimetres per pixel of the top views."""
 _MAX_CELLS = 1400
+_POSE_ERROR_PX = 0.125
 TALLEST_PART = 150.0
 _MAX_LAYERS = 40
 _LIGHTING_SCALE = 25.0
@@ -33,7 +34,10 @@ def find_movement(
     Both pictures are laid on the table's plane. A place has changed when neither picture's grey level there
     is found in the other. One way is not enough: a camera that stands a little elsewhere sees round corners.
     """
-    pixel = float(np.linalg.norm(before[1][:3, 3])) / camera.fx
+    distance, height = float(np.linalg.norm(before[1][:3, 3])), abs(float(invert(before[1])[2, 3]))
+    pixel = distance / camera.fx
+    # Seen from low down, a pose's own error covers a long stretch of the table.
+    tolerance = max(tolerance, _POSE_ERROR_PX * pixel / max(height / distance, 0.05))
     plane = _Plane(field, tolerance if pixel > 1.5 * tolerance else max(tolerance / 2, _FINEST_CELL))
     (old, old_seen), (new, new_seen) = (plane.top_view(camera, *picture) for picture in (before, after))
     seen = old_seen & new_seen & plane.on_table

@@ -2,7 +2,6 @@
 
 import io
 import re
-import shlex
 import signal
 import subprocess
 import sys
@@ -17,18 +16,8 @@ from acquisition.rig import Checks, RigConfig, SensorConfig, TableConfig, load_r
 from drivers.mock.lab import SimulatedLab
 from drivers.mock.mishaps import Mishap
 from tests.acquisition.capture import labs
+from tests.manual import DOCS, blocks, commands
 from viewsphere.dataset.reader import open_dataset
-
-DOCS = Path(__file__).parents[3] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.S)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 @pytest.fixture
