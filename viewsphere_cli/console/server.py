@@ -1,5 +1,6 @@
 """The console's server, on the loopback interface."""
 
+import mimetypes
 import socket
 import threading
 from pathlib import Path
@@ -24,6 +25,8 @@ from viewsphere_cli.console.pages.review import ReviewPage
 from viewsphere_cli.console.pages.rig import RigPage
 
 LOOPBACK = "127.0.0.1"
+# Windows often calls it plain text, which a browser will not run.
+mimetypes.add_type("text/javascript", ".js")
 
 
 class Server:

@@ -128,7 +128,7 @@ def test_outlines_lie_on_the_pixel_grid_of_the_image(console, tmp_path):
           const pane = new ImagePane(new AbortController().signal);
           Object.assign(document.body.appendChild(pane.element).style, { width: "400px", height: "400px" });
           const vertices = new Float32Array([-2, -4, 100, 1, -4, 100, 1, -1, 100, -2, -1, 100]);
-          const mesh = { vertices, faces: new Uint32Array([0, 1, 2, 0, 2, 3]), colours: [] };
+          const mesh = { vertices, faces: new Uint32Array([0, 1, 2, 0, 2, 3]), colours: [], corners: [] };
           const picture = await createImageBitmap(new ImageData(10, 10));
           pane.view = { K: [[100, 0, 4], [0, 100, 6], [0, 0, 1]], T, size: [10, 10], picture };
           pane.show([{ mesh, T, colour: [255, 0, 0] }]);

@@ -47,7 +47,7 @@ async function open() {
     clearTimeout(saving); // browsers refuse hundreds of changes to the address in a row
     saving = setTimeout(
       () => signal.aborted || history.replaceState(null, "", `#${name}?${new URLSearchParams(place)}`),
-      100,
+      400,
     );
   };
   fill(document.querySelector("#folder"), lab.name);
@@ -110,7 +110,7 @@ async function showPrompt(asked) {
 }
 
 let watched = [];
-poll(null, 700, async () => {
+poll(null, 1000, async () => {
   const status = await get("lab/status");
   if (shownError instanceof Offline) errorBox.hidden = true;
   showJobs(status.jobs);

@@ -114,7 +114,7 @@ class CapturePage {
     if (this.running) this.form.show(this.run.plan, this.run.out);
     else if (out) await this.form.resume(out).catch(reportError);
     this.draw();
-    poll(this.page.signal, 500, () => this.follow());
+    poll(this.page.signal, 1000, () => this.follow());
     await this.lookAhead();
   }
 

@@ -33,5 +33,6 @@ export async function loadMesh(url) {
     high[i % 3] = Math.max(high[i % 3], vertices[i]);
   }
   const radius = Math.hypot(...high.map((value, i) => value - low[i])) / 2;
-  return { vertices, faces, colours, radius, centre: high.map((value, i) => (value + low[i]) / 2) };
+  const corners = [0, 1, 2, 3, 4, 5, 6, 7].map((bits) => [0, 1, 2].map((i) => ((bits >> i) & 1 ? high : low)[i]));
+  return { vertices, faces, colours, corners, radius, centre: high.map((value, i) => (value + low[i]) / 2) };
 }

@@ -1,7 +1,7 @@
 // Draws meshes in two passes: what each pixel shows goes into a buffer, from which outlines or surfaces are
 // made. Outlines are thus as fine as the screen at any zoom, and the buffer tells what a click has hit.
 
-import { times } from "./poses.js";
+import { apply, project, times } from "./poses.js";
 import { MESH_FRAGMENT, MESH_VERTEX, SCREEN_FRAGMENT, SCREEN_VERTEX } from "./shaders.js";
 
 const SCENE = 1,
@@ -21,6 +21,18 @@ function program(gl, ...sources) {
   if (!gl.getProgramParameter(made, gl.LINK_STATUS)) throw new Error(`WebGL: ${gl.getProgramInfoLog(made)}`);
   const places = {};
   return { made, at: (name) => (places[name] ??= gl.getUniformLocation(made, name)) };
+}
+
+/** Left, top, right and bottom of what the items can cover. Without a graphics card, every pixel counts. */
+function covered(camera, items, width, height) {
+  const corners = items.flatMap(({ mesh, T }) => mesh.corners.map((corner) => project(camera, apply(T, corner))));
+  if (corners.some(([, , depth]) => depth <= 0)) return [0, 0, width, height];
+  const span = (axis, size) => {
+    const places = corners.map((corner) => corner[axis]);
+    return [Math.min(...places) - 4, Math.max(...places) + 4].map((end) => Math.max(0, Math.min(end, size)) | 0);
+  };
+  const [[left, right], [top, bottom]] = [span(0, width), span(1, height)];
+  return [left, top, right, bottom];
 }
 
 export class Renderer {
@@ -92,10 +104,8 @@ export class Renderer {
       put(mesh, times(camera.T, T), FIRST_ITEM + index, [...colour.map((c) => c / 255), strength], LEAD);
     });
     if (scene) put(scene, camera.T, SCENE, [0.8, 0.8, 0.8, scene.colours.length ? 0.1 : 1], 0);
-    this.#compose(
-      camera,
-      items.findIndex((item) => item.selected),
-    );
+    const selected = items.findIndex((item) => item.selected);
+    this.#compose(camera, selected, scene ? [0, 0, width, height] : covered(camera, items, width, height));
   }
 
   /** What the last drawing shows at a pixel: {item, depth}, without an item for the scene; or null. */
@@ -107,7 +117,7 @@ export class Renderer {
     return values[0] ? { item: this.#items[values[0] - FIRST_ITEM], depth: new Float32Array(values.buffer)[1] } : null;
   }
 
-  #compose(camera, selected) {
+  #compose(camera, selected, [left, top, right, bottom]) {
     const gl = this.#gl,
       { made, at } = this.#screen;
     gl.bindFramebuffer(gl.FRAMEBUFFER, null);
@@ -118,7 +128,11 @@ export class Renderer {
     gl.uniform1i(at("reach"), Math.max(Math.round(devicePixelRatio), 1));
     gl.uniform1f(at("focal"), camera.K[0][0]);
     gl.uniform1i(at("solid"), this.solid);
+    gl.clear(gl.COLOR_BUFFER_BIT);
+    gl.enable(gl.SCISSOR_TEST);
+    gl.scissor(left, gl.canvas.height - bottom, Math.max(right - left, 0), Math.max(bottom - top, 0));
     gl.drawArrays(gl.TRIANGLES, 0, 3);
+    gl.disable(gl.SCISSOR_TEST);
   }
 
   #bindBuffer(width, height) {
