@@ -16,7 +16,7 @@ from calibration.solve import locator_for
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
+from viewsphere.files import digest, write_file
 from viewsphere.geometry.transforms import invert
 from viewsphere.progress import parallel_map, report
 
@@ -51,7 +51,8 @@ class FramePose(Schema):
 
 class _PoseFile(Schema):
     format_version: Literal[1] = 1
-    calibration: str
+    seal: str
+    """Of the calibration and the poses together, so that a damaged file counts as out of date."""
     frames: dict[int, FramePose]
 
 
@@ -89,13 +90,16 @@ class RecordingPoses:
         self._fingerprint = fingerprint(calibration)
         self._own: dict[str, dict[int, FramePose]] = {}
 
+    def _seal(self, poses: dict[int, FramePose]) -> str:
+        return digest(self._fingerprint, [(number, pose.model_dump_json()) for number, pose in poses.items()])
+
     def track(self, sensor: str, visit: Visitor | None = None) -> dict[int, FramePose]:
         """Each frame's pose from its own markers. `visit` gets each frame while it is still decoded."""
         file = self.recording.derived / f"poses-{sensor}.json"
         known = self._own.get(sensor, {})
         with suppress(InputError):
             stored = validate(_PoseFile, read_json(file), file)
-            known = stored.frames if stored.calibration == self._fingerprint else {}
+            known = stored.frames if stored.seal == self._seal(stored.frames) else {}
         views = [view for view in self.views.values() if sensor in view.frames]
         run_length = min(len(views) // _RUNS + 1, _LONGEST_RUN)
         locator = locator_for(self.calibration, sensor)
@@ -144,7 +148,7 @@ class RecordingPoses:
         if poses != known:
             write_file(
                 file,
-                _PoseFile(calibration=self._fingerprint, frames=poses).model_dump_json(exclude_defaults=True),
+                _PoseFile(seal=self._seal(poses), frames=poses).model_dump_json(exclude_defaults=True),
             )
         self._own[sensor] = poses
         return poses

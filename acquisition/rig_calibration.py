@@ -59,13 +59,14 @@ def calibration_of(recording: Recording) -> RigCalibration:
     inputs = digest(
         recording.manifest.model_dump_json(), drawing_digest(recording.field()), frames, fingerprint(prior)
     )
-    cached = recording.derived / f"calibration-{inputs}.json"
-    with suppress(InputError):  # not there yet, or damaged: either way it is computed
-        return RigCalibration.read(cached)
+    for cached in recording.derived.glob(f"calibration-{inputs}-*.json"):
+        with suppress(InputError):  # a damaged one is computed again
+            if cached.stem.endswith(fingerprint(kept := RigCalibration.read(cached))):
+                return kept
     calibration = _checked(prior, recording) if prior else _solve([recording], None)
     for outdated in recording.derived.glob("calibration-*.json"):
         outdated.unlink(missing_ok=True)
-    calibration.write(cached)
+    calibration.write(recording.derived / f"calibration-{inputs}-{fingerprint(calibration)}.json")
     return calibration
 
 
