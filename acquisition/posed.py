@@ -75,8 +75,8 @@ class Undistorter:
         return PosedView(
             number=stored.number, K=windowed(self.camera.K, left, top), size=(width, height), rgb=rgb,
             depth=depth_loader, T_camera_world=T_camera_world, sensor=self._sensor,
-            elevation=-elevation if stored.flipped else elevation, flipped=stored.flipped, error_mm=pose.error_mm,
-            fingerprint=digest(frame.checksum, self._fingerprint, window),
+            elevation=-elevation if stored.flipped else elevation, flipped=stored.flipped,
+            error_mm=pose.error_mm, fingerprint=digest(frame.checksum, self._fingerprint, window),
         )  # fmt: skip
 
 

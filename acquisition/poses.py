@@ -122,7 +122,7 @@ class RecordingPoses:
                 return FramePose(checksum=checksum, problem=f"{where}: too few markers in view for a pose.")
             pose, error_mm = found
             return FramePose(
-                checksum=checksum, T_camera_world=pose.T_camera_world.ravel().tolist(), error_mm=error_mm,
+                checksum=checksum, T_camera_world=tuple(pose.T_camera_world.flat), error_mm=error_mm,
                 residual_px=pose.residual_px, markers=pose.marker_ids,
             )  # fmt: skip
 

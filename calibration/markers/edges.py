@@ -60,7 +60,7 @@ def _edges_within_rows(white: Array) -> list[Array]:
     side, steps = len(white) - 4, np.diff(white, axis=1)
     row, left = np.nonzero(steps)
     narrow = white[row, left - 1] + white[row, left + 2] - 1
-    beside = sum(white[row + down, left + right] for down in (-1, 1) for right in (0, 1)) - 2
+    beside = np.sum([white[row + down, left + right] for down in (-1, 1) for right in (0, 1)], 0) - 2
     return [(row - 1.5) / side - 0.5, (left - 1) / side - 0.5, steps[row, left], narrow, beside]
 
 

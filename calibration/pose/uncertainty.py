@@ -19,6 +19,8 @@ _MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), 
 _OWN = slice(1, POSE_COLUMNS)
 _UNSURVEYED_CORRELATION = 30.0
 _MARKERS_FOR_JACKKNIFE = 5
+_ENOUGH_EDGES = 1200
+"""Past this many, a sample stands for them all."""
 
 
 def typical_lens_errors(camera: CameraModel) -> Array:
@@ -80,11 +82,14 @@ class ErrorModel:
 
     def marker_grams(self, pose: CameraPose) -> tuple[Array, Array]:
         """The markers that a pose stands on, and each one's share of its normal equations."""
-        seen, tracker = pose.sightings, self._tracker
+        stride, tracker = len(pose.sightings) // _ENOUGH_EDGES + 1, self._tracker
+        seen = pose.sightings.subset(np.arange(len(pose.sightings)) % stride == 0)
         rows = sighting_rows(
             seen, tracker.planes, tracker.lens, pose.T_camera_world, pose.edge_bias_px, LENS.stop
         )
-        weights = robust_weights(rows[:, 0], robust_sigma(rows[:, 0], 0.01)) / self._doubt.correlation
+        weights = (
+            stride * robust_weights(rows[:, 0], robust_sigma(rows[:, 0], 0.01)) / self._doubt.correlation
+        )
         markers = np.flatnonzero(np.bincount(seen.marker))
         return markers, grams(rows, weights, seen.marker, len(tracker.field))[markers]
 

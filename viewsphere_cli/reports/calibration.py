@@ -48,11 +48,12 @@ def _field_map(calibration: RigCalibration) -> dict:
         found, centre = findings.get(marker_id), quad.mean(0)
         slide = np.array(found.slide_mm if found else (0, 0))
         arrow = slide @ [quad[1] - quad[0], quad[0] - quad[3]] / size * gain
+        unseen = found and not found.shots
         markers.append({
             "id": marker_id,
             "outline": " ".join(f"{x:.1f},{y:.1f}" for x, y in quad),
             "arrow": np.round([*(centre - arrow), *centre], 1).tolist(),
-            "colour": "#b2182b" if found and found.fault else "#eee" if found and not found.shots else shade(1 / 3),
+            "colour": "#b2182b" if found and found.fault else "#eee" if unseen else shade(1 / 3),
             "finding": found,
         })  # fmt: skip
     low, high = flat.min((0, 1)) - 10, flat.max((0, 1)) + 10
