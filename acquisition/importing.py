@@ -188,7 +188,7 @@ def _copy_frames(
             for kind, (path, data) in files.items()
         }
         frame = StoredFrame.model_validate(
-            stored | {"checksum": digest(*(data for _, data in files.values()))}
+            stored | {"checksum": digest(files["rgb"][1], files["depth"][1] if "depth" in files else None)}
         )
         return StoredView(number=first + index, flipped=flipped, frames={name: frame})
 

@@ -18,9 +18,9 @@ from viewsphere import limits
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
-from viewsphere.files import read_bytes, write_file
+from viewsphere.files import digest, read_bytes, write_file
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.images import read_raw_depth, read_rgb
+from viewsphere.images import MAX_FILE_BYTES, read_raw_depth, read_rgb
 
 # Sensor names become folder names, and parts of BOP result names, which cannot hold "_", "." or "-".
 SensorName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]{1,40}$")]
@@ -58,7 +58,7 @@ class StoredFrame(Schema):
     depth: FramePath | None = None
     native_depth: FramePath | None = None
     checksum: str
-    """`digest` of the colour and depth files' bytes."""
+    """`digest` of the colour file's bytes, and the depth file's or None."""
     time: float | None = None
     """Host seconds of the exposure."""
     skew: float | None = None
@@ -190,7 +190,16 @@ class Recording:
         return name
 
     def rgb(self, sensor: str, frame: StoredFrame) -> Array:
-        return read_rgb(self.path / frame.rgb, self.manifest.sensors[sensor].camera.size)
+        image = read_rgb(self.path / frame.rgb, self.manifest.sensors[sensor].camera.size)
+        if not frame.rgb.endswith(".png"):  # PNG checks itself, but a damaged JPEG may still decode
+            files = (
+                name and read_bytes(self.path / name, MAX_FILE_BYTES) for name in (frame.rgb, frame.depth)
+            )
+            if digest(*files) != frame.checksum:
+                raise InputError(
+                    f"{self.path / frame.rgb}: it or its depth image has changed since it was stored."
+                )
+        return image
 
     def raw_depth(self, sensor: str, frame: StoredFrame) -> Array | None:
         """In the sensor's stored unit."""

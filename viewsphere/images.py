@@ -26,7 +26,7 @@ _FRAME_PIXEL_BYTES = {
     _AS_STORED | cv2.IMREAD_IGNORE_ORIENTATION: 2,
     cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION: 3,
 }
-_MAX_BYTES = 6 * limits.MAX_IMAGE_PIXELS
+MAX_FILE_BYTES = 6 * limits.MAX_IMAGE_PIXELS
 # Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
 Image.MAX_IMAGE_PIXELS = None
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of metadata that we do not use
@@ -48,7 +48,7 @@ def _header(data: bytes, path: Path) -> Image.Image:
 
 def image_size(path: Path) -> Size:
     """Width and height as stored, without decoding."""
-    return _header(read_bytes(path, _MAX_BYTES), path).size
+    return _header(read_bytes(path, MAX_FILE_BYTES), path).size
 
 
 def size_of(image: Array) -> Size:
@@ -57,7 +57,7 @@ def size_of(image: Array) -> Size:
 
 def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
     """The file as it is. It is decoded only if its header or its end looks wrong, to name the fault."""
-    data = read_bytes(path, _MAX_BYTES)
+    data = read_bytes(path, MAX_FILE_BYTES)
     header = _header(data, path)
     is_whole = data.endswith(_ENDINGS.get(header.format or "", b""))
     if header.size != size or not is_whole or (depth and header.mode[0] not in "IF"):
@@ -66,7 +66,7 @@ def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
 
 
 def _decode(path: Path, flags: int, size: Size | None) -> Array:
-    data = read_bytes(path, _MAX_BYTES)
+    data = read_bytes(path, MAX_FILE_BYTES)
     stored = _header(data, path).size
     # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
     # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.

@@ -102,17 +102,20 @@ def test_a_crop_is_centred_on_the_table_and_keeps_its_own_intrinsics(copy, cli):
 
 
 def test_a_blinded_sensor_borrows_its_pose_and_a_corrupt_frame_leaves_a_gap(copy, cli):
-    true = list(sequence_of(copy, "canon"))[3].T_camera_world
-    write_image(frame_file(copy, "canon", 3), read_rgb(frame_file(copy, "canon", 3)) * 0)
-    frame_file(copy, "kinect", 0).write_bytes(frame_file(copy, "kinect", 0).read_bytes()[:3000])
+    true = list(sequence_of(copy, "kinect"))[3].T_camera_world
+    write_image(frame_file(copy, "kinect", 3), read_rgb(frame_file(copy, "kinect", 3)) * 0)
+    frame_file(copy, "primesense", 0).write_bytes(frame_file(copy, "primesense", 0).read_bytes()[:3000])
+    jpeg = frame_file(copy, "canon", 5).read_bytes()
+    frame_file(copy, "canon", 5).write_bytes(jpeg[:-9] + bytes([jpeg[-9] ^ 1]) + jpeg[-8:])
     shutil.rmtree(copy / "rec/derived"), shutil.rmtree(copy / "set")
     notices = cli("build", copy / "rec", "-o", copy / "set").err
-    assert re.search("kinect: view 0 is left out: .*0000.png: the image is corrupt", notices)
-    assert "kinect: there is no view 0" in notices
-    assert [view.number for view in sequence_of(copy, "kinect")] == list(range(1, 8))
-    errors = yaml.safe_load((copy / "set/test_canon/01/pose_errors.yml").read_text())
-    assert errors[3]["borrowed_from"] in SENSORS[:2]
-    assert gap(list(sequence_of(copy, "canon"))[3].T_camera_world, true) < 0.2 < errors[3]["error_mm"]
+    assert re.search("primesense: view 0 is left out: .*0000.png: the image is corrupt", notices)
+    assert re.search("canon: view 5 is left out: .*has changed since it was stored", notices)
+    assert "primesense: there is no view 0" in notices
+    assert [view.number for view in sequence_of(copy, "primesense")] == list(range(1, 8))
+    errors = yaml.safe_load((copy / "set/test_kinect/01/pose_errors.yml").read_text())
+    assert errors[3]["borrowed_from"] in ("primesense", "canon")
+    assert gap(list(sequence_of(copy, "kinect"))[3].T_camera_world, true) < 0.2 < errors[3]["error_mm"]
     assert errors[3]["error_mm"] > errors[2]["error_mm"]
 
 
