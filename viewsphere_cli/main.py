@@ -1,5 +1,6 @@
 """The entry point: finds the commands, and turns a user's error into one line and exit status 1."""
 
+import gc
 import importlib
 import pkgutil
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # at the default, a fifth of the start-up goes to scanning imported modules
     try:
         with closing(ProgressBars()) as bars, reporting_to(bars):
             app(arguments, prog_name="viewsphere")

@@ -79,6 +79,8 @@ class DepthResampler:
         """float32 millimetres in the (left, top, width, height) of the undistorted image."""
         left, top, width, height = window
         depth = np.zeros((height, width), np.float32)
+        if min(raw.shape) < 2:
+            return depth
         _gather(raw, self._map, left, top, self._parallax / mm_per_unit, self._middle / mm_per_unit, depth)
         _correct(
             depth, mm_per_unit, self._numbers, self._tilt @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
@@ -90,34 +92,54 @@ class DepthResampler:
 def _gather(
     raw: Array, source: Array, left: int, top: int, parallax: Array, middle: float, depth: Array
 ) -> None:
-    """Fills `depth` with raw values: interpolated within a surface, and the nearest at an edge."""
-    last_row, last_column = raw.shape[0] - 1, raw.shape[1] - 1
-    has_parallax, half = parallax.any(), np.float32(0.5)
-    for row in range(depth.shape[0]):
-        places = source[top + row, left:]
-        for column in range(depth.shape[1]):
-            u, v = places[column, 0], places[column, 1]
-            if has_parallax and 0 <= u < last_column and 0 <= v < last_row:
-                first = raw[np.uint32(v + half), np.uint32(u + half)]
-                nearness = 1 / first - 1 / middle if first else 0.0
-                u, v = np.float32(u + parallax[0] * nearness), np.float32(v + parallax[1] * nearness)
-            if 0 <= u < last_column and 0 <= v < last_row:
-                x, y = np.uint32(u), np.uint32(v)
-                x1, y1 = x + np.uint32(1), y + np.uint32(1)
-                a, b, c, d = raw[y, x], raw[y, x1], raw[y1, x], raw[y1, x1]
-                nearest = min(min(a, b), min(c, d))
-                if max(max(a, b), max(c, d)) < _SAME_SURFACE * nearest:
-                    across, down = u - np.float32(x), v - np.float32(y)
-                    upper = np.float32(a) + across * (np.float32(b) - np.float32(a))
-                    lower = np.float32(c) + across * (np.float32(d) - np.float32(c))
-                    value = upper + down * (lower - upper)
-                    # Steps finer than half the sensor's own would hold only noise, and double the file.
-                    depth[row, column] = (
-                        np.float32(np.uint32(value + value + half)) * half if raw.itemsize == 2 else value
-                    )
-                    continue
-            if -half <= u < last_column + half and -half <= v < last_row + half:
-                depth[row, column] = raw[np.uint32(v + half), np.uint32(u + half)]
+    """Fills `depth` with raw values. A row's scattered reads come first, so that the rest is vectorised."""
+    (height, width), count = raw.shape, depth.shape[1]
+    flat, near = raw.ravel(), np.empty((4, count), raw.dtype)
+    places, index = np.empty((2, count), np.float32), np.empty(count, np.uint32)
+    for row in range(len(depth)):
+        given = source[top + row, left:]
+        for i in range(count):
+            places[0, i], places[1, i] = given[i, 0], given[i, 1]
+        for i in range(count if parallax.any() else 0):
+            u, v = places[0, i], places[1, i]
+            if 0 <= u < width - 1 and 0 <= v < height - 1:
+                measured = raw[np.uint32(v + 0.5), np.uint32(u + 0.5)]
+                nearness = 1 / measured - 1 / middle if measured else 0.0
+                places[0, i], places[1, i] = u + parallax[0] * nearness, v + parallax[1] * nearness
+        _split(places[0], places[1], width, height, index)
+        for i in range(count):
+            upper, lower = index[i], index[i] + np.uint32(width)
+            near[0, i], near[1, i] = flat[upper], flat[upper + np.uint32(1)]
+            near[2, i], near[3, i] = flat[lower], flat[lower + np.uint32(1)]
+        _blend(near[0], near[1], near[2], near[3], places[0], places[1], depth[row])
+
+
+@kernel
+def _split(us: Array, vs: Array, width: int, height: int, index: Array) -> None:
+    """Each place becomes the index of the top left of four pixels, and what is left over."""
+    last_u, last_v, zero = np.float32(width - 2), np.float32(height - 2), np.float32(0)
+    for i in range(len(us)):
+        u, v = us[i], vs[i]
+        x = np.int32((u if u < last_u else last_u) if u > zero else zero)
+        y = np.int32((v if v < last_v else last_v) if v > zero else zero)
+        index[i], us[i], vs[i] = y * np.int32(width) + x, u - np.float32(x), v - np.float32(y)
+
+
+@kernel
+def _blend(aa: Array, bb: Array, cc: Array, dd: Array, across: Array, down: Array, out: Array) -> None:
+    """Interpolates within a surface, and takes the nearest pixel at an edge."""
+    half, zero = np.float32(0.5), np.float32(0)
+    for i in range(len(out)):
+        a, b, c, d = np.float32(aa[i]), np.float32(bb[i]), np.float32(cc[i]), np.float32(dd[i])
+        s, t = across[i], down[i]
+        upper, lower = a + s * (b - a), c + s * (d - c)
+        value = upper + t * (lower - upper)
+        if aa.itemsize == 2:  # steps finer than half the sensor's would hold only noise, and double the file
+            value = np.floor(value + value + half) * half
+        lowest, highest = min(min(aa[i], bb[i]), min(cc[i], dd[i])), max(max(aa[i], bb[i]), max(cc[i], dd[i]))
+        nearest = (a if s < half else b) if t < half else (c if s < half else d)
+        value = value if np.float32(highest) < np.float32(_SAME_SURFACE) * np.float32(lowest) else nearest
+        out[i] = value if (abs(s - half) <= 1) & (abs(t - half) <= 1) else zero
 
 
 @kernel
