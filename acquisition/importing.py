@@ -13,9 +13,7 @@ from acquisition.image_folders import commonest_size, paired_files
 from acquisition.recording import Manifest, Recording, Sensor, SkippedFrame, StoredFrame, StoredView
 from calibration.camera_files import read_camera_file
 from calibration.markers.families import DEFAULT_FAMILY, marker_family
-from calibration.markers.field import MarkerField, read_field
-from calibration.solve import drawing_digest
-from calibration.survey.placement import scaled
+from calibration.markers.field import MarkerField, drawing_digest, read_field, scaled
 from viewsphere.documents import validate
 from viewsphere.errors import InputError
 from viewsphere.files import digest, staged_folder

@@ -10,9 +10,10 @@ import numpy as np
 from acquisition.recording import Recording, StoredView
 from calibration.markers.detect import search_in_stages
 from calibration.markers.families import marker_family
+from calibration.markers.field import drawing_digest
 from calibration.rig import RigCalibration
 from calibration.shots import Shot
-from calibration.solve import drawing_digest, misfit_of, solve_rig
+from calibration.solve import misfit_of, solve_rig
 from calibration.survey.survey import MeasuredLength
 from viewsphere.documents import Schema
 from viewsphere.errors import FitError, InputError

@@ -29,7 +29,13 @@ def run(large):
         remark = f"CPU {cpu:.1f} s, {quality(sequence, folder)}"
         remark += f"; peer: CPU {peer_cpu:.1f} s, {quality(theirs, folder)}"
         yield Row(f"import and build, {count} views, command", seconds, "stock script", peer_seconds, remark)
-        yield Row("the same, Python", timed(lambda: in_python(folder, scratch / "python"))[0])
+        in_python(scene_folder((65, 35), 10), scratch / "warm-up, Python")
+        yield Row(
+            "the same, Python",
+            timed(lambda: in_python(folder, scratch / "python"))[0],
+            "stock script",
+            peer_seconds,
+        )
         yield Row("decoding and encoding alone", timed(lambda: codecs_alone(folder, sequence))[0])
         again = measured("build", scratch / "ours" / "recording", "-o", scratch / "ours" / "dataset")
         yield Row("build again, nothing changed", again[0])

@@ -8,7 +8,7 @@ from calibration.depth.fit import DepthFit, fit_depth
 from calibration.depth.samples import DepthSamples, sample_markers
 from calibration.extrinsics import SensorPose, at_lead, fit_mountings, fit_table_axis
 from calibration.markers.families import Family
-from calibration.markers.field import MarkerField, encode_field
+from calibration.markers.field import MarkerField, drawing_digest, encode_field
 from calibration.pose.locator import Locator
 from calibration.pose.tracker import CameraPose, PoseTracker
 from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel
@@ -23,21 +23,12 @@ from calibration.survey.survey import (
     survey_loose,
 )
 from viewsphere.errors import FitError
-from viewsphere.files import digest
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, mean_shift
 from viewsphere.progress import parallel_map
 
 _NOTABLE_PX = 0.5
 _Posed = list[tuple[Shot, CameraPose]]
-
-
-def drawing_digest(drawing: MarkerField | None) -> str | None:
-    if drawing is None:
-        return None
-    return digest(
-        drawing.family.name, drawing.ids.tolist(), np.rint(drawing.corners * 100).astype(int).tolist()
-    )
 
 
 def solve_rig(

@@ -122,8 +122,8 @@ def read_depth(path: Path, mm_per_unit: float, size: Size | None = None) -> Arra
 
 def quantise_depth(depth: Array, mm_per_unit: float) -> Array:
     """uint16 units. Depth beyond their range becomes 0 (none) rather than a wrong value."""
-    units = depth * np.float32(1 / mm_per_unit) + np.float32(0.5)
-    return np.where(units < 65536, units, 0).astype(np.uint16)
+    within = cv2.threshold(np.asarray(depth, np.float32), 65535.5 * mm_per_unit, 0, cv2.THRESH_TOZERO_INV)[1]
+    return cv2.multiply(within, 1 / mm_per_unit, dtype=cv2.CV_16U)
 
 
 def encode_image(image: Array, suffix: str, jpeg_quality: int = 95) -> bytes:

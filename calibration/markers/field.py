@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -15,6 +15,7 @@ from viewsphere import limits
 from viewsphere.arrays import Array
 from viewsphere.documents import read_text
 from viewsphere.errors import InputError
+from viewsphere.files import digest
 from viewsphere.geometry.transforms import apply, is_rotation, nearest_rotation, rigid
 
 UNIT_CORNERS = np.array([[-0.5, 0.5, 0], [0.5, 0.5, 0], [0.5, -0.5, 0], [-0.5, -0.5, 0]])
@@ -117,3 +118,17 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
 def read_field(path: Path | str, family: str | None = None) -> MarkerField:
     """`family` defaults to the one that the file's comment names, else BCH."""
     return parse_field(read_text(Path(path)), Path(path), family)
+
+
+def scaled(field: MarkerField, factor: float) -> MarkerField:
+    T = field.T_world_marker.copy()
+    T[:, :3, 3] *= factor
+    return replace(field, sizes=field.sizes * factor, T_world_marker=T)
+
+
+def drawing_digest(drawing: MarkerField | None) -> str | None:
+    if drawing is None:
+        return None
+    return digest(
+        drawing.family.name, drawing.ids.tolist(), np.rint(drawing.corners * 100).astype(int).tolist()
+    )

@@ -9,12 +9,12 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import grams, held_out_gain, robust_sigma, robust_weights
 from calibration.markers.edges import Sightings
-from calibration.markers.field import MarkerField
+from calibration.markers.field import MarkerField, scaled
 from calibration.pose.residuals import ALL_COLUMNS, DEPTH, marker_planes, sighting_rows, surface_rows
 from calibration.pose.tracker import PoseTracker, moved_by
 from calibration.survey.equations import ShotEquations, Unknowns, correlation_factor, summed
 from calibration.survey.lens import LensFreedom, supported_freedom
-from calibration.survey.placement import PosedShot, scaled
+from calibration.survey.placement import PosedShot
 from calibration.survey.straying import Straying
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel

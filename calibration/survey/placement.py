@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -123,9 +123,3 @@ def natural_frame(field: MarkerField) -> Array:
     left = np.cross(up, towards) / np.linalg.norm(np.cross(up, towards))
     R = np.array([np.cross(left, up), left, up])
     return rigid(R, -R @ centres.mean(0))
-
-
-def scaled(field: MarkerField, factor: float) -> MarkerField:
-    T = field.T_world_marker.copy()
-    T[:, :3, 3] *= factor
-    return replace(field, sizes=field.sizes * factor, T_world_marker=T)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from calibration import MeasuredLength, RigCalibration
+from calibration.markers.field import scaled
 from calibration.solve import locator_for, misfit_of, solve_rig
-from calibration.survey.placement import scaled
 from drivers.mock.sensors import KINECT
 from drivers.mock.stage import FieldFaults
 from drivers.mock.world import turntable_world
