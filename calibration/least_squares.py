@@ -45,13 +45,13 @@ def robust_step(
 
     `stiffness` holds each parameter's inverse prior variance.
     """
-    residuals, derivatives = rows[:, 0], rows[:, 1:]
-    prior = np.diag(np.concatenate([[0], stiffness]))
+    columns, prior = np.ascontiguousarray(rows.T), np.diag(stiffness)
+    residuals = columns[0]
     for _ in range(rounds):
         weights = robust_weights(residuals, robust_sigma(residuals, sigma_floor))
-        gram = (rows.T * weights) @ rows + prior
-        step = -np.linalg.solve(gram[1:, 1:], gram[1:, 0])
-        residuals = rows[:, 0] + derivatives @ step
+        gram = (columns[1:] * weights) @ rows
+        step = -np.linalg.solve(gram[:, 1:] + prior, gram[:, 0])
+        residuals = columns[0] + step @ columns[1:]
     return step, residuals, weights
 
 

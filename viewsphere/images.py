@@ -123,7 +123,7 @@ def read_depth(path: Path, mm_per_unit: float, size: Size | None = None) -> Arra
 def quantise_depth(depth: Array, mm_per_unit: float) -> Array:
     """uint16 units. Depth beyond their range becomes 0 (none) rather than a wrong value."""
     within = cv2.threshold(np.asarray(depth, np.float32), 65535.5 * mm_per_unit, 0, cv2.THRESH_TOZERO_INV)[1]
-    return cv2.multiply(within, 1 / mm_per_unit, dtype=cv2.CV_16U)
+    return cv2.multiply(within, 1 / mm_per_unit, dtype=cv2.CV_16U).reshape(depth.shape)
 
 
 def encode_image(image: Array, suffix: str, jpeg_quality: int = 95) -> bytes:

@@ -104,7 +104,9 @@ class PoseTracker:
             if len(seen) < 16:
                 return None
             rows = sighting_rows(seen, self.planes, self.lens, T, bias)
-            step, residuals, weights = robust_step(rows, POSE_STIFFNESS, _SIGMA_FLOOR_PX, rounds=3)
+            step, residuals, weights = robust_step(
+                rows, POSE_STIFFNESS, _SIGMA_FLOOR_PX, rounds=3 if wide else 2
+            )
             T, bias = moved_by(T, step), bias + step[6:]
             shift = float(np.abs(rows[:, 1:7] @ step[:6]).mean())
             if not wide and shift < _SETTLED_PX:
