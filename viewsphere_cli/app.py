@@ -36,6 +36,7 @@ def note(message: str) -> None:
 
 
 def note_all(notices: list[str], most: int = 20) -> None:
+    notices = list(dict.fromkeys(notices))
     for notice in notices[:most]:
         note(f"notice: {notice}")
     if len(notices) > most:

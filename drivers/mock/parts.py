@@ -15,7 +15,6 @@ ASYMMETRIC = (1, 2, 3, 9)
 """So is every id past the catalogue, which gives a random part."""
 TURNS_ABOUT_Z = {4: 0, 5: 2, 6: 4, 7: 2, 8: 2, 10: 0, 11: 2, 12: 6}
 """The order of each symmetric shape's turn about z, its only symmetry; 0 for any angle."""
-LOOK_ALIKES = ((1, 9), (4, 10))
 PART_AND_WHOLE = (7, 8)
 TWO_COLOURED = 11
 """Its shape is symmetric, but one end is red. It is the only mesh with colours."""

@@ -20,7 +20,6 @@ _SHARES, _PIXELS, _MILLIMETRES = 0.05 * _STEPS, 5.0 * _STEPS, 2.0 * _STEPS
 _PAPER_SHARE = np.array([0.1])
 _MSPD_WIDTH = 640
 _MOST_DETECTIONS = 100
-LOCALIZATION_MEASURES = ("adi", "add", "vsd", "mssd", "mspd")
 DETECTION_MEASURES = ("mssd", "mspd", "mssd_mm")
 
 
