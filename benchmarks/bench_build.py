@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -23,9 +24,12 @@ def run(large):
         scratch = Path(name)
         sequence, theirs = scratch / "ours" / "dataset" / "test_camera" / "01", scratch / "stock"
         describe_for_peer(folder)
-        import_and_build(folder, scene_folder((65, 35), 10), scratch / "warm-up")
-        seconds, cpu, memory = import_and_build(folder, folder, scratch / "ours")
-        peer_seconds, peer_cpu, _ = measured(folder, theirs, module="benchmarks.stock_build")
+        ours, peers = [], []
+        for _ in range(3):
+            shutil.rmtree(scratch / "ours", ignore_errors=True), shutil.rmtree(theirs, ignore_errors=True)
+            ours.append(import_and_build(folder, folder, scratch / "ours"))
+            peers.append(measured(folder, theirs, module="benchmarks.stock_build"))
+        (seconds, cpu, memory), (peer_seconds, peer_cpu, _) = min(ours), min(peers)
         remark = f"CPU {cpu:.1f} s, {quality(sequence, folder)}"
         remark += f"; peer: CPU {peer_cpu:.1f} s, {quality(theirs, folder)}"
         yield Row(f"import and build, {count} views, command", seconds, "stock script", peer_seconds, remark)

@@ -28,5 +28,6 @@ def cost(rig, whole, ring, count, scratch):
     calibration, _ = timed(lambda: calibrate_rig([recording]))
     seconds, _ = timed(lambda: build_dataset([recording], out))
     remark = f"capture {count * session.estimate.seconds / 3600:.0f} h"
-    remark += f", raw {times * gigabytes(recording.path / 'frames'):.0f} GB, dataset {times * gigabytes(out):.0f} GB"
+    remark += f", raw {times * gigabytes(recording.path / 'frames'):.0f} GB"
+    remark += f", dataset {times * gigabytes(out):.0f} GB"
     return Row(f"calibrate and build {count} {kind}s", count * calibration + times * seconds, remark=remark)

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import pkgutil
 from collections.abc import Sequence
 from contextlib import closing
@@ -17,6 +18,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices here are small, and idle threads spin
     gc.set_threshold(100_000)  # at the default, a fifth of the start-up goes to scanning imported modules
     try:
         with closing(ProgressBars()) as bars, reporting_to(bars):

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -57,6 +58,7 @@ def build(
 ) -> None:
     """Calibrate, pose, correct and crop recordings into a dataset. It redoes only what changed."""
     size = _crop(crop)
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # each core has a run of views already
 
     from acquisition.build import build_dataset
     from viewsphere_cli.reports.build import write_build_report
