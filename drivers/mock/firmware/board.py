@@ -127,7 +127,11 @@ class Board(ABC):
         self._time = now
 
     def _resume(self) -> None:
-        self._wake = next(self._program) if self._program and not self._frozen else math.inf
+        wake = next(self._program, None) if self._program and not self._frozen else math.inf
+        if wake is None:  # it shares the host's thread, so Ctrl-C can end it; it then boots again
+            self._restart(self._boot())
+        else:
+            self._wake = wake
 
     def _restart(self, program: Waiting[None]) -> None:
         self._input, self._program = "", program
