@@ -10,13 +10,21 @@ from pathlib import Path
 from typing import Literal
 
 from acquisition.image_folders import commonest_size, paired_files
-from acquisition.recording import Manifest, Recording, Sensor, SkippedFrame, StoredFrame, StoredView
+from acquisition.recording import (
+    Manifest,
+    Recording,
+    Sensor,
+    SkippedFrame,
+    StoredFrame,
+    StoredView,
+    frame_checksum,
+)
 from calibration.camera_files import read_camera_file
 from calibration.markers.families import DEFAULT_FAMILY, marker_family
 from calibration.markers.field import MarkerField, drawing_digest, read_field, scaled
 from viewsphere.documents import validate
 from viewsphere.errors import InputError
-from viewsphere.files import digest, staged_folder
+from viewsphere.files import staged_folder
 from viewsphere.images import read_image_bytes
 from viewsphere.progress import parallel_map
 
@@ -186,7 +194,7 @@ def _copy_frames(
             for kind, (path, data) in files.items()
         }
         frame = StoredFrame.model_validate(
-            stored | {"checksum": digest(files["rgb"][1], files["depth"][1] if "depth" in files else None)}
+            stored | {"checksum": frame_checksum(*(data for _, data in files.values()))}
         )
         return StoredView(number=first + index, flipped=flipped, frames={name: frame})
 

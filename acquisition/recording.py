@@ -35,6 +35,11 @@ def _inside_recording(path: str) -> str:
 FramePath = Annotated[str, AfterValidator(_inside_recording)]
 
 
+def frame_checksum(rgb: bytes, depth: bytes | None = None) -> str:
+    """Of a frame's files. It is stored in journals, so it must not change."""
+    return digest(rgb, depth)
+
+
 class Sensor(Schema):
     camera: CameraModel
     depth_scale: float | None = Field(default=None, gt=0)
@@ -58,7 +63,6 @@ class StoredFrame(Schema):
     depth: FramePath | None = None
     native_depth: FramePath | None = None
     checksum: str
-    """`digest` of the colour file's bytes, and the depth file's or None."""
     time: float | None = None
     """Host seconds of the exposure."""
     skew: float | None = None
@@ -192,10 +196,9 @@ class Recording:
     def rgb(self, sensor: str, frame: StoredFrame) -> Array:
         image = read_rgb(self.path / frame.rgb, self.manifest.sensors[sensor].camera.size)
         if not frame.rgb.endswith(".png"):  # PNG checks itself, but a damaged JPEG may still decode
-            files = (
-                name and read_bytes(self.path / name, MAX_FILE_BYTES) for name in (frame.rgb, frame.depth)
-            )
-            if digest(*files) != frame.checksum:
+            names = filter(None, (frame.rgb, frame.depth))
+            files = (read_bytes(self.path / name, MAX_FILE_BYTES) for name in names)
+            if frame_checksum(*files) != frame.checksum:
                 raise InputError(
                     f"{self.path / frame.rgb}: it or its depth image has changed since it was stored."
                 )

@@ -11,12 +11,11 @@ from acquisition.capture import setup
 from acquisition.capture.bearing import Anchor, Direction
 from acquisition.capture.shots import Shot
 from acquisition.plan import Plan, Ring, View
-from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView
+from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView, frame_checksum
 from acquisition.rig import Rig
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, validate
 from viewsphere.errors import InputError
-from viewsphere.files import digest
 from viewsphere.images import encode_image, quantise_depth, read_rgb
 
 _FIRST_LINE = {"event": "capture"}
@@ -103,7 +102,7 @@ class Ledger:
         for kind, data in files.items():
             suffix = ".jpg" if kind == "rgb" and frame.jpeg else ".png"
             names[kind] = self.recording.store(sensor, kind, view.number, suffix, data)
-        checksum = digest(files["rgb"], files.get("depth"))
+        checksum = frame_checksum(files["rgb"], files.get("depth"))
         return StoredFrame.model_validate({**names, "checksum": checksum, "time": round(shot.time, 4)})
 
     def colour(self, view: View, sensor: str) -> Array:
