@@ -5,16 +5,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.manual import blocks
 from tests.viewsphere.dataset.boxes import contents
 from tests.viewsphere.dataset.shelf import tless  # noqa: F401
 from tests.viewsphere.evaluation.poses.test_evaluate import moved, truth_of
 from viewsphere.evaluation.poses.results import read_results, write_results
 
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-
 
 def block(page, language):
-    [found] = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.S)
+    [found] = blocks(page, language)
     return found
 
 
