@@ -53,6 +53,8 @@ class RealSenseCamera(StreamingCamera):
         self._device = self._open_recording(config) if self._replay else self._open_device(context, config)
         profile = self._pipeline.start(config)
         self._cleanup.callback(self._pipeline.stop)
+        if self._replay:
+            self._device.resume()
         streams = {stream.stream_type(): stream for stream in profile.get_streams()}
         if rs.stream.color not in streams:
             raise DeviceError(f"{self._replay} holds no colour. Record the colour stream too.")
@@ -83,7 +85,9 @@ class RealSenseCamera(StreamingCamera):
     def _open_recording(self, config: Any) -> Any:
         config.enable_device_from_file(str(self._replay), repeat_playback=False)
         playback = config.resolve(self._pipeline).get_device().as_playback()
-        playback.set_real_time(False)  # before the start, or the first frames are lost
+        playback.set_real_time(False)
+        # Playing begins with the first sensor that starts, and drops the other's frames until it follows.
+        playback.pause()
         return playback
 
     def _open_device(self, context: Any, config: Any) -> Any:

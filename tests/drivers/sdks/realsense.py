@@ -135,6 +135,23 @@ def test_playback_gives_every_frame_once_and_then_says_so():
     camera.close()
 
 
+def test_playback_waits_until_every_sensor_has_started(monkeypatch):
+    """On a busy machine the second sensor starts late, and its frames until then would be dropped."""
+    start, played_early = rs.pipeline.start, []
+
+    def slow_start(pipeline, config):
+        profile = start(pipeline, config)
+        played_early.append(pipeline.try_wait_for_frames(500)[0])
+        return profile
+
+    monkeypatch.setattr(rs.pipeline, "start", slow_start)
+    camera = replay("synthetic-640x480.db3")
+    camera.open()
+    first = camera.grab(PATIENCE)
+    camera.close()
+    assert played_early == [False] and first.rgb[0, 0, 2] == 0
+
+
 def test_a_bag_of_a_real_d435_plays():
     camera = replay("librealsense-single_depth_color_640x480.bag")
     info, frame = camera.open(), camera.grab(PATIENCE)
