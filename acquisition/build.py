@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from acquisition.annotations import Annotations, load_annotations
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.posed import Undistorter
-from acquisition.poses import FramePose, LoadedFrame, RecordingPoses
+from acquisition.poses import FramePose, RecordingPoses
 from acquisition.recording import Recording, Sensor, StoredView
 from acquisition.rig_calibration import calibration_of
 from acquisition.training import faded

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import cached_property
 
-import cv2
 import numpy as np
 
-from acquisition.poses import FramePose, LoadedFrame, RecordingPoses
+from acquisition.loaded_frame import LoadedFrame
+from acquisition.poses import FramePose, RecordingPoses
 from acquisition.recording import Recording, StoredView
 from acquisition.rig_calibration import calibration_of, fingerprint
-from calibration.depth.correction import DepthCorrection, DepthResampler
+from calibration.depth.correction import DepthCorrection
+from calibration.depth.resampler import DepthResampler
 from calibration.rig import RigCalibration
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
@@ -17,9 +18,7 @@ from viewsphere.files import digest
 from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.transforms import view_angles
 from viewsphere.images import Size
-
-Window = tuple[int, int, int, int]
-"""Left, top, width, height."""
+from viewsphere.resampling import Window, resample_rgb
 
 
 class Undistorter:
@@ -61,12 +60,10 @@ class Undistorter:
             return loaded or LoadedFrame(self._recording, self._sensor, frame)
 
         def rgb() -> Array:
-            return cv2.remap(
-                source().rgb(), self._map[top : top + height, left : left + width], None, cv2.INTER_LINEAR
-            )
+            return resample_rgb(source().rgb(), self._map, window)
 
         def depth() -> Array:
-            raw = source().raw_depth()
+            raw = source().raw_depth(self._resample_depth.reads(window))
             assert raw is not None and self._depth_scale is not None
             return self._resample_depth(raw, self._depth_scale, window)
 

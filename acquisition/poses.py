@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from acquisition.recording import Recording, StoredFrame, StoredView
+from acquisition.loaded_frame import LoadedFrame
+from acquisition.recording import Recording, StoredView
 from acquisition.rig_calibration import fingerprint, spread, table_speed
 from calibration.extrinsics import SensorPose, at_lead
 from calibration.pose.tracker import predict_next
@@ -54,29 +55,6 @@ class _PoseFile(Schema):
     seal: str
     """Of the calibration and the poses together, so that a damaged file counts as out of date."""
     frames: dict[int, FramePose]
-
-
-class LoadedFrame:
-    """One frame's files, each decoded at most once."""
-
-    def __init__(self, recording: Recording, sensor: str, stored: StoredFrame) -> None:
-        self._recording, self._sensor, self.stored = recording, sensor, stored
-        self._rgb: Array | None = None
-        self._raw_depth: Array | None = None
-
-    def rgb(self) -> Array:
-        if self._rgb is None:
-            self._rgb = self._recording.rgb(self._sensor, self.stored)
-        return self._rgb
-
-    def raw_depth(self) -> Array | None:
-        if self._raw_depth is None:
-            self._raw_depth = self._recording.raw_depth(self._sensor, self.stored)
-        return self._raw_depth
-
-    def depth(self) -> Array | None:
-        raw, scale = self.raw_depth(), self._recording.manifest.sensors[self._sensor].depth_scale
-        return None if raw is None else raw * np.float32(scale)
 
 
 Visitor = Callable[[StoredView, FramePose, LoadedFrame], None]

@@ -8,19 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from filelock import FileLock, Timeout
 from pydantic import AfterValidator, Field, StringConstraints
 
 from calibration.markers.families import DEFAULT_FAMILY
 from calibration.markers.field import MarkerField, encode_field, read_field
 from viewsphere import limits
-from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.files import digest, read_bytes, write_file
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.images import MAX_FILE_BYTES, read_raw_depth, read_rgb
 
 # Sensor names become folder names, and parts of BOP result names, which cannot hold "_", "." or "-".
 SensorName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]{1,40}$")]
@@ -192,26 +189,3 @@ class Recording:
             name = f"frames/{sensor}/{kind}/{view:04d}-{take}{suffix}"
         write_file(self.path / name, data, durable=durable)
         return name
-
-    def rgb(self, sensor: str, frame: StoredFrame) -> Array:
-        image = read_rgb(self.path / frame.rgb, self.manifest.sensors[sensor].camera.size)
-        if not frame.rgb.endswith(".png"):  # PNG checks itself, but a damaged JPEG may still decode
-            names = filter(None, (frame.rgb, frame.depth))
-            files = (read_bytes(self.path / name, MAX_FILE_BYTES) for name in names)
-            if frame_checksum(*files) != frame.checksum:
-                raise InputError(
-                    f"{self.path / frame.rgb}: it or its depth image has changed since it was stored."
-                )
-        return image
-
-    def raw_depth(self, sensor: str, frame: StoredFrame) -> Array | None:
-        """In the sensor's stored unit."""
-        described = self.manifest.sensors[sensor]
-        if frame.depth is None or described.depth_scale is None:
-            return None
-        return read_raw_depth(self.path / frame.depth, described.camera.size)
-
-    def depth(self, sensor: str, frame: StoredFrame) -> Array | None:
-        """Millimetres as measured, before any correction."""
-        raw = self.raw_depth(sensor, frame)
-        return None if raw is None else raw * np.float32(self.manifest.sensors[sensor].depth_scale)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.recording import Recording, StoredView
 from calibration.markers.detect import search_in_stages
 from calibration.markers.families import marker_family
@@ -160,8 +161,9 @@ def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
 
     def load(one: _Wanted) -> Shot | InputError:
         recording, frame, field = recordings[one.place], one.view.frames[one.sensor], fields[one.place]
+        images = LoadedFrame(recording, one.sensor, frame)
         try:
-            grey, depth = to_grey(recording.rgb(one.sensor, frame)), recording.depth(one.sensor, frame)
+            grey, depth = to_grey(images.rgb()), images.depth()
         except InputError as error:
             return error
         for found in search_in_stages(

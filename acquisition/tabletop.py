@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from acquisition.annotations import load_annotations
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.recording import Recording, StoredFrame
 from viewsphere.arrays import Array
 from viewsphere.dataset.frames import CameraSource, Frame, find_frames
@@ -79,9 +80,10 @@ def _depth_sensor(recording: Recording, name: str | None) -> str:
 
 
 def _raw_cloud(recording: Recording, sensor: str, stored: StoredFrame, colour: bool) -> Cloud:
-    if (depth := recording.depth(sensor, stored)) is None:
+    images = LoadedFrame(recording, sensor, stored)
+    if (depth := images.depth()) is None:
         raise InputError(f"{recording.path / stored.rgb}: the frame has no depth.")
-    rgb = recording.rgb(sensor, stored) if colour else None
+    rgb = images.rgb() if colour else None
     return Cloud.from_depth(depth, recording.manifest.sensors[sensor].camera, rgb)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from acquisition.importing import import_folder
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.posed import posed_views
 from acquisition.rig_calibration import calibrate_rig, calibration_of
 from benchmarks.halves import gaps_between_halves
@@ -55,8 +56,10 @@ def real_hand_held(out):
     recording = import_folder(folder, out, **options).recording
     seconds, views = timed(lambda: posed_views(recording)["camera"])
     frames = {number: view.frames["camera"] for number, view in recording.views().items()}
-    greys = {number: to_grey(recording.rgb("camera", frame)) for number, frame in frames.items()}
-    depths = {number: recording.depth("camera", frame) for number, frame in frames.items()}
+    greys = {
+        number: to_grey(LoadedFrame(recording, "camera", frame).rgb()) for number, frame in frames.items()
+    }
+    depths = {number: LoadedFrame(recording, "camera", frame).depth() for number, frame in frames.items()}
     camera, starts = recording.manifest.sensors["camera"].camera, {v.number: v.T_camera_world for v in views}
     stock = stock_bundle(greys, depths, camera, calibration_of(recording).field, starts)
     ours = median_gap([(v.K, v.T_camera_world, v.depth()) for v in views if v.number in stock])

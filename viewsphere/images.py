@@ -2,7 +2,9 @@
 
 import io
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
@@ -14,6 +16,7 @@ from viewsphere.errors import InputError
 from viewsphere.files import read_bytes, write_file
 from viewsphere.png import encode_png
 from viewsphere.png_decoding import decode_png, pixel_bytes
+from viewsphere.resampling import Window
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 Size = tuple[int, int]
@@ -26,29 +29,83 @@ _FRAME_PIXEL_BYTES = {
     _AS_STORED | cv2.IMREAD_IGNORE_ORIENTATION: 2,
     cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION: 3,
 }
-MAX_FILE_BYTES = 6 * limits.MAX_IMAGE_PIXELS
+_MAX_FILE_BYTES = 6 * limits.MAX_IMAGE_PIXELS
 # Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
 Image.MAX_IMAGE_PIXELS = None
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of metadata that we do not use
 cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
 
 
-def _header(data: bytes, path: Path) -> Image.Image:
-    try:
-        image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    except (OSError, ValueError, SyntaxError, OverflowError) as error:
-        raise InputError(f"{path}: not an image, or a corrupt one.") from error
-    if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
-        raise InputError(
-            f"{path}: {image.width}×{image.height} is past the limit of"
-            f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
-        )
-    return image
+@dataclass(frozen=True)
+class ImageFile:
+    """A file's bytes. Where a `size` is given, an image of another size is refused."""
+
+    path: Path
+    data: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        return cls(path, read_bytes(path, _MAX_FILE_BYTES))
+
+    def header(self) -> Image.Image:
+        try:
+            image = Image.open(io.BytesIO(self.data), formats=_FORMATS)
+        except (OSError, ValueError, SyntaxError, OverflowError) as error:
+            raise InputError(f"{self.path}: not an image, or a corrupt one.") from error
+        if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
+            raise InputError(
+                f"{self.path}: {image.width}×{image.height} is past the limit of"
+                f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
+            )
+        return image
+
+    def rgb(self, size: Size | None = None) -> Array:
+        return self._decode(cv2.IMREAD_COLOR_RGB, size)
+
+    def grey(self, size: Size | None = None) -> Array:
+        return self._decode(cv2.IMREAD_GRAYSCALE, size)
+
+    def values(self, size: Size | None = None, needed: Window | None = None) -> Array:
+        """One channel with its stored values and type: raw depth, labels or a mask."""
+        image = self._decode(_AS_STORED, size, needed)
+        if image.ndim == 3:
+            if (image != image[..., :1]).any():
+                raise InputError(f"{self.path}: a colour picture, where one value per pixel is needed.")
+            return np.ascontiguousarray(image[..., 0])
+        return image
+
+    def raw_depth(self, size: Size | None = None, needed: Window | None = None) -> Array:
+        """In the file's own unit: uint16, or float32 with 0 for none. Outside `needed` it may be left 0."""
+        values = self.values(size, needed)
+        if values.dtype.itemsize == 1:
+            raise InputError(f"{self.path}: 8-bit values cannot be depth. Save depth as a 16-bit PNG.")
+        if values.dtype == np.uint16:
+            return values
+        return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+
+    def _decode(self, flags: int, size: Size | None, needed: Window | None = None) -> Array:
+        data, stored = self.data, self.header().size
+        # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
+        # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
+        if size is None or stored == size:
+            flags |= cv2.IMREAD_IGNORE_ORIENTATION
+        is_plain = pixel_bytes(data) == _FRAME_PIXEL_BYTES.get(flags, 0)
+        try:
+            image = (
+                decode_png(data, needed) if is_plain else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+            )
+        except cv2.error:
+            image = None
+        if image is None:
+            raise InputError(f"{self.path}: the image is corrupt or cut short.")
+        if size is not None and size_of(image) != size:
+            raise InputError(f"{self.path}: the image is {stored[0]}×{stored[1]}, not {size[0]}×{size[1]}.")
+        return image
 
 
 def image_size(path: Path) -> Size:
     """Width and height as stored, without decoding."""
-    return _header(read_bytes(path, MAX_FILE_BYTES), path).size
+    return ImageFile.read(path).header().size
 
 
 def size_of(image: Array) -> Size:
@@ -57,39 +114,20 @@ def size_of(image: Array) -> Size:
 
 def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
     """The file as it is. It is decoded only if its header or its end looks wrong, to name the fault."""
-    data = read_bytes(path, MAX_FILE_BYTES)
-    header = _header(data, path)
-    is_whole = data.endswith(_ENDINGS.get(header.format or "", b""))
+    file = ImageFile.read(path)
+    header = file.header()
+    is_whole = file.data.endswith(_ENDINGS.get(header.format or "", b""))
     if header.size != size or not is_whole or (depth and header.mode[0] not in "IF"):
-        (read_raw_depth if depth else read_grey)(path, size)
-    return data
-
-
-def _decode(path: Path, flags: int, size: Size | None) -> Array:
-    data = read_bytes(path, MAX_FILE_BYTES)
-    stored = _header(data, path).size
-    # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
-    # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
-    if size is None or stored == size:
-        flags |= cv2.IMREAD_IGNORE_ORIENTATION
-    is_plain_frame = pixel_bytes(data) == _FRAME_PIXEL_BYTES.get(flags, 0)
-    try:
-        image = decode_png(data) if is_plain_frame else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:
-        image = None
-    if image is None:
-        raise InputError(f"{path}: the image is corrupt or cut short.")
-    if size is not None and size_of(image) != size:
-        raise InputError(f"{path}: the image is {stored[0]}×{stored[1]}, not {size[0]}×{size[1]}.")
-    return image
+        (file.raw_depth if depth else file.grey)(size)
+    return file.data
 
 
 def read_rgb(path: Path, size: Size | None = None) -> Array:
-    return _decode(path, cv2.IMREAD_COLOR_RGB, size)
+    return ImageFile.read(path).rgb(size)
 
 
 def read_grey(path: Path, size: Size | None = None) -> Array:
-    return _decode(path, cv2.IMREAD_GRAYSCALE, size)
+    return ImageFile.read(path).grey(size)
 
 
 def to_grey(image: Array) -> Array:
@@ -97,23 +135,11 @@ def to_grey(image: Array) -> Array:
 
 
 def read_values(path: Path, size: Size | None = None) -> Array:
-    """A one-channel image with its stored values and type: raw depth, labels or a mask."""
-    image = _decode(path, _AS_STORED, size)
-    if image.ndim == 3:
-        if (image != image[..., :1]).any():
-            raise InputError(f"{path}: a colour picture, where one value per pixel is needed.")
-        return np.ascontiguousarray(image[..., 0])
-    return image
+    return ImageFile.read(path).values(size)
 
 
 def read_raw_depth(path: Path, size: Size | None = None) -> Array:
-    """Depth in the file's own unit: uint16, or float32 with 0 for none."""
-    values = read_values(path, size)
-    if values.dtype.itemsize == 1:
-        raise InputError(f"{path}: 8-bit values cannot be depth. Save depth as a 16-bit PNG.")
-    if values.dtype == np.uint16:
-        return values
-    return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+    return ImageFile.read(path).raw_depth(size)
 
 
 def read_depth(path: Path, mm_per_unit: float, size: Size | None = None) -> Array:

@@ -7,11 +7,12 @@ from isal import isal_zlib
 
 from viewsphere.arrays import Array, kernel
 
-_NONE, _SUB, _PAETH = 0, 1, 4
+_NONE, _PAETH = 0, 4
 _LEVEL = 1
-# Far matches in a camera's noise cost more bits than they save; depth does repeat its rows.
-_WINDOW_BITS = {1: 9, 2: 15}
-_TRIAL_ROWS = 24
+_WAYS = {1: [(_NONE, 9)], 2: [(_PAETH, 15), (_NONE, 15)], 3: [(_PAETH, 9), (_PAETH, 15)]}
+"""Filters and window bits to try on a band, by a pixel's bytes. Depth with few distinct values packs best
+unfiltered. Far matches in a camera's noise cost more bits than they save, unless JPEG has smoothed it."""
+_TRIAL_ROWS = 12
 
 
 def encode_png(image: Array) -> bytes:
@@ -19,35 +20,29 @@ def encode_png(image: Array) -> bytes:
     height, width = image.shape[:2]
     rows = np.require(image, image.dtype.newbyteorder(">"), ["C", "W"]).view(np.uint8).reshape(height, -1)
     step = rows.shape[1] // width
-    window = _WINDOW_BITS[image.itemsize]
-    method = _best_filter(rows, step, window) if image.itemsize == 2 else _PAETH if image.ndim == 3 else _NONE
+    ways = _WAYS[step]
+    band = rows[height // 2 :][:_TRIAL_ROWS]
+    way = min(ways, key=lambda way: len(_deflated(band, step, *way))) if len(ways) > 1 else ways[0]
     header = struct.pack(">IIBBBBB", width, height, 8 * image.itemsize, 2 if image.ndim == 3 else 0, 0, 0, 0)
     parts = [b"\x89PNG\r\n\x1a\n"]
-    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, method, window)), (b"IEND", b"")):
+    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, *way)), (b"IEND", b"")):
         checksum = isal_zlib.crc32(data, isal_zlib.crc32(name))
         parts += [struct.pack(">I", len(data)), name, data, struct.pack(">I", checksum)]
     return b"".join(parts)
 
 
-def _best_filter(rows: Array, step: int, window: int) -> int:
-    """Depth with few distinct values packs best unfiltered, smooth depth by prediction: try a band."""
-    band = rows[len(rows) // 2 :][:_TRIAL_ROWS]
-    return min((_PAETH, _SUB, _NONE), key=lambda method: len(_deflated(band, step, method, window)))
-
-
-def _deflated(rows: Array, step: int, method: int, window: int) -> bytes:
+def _deflated(rows: Array, step: int, method: int, window_bits: int) -> bytes:
     filtered = np.empty((len(rows), rows.shape[1] + 1), np.uint8)
     filtered[:, 0] = method
     if method == _NONE:
         filtered[:, 1:] = rows
     else:
+        # With no row above, Paeth predicts from the left; in the first column, from above.
         filtered[:, 1 : step + 1] = rows[:, :step]
-        first = slice(1 if method == _PAETH else None)  # with no row above, Paeth predicts from the left
-        np.subtract(rows[first, step:], rows[first, :-step], out=filtered[first, step + 1 :])
-        if method == _PAETH:
-            filtered[1:, 1 : step + 1] -= rows[:-1, :step]
-            _subtract_paeth(rows, step, filtered)
-    return isal_zlib.compress(filtered.data, _LEVEL, window)
+        filtered[0, step + 1 :] = rows[0, step:] - rows[0, :-step]
+        filtered[1:, 1 : step + 1] -= rows[:-1, :step]
+        _subtract_paeth(rows, step, filtered)
+    return isal_zlib.compress(filtered.data, _LEVEL, window_bits)
 
 
 @kernel

@@ -1,15 +1,17 @@
-"""Reading the two kinds of PNG that cameras' frames come in, about twice as fast as libpng."""
+"""Reading the two kinds of PNG that cameras' frames come in, faster than libpng and only as far as needed."""
 
 import struct
+from typing import Any
 
-import deflate
 import numpy as np
+from isal import igzip_lib
 
 from viewsphere.arrays import Array, kernel
+from viewsphere.resampling import Window
 
 _PIXEL_BYTES = {b"\x10\x00\x00\x00\x00": 2, b"\x08\x02\x00\x00\x00": 3}
 """By the end of the header: 16-bit grey and 8-bit RGB, not interlaced."""
-_UP, _AVERAGE, _PAETH = 2, 3, 4
+_NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 
 
 def pixel_bytes(data: bytes) -> int | None:
@@ -17,51 +19,84 @@ def pixel_bytes(data: bytes) -> int | None:
     return _PIXEL_BYTES.get(data[24:29]) if data[12:16] == b"IHDR" and data[1:4] == b"PNG" else None
 
 
-def decode_png(data: bytes) -> Array | None:
-    """None if the file is corrupt or cut short."""
+def decode_png(data: bytes, needed: Window | None = None) -> Array | None:
+    """None if the file is corrupt or cut short.
+
+    Outside `needed` the image may be left 0. The file's own checksum comes last, and may then go unread.
+    """
     (width, height), step = struct.unpack_from(">II", data, 16), _PIXEL_BYTES[data[24:29]]
+    left, top, across, down = needed or (0, 0, width, height)
+    right, bottom = min(left + across, width), min(top + down, height)
+    rows = _inflated(data, bottom, width * step + 1, to_end=bottom == height)
+    if rows is None or rows[:, 0].max() > _PAETH:
+        return None
+    first = np.flatnonzero(rows[: top + 1, 0] <= _SUB).max(initial=0)  # the last that ignores the row above
+    pixels = np.zeros((height, width * step), np.uint8)
+    _unfilter(rows[first:], (0,) * step, right, pixels[first:])
+    return pixels.view("<u2") if step == 2 else pixels.reshape(height, width, 3)
+
+
+def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | None:
     parts, at, whole = [], 8, memoryview(data)
     while (name := data[at + 4 : at + 8]) not in (b"IEND", b""):
-        length = int.from_bytes(data[at : at + 4])
+        size = int.from_bytes(data[at : at + 4])
         if name == b"IDAT":
-            parts.append(whole[at + 8 : at + 8 + length])
-        at += length + 12
+            parts.append(whole[at + 8 : at + 8 + size])
+        at += size + 12
+    stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
-        inflated = deflate.zlib_decompress(b"".join(parts), height * (width * step + 1))
-        rows = np.frombuffer(inflated, np.uint8).reshape(height, width * step + 1)
-    except (deflate.DeflateError, ValueError):
+        rows = np.frombuffer(stream.decompress(b"".join(parts), count * length + to_end), np.uint8)
+    except igzip_lib.IsalError:  # type: ignore[misc]  # its stub calls the class an instance
         return None
-    if rows[:, 0].max() > _PAETH:
-        return None
-    pixels = _unfiltered(rows, step)
-    return pixels.view(">u2").astype(np.uint16) if step == 2 else pixels.reshape(height, width, 3)
+    return rows.reshape(count, length) if len(rows) == count * length and stream.eof >= to_end else None
 
 
 @kernel
-def _unfiltered(rows: Array, step: int) -> Array:
-    count = rows.shape[1] - 1
-    pixels, zeros = np.empty((len(rows), count), np.uint8), np.zeros(count, np.uint8)
+def _unfilter(rows: Array, lanes: tuple[int, ...], width: int, pixels: Array) -> None:
+    """The bytes of a pixel are as many as `lanes`, so that the compiler knows. Depth's are swapped."""
+    step = len(lanes)
+    up, out = np.zeros(width * step, np.uint8), np.empty(width * step, np.uint8)
     for y in range(len(rows)):
-        method, given, out, up = rows[y, 0], rows[y, 1:], pixels[y], pixels[y - 1] if y else zeros
-        if method in (0, _UP):
-            base = up if method else zeros
-            for x in range(count):
-                out[x] = given[x] + base[x]
-        elif method == _PAETH:
-            for x in range(step):
-                out[x] = given[x] + up[x]
-            for x in range(step, count):
-                here, left = np.uint64(x), np.uint64(x - step)
-                a, b, c = np.int64(out[left]), np.int64(up[here]), np.int64(up[left])
-                # Paeth's choice, in a form without branches: noise would make them unpredictable.
-                threshold, low, high = 3 * c - a - b, min(a, b), max(a, b)
-                choice = low if high <= threshold else c
-                out[here] = given[here] + (high if threshold <= low else choice)
+        method, given, row = rows[y, 0], rows[y, 1:], pixels[y]
+        if method == _PAETH:
+            _restore_row(_PAETH, given, up, lanes, out)
+        elif method == _AVERAGE:
+            _restore_row(_AVERAGE, given, up, lanes, out)
+        elif method == _SUB:
+            _restore_row(_SUB, given, up, lanes, out)
         else:
-            for lane in range(step):  # in turn, so that the left neighbour stays in a register
-                a = np.int64(0)
-                for pixel in range(count // step):
-                    here = np.uint64(pixel * step + lane)
-                    a = (given[here] + ((a + up[here]) >> 1 if method == _AVERAGE else a)) & 255
-                    out[here] = a
-    return pixels
+            for x in range(len(out)):
+                out[x] = given[x] + (up[x] if method == _UP else 0)
+        for x in range(width if step == 2 else 0):
+            row[2 * x], row[2 * x + 1] = out[2 * x + 1], out[2 * x]
+        for x in range(len(out) if step == 3 else 0):
+            row[x] = out[x]
+        up, out = out, up
+
+
+@kernel
+def _restore_row(method: int, given: Array, up: Array, lanes: tuple[int, ...], out: Array) -> None:
+    """Each byte waits for the one a pixel before, so those stay in registers."""
+    step = len(lanes)
+    a0 = a1 = a2 = c0 = c1 = c2 = np.int64(0)
+    for pixel in range(len(out) // step):
+        x = step * pixel
+        a0, c0 = _restored(method, given[x], a0, np.int64(up[x]), c0)
+        a1, c1 = _restored(method, given[x + 1], a1, np.int64(up[x + 1]), c1)
+        if step == 3:
+            a2, c2 = _restored(method, given[x + 2], a2, np.int64(up[x + 2]), c2)
+            out[x + 2] = a2
+        out[x], out[x + 1] = a0, a1
+
+
+@kernel
+def _restored(method: int, given: int, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
+    """From the bytes to the left, above and above left. It returns the next pixel's `a` and `c`."""
+    if method == _PAETH:
+        # Paeth's choice, in a form without branches: noise would make them unpredictable.
+        threshold, low, high = 3 * c - a - b, min(a, b), max(a, b)
+        choice = low if high <= threshold else c
+        a = high if threshold <= low else choice
+    elif method == _AVERAGE:
+        a = (a + b) >> 1
+    return (given + a) & 255, b

@@ -17,6 +17,8 @@ Listener = Callable[[str, int, int], None]
 """Called with a description, the steps done and the steps in all."""
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
 
+_LARGEST_KEPT_BLOCK = 31 << 20
+
 
 @contextmanager
 def reporting_to(listener: Listener) -> Iterator[None]:
@@ -49,6 +51,8 @@ def parallel_map(
 ) -> Iterator[_Result]:
     """Results in order, from one thread per core, with only a few held at a time."""
     todo = list(items)
+    # Once glibc has freed so large a block, it reuses smaller ones. Else each image costs its page faults.
+    bytes(_LARGEST_KEPT_BLOCK)
     workers = min(core_count(), 16)
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers)

@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from calibration.depth.correction import DepthCorrection, DepthResampler
+from calibration.depth.correction import DepthCorrection
+from calibration.depth.resampler import DepthResampler
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import robust_weights
 from calibration.markers.field import MarkerField

@@ -13,12 +13,13 @@ import yaml
 
 from acquisition import Plan, Recording, annotate_recording, build_dataset, posed_views
 from acquisition.capture import capture
+from acquisition.recording import frame_checksum
 from tests.acquisition.capture import labs
 from tests.calibration.scenes import gap
 from viewsphere import open_dataset, render
 from viewsphere.dataset import writer
 from viewsphere.geometry.transforms import view_angles
-from viewsphere.images import read_rgb, write_image
+from viewsphere.images import encode_image, read_rgb, write_image
 
 SENSORS = ["primesense", "kinect", "canon"]
 
@@ -45,6 +46,14 @@ def contents(folder):
         for p in files
         if not p.relative_to(folder).parts[0].startswith(".")
     }
+
+
+def retake(root, sensor, number, rgb):
+    recording, data = Recording.open(root / "rec"), encode_image(rgb, ".png")
+    view = recording.views()[number]
+    checksum = frame_checksum(data, (recording.path / view.frames[sensor].depth).read_bytes())
+    new = {"rgb": recording.store(sensor, "rgb", number, ".png", data), "checksum": checksum}
+    recording.log(view.model_copy(update={"frames": {sensor: view.frames[sensor].model_copy(update=new)}}))
 
 
 def frame_file(root, sensor, view):
@@ -103,7 +112,7 @@ def test_a_crop_is_centred_on_the_table_and_keeps_its_own_intrinsics(copy, cli):
 
 def test_a_blinded_sensor_borrows_its_pose_and_a_corrupt_frame_leaves_a_gap(copy, cli):
     true = list(sequence_of(copy, "kinect"))[3].T_camera_world
-    write_image(frame_file(copy, "kinect", 3), read_rgb(frame_file(copy, "kinect", 3)) * 0)
+    retake(copy, "kinect", 3, read_rgb(frame_file(copy, "kinect", 3)) * 0)
     frame_file(copy, "primesense", 0).write_bytes(frame_file(copy, "primesense", 0).read_bytes()[:3000])
     jpeg = frame_file(copy, "canon", 5).read_bytes()
     frame_file(copy, "canon", 5).write_bytes(jpeg[:-9] + bytes([jpeg[-9] ^ 1]) + jpeg[-8:])
@@ -117,6 +126,14 @@ def test_a_blinded_sensor_borrows_its_pose_and_a_corrupt_frame_leaves_a_gap(copy
     assert errors[3]["borrowed_from"] in ("primesense", "canon")
     assert gap(list(sequence_of(copy, "kinect"))[3].T_camera_world, true) < 0.2 < errors[3]["error_mm"]
     assert errors[3]["error_mm"] > errors[2]["error_mm"]
+
+
+def test_damage_to_depth_is_noticed_even_below_the_crop(copy, cli):
+    file = copy / "rec" / Recording.open(copy / "rec").views()[2].frames["kinect"].depth
+    data = file.read_bytes()
+    file.write_bytes(data[:-30] + bytes([data[-30] ^ 1]) + data[-29:])
+    notices = cli("build", copy / "rec", "-o", copy / "new", "--crop", "100x100").err
+    assert re.search("kinect: view 2 is left out: .*depth/0002.png: the image is corrupt", notices)
 
 
 def test_no_marker_in_view_leaves_no_output(tmp_path, made, cli):

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.recording import Recording
 from tests.bad_input.camera_forms import FORMS, SIZE
 from tests.manual import blocks, commands
@@ -48,8 +49,8 @@ def stored(sensor="camera"):
     frames = {n: view.frames[sensor] for n, view in recording.views().items() if sensor in view.frames}
     return {
         n: (
-            recording.rgb(sensor, frame)[0, 0, 0],
-            frame.depth and round(recording.depth(sensor, frame)[0, 0]),
+            LoadedFrame(recording, sensor, frame).rgb()[0, 0, 0],
+            frame.depth and round(LoadedFrame(recording, sensor, frame).depth()[0, 0]),
         )
         for n, frame in frames.items()
     }

@@ -32,3 +32,18 @@ def test_a_damaged_or_cut_file_gives_nothing():
 def test_other_kinds_are_left_to_opencv(mode):
     Image.new(mode, (4, 4)).save(file := io.BytesIO(), "PNG")
     assert pixel_bytes(file.getvalue()) is None
+
+
+@pytest.mark.parametrize("row_filter", [*FILTERS, cv2.IMWRITE_PNG_ALL_FILTERS])
+@given(st.integers(0, 29), st.integers(0, 29), st.integers(1, 40), st.integers(1, 40))
+def test_a_window_of_depth_is_as_in_the_whole(row_filter, left, top, width, height):
+    image = np.random.default_rng(left).integers(250, 262, (30, 30)).cumsum(top % 2).astype(np.uint16)
+    data = bytes(cv2.imencode(".png", image, [cv2.IMWRITE_PNG_FILTER, row_filter])[1])
+    part = np.s_[top : top + height, left : left + width]
+    assert np.array_equal(decode_png(data, (left, top, width, height))[part], image[part])
+
+
+def test_a_wrong_checksum_at_the_very_end_is_noticed():
+    data = bytes(cv2.imencode(".png", np.arange(400, dtype=np.uint16).reshape(20, 20))[1])
+    at = data.rindex(b"IEND") - 9
+    assert decode_png(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) is None

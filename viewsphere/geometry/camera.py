@@ -74,14 +74,15 @@ class CameraModel(Schema):
         return _rays(self.packed, pixels.reshape(-1, 2).copy()).reshape(*pixels.shape[:-1], 3)
 
     def undistortion_map(self, K: Array, size: tuple[int, int]) -> Array:
-        """For each pixel of the pinhole image (K, size), its place in ours: float32 (height, width, 2)."""
+        """For each pixel of the pinhole image (K, size), its place in ours: float32 (2, height, width)."""
         # Passed in the rotation's place, K may be any projective matrix.
         if self.lens == "fisheye":
             maps = cv2.fisheye.initUndistortRectifyMap(
                 self.K, self.packed[4:8], K, np.eye(3), size, cv2.CV_32FC1
             )
-            return np.dstack(maps)
-        return cv2.initUndistortRectifyMap(self.K, self.packed[4:12], K, np.eye(3), size, cv2.CV_32FC2)[0]
+        else:
+            maps = cv2.initUndistortRectifyMap(self.K, self.packed[4:12], K, np.eye(3), size, cv2.CV_32FC1)
+        return np.stack(maps)
 
 
 @kernel

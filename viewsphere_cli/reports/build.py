@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from acquisition.build import BuiltRecording, BuiltSequence
+from acquisition.loaded_frame import LoadedFrame
 from calibration.markers.detect import Detection
 from calibration.markers.drawing import draw_detections
 from viewsphere.arrays import Array
@@ -93,7 +94,9 @@ def _shrunk(rgb: Array) -> tuple[Array, float]:
 def _raw_picture(built: BuiltRecording, sequence: BuiltSequence, number: int) -> Array | None:
     with suppress(InputError, KeyError):  # a frame that is unreadable or missing has its notice
         sensor = sequence.id.sensor
-        return _shrunk(built.recording.rgb(sensor, built.recording.views()[number].frames[sensor]))[0]
+        return _shrunk(
+            LoadedFrame(built.recording, sensor, built.recording.views()[number].frames[sensor]).rgb()
+        )[0]
     return None
 
 

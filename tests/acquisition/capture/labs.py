@@ -11,6 +11,7 @@ import yaml
 
 from acquisition.capture import CaptureStoppedError, Session
 from acquisition.capture.controls import nobody
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.recording import Recording
 from acquisition.rig import load_rig
 from calibration.markers.design import TableShape, design_field
@@ -119,7 +120,7 @@ def assert_whole_and_true(rig, plan, out, degrees=0.6):
         for planned in plan.views:
             view = views[planned.number]
             assert (view.elevation, view.azimuth, view.flipped) == tuple(vars(planned).values())[1:]
-            image = recording.rgb(name, view.frames[name])
+            image = LoadedFrame(recording, name, view.frames[name]).rgb()
             T = tracker.locate(image).T_camera_world
             assert abs(view_angles(T)[0] - view.elevation) < 3, (name, planned)
             # The jig's tilt axis is level, so its heading on the table is the table's turn.

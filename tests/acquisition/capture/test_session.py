@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from acquisition.capture import CaptureStoppedError, Session, capture
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.plan import Plan
 from acquisition.recording import Recording
 from acquisition.rig import load_rig
@@ -58,7 +59,7 @@ def test_a_view_whose_file_was_lost_is_taken_again(begun):
     rig, out = begun
     (out / "frames/primesense/depth/0001.png").unlink()
     recording = capture(rig, PLAN, out)
-    assert recording.depth("primesense", recording.views()[1].frames["primesense"]).any()
+    assert LoadedFrame(recording, "primesense", recording.views()[1].frames["primesense"]).depth().any()
 
 
 @pytest.mark.parametrize(
@@ -214,6 +215,6 @@ def test_snapshots_need_no_table_and_can_be_extended(tmp_path, monkeypatch):
     assert [request.message[19:25] for request in requests] == ["1 of 2", "2 of 2", "3 of 3"]
     views = list(recording.views().values())
     assert [(view.number, view.azimuth) for view in views] == [(0, None), (1, None), (2, None)]
-    depths = [recording.depth("primesense", view.frames["primesense"]) for view in views]
+    depths = [LoadedFrame(recording, "primesense", view.frames["primesense"]).depth() for view in views]
     assert (np.abs(np.diff(depths, axis=0)) > 10).mean((1, 2)).min() > 0.005
     assert Plan.load(out / "plan.yaml").snapshots == 3

@@ -6,6 +6,7 @@ import pytest
 from acquisition.capture import Station, capture
 from acquisition.capture.source import FrameSource
 from acquisition.capture.timing import ClockFit
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.plan import Plan
 from calibration.pose.tracker import PoseTracker
 from drivers.clock import VirtualClock
@@ -96,9 +97,13 @@ def test_a_cold_sensor_streams_until_its_depth_stops_drifting(tmp_path, warm_up,
     rig = labs.tiny_rig(tmp_path / "lab", ["kinect"], lab=lab, warm_up=warm_up)
     recording = capture(rig, Plan.for_scene(1, [60], 360), tmp_path / "rec")
     frame, camera = recording.views()[0].frames["kinect"], recording.manifest.sensors["kinect"].camera
-    T = PoseTracker(recording.field(), camera).locate(recording.rgb("kinect", frame)).T_camera_world
+    T = (
+        PoseTracker(recording.field(), camera)
+        .locate(LoadedFrame(recording, "kinect", frame).rgb())
+        .T_camera_world
+    )
     lab = rig.context().simulation
-    error = recording.depth("kinect", frame) - lab.world(lab.state()).depth(camera, T)
+    error = LoadedFrame(recording, "kinect", frame).depth() - lab.world(lab.state()).depth(camera, T)
     assert np.median(error) - 26.88 == pytest.approx(drift, abs=0.5)
 
 
@@ -124,7 +129,10 @@ def test_spinning_records_the_skew_and_poses_each_frame_on_its_own(tmp_path):
     tracker = PoseTracker(recording.field(), recording.manifest.sensors["kinect"].camera)
     frames = [view.frames["kinect"] for view in recording.views().values()]
     skews = np.array([frame.skew for frame in frames])
-    seen = [view_angles(tracker.locate(recording.rgb("kinect", frame)).T_camera_world)[1] for frame in frames]
+    seen = [
+        view_angles(tracker.locate(LoadedFrame(recording, "kinect", frame).rgb()).T_camera_world)[1]
+        for frame in frames
+    ]
     assert 0 < np.abs(skews).max() < PERIOD / 2 + 0.005
     assert np.diff(seen) % 360 == pytest.approx(60 + 20 * np.diff(skews), abs=0.1)
 

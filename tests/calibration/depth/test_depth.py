@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from calibration.depth.correction import DepthCorrection, DepthResampler
+from calibration.depth.correction import DepthCorrection
 from calibration.depth.fit import fit_depth
+from calibration.depth.resampler import DepthResampler
 from calibration.depth.samples import DepthSamples, sample_markers
 from drivers.mock.sensors import observe_depth
 from drivers.mock.world import turntable_world
@@ -78,3 +79,18 @@ def test_depth_is_never_interpolated_across_an_edge_or_a_hole(dtype):
     whole = resample(raw, 0.5, (0, 0, *CAMERA.size))
     assert set(np.unique(whole.round(2))) == {0, 460, 475, 685}
     assert np.array_equal(resample(raw, 0.5, (30, 50, 100, 70)), whole[50:120, 30:130])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_window_depends_only_on_what_it_says_it_reads(seed):
+    random = np.random.default_rng(seed)
+    raw = random.integers(0, 1500, CAMERA.size[::-1]).astype(np.uint16)
+    camera = CAMERA.model_copy(update={"distortion": (*random.uniform(-1.5, 0.5, 2), 0.01, 0, 0)})
+    moved = {"translation": (*random.uniform(-6, 6, 2), 0), "rotation": random.uniform(-1, 1, 3)}
+    resample = DepthResampler(camera, DepthCorrection(**moved))
+    window = (*random.integers(0, 240, 2).tolist(), 400, 300)
+    left, top, width, height = resample.reads(window)
+    part = np.zeros_like(raw)
+    part[top : top + height, left : left + width] = raw[top : top + height, left : left + width]
+    assert width * height < 0.8 * raw.size
+    assert np.array_equal(resample(part, 1.0, window), resample(raw, 1.0, window))

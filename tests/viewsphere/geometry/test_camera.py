@@ -48,7 +48,7 @@ def test_the_undistortion_map_sends_pinhole_pixels_through_the_lens(camera):
     K = windowed(camera.K, 7, 5)
     points = back_project(K, np.full((30, 40), 600, np.float32))
     assert np.allclose(project_pinhole(K, points), np.dstack(np.meshgrid(range(40), range(30))), atol=1e-3)
-    assert np.allclose(camera.undistortion_map(K, (40, 30)), camera.project(points), atol=1e-3)
+    assert np.allclose(np.dstack(camera.undistortion_map(K, (40, 30))), camera.project(points), atol=1e-3)
 
 
 @pytest.mark.parametrize("scale", [0.5, 1, 3])

@@ -10,6 +10,7 @@ from starlette.responses import Response
 
 from acquisition.capture import Station
 from acquisition.capture.estimate import estimate, readable_size
+from acquisition.loaded_frame import LoadedFrame
 from acquisition.plan import Plan
 from acquisition.recording import Recording, StoredView
 from acquisition.rig import Rig, load_rig
@@ -135,7 +136,9 @@ class CapturePage:
         if sensor not in stored.frames:
             raise InputError(f"View {view} has no frame of {sensor}.")
         self._folder.inside(recording.path / stored.frames[sensor].rgb)
-        return pictures.jpeg(pictures.live_size(recording.rgb(sensor, stored.frames[sensor])), 85)
+        return pictures.jpeg(
+            pictures.live_size(LoadedFrame(recording, sensor, stored.frames[sensor]).rgb()), 85
+        )
 
     def _job(self, rig: str, plan: dict[str, Any], out: str) -> tuple[Rig, Plan, Path]:
         folder = self._folder.sealed(out) if self._folder.inside(out) != self._folder.root else None
