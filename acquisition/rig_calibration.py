@@ -163,7 +163,7 @@ def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
         recording, frame, field = recordings[one.place], one.view.frames[one.sensor], fields[one.place]
         images = LoadedFrame(recording, one.sensor, frame)
         try:
-            grey, depth = to_grey(images.rgb()), images.depth()
+            grey, depth = to_grey(images.rgb()), images.raw_depth()
         except InputError as error:
             return error
         for found in search_in_stages(
@@ -172,7 +172,8 @@ def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
             if field and len(found) >= 8:
                 break
         lead = speeds[one.place] * (frame.skew or 0.0)
-        return Shot(one.sensor, (one.place, one.view.number), grey, depth, found, one.view.azimuth, lead)
+        view, unit = (one.place, one.view.number), recording.manifest.sensors[one.sensor].depth_scale or 1.0
+        return Shot(one.sensor, view, grey, depth, found, one.view.azimuth, lead, unit)
 
     loaded = list(parallel_map(load, wanted, "Calibrating"))
     shots = [shot for shot in loaded if isinstance(shot, Shot)]

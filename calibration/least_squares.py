@@ -19,22 +19,17 @@ def robust_weights(residuals: Array, sigma: float | Array) -> Array:
     return 1 / (sigma**2 + (residuals / _CAUCHY_WIDTH) ** 2)
 
 
+@kernel
 def grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
     """For each group, the sum of weight · rowᵀ row: its whole contribution to the normal equations."""
-    lower = _lower_grams(rows, weights, group, group_count)
-    return lower + np.tril(lower, -1).transpose(0, 2, 1)
-
-
-@kernel
-def _lower_grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
-    columns = rows.shape[1]
-    sums = np.zeros((group_count, columns, columns))
+    columns, start = rows.shape[1], 0
+    sums, weighted = np.zeros((group_count, columns, columns)), np.empty(rows.shape)
     for i in range(len(rows)):
-        g = group[i]
         for a in range(columns):
-            weighted = weights[i] * rows[i, a]
-            for b in range(a + 1):
-                sums[g, a, b] += weighted * rows[i, b]
+            weighted[i, a] = weights[i] * rows[i, a]
+        if i + 1 == len(rows) or group[i + 1] != group[i]:
+            sums[group[i]] += weighted[start : i + 1].T @ rows[start : i + 1]
+            start = i + 1
     return sums
 
 

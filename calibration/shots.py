@@ -1,9 +1,12 @@
 """The images that a calibration is made from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from calibration.depth.samples import DepthSamples, sample_markers
 from calibration.markers.detect import Detection
+from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,9 +16,17 @@ class Shot:
     """The recording's place in the job and the view's number: shots that share it were taken together."""
     grey: Array
     depth: Array | None
-    """Millimetres as measured."""
+    """As measured, in units of `mm_per_unit`."""
     detections: list[Detection]
     azimuth: float | None = None
     """As planned."""
     lead: float = 0.0
     """Degrees that a spinning table had turned past the planned azimuth at the exposure."""
+    mm_per_unit: float = 1.0
+
+    def depth_samples(
+        self, camera: CameraModel, field: MarkerField, T_camera_world: Array, markers: Array
+    ) -> DepthSamples:
+        assert self.depth is not None
+        samples = sample_markers(self.depth, camera, field, T_camera_world, markers)
+        return replace(samples, measured=samples.measured * self.mm_per_unit)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from calibration.depth.fit import DepthFit, fit_depth
-from calibration.depth.samples import DepthSamples, sample_markers
+from calibration.depth.samples import DepthSamples
 from calibration.extrinsics import SensorPose, at_lead, fit_mountings, fit_table_axis
 from calibration.markers.families import Family
 from calibration.markers.field import MarkerField, drawing_digest, encode_field
@@ -169,7 +169,7 @@ def _median_residual(posed: _Posed) -> float | None:
 def _depth_samples(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[DepthSamples]:
     camera, field = calibration.sensors[sensor].camera, calibration.field
     return [
-        sample_markers(shot.depth, camera, field, pose.T_camera_world, np.unique(pose.sightings.marker))
+        shot.depth_samples(camera, field, pose.T_camera_world, np.unique(pose.sightings.marker))
         for shot, pose in posed
         if shot.depth is not None
     ]

@@ -17,7 +17,7 @@ from viewsphere.files import read_bytes
 class Schema(pydantic.BaseModel):
     """The base of every settings file and stored format: immutable, finite, and no unknown keys."""
 
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)

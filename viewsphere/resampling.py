@@ -26,6 +26,12 @@ def resample_rgb(rgb: Array, source: Array, window: Window) -> Array:
     return out
 
 
+def pixel_pairs(image: Array) -> Array:
+    """Each pixel of a one-channel image with its right neighbour, as one word: half as many reads."""
+    size = image.itemsize
+    return np.ndarray(image.size - 1, f"<u{2 * size}", np.ascontiguousarray(image), 0, size)
+
+
 @kernel
 def split_places(us: Array, vs: Array, width: int, height: int, index: Array, s: Array, t: Array) -> None:
     """Each place becomes the index of the top left of four pixels, and what is left over across and down."""

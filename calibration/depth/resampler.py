@@ -5,7 +5,7 @@ import numpy as np
 from calibration.depth.correction import DepthCorrection, corrected_depth
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.resampling import Window, is_inside, split_places
+from viewsphere.resampling import Window, is_inside, pixel_pairs, split_places
 
 _SAME_SURFACE = 1.01
 """Neighbours whose depths differ by more than this factor lie on different surfaces."""
@@ -41,9 +41,8 @@ class DepthResampler:
         if min(raw.shape) < 2:
             return np.zeros((height, width), np.float32)
         raw, depth = np.ascontiguousarray(raw), np.empty((height, width), np.float32)
-        pairs = np.ndarray(raw.size - 1, f"u{2 * raw.itemsize}", raw, 0, raw.itemsize)
         parallax = (self._parallax / self._middle).astype(np.float32)
-        _gather(raw, pairs, self._map, left, top, parallax, self._middle / mm_per_unit, depth)
+        _gather(raw, pixel_pairs(raw), self._map, left, top, parallax, self._middle / mm_per_unit, depth)
         _correct(
             depth, mm_per_unit, self._numbers, self._tilt @ np.array([[1, 0, left], [0, 1, top], [0, 0, 1]])
         )
@@ -54,7 +53,7 @@ class DepthResampler:
 def _gather(
     raw: Array, pairs: Array, source: Array, left: int, top: int, parallax: Array, middle: float, depth: Array
 ) -> None:
-    """Fills `depth` with raw values. `pairs` holds each pixel with its right neighbour."""
+    """Fills `depth` with raw values."""
     (height, width), count = raw.shape, depth.shape[1]
     flat, lower_pairs, half = raw.ravel(), pairs[width:], np.float32(0.5)
     above, below = np.empty(count, pairs.dtype), np.empty(count, pairs.dtype)

@@ -13,16 +13,14 @@ from functools import cache
 import numpy as np
 
 from calibration.markers.families import Family
+from calibration.markers.profiles import edge_offsets
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import project_point
 
 _MIN_CELL_PX = 1.8
-_MIN_CONTRAST = 0.07
 _MIN_FACING = 0.15
 BIASES = 4
 """Towards black; away from a narrow cell, under slight and under heavy blur; and with a rounded corner."""
-_LIGHT = (np.arange(256) / 255) ** 2.2
-"""Lenses blur light, not grey values. Measured in grey, narrow cells would make markers 0.1% too small."""
 
 
 @dataclass(frozen=True)
@@ -97,34 +95,31 @@ def measure_edges(
     `planes[i] @ (x, y, 1)` is a point of marker i, which `lens` projects. A `wide` search reaches half a
     cell; the other is more exact, and reaches about two pixels. `stride` skips edges, for speed.
     """
-    marker, lines, tried = _measure(
-        np.ascontiguousarray(grey), lens, np.ascontiguousarray(planes), table.edges, table.starts,
-        table.cell, wide, stride,
-    )  # fmt: skip
-    found = np.bincount(marker, minlength=len(planes))
-    # A marker with a handful of edges in view can agree by chance.
-    return Sightings(marker, lines), found / np.maximum(tried, 16 / stride)
-
-
-@kernel
-def _sample(grey: Array, u: float, v: float) -> float:
-    column, row = np.uint32(u), np.uint32(v)
-    right, below = column + np.uint32(1), row + np.uint32(1)
-    a, b = u - column, v - row
-    upper, lower = _LIGHT[grey[row, column]], _LIGHT[grey[below, column]]
-    upper += a * (_LIGHT[grey[row, right]] - upper)
-    lower += a * (_LIGHT[grey[below, right]] - lower)
-    return upper + b * (lower - upper)
-
-
-@kernel
-def _measure(
-    grey: Array, lens: Array, planes: Array, edges: Array, starts: Array, cell: float, wide: bool, stride: int
-) -> tuple[Array, Array, Array]:
-    height, width = grey.shape
-    marker, lines = np.empty(len(edges), np.int64), np.empty((len(edges), 6 + BIASES))
-    tried, profile, count = np.zeros(len(planes)), np.empty(13), 0
     reach = 3 if wide else 2
+    marker, edge, probes = _probes(
+        grey.shape, lens, np.ascontiguousarray(planes), table.edges, table.starts, table.cell, reach, stride
+    )
+    tried = np.bincount(marker, minlength=len(planes))
+    offsets = edge_offsets(grey, probes, reach)
+    seen = Sightings(*_lines(marker, edge, table.edges, probes, offsets))
+    # A marker with a handful of edges in view can agree by chance.
+    return seen, np.bincount(seen.marker, minlength=len(planes)) / np.maximum(tried, 16 / stride)
+
+
+@kernel
+def _probes(
+    shape: tuple[int, int],
+    lens: Array,
+    planes: Array,
+    edges: Array,
+    starts: Array,
+    cell: float,
+    reach: int,
+    stride: int,
+) -> tuple[Array, Array, Array]:
+    """The marker and the row of each edge in view, and its probe, followed by its normal and half a cell."""
+    (height, width), most, count = shape, len(edges) // stride + len(planes), 0
+    marker, edge, probes = np.empty(most, np.int64), np.empty(most, np.int64), np.empty((most, 9))
     for m in range(len(planes)):
         M = planes[m]
         if not M[2, 2] > 0:
@@ -149,35 +144,27 @@ def _measure(
             half_cell = nu * au + nv * av  # negative when the marker is seen from behind
             if not (2 * half_cell >= _MIN_CELL_PX and half_cell >= _MIN_FACING * length and Z > 0):
                 continue
-            step = (1.0 if wide else min(1.0, max(3.0 / half_cell, 0.4))) / 3
+            step = (1.0 if reach > 2 else min(1.0, max(3.0 / half_cell, 0.4))) / 3
             au, av, tu, tv = au * step, av * step, tu * 0.3, tv * 0.3
             margin_u, margin_v = (reach + 3) * abs(au) + abs(tu), (reach + 3) * abs(av) + abs(tv)
-            if not (margin_u <= u < width - 1 - margin_u and margin_v <= v < height - 1 - margin_v):
-                continue
-            tried[m] += 1
-            for k in range(-reach - 3, reach + 4):
-                pu, pv = u + k * au, v + k * av
-                profile[k + 6] = _sample(grey, pu + tu, pv + tv) + _sample(grey, pu - tu, pv - tv)
-            # The edge is where the profile is halfway between its values three steps to either side.
-            best, offset, before = _MIN_CONTRAST, np.nan, 0.0
-            for k in range(6 - reach, 7 + reach):
-                excess = (
-                    (profile[k - 1] + profile[k] + profile[k + 1]) / 1.5 - profile[k - 3] - profile[k + 3]
-                )
-                if before < 0 <= excess:
-                    contrast = math.sqrt(profile[k + 3] + profile[k + 2]) - math.sqrt(
-                        profile[k - 3] + profile[k - 4]
-                    )
-                    if contrast > best:
-                        best, offset = contrast, k - 6 - excess / (excess - before)
-                before = excess
-            if offset == offset:
-                marker[count] = m
-                lines[count, 0], lines[count, 1] = x, y
-                lines[count, 2], lines[count, 3] = u + offset * au, v + offset * av
-                lines[count, 4], lines[count, 5], lines[count, 6] = nu, nv, 1.0
-                closeness = math.exp(1 - half_cell)
-                lines[count, 7], lines[count, 8] = edges[e, 4] * closeness**3, edges[e, 4] * closeness
-                lines[count, 9] = edges[e, 5]
+            if margin_u <= u < width - 1 - margin_u and margin_v <= v < height - 1 - margin_v:
+                marker[count], edge[count] = m, e
+                for column, value in enumerate((u, v, au, av, tu, tv, nu, nv, half_cell)):
+                    probes[count, column] = value
                 count += 1
-    return marker[:count], lines[:count], tried
+    return marker[:count], edge[:count], probes[:count]
+
+
+@kernel
+def _lines(marker: Array, edge: Array, edges: Array, probes: Array, offsets: Array) -> tuple[Array, Array]:
+    found = np.flatnonzero(offsets == offsets)
+    lines = np.empty((len(found), 6 + BIASES))
+    for row, i in enumerate(found):
+        e, closeness = edge[i], math.exp(1 - probes[i, 8])
+        lines[row, 0], lines[row, 1] = edges[e, 0], edges[e, 1]
+        lines[row, 2] = probes[i, 0] + offsets[i] * probes[i, 2]
+        lines[row, 3] = probes[i, 1] + offsets[i] * probes[i, 3]
+        lines[row, 4], lines[row, 5], lines[row, 6] = probes[i, 6], probes[i, 7], 1.0
+        lines[row, 7], lines[row, 8] = edges[e, 4] * closeness**3, edges[e, 4] * closeness
+        lines[row, 9] = edges[e, 5]
+    return marker[found], lines

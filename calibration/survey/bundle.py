@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from calibration.depth.samples import sample_markers
 from calibration.least_squares import grams, held_out_gain, robust_sigma, robust_weights
 from calibration.markers.edges import Sightings
 from calibration.markers.field import MarkerField, scaled
@@ -80,7 +79,7 @@ class Bundle:
             rest = corners.subset(~np.isin(corners.marker, edges.marker))
             return Sightings(np.append(edges.marker, rest.marker), np.vstack([edges.lines, rest.lines]))
 
-        self.sightings = [sight(view) for view in self.posed]
+        self.sightings = list(parallel_map(sight, self.posed))
 
     def linearise(self) -> None:
         planes, adjoints = marker_planes(self.field), adjoint(self.field.T_world_marker)
@@ -126,7 +125,7 @@ class Bundle:
         for i in shots:
             view, camera = self.posed[i], self.cameras[self.sensors[sensor]]
             if self.drawing is None and view.shot.depth is not None:
-                found = sample_markers(view.shot.depth, camera, self.field, view.T_camera_world, seen[i])
+                found = view.shot.depth_samples(camera, self.field, view.T_camera_world, seen[i])
                 points = replace(found, measured=found.measured * (1 + scale) + offset).points @ R.T
                 T, markers[i] = self.field.T_world_marker[found.marker], found.marker
                 rows[i] = surface_rows(points, T[:, :3, 3], T[:, :3, 2], invert(view.T_camera_world))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.pose.residuals import ALL_COLUMNS, POSE_COLUMNS, POSE_STIFFNESS, RESIDUAL, TWIST
-from viewsphere.arrays import Array
+from viewsphere.arrays import Array, kernel
 
 _OWN = slice(1, POSE_COLUMNS)
 _SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])
@@ -81,8 +81,15 @@ def summed(shots: list[ShotEquations], unknowns: Unknowns) -> Array:
     form = np.zeros((len(unknowns) + 1,) * 2)
     for shot in shots:
         places = np.append(0, shot.touched + 1)
-        form.ravel()[(places[:, None] * len(form) + places).ravel()] += shot.form.ravel()
+        _add_at(form, places, shot.form)
     return form
+
+
+@kernel
+def _add_at(total: Array, places: Array, part: Array) -> None:
+    for i in range(len(places)):
+        for j in range(len(places)):
+            total[places[i], places[j]] += part[i, j]
 
 
 def correlation_factor(grams: Array, adjoints: Array) -> Array:

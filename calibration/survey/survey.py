@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from calibration.depth.samples import sample_markers
 from calibration.markers.families import Family
 from calibration.markers.field import MarkerField
 from calibration.pose.uncertainty import normal_draws
@@ -114,7 +113,7 @@ def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
         if view.shot.depth is not None:
             markers = np.array([bundle.field.index_of[marker.id] for marker in view.agreeing])
             camera = bundle.cameras[view.shot.sensor]
-            samples = sample_markers(view.shot.depth, camera, bundle.field, view.T_camera_world, markers)
+            samples = view.shot.depth_samples(camera, bundle.field, view.T_camera_world, markers)
             ratios.append(samples.measured / samples.centres[:, 2])
     if len(found := np.concatenate(ratios)):
         return float(np.median(found))
