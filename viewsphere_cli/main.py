@@ -1,5 +1,6 @@
 """The entry point: finds the commands, and turns a user's error into one line and exit status 1."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -20,6 +21,7 @@ for _module in pkgutil.iter_modules(commands.__path__):
 def main(arguments: Sequence[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices here are small, and idle threads spin
     gc.set_threshold(100_000)  # at the default, a fifth of the start-up goes to scanning imported modules
+    atexit.register(gc.freeze)  # else leaving takes 0.4 s, to free what the system frees anyway
     try:
         with closing(ProgressBars()) as bars, reporting_to(bars):
             app(arguments, prog_name="viewsphere")

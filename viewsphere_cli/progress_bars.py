@@ -1,11 +1,14 @@
 """Shows the library's progress on standard error."""
 
+import sys
 import time
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from viewsphere_cli.app import note
+
+if TYPE_CHECKING:
+    from rich.progress import Progress, TaskID
 
 _SECONDS_BETWEEN_LINES = 5.0
 
@@ -14,16 +17,22 @@ class ProgressBars:
     """Bars on a terminal; in a log, a line every few seconds."""
 
     def __init__(self) -> None:
-        console = Console(stderr=True)
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-        self._bars = Progress(
-            *columns, TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
-        )
         self._tasks: dict[str, TaskID] = {}
         self._last_line = time.monotonic()
 
+    @cached_property
+    def _bars(self) -> "Progress":
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+        console = Console(stderr=True)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        return Progress(
+            *columns, TimeRemainingColumn(), console=console, transient=True, redirect_stdout=False
+        )
+
     def __call__(self, description: str, done: int, total: int) -> None:
-        if not self._bars.console.is_terminal:
+        if not sys.stderr.isatty():
             if time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
                 self._last_line = time.monotonic()
                 note(f"{description}: {done}/{total}")
@@ -38,5 +47,5 @@ class ProgressBars:
                 self._bars.stop()
 
     def close(self) -> None:
-        if self._bars.live.is_started:
+        if self._tasks:
             self._bars.stop()
