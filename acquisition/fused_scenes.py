@@ -72,6 +72,6 @@ def _fused(recording: Recording, flipped: bool, voxel: float, colours: bool, vie
     if colours:
         mesh = coloured(mesh, views)
         arrays["colours"] = mesh.colours
-    with staged_file(file) as scratch:
+    with recording.unless_read_only(), staged_file(file) as scratch:
         np.savez(scratch, **arrays)
     return mesh

@@ -124,10 +124,9 @@ class RecordingPoses:
             poses.update(run)
             report(description, len(poses), len(views))
         if poses != known:
-            write_file(
-                file,
-                _PoseFile(seal=self._seal(poses), frames=poses).model_dump_json(exclude_defaults=True),
-            )
+            sealed = _PoseFile(seal=self._seal(poses), frames=poses)
+            with self.recording.unless_read_only():
+                write_file(file, sealed.model_dump_json(exclude_defaults=True))
         self._own[sensor] = poses
         return poses
 

@@ -1,5 +1,6 @@
 """A recording: raw frames that are never rewritten, a journal of them, and what they were made with."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -123,6 +124,15 @@ class Recording:
     def derived(self) -> Path:
         """Holds only what can be computed again."""
         return self.path / "derived"
+
+    @contextmanager
+    def unless_read_only(self) -> Iterator[None]:
+        """For writing to `derived`. An archived recording can still be used, at the cost of the work."""
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EROFS):
+                raise
 
     def field(self) -> MarkerField | None:
         """The field as drawn, if there is a drawing."""

@@ -66,9 +66,10 @@ def calibration_of(recording: Recording) -> RigCalibration:
             if cached.stem.endswith(fingerprint(kept := RigCalibration.read(cached))):
                 return kept
     calibration = _checked(prior, recording) if prior else _solve([recording], None)
-    for outdated in recording.derived.glob("calibration-*.json"):
-        outdated.unlink(missing_ok=True)
-    calibration.write(recording.derived / f"calibration-{inputs}-{fingerprint(calibration)}.json")
+    with recording.unless_read_only():
+        for outdated in recording.derived.glob("calibration-*.json"):
+            outdated.unlink(missing_ok=True)
+        calibration.write(recording.derived / f"calibration-{inputs}-{fingerprint(calibration)}.json")
     return calibration
 
 

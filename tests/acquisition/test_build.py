@@ -136,6 +136,20 @@ def test_damage_to_depth_is_noticed_even_below_the_crop(copy, cli):
     assert re.search("kinect: view 2 is left out: .*depth/0002.png: the image is corrupt", notices)
 
 
+def test_a_read_only_recording_gives_the_same_dataset(copy, cli, monkeypatch):
+    shutil.rmtree(copy / "rec/derived")
+    before, mkdir = contents(copy / "rec"), Path.mkdir
+
+    def refusing(path, *arguments, **options):  # permissions do not bind root
+        if path.is_relative_to(copy / "rec"):
+            raise OSError(errno.EROFS, "Read-only file system")
+        mkdir(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "mkdir", refusing)
+    cli("build", copy / "rec", "-o", copy / "new")
+    assert contents(copy / "new") == contents(copy / "set") and contents(copy / "rec") == before
+
+
 def test_no_marker_in_view_leaves_no_output(tmp_path, made, cli):
     write_image(tmp_path / "in/rgb/0.png", np.zeros((360, 400, 3), np.uint8))
     files = "--camera", made / "lab/camera.yaml", "--field", made / "lab/field.cfg"
