@@ -1,14 +1,16 @@
 """Long work: progress on standard error, and spreading it over the cores."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache, lru_cache
 from typing import TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -16,8 +18,6 @@ _Result = TypeVar("_Result")
 Listener = Callable[[str, int, int], None]
 """Called with a description, the steps done and the steps in all."""
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
-
-_LARGEST_KEPT_BLOCK = 31 << 20
 
 
 @contextmanager
@@ -46,18 +46,29 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _reuse_freed_memory() -> None:
+    """Once glibc has freed so large a block, it keeps smaller ones. Else each image costs its page faults."""
+    bytes(31 << 20)
+
+
+@lru_cache(1)
+def _thread_pools(modules_loaded: int) -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, and only an import can add one."""
+    return ThreadpoolController()
+
+
 def parallel_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], description: str = ""
 ) -> Iterator[_Result]:
     """Results in order, from one thread per core, with only a few held at a time."""
     todo = list(items)
-    # Once glibc has freed so large a block, it reuses smaller ones. Else each image costs its page faults.
-    bytes(_LARGEST_KEPT_BLOCK)
+    _reuse_freed_memory()
     workers = min(core_count(), 16)
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
-        with threadpool_limits(1, "blas"):
+        with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
             pending.extend(pool.submit(function, item) for item in todo[: 2 * workers])
             for index in track(range(2 * workers, 2 * workers + len(todo)), description):
                 result = pending.popleft().result()
