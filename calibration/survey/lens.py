@@ -18,8 +18,8 @@ _FREE, _HELD = 20.0, 1e-6
 _SYSTEMATIC_SHARE = 6e-4
 """Of the edges' squared residuals: how much typically mimics a change of the lens in one direction."""
 _SIGNIFICANT = 3.0
-_FEW_SAMPLES = 2.5
-"""Student's t on three or four samples, against the normal, as a ratio of variances at 95%."""
+_FEW_SAMPLES = 3.0
+"""Student's t on about three samples, against the normal, as a ratio of variances at 95%."""
 
 
 @dataclass(frozen=True)
