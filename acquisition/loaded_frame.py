@@ -35,7 +35,7 @@ class LoadedFrame:
         return None if raw is None else raw * np.float32(self._sensor.depth_scale)
 
     def _checked_files(self) -> list[ImageFile]:
-        """A damaged JPEG may still decode, and so may the start of a damaged PNG."""
+        """A damaged JPEG may still decode, and so does an edited PNG."""
         if not self._files:
             names = filter(None, (self.stored.rgb, self.stored.depth))
             files = [ImageFile.read(self._folder / name) for name in names]

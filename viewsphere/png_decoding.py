@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from isal import igzip_lib
+from isal.isal_zlib import crc32
 
 from viewsphere.arrays import Array, kernel
 from viewsphere.resampling import Window
@@ -20,10 +21,7 @@ def pixel_bytes(data: bytes) -> int | None:
 
 
 def decode_png(data: bytes, needed: Window | None = None) -> Array | None:
-    """None if the file is corrupt or cut short.
-
-    Outside `needed` the image may be left 0. The file's own checksum comes last, and may then go unread.
-    """
+    """None if the file is corrupt or cut short anywhere. Outside `needed` the image may be left 0."""
     (width, height), step = struct.unpack_from(">II", data, 16), _PIXEL_BYTES[data[24:29]]
     left, top, across, down = needed or (0, 0, width, height)
     right, bottom = min(left + across, width), min(top + down, height)
@@ -38,11 +36,13 @@ def decode_png(data: bytes, needed: Window | None = None) -> Array | None:
 
 def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | None:
     parts, at, whole = [], 8, memoryview(data)
-    while (name := data[at + 4 : at + 8]) not in (b"IEND", b""):
-        size = int.from_bytes(data[at : at + 4])
+    while (name := data[at + 4 : at + 8]) != b"IEND":
+        end = at + 8 + int.from_bytes(data[at : at + 4])
+        if name in (b"IHDR", b"IDAT", b"") and crc32(whole[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+            return None
         if name == b"IDAT":
-            parts.append(whole[at + 8 : at + 8 + size])
-        at += size + 12
+            parts.append(whole[at + 8 : end])
+        at = end + 4
     stream = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         rows = np.frombuffer(stream.decompress(b"".join(parts), count * length + to_end), np.uint8)

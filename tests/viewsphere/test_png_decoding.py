@@ -1,4 +1,6 @@
 import io
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -25,7 +27,6 @@ def test_a_damaged_or_cut_file_gives_nothing():
     data = bytes(cv2.imencode(".png", np.random.default_rng(0).integers(0, 900, (90, 90), np.uint16))[1])
     assert decode_png(data[: len(data) // 2]) is None
     assert decode_png(data[:500] + bytes([data[500] ^ 1]) + data[501:]) is None
-    assert decode_png(data[:23] + b"\x5b" + data[24:]) is None  # one row more than it holds
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "RGBA", "1"])
@@ -43,7 +44,20 @@ def test_a_window_of_depth_is_as_in_the_whole(row_filter, left, top, width, heig
     assert np.array_equal(decode_png(data, (left, top, width, height))[part], image[part])
 
 
-def test_a_wrong_checksum_at_the_very_end_is_noticed():
-    data = bytes(cv2.imencode(".png", np.arange(400, dtype=np.uint16).reshape(20, 20))[1])
-    at = data.rindex(b"IEND") - 9
-    assert decode_png(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]) is None
+def test_damage_anywhere_is_noticed_even_beyond_the_window():
+    image = np.random.default_rng(0).integers(0, 9, (20, 20), np.uint16)
+    data = bytes(cv2.imencode(".png", image)[1])
+    for at in range(29, data.rindex(b"IEND") - 4):
+        assert decode_png(data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :], (0, 0, 5, 5)) is None
+        assert decode_png(data[:at], (0, 0, 5, 5)) is None
+
+
+@pytest.mark.parametrize("rows", [b"\0abcd", b"\0abcd\0abcd\0abcd", b"\0abcd\5abcd"])
+def test_a_sound_file_with_too_few_too_many_or_unknown_rows_gives_nothing(rows):
+    def file(rows):
+        chunks = b"IHDR" + struct.pack(">IIB4x", 2, 2, 16), b"IDAT" + zlib.compress(rows), b"IEND"
+        framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+    assert decode_png(file(b"\0abcd\0abcd")).tolist() == [[0x6162, 0x6364]] * 2
+    assert decode_png(file(rows)) is None
