@@ -121,7 +121,7 @@ class Bearing:
             return view.azimuth
         told, turned = self._note_move(poses, angle)
         if self._proposed and not told and slack == 1:
-            _check_unmoved(self._proposed.transforms, poses)
+            check_unmoved(self._proposed.transforms, poses)
         tolerance = min(self._checks.angle_tolerance * slack, _SHARE_OF_STEP * self._plan.azimuth_step)
         seen = self._azimuths(poses, self._plan.ring_of(view.number).index)
         errors = {name: wrapped(azimuth - view.azimuth) for name, azimuth in seen.items()}
@@ -194,7 +194,7 @@ class Bearing:
         return told, _SIGNS[self._direction] * turned if self._direction else math.copysign(turned, told)
 
 
-def _check_unmoved(before: Poses, after: Poses) -> None:
+def check_unmoved(before: Poses, after: Poses) -> None:
     """A late frame may catch the table just short of its stop, well within the tolerance of a move."""
     for name, T in after.items():
         if (apart := abs(clockwise_turn(before[name], T))) > _STANDING_DEGREES:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from acquisition.capture.bearing import Bearing, Poses
+from acquisition.capture.bearing import Bearing, Poses, check_unmoved
 from acquisition.capture.checks import FaultError, Inspector
 from acquisition.capture.controls import Controls, Event, Request
 from acquisition.capture.estimate import spin_speed
@@ -171,7 +171,9 @@ class Scheduler:
                     self._motion.turn_to(
                         self._motion.angle + bool(attempt) * min(self._plan.azimuth_step, 30)
                     )
-                self._bearing.find(_poses(self._look()), self._motion.angle, ring.index)
+                first, second = _poses(self._look()), _poses(self._look())
+                check_unmoved(first, second)  # one late frame would shift all later views
+                self._bearing.find(second, self._motion.angle, ring.index)
         if self._bearing.lost:
             raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
 

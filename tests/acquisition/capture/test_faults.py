@@ -54,6 +54,14 @@ def test_a_late_frame_does_not_become_the_rings_origin(tmp_path):
     assert "canon: Two pictures of the standing table are 0." in said
 
 
+@pytest.mark.parametrize("reset_at", [4, 5])
+def test_a_late_frame_does_not_give_the_angle_after_a_reset(tmp_path, reset_at):
+    mishaps = [{"kind": "reset", "at": reset_at}, {"kind": "lag", "at": reset_at + 2, "sensor": "canon"}]
+    rig = labs.tiny_rig(tmp_path / "lab", ["canon"], lab={"mishaps": mishaps})
+    capture(rig, plan := Plan.for_scene(1, [60, 40], 100), tmp_path / "rec")
+    labs.assert_whole_and_true(rig, plan, tmp_path / "rec", degrees=0.3)
+
+
 def test_a_stale_frame_cannot_reverse_the_direction(tmp_path):
     """After a frame that missed a move of 120°, the next 120° look like 120° backwards."""
     assert captured(tmp_path, {"kind": "stale"}, ["canon"], Plan.for_scene(1, [60], 120))
