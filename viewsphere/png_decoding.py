@@ -38,7 +38,9 @@ def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | Non
     parts, at, whole = [], 8, memoryview(data)
     while (name := data[at + 4 : at + 8]) != b"IEND":
         end = at + 8 + int.from_bytes(data[at : at + 4])
-        if name in (b"IHDR", b"IDAT", b"") and crc32(whole[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
+        if end + 4 > len(data):
+            return None
+        if name in (b"IHDR", b"IDAT") and crc32(whole[at + 4 : end]).to_bytes(4) != data[end : end + 4]:
             return None
         if name == b"IDAT":
             parts.append(whole[at + 8 : end])
@@ -48,7 +50,8 @@ def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | Non
         rows = np.frombuffer(stream.decompress(b"".join(parts), count * length + to_end), np.uint8)
     except igzip_lib.IsalError:  # type: ignore[misc]  # its stub calls the class an instance
         return None
-    return rows.reshape(count, length) if len(rows) == count * length and stream.eof >= to_end else None
+    is_whole = len(rows) == count * length and (stream.eof or not to_end)
+    return rows.reshape(count, length) if is_whole else None
 
 
 @kernel

@@ -10,7 +10,7 @@ Window = tuple[int, int, int, int]
 _BYTES = np.uint64(0x00FF_00FF_00FF)
 _HALVES = np.uint64(0x0080_0080_0080)
 _THIRD = np.uint64(0xFFFF_0000_0000)
-_8, _16, _32, _WHOLE = map(np.uint64, (8, 16, 32, 256))
+_8, _16, _32 = map(np.uint64, (8, 16, 32))
 
 
 def resample_rgb(rgb: Array, source: Array, window: Window) -> Array:
