@@ -11,8 +11,6 @@ from acquisition.fused_scenes import fused_scenes, halves_of, has_depth, views_b
 from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.flip import agree_in_colour
-from viewsphere.annotation.halves import Half
 from viewsphere.annotation.instances import fit_scene, snap_to_outlines
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.refine import Model, refine_pose
@@ -21,6 +19,8 @@ from viewsphere.errors import InputError
 from viewsphere.geometry.cad import CadModel, read_models
 from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
+from viewsphere.reconstruction.flip import agree_in_colour
+from viewsphere.reconstruction.halves import Half
 
 
 def annotate_recording(

@@ -10,9 +10,15 @@ from acquisition.annotations import Placement
 from acquisition.fused_scenes import fused_scenes
 from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
-from viewsphere.annotation.flip import align_halves
 from viewsphere.annotation.fusion import coloured
-from viewsphere.annotation.halves import (
+from viewsphere.arrays import Array
+from viewsphere.errors import FitError, InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.surface import distances_to
+from viewsphere.geometry.symmetry import stored
+from viewsphere.geometry.transforms import apply, invert, rigid
+from viewsphere.reconstruction.flip import align_halves
+from viewsphere.reconstruction.halves import (
     CLEARANCE_MM,
     Half,
     PlacedHalf,
@@ -21,12 +27,6 @@ from viewsphere.annotation.halves import (
     table_plane,
     without_table,
 )
-from viewsphere.arrays import Array
-from viewsphere.errors import FitError, InputError
-from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.surface import distances_to
-from viewsphere.geometry.symmetry import stored
-from viewsphere.geometry.transforms import apply, invert, rigid
 
 _LARGEST_OBJECT_MM = 250.0
 

@@ -1,4 +1,4 @@
-"""Ground truth without handwork: crowded scenes, a real image, flipped objects and symmetries.
+"""Ground truth without handwork: crowded scenes, a real image and symmetries.
 
 No other tool does these jobs without a user's hand, so there is no peer.
 """
@@ -14,23 +14,14 @@ from benchmarks.annotation_scenes import (
     depth_residual,
     disturbed,
     errors_of,
-    in_memory,
     symmetry_gap,
 )
 from benchmarks.timing import SHARED, Row, timed
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.world import Part, turntable_world
-from viewsphere.annotation.flip import align_halves
-from viewsphere.annotation.halves import Half, PlacedHalf, fuse_halves
 from viewsphere.annotation.instances import find_in, snap_all
 from viewsphere.annotation.refine import Model
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.cad import read_models
-from viewsphere.geometry.surface import distances_to
-from viewsphere.geometry.transforms import apply, invert
 
 TLESS = SHARED / "data" / "tless"
 
@@ -38,16 +29,12 @@ TLESS = SHARED / "data" / "tless"
 def run(large):
     if not TLESS.is_dir():
         yield Row("annotate T-LESS models", remark="../shared is absent")
-        yield flipped_row("part 3", part_mesh(3))
         return
     cad = read_models(TLESS / "models_cad", TLESS_IDS)
     models = {obj_id: Model(model.mesh) for obj_id, model in cad.items()}
     yield symmetry_row(models, cad)
     yield from scene_rows(models, cad, range(20 if large else 1))
     yield from real_rows(models, range(5 if large else 1))
-    for obj_id in (4, 9, 25, 30) if large else ():
-        yield flipped_row(f"T-LESS {obj_id}", cad[obj_id].mesh)
-    yield flipped_row("part 3", part_mesh(3))
 
 
 def symmetry_row(models, cad):
@@ -105,22 +92,3 @@ def real_rows(models, seeds):
         refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
         remark = f"mean / σ / mean abs / median abs {residual(refined)} mm; published {residual(published)}"
         yield Row("refine real image 20/13 from 5 mm and 5°", seconds, remark=remark)
-
-
-def flipped_row(name, mesh):
-    """Without CAD or hint. The result is compared in the upright half's true frame, with no alignment."""
-    poses = resting(mesh, 3, -2, 20), resting(mesh, -4, 1, 137, flipped=True)
-    rings = ring_poses((75, 45, 15), 30)
-    scenes = (posed_scene(turntable_world([Part(1, mesh, T)]), rings, crop=(300, 300)) for T in poses)
-    both = [in_memory(scene.views) for scene in scenes]
-
-    def reconstruct():
-        upright, flipped = (Half(Scene(views, 250)) for views in both)
-        flip = align_halves(upright, flipped)
-        placed = [PlacedHalf(upright, np.eye(4)), PlacedHalf(flipped, invert(flip.T_upright_flipped))]
-        return fuse_halves(placed), flip.flags
-
-    seconds, (fused, flags) = timed(reconstruct)
-    distance = distances_to(mesh, apply(invert(poses[0]), fused.vertices)).mean()
-    remark = "; ".join([f"{distance:.3f} mm to CAD", *flags])
-    return Row(f"reconstruct {name}, flipped, from 72 views", seconds, remark=remark)

@@ -1,4 +1,4 @@
-"""Annotating and fusing sequences of anybody's T-LESS or BOP dataset. The dataset itself is only read."""
+"""Annotating sequences of anybody's T-LESS or BOP dataset. The dataset itself is only read."""
 
 import json
 import tempfile
@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Placed
-from viewsphere.annotation.fusion import fuse, pose_of, smooth_normals, spread_views
-from viewsphere.annotation.halves import CLEARANCE_MM, heights
+from viewsphere.annotation.fusion import fuse, pose_of
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.refine import Model
-from viewsphere.annotation.scene import Scene, fusable_views, largest_plane
+from viewsphere.annotation.scene import Scene
 from viewsphere.arrays import Array
 from viewsphere.dataset.convert import convert_dataset
 from viewsphere.dataset.layout import MODELS_INFO, find_layout, is_number
@@ -26,9 +25,7 @@ from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.files import write_file
 from viewsphere.geometry.cad import read_models
-from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import write_ply
-from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply, invert, mean_transform
 from viewsphere.progress import track
 
@@ -52,7 +49,7 @@ class Arrangement:
     @property
     def published(self) -> list[Placed]:
         """The dataset's own poses, in the world."""
-        each = [_in_world(view) for view in self.views if view.instances]
+        each = [in_world(view) for view in self.views if view.instances]
         instances = zip(*each, strict=True)
         return [(same[0][0], mean_transform(np.array([T for _, T in same]))) for same in instances]
 
@@ -75,7 +72,7 @@ def annotate_sequences(
 
     Several folders are several sensors' views of one scene, in one world frame.
     """
-    dataset, sequences = _open(folders)
+    dataset, sequences = open_sequences(folders)
     out, wanted = Path(out), list(objects or ())
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose a new folder, or remove this one.")
@@ -92,7 +89,7 @@ def annotate_sequences(
         models = {i: Model(model.mesh, model.symmetries) for i, model in cad.items()}
         T_cad_model = {i: invert(model.T_model_cad) for i, model in cad.items()}
 
-    arrangements = _arrangements(sequences)
+    arrangements = arrangements_of(sequences)
     for arrangement in track(arrangements, "Arrangements" * (len(arrangements) > 1)):
         starts = [] if wanted else [(i, T @ T_cad_model[i]) for i, T in arrangement.published]
         arrangement.findings = _fit(arrangement, models, wanted, starts) if wanted or starts else []
@@ -108,38 +105,7 @@ def annotate_sequences(
     return arrangements
 
 
-def fuse_sequences(folders: Iterable[Path | str], voxel: float = 1.0, keep_table: bool = False) -> Mesh:
-    """A scene in its world frame. Training images that show one object each are fused in its frame."""
-    dataset, sequences = _open(folders)
-    views = [view for sequence in sequences for view in sequence]
-    if sequences[0].id.split == "train" and all(len(view.instances) == 1 for view in views):
-        views = [replace(view, T_camera_world=view.instances[0].T_camera_model) for view in views]
-    elif len(arrangements := _arrangements(sequences)) > 1:
-        raise InputError(
-            f"{sequences[0].folder} is not one still scene with camera poses: {arrangements[0].name} and"
-            f" {arrangements[1].name} cannot be put together."
-        )
-    else:
-        views = arrangements[0].views
-    views = fusable_views(views)
-    if keep_table:
-        return fuse(views, voxel=voxel)
-    halves = {view.flipped for view in views}
-    floors = {half: _floor(dataset, [view for view in views if view.flipped == half]) for half in halves}
-    return fuse(views, voxel=voxel, floors=[floors[view.flipped] for view in views])
-
-
-def _floor(dataset: Dataset, views: list[PosedView]) -> Array | None:
-    """Just above the largest plane, whichever way it lies, if that is a ground and not a side of a model."""
-    mesh = fuse(spread_views(views, 24), voxel=2.0, colours=False)
-    plane, on_plane = largest_plane(Cloud(mesh.vertices, smooth_normals(mesh)))
-    modelled = [(i, T) for i, T in _in_world(views[0]) if dataset.model_file(i)]
-    lowest = [heights(plane, apply(T, dataset.model(i).hull_vertices)).min() for i, T in modelled]
-    is_ground = on_plane.mean() > 0.15 and min(lowest, default=0) > -_SAME_PLACE_MM
-    return plane - [0, 0, 0, 2 * CLEARANCE_MM] if is_ground else None
-
-
-def _open(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequence]]:
+def open_sequences(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequence]]:
     paths = [Path(folder).absolute() for folder in folders]
     if not paths or find_layout(paths[0]):
         example = open_dataset(paths[0]).sequences[0].folder if paths else "DATASET/test_primesense/20"
@@ -162,11 +128,11 @@ def _open(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequence]]:
     return dataset, sequences
 
 
-def _in_world(view: PosedView) -> list[Placed]:
+def in_world(view: PosedView) -> list[Placed]:
     return [(i.obj_id, invert(pose_of(view)) @ i.T_camera_model) for i in view.instances]
 
 
-def _arrangements(sequences: list[Sequence]) -> list[Arrangement]:
+def arrangements_of(sequences: list[Sequence]) -> list[Arrangement]:
     """A view without a camera pose stands alone. The dataset's own poses tell where things were moved."""
     found: dict[object, Arrangement] = {}
     layouts: list[tuple[list[int], Array]] = []
@@ -174,7 +140,7 @@ def _arrangements(sequences: list[Sequence]) -> list[Arrangement]:
         if view.T_camera_world is None:
             found[view] = Arrangement([replace(view, T_camera_world=np.eye(4))])
             continue
-        placed = _in_world(view)
+        placed = in_world(view)
         ids, places = [i for i, _ in placed], np.reshape([T[:3, 3] for _, T in placed], (-1, 3))
         alike = (
             index

@@ -5,11 +5,11 @@ from drivers.mock.clutter import resting
 from drivers.mock.parts import TWO_COLOURED, part_mesh
 from drivers.mock.world import Part
 from tests.viewsphere.annotation.scenes import model, views_of
-from viewsphere.annotation.flip import agree_in_colour, align_halves
-from viewsphere.annotation.halves import Half, PlacedHalf, fuse_halves
 from viewsphere.annotation.scene import Scene
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.transforms import apply, invert, mean_shift, turn
+from viewsphere.reconstruction.flip import agree_in_colour, align_halves
+from viewsphere.reconstruction.halves import Half, PlacedHalf, fuse_halves
 
 
 def halves_of(obj_id):

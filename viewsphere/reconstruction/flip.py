@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewsphere.annotation.agreement import closeness, judge, settle
-from viewsphere.annotation.halves import Half, heights
 from viewsphere.annotation.instances import is_tie
 from viewsphere.annotation.refine import Model
 from viewsphere.annotation.voting import PairTable
@@ -15,6 +14,7 @@ from viewsphere.geometry.icp import Target, align
 from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply, invert, mean_shift, rigid, turn
+from viewsphere.reconstruction.halves import Half, heights
 
 _IMPOSSIBLE_COST = 12.0
 _LEAST_TILT_COSINE = 0.7
