@@ -16,7 +16,7 @@ from viewsphere.errors import InputError
 from viewsphere.files import digest, staged_file
 from viewsphere.geometry.mesh import Mesh
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 def halves_of(recording: Recording) -> list[bool]:
@@ -35,7 +35,7 @@ def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
 
 
 def fused_scenes(
-    recording: Recording, largest: float, voxel: float = 1.0, colours: bool = True
+    recording: Recording, largest: float, voxel: float | None = None, colours: bool = True
 ) -> dict[bool, Scene]:
     """By `flipped`. Calibrates if need be. `largest` is the diameter of the largest model."""
     if not has_depth(recording):
@@ -49,7 +49,9 @@ def fused_scenes(
     }
 
 
-def _fused(recording: Recording, flipped: bool, voxel: float, colours: bool, views: list[PosedView]) -> Mesh:
+def _fused(
+    recording: Recording, flipped: bool, voxel: float | None, colours: bool, views: list[PosedView]
+) -> Mesh:
     file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
     inputs = digest(
         _CACHE_VERSION, voxel, *(part for v in views for part in (v.fingerprint, v.T_camera_world))

@@ -16,6 +16,13 @@ from viewsphere.geometry.transforms import apply, invert
 from viewsphere.progress import parallel_map
 
 MAX_VOXELS = 400_000_000
+_DEFAULT_VOXELS = 100_000_000
+"""A turntable fits at 1 mm. The surfaces in so many voxels take a few hundred megabytes."""
+_FUSED_VIEWS = 216
+_REACH_PER_DISTANCE, _LARGEST_REACH_MM = 0.45, 500.0
+"""How far a scene reaches from a point that the cameras look at: about half of a usual field of view."""
+_MOST_IMAGES = 0.6
+_REGION_MARGIN_MM = 12.0
 _TRUNCATION_MM = 4.0
 _SPECK_MM2 = 40.0
 _COLOURING_VIEWS = 24
@@ -25,13 +32,14 @@ _UNSEEN_GREY = 128
 def fuse(
     views: Sequence[PosedView],
     bounds: Array | None = None,
-    voxel: float = 1.0,
+    voxel: float | None = None,
     colours: bool = True,
     floors: Sequence[Array | None] | None = None,
 ) -> Mesh:
     """The surface that the views with depth and a camera pose show, in their world frame.
 
     `bounds` is the lowest and the highest corner of the region; by default, what the views have in common.
+    `voxel` is by default 1 mm, or more where the region is large or the pixels are coarse.
     `floors` gives each view a plane (a, b, c, d), below which that view is ignored.
     """
     pairs = zip(views, floors or [None] * len(views), strict=True)
@@ -40,6 +48,7 @@ def fuse(
         raise FitError("No view has both depth and a camera pose, so there is nothing to fuse.")
     views = [view for view, _ in usable]
     bounds = common_region(views) if bounds is None else np.asarray(bounds, float)
+    voxel = default_voxel(views, bounds) if voxel is None else voxel
     if not voxel > 0 or np.prod(np.ptp(bounds, axis=0) / voxel) > MAX_VOXELS:
         raise InputError(
             f"Voxels of {voxel:g} mm are too small for this region: the limit is {MAX_VOXELS:,} of them."
@@ -56,6 +65,19 @@ def fuse(
     if not len(mesh.faces):
         raise FitError("The depth images share no surface. Check the depth scale and the camera poses.")
     return coloured(mesh, views) if colours else mesh
+
+
+def default_voxel(views: Sequence[PosedView], bounds: Array) -> float:
+    """1 mm, unless the region is too large for that or a pixel covers more."""
+    pixel = _distance(views, bounds.mean(0)) / max(view.K[0, 0] for view in views)
+    return max(1.0, float(pixel), float(np.prod(np.ptp(bounds, axis=0)) / _DEFAULT_VOXELS) ** (1 / 3))
+
+
+def fusable_views(views: Sequence[PosedView]) -> list[PosedView]:
+    """A bounded, even share of each sensor's views with depth: more would not make the surface truer."""
+    sensors = sorted({view.sensor for view in views if view.depth})
+    groups = ([view for view in views if view.depth and view.sensor == sensor] for sensor in sensors)
+    return [view for group in groups for view in spread_views(group, _FUSED_VIEWS // len(sensors))]
 
 
 def pose_of(view: PosedView) -> Array:
@@ -84,7 +106,10 @@ def spread_views(views: Sequence[PosedView], count: int) -> list[PosedView]:
 
 
 def common_region(views: Sequence[PosedView]) -> Array:
-    """The box round the surfaces that are near what the cameras look at, and in most of their images."""
+    """The box round the surfaces that are in most images, and near the markers or what the cameras look at.
+
+    The markers lie round the world's origin. Where that is in view, the room behind it is left out.
+    """
     sample, stride = spread_views([view for view in views if view.depth], 8), 4
     clouds, centres = [], []
     for view, depth in zip(sample, parallel_map(depth_of, sample), strict=True):
@@ -94,21 +119,55 @@ def common_region(views: Sequence[PosedView]) -> Array:
         )
         middle = tuple(slice(side // 3, side - side // 3) for side in small.shape)
         clouds.append(points[small > 0])
-        centres.append(points[middle][small[middle] > 0])
+        centres.append(np.column_stack([points[middle][small[middle] > 0], small[middle][small[middle] > 0]]))
     if not sum(map(len, centres)):
         raise FitError(
             "The middle of the depth images is empty. Check the depth scale and the sensor's range."
         )
-    points, centre = np.vstack(clouds), np.median(np.vstack(centres), axis=0)
-    distance = np.median([np.linalg.norm(apply(pose_of(view), centre)) for view in sample])
-    points = points[np.linalg.norm(points - centre, axis=1) < min(0.45 * distance, 500)]
-    sightings = np.zeros(len(points))
-    for view in sample:
-        sightings[_in_image(view, points.T)[0]] += 1
-    points = points[sightings >= 0.6 * sightings.max(initial=0)]
+    points = np.vstack(clouds)
+    foci = _foci(sample, np.vstack(centres), points)
+    reach = min(_REACH_PER_DISTANCE * max(_distance(sample, focus) for focus in foci), _LARGEST_REACH_MM)
+    points = points[scipy.spatial.distance.cdist(points, foci).min(1) < reach]
+    sightings = _sightings(sample, points)
+    points = points[sightings >= _MOST_IMAGES * sightings.max(initial=0)]
     if not len(points):
         raise FitError("The depth images have nothing in common. Check the depth scale and the camera poses.")
-    return np.quantile(points, [1e-4, 1 - 1e-4], axis=0) + np.array([[-12], [12]])
+    return np.quantile(points, [1e-4, 1 - 1e-4], axis=0) + np.array([[-1], [1]]) * _REGION_MARGIN_MM
+
+
+def _foci(views: Sequence[PosedView], central: Array, points: Array) -> list[Array]:
+    """What the cameras look at. `central` holds (x, y, z, depth) of the pixels in the images' middle."""
+    foci, origin = [], np.zeros(3)
+    distance = _distance(views, origin)
+    in_view = _sightings(views, origin[None])[0] >= _MOST_IMAGES * len(views)
+    if in_view and np.linalg.norm(points, axis=1).min() < _REACH_PER_DISTANCE * distance / 2:
+        foci.append(origin)
+        central = central[central[:, 3] < (1 + _REACH_PER_DISTANCE) * distance]
+    if len(central):
+        # The objects may stand well in front of what fills the middle, such as a board of markers.
+        nearest = central[central[:, 3] <= np.quantile(central[:, 3], 0.2)]
+        foci += [np.median(part[:, :3], axis=0) for part in (central, nearest)]
+    # A focus that is well within the reach of an earlier one would only widen the region.
+    return [
+        focus
+        for index, focus in enumerate(foci)
+        if all(
+            np.linalg.norm(focus - other) > _REACH_PER_DISTANCE * _distance(views, other) / 2
+            for other in foci[:index]
+        )
+    ]
+
+
+def _distance(views: Sequence[PosedView], point: Array) -> float:
+    return float(np.median([np.linalg.norm(apply(pose_of(view), point)) for view in views]))
+
+
+def _sightings(views: Sequence[PosedView], points: Array) -> Array:
+    """In how many of the images each point lies."""
+    counts = np.zeros(len(points))
+    for view in views:
+        counts[_in_image(view, points.T)[0]] += 1
+    return counts
 
 
 def _in_image(view: PosedView, points: Array) -> tuple[Array, Array, Array]:

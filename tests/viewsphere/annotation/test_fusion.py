@@ -7,7 +7,7 @@ from viewsphere.annotation.fusion import fuse, smooth_normals
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.surface import spread_directions
-from viewsphere.geometry.transforms import invert, orbit
+from viewsphere.geometry.transforms import invert, orbit, rigid
 
 K = np.array([[1000.0, 0, 59.5], [0, 1000, 59.5], [0, 0, 1]])
 CENTRE, RADIUS = np.array([3.0, -2.0, 5.0]), 25.0
@@ -71,3 +71,20 @@ def test_views_that_cannot_be_fused_are_refused_with_the_cause():
         fuse([replace(view, depth=np.zeros((120, 120), np.float32).view) for view in views])
     with pytest.raises(InputError, match="too small for this region"):
         fuse(views, voxel=0.01)
+
+
+def test_a_thing_well_in_front_of_the_markers_is_fused_and_the_room_behind_them_is_not():
+    """The markers are on a board through the origin. A tile stands 600 mm before it, a wall 2 m behind."""
+    K_wide, views = np.array([[150.0, 0, 79.5], [0, 150, 59.5], [0, 0, 1]]), []
+    v, u = np.indices((120, 160))
+    for number, shift in enumerate((-20, 0, 20)):
+        depth = np.full(u.shape, 3100, np.float32)
+        for z, half_side in ((1100, 400), (500, 45)):
+            x, y = (u - 79.5) * z / 150 - shift, (v - 59.5) * z / 150
+            depth[np.maximum(np.abs(x), np.abs(y)) < half_side] = z
+        T = rigid(None, (shift, 0, 1100))
+        views.append(
+            PosedView(number, K_wide, (160, 120), np.zeros((120, 160, 3), np.uint8).view, depth.view, T)
+        )
+    levels = fuse(views, colours=False).vertices[:, 2]
+    assert set(np.rint(levels / 100)) == {-6, 0}
