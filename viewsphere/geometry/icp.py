@@ -5,10 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.point_to_plane import add_pair, empty_sums, moved, stepped, tukey_weight, turned_back
 from viewsphere.geometry.surface import Cloud, distance_to_discs
 from viewsphere.geometry.transforms import apply, from_vector
 
 _MIN_NORMAL_AGREEMENT = 0.5
+_DAMPING = 1.3e-3
 
 
 class Target:
@@ -44,17 +46,12 @@ def align(source: Cloud, target: Target, poses: Array, reaches: Iterable[float])
     poses = np.array(poses, float, order="C")
     centre = source.points.mean(0)
     radius = np.linalg.norm(source.points - centre, axis=1).mean()
-    # Damping leaves alone what the surface does not hold, such as a cylinder's turn.
-    damping = np.diag([radius**2] * 3 + [1.0] * 3)
     points, normals = np.array(source.points, float, order="C"), np.array(source.normals, float, order="C")
+    grid = (target.table, target.origin, target.cell, target.cloud.points, target.cloud.normals)
     for reach in reaches:
-        pivots = poses[:, :3, :3] @ centre + poses[:, :3, 3]
-        sums = np.zeros((len(poses), 7, 7))
-        grid = (target.table, target.origin, target.cell, target.cloud.points, target.cloud.normals)
-        _sum_equations(poses, pivots, points, normals, *grid, float(reach), sums)
-        weight = np.trace(sums[:, 3:6, 3:6], axis1=1, axis2=2)[:, None, None]
-        steps = np.linalg.solve(sums[:, :6, :6] + (1e-3 * weight + 0.05) * damping, sums[:, :6, 6:])
-        poses = step_about(steps[..., 0], pivots) @ poses
+        sums = empty_sums(len(poses))
+        _pair_with_nearest(poses, centre, points, normals, *grid, float(reach), sums)
+        poses = stepped(poses, sums, centre, radius, _DAMPING)
     return poses
 
 
@@ -80,9 +77,9 @@ def _tabulate(points: Array, reach: int, table: Array) -> None:
 
 
 @kernel
-def _sum_equations(
+def _pair_with_nearest(
     poses: Array,
-    pivots: Array,
+    pivot: Array,
     points: Array,
     normals: Array,
     table: Array,
@@ -93,31 +90,21 @@ def _sum_equations(
     reach: float,
     sums: Array,
 ) -> None:
-    row, p = np.empty(7), np.empty(3)
     for h in range(len(poses)):
         T = poses[h]
         for i in range(len(points)):
-            for k in range(3):
-                p[k] = T[k, 0] * points[i, 0] + T[k, 1] * points[i, 1] + T[k, 2] * points[i, 2] + T[k, 3]
-            a, b, c = (p[0] - origin[0]) / cell, (p[1] - origin[1]) / cell, (p[2] - origin[2]) / cell
-            if not (0 <= a < table.shape[0] and 0 <= b < table.shape[1] and 0 <= c < table.shape[2]):
+            x, y, z = moved(T, points[i, 0], points[i, 1], points[i, 2], 1.0)
+            u, v, w = (x - origin[0]) / cell, (y - origin[1]) / cell, (z - origin[2]) / cell
+            if not (0 <= u < table.shape[0] and 0 <= v < table.shape[1] and 0 <= w < table.shape[2]):
                 continue
-            j = table[int(a), int(b), int(c)]
+            j = table[int(u), int(v), int(w)]
             if j < 0:
                 continue
-            agreement = gap = squared = 0.0
-            for k in range(3):
-                n, offset = target_normals[j, k], target_points[j, k] - p[k]
-                agreement += n * (T[k, 0] * normals[i, 0] + T[k, 1] * normals[i, 1] + T[k, 2] * normals[i, 2])
-                gap += n * offset
-                squared += offset * offset
-                row[3 + k] = n
-                p[k] -= pivots[h, k]
-            if agreement < _MIN_NORMAL_AGREEMENT or abs(gap) > reach or squared > (reach + cell) ** 2:
+            x, y, z = target_points[j, 0] - x, target_points[j, 1] - y, target_points[j, 2] - z
+            gap = x * target_normals[j, 0] + y * target_normals[j, 1] + z * target_normals[j, 2]
+            if abs(gap) > reach or x * x + y * y + z * z > (reach + cell) ** 2:
                 continue
-            row[0], row[1] = p[1] * row[5] - p[2] * row[4], p[2] * row[3] - p[0] * row[5]
-            row[2], row[6] = p[0] * row[4] - p[1] * row[3], gap
-            weight = (1 - (gap / reach) ** 2) ** 2
-            for k in range(6):
-                for m in range(7):
-                    sums[h, k, m] += weight * row[k] * row[m]
+            a, b, c = turned_back(T, target_normals[j, 0], target_normals[j, 1], target_normals[j, 2])
+            if a * normals[i, 0] + b * normals[i, 1] + c * normals[i, 2] >= _MIN_NORMAL_AGREEMENT:
+                arm = points[i, 0] - pivot[0], points[i, 1] - pivot[1], points[i, 2] - pivot[2]
+                add_pair(sums, h, arm, (a, b, c), 0.0, gap, tukey_weight(gap, reach))
