@@ -9,11 +9,14 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import rigid
 from viewsphere.images import size_of
 from viewsphere.segmentation.pixels import split_connected, sum_by
 
 _GRID_POINTS = 8000
+_MOST_PLANES = 5
+"""A table, a floor, two walls and one large side of a box."""
 _LEAST_SHARE = 0.04
 """Of the points, for a plane to count."""
 _LEAST_AREA_MM2 = 100.0**2
@@ -83,41 +86,29 @@ def _frame_of(normal: Array, offset: float) -> Array:
     return rigid([np.cross(across, normal), across, normal], (0, 0, offset))
 
 
+def _grid_normals(grid: Array) -> Array:
+    """Towards the camera, from each cell's eight neighbours; zero where there is no depth."""
+    across, down = (cv2.Sobel(grid, cv2.CV_32F, *order) for order in ((1, 0), (0, 1)))
+    return unit(np.cross(down, across)) * (grid[..., 2:] > 0)
+
+
 def _large_planes(grid: Array) -> list[_Plane]:
-    """RANSAC, largest plane first. Each guess is spanned by three points that lie close in the image."""
-    random = np.random.default_rng(0)
-    free = grid[..., 2] > 0
+    """The dominant plane, then that of the points that are left, and so on."""
+    points, normals = grid.reshape(-1, 3), _grid_normals(grid).reshape(-1, 3)
+    tolerance, free = _tolerance(points[:, 2]), points[:, 2] > 0
     least = max(_LEAST_SHARE * free.sum(), 30)
-    terms = np.ascontiguousarray(np.vstack([grid.reshape(-1, 3).T, np.ones(free.size)]))
-    tolerance = _tolerance(grid[..., 2])
     planes: list[_Plane] = []
-    for _ in range(5):
-        if np.count_nonzero(free) < least:
+    for _ in range(_MOST_PLANES):
+        if np.count_nonzero(free) < least or not (untried := normals * free[:, None]).any():
             break
-        cells = np.argwhere(free)
-        corners = random.choice(cells, (150, 1)) + random.integers(-7, 8, (150, 3, 2))
-        rows, columns = np.clip(corners, 0, np.array(free.shape) - 1).T
-        a, b, c = grid[rows, columns][:, free[rows, columns].all(0)]
-        normals = unit(np.cross(b - a, c - a))
-        offsets = np.where(normals.any(1), -(normals * a).sum(1), np.inf)
-        if not len(normals):
-            break
-        sample = grid[tuple(random.choice(cells, 600).T)]
-        best = (np.abs(sample @ normals.T + offsets) < _tolerance(sample[:, 2:])).sum(0).argmax()
-        normal, offset = normals[best], offsets[best]
-        for _ in range(3):
-            inliers = free & (np.abs(normal @ terms[:3] + offset).reshape(free.shape) < tolerance)
-            if np.count_nonzero(inliers) < 3:
-                return planes
-            moments = (terms * inliers.ravel()) @ terms.T
-            mean = moments[3, :3] / moments[3, 3]
-            normal = np.linalg.eigh(moments[:3, :3] / moments[3, 3] - np.outer(mean, mean))[1][:, 0]
-            normal *= -np.sign(normal @ mean)
-            offset = -normal @ mean
-        free &= np.abs(normal @ terms[:3] + offset).reshape(free.shape) > 2 * tolerance
-        solid = _solid_part(inliers)
+        plane, _ = dominant_plane(points, untried, tolerance)
+        normal, offset = plane[:3], float(plane[3])
+        # Beside a hole or an object a normal says little, so distance alone decides what belongs.
+        distances = np.abs(points @ normal + offset)
+        solid = _solid_part((free & (distances < tolerance)).reshape(grid.shape[:2]))
+        free &= distances > 2 * tolerance
         if solid.sum() >= least:
-            planes.append(_Plane(normal, float(offset), solid, *_outlines(grid, solid, normal, offset)))
+            planes.append(_Plane(normal, offset, solid, *_outlines(grid, solid, normal, offset)))
     return planes
 
 
