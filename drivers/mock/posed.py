@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from calibration.intrinsics.board import Board
 from drivers.mock.optics import field_of_view
-from drivers.mock.sensors import CARMINE, SensorModel, observe_depth, observe_rgb
+from drivers.mock.sensors import CARMINE, KINECT_V1, SensorModel, observe_depth, observe_rgb
 from drivers.mock.stage import board_placement
 from drivers.mock.world import DISTRACTOR, World
 from viewsphere.arrays import Array
@@ -22,6 +22,10 @@ from viewsphere.geometry.transforms import apply, from_vector, orbit, rigid, tur
 _WIDEST_TANGENT = 10.0
 _LEVER_MM = 100.0
 """A pose error's turn moves points this far from the centre as much as its shift does."""
+HAND_HELD_ERROR_MM, HAND_HELD_ERROR_DEGREES = 1.7, 0.4
+"""Per axis: how far LINEMOD's published camera poses scatter about those that its depth gives."""
+_HAND_SWAY_DEGREES, _HAND_SWAY_MM, _HAND_AIM_MM, _HAND_ROLL_DEGREES = 5.0, 60.0, 25.0, 4.0
+"""How far a hand strays from an even arc: in elevation, in distance, in where it aims, and in roll."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +54,25 @@ def ring_poses(
     return [orbit(elevation, azimuth, distance) for elevation in elevations for azimuth in azimuths]
 
 
+def arc_poses(
+    views: int = 12, degrees: float = 50, *, elevation: float = 45, distance: float = 900, seed: int = 0
+) -> list[Array]:
+    """T_camera_world of a camera that is carried past the origin on the +x side, swaying as a hand does.
+
+    Seen from the origin, the path is about `degrees` long. A single view stands in its middle.
+    """
+    random = np.random.default_rng([seed, 1])
+    phases = random.uniform(0, 2 * np.pi, 5)
+    sweep = min(degrees / max(np.cos(np.radians(elevation)), 1e-6), 360 * (1 - 1 / max(views, 1)))
+    poses = []
+    for share in np.linspace(-0.5, 0.5, views):
+        up, back, x, y, roll = np.sin(2 * np.pi * share + phases)
+        aim = (_HAND_AIM_MM * x, _HAND_AIM_MM * y, 0)
+        T = orbit(elevation + _HAND_SWAY_DEGREES * up, sweep * share, distance + _HAND_SWAY_MM * back, aim)
+        poses.append(turn((0, 0, 1), _HAND_ROLL_DEGREES * roll) @ T)
+    return poses
+
+
 def board_pose(board: Board, camera: CameraModel, random: np.random.Generator) -> Array:
     """T_camera_world for `calibration_board`, held at a slant anywhere in the picture, whatever the lens."""
     corners = apply(board_placement(board), board.points)
@@ -74,13 +97,15 @@ def posed_scene(
     *,
     crop: tuple[int, int] | None = None,
     pose_error_mm: float = 0,
+    pose_error_degrees: float | None = None,
     name: str = "primesense",
     seed: int = 0,
 ) -> PosedScene:
-    """Undistorted views with corrected depth; noise, shadows and mixed pixels remain.
+    """Undistorted views with corrected depth; what `SensorModel.calibrated` keeps remains.
 
     `crop` is a (width, height) round the image's centre. `pose_error_mm` is the standard deviation, per
-    axis, of each view's stated T_camera_world from the true one. Pixels are rendered when asked for.
+    axis, of each view's stated T_camera_world from the true one. `pose_error_degrees` is that of its turn
+    about the origin, by default 0.57° for each millimetre. Pixels are rendered when asked for.
     """
     poses = ring_poses() if poses is None else list(poses)
     sensor = sensor.calibrated()
@@ -89,6 +114,8 @@ def posed_scene(
         sensor = sensor.changed(camera=CameraModel.from_matrix(windowed(sensor.camera.K, left, top), crop))
     random = np.random.default_rng(seed)
     spread = pose_error_mm * np.repeat([1 / _LEVER_MM, 1], 3)
+    if pose_error_degrees is not None:
+        spread[:3] = np.radians(pose_error_degrees)
     known = [part for part in world.parts if part.obj_id != DISTRACTOR]
     views = []
     for number, T in enumerate(poses):
@@ -106,3 +133,18 @@ def posed_scene(
         )
         views.append(view)
     return PosedScene(world, sensor.camera, views, poses)
+
+
+def hand_held_scene(
+    world: World, views: int = 12, sensor: SensorModel = KINECT_V1, *, distance: float = 900, seed: int = 0
+) -> PosedScene:
+    """`posed_scene` from `arc_poses`, with camera poses as far off as those of a real hand-held recording."""
+    return posed_scene(
+        world,
+        arc_poses(views, distance=distance, seed=seed),
+        sensor,
+        pose_error_mm=HAND_HELD_ERROR_MM,
+        pose_error_degrees=HAND_HELD_ERROR_DEGREES,
+        name="kinect",
+        seed=seed,
+    )

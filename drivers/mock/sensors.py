@@ -2,12 +2,14 @@
 
 import math
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import cv2
 import numpy as np
 from pydantic import Field
 
+from drivers.mock import depth_faults
+from drivers.mock.ranging import structured_light, time_of_flight
 from drivers.mock.world import World
 from viewsphere.arrays import Array, kernel
 from viewsphere.documents import Schema
@@ -15,10 +17,11 @@ from viewsphere.geometry.camera import CameraModel, windowed
 
 _TONE_STEPS = 1 << 14
 _NOISE_OFFSETS = 1 << 17
-_JUMP_MM = 15.0
-"""A time-of-flight pixel that spans a larger step in depth mixes the two sides."""
-_STEEPEST = math.tan(math.radians(83))
-"""Structured light loses its pattern on surfaces that slope away more than this."""
+_RAGGED_LENGTH = 0.012
+"""In focal lengths: how far along an outline its error stays alike. It is about one matching window."""
+_IN_PIXELS = ("swelling_px", "ragged_px", "gap_px", "thin_px", "smoothing_px", "noise_length_px")
+"""The sizes that follow from a matching window, and so scale with the image."""
+_Tilt = Annotated[float, Field(ge=-10, le=10)]
 
 
 class SensorModel(Schema):
@@ -49,6 +52,26 @@ class SensorModel(Schema):
     drift_mm: float = 0
     """What a cold sensor adds to depth. It fades with the time constant `warm_up_seconds`."""
     warm_up_seconds: float = Field(default=600, gt=0)
+    swelling_px: float = Field(default=0, ge=-20, le=20)
+    """How far an object's depth reaches past its outline. A negative value erodes it."""
+    ragged_px: float = Field(default=0, ge=0, le=20)
+    """Standard deviation of the swelling along an outline, drawn anew for each frame."""
+    gap_px: float = Field(default=0, ge=0, le=60)
+    """Gaps, holes and hollows up to this width are filled."""
+    thin_px: float = Field(default=0, ge=0, le=60)
+    """Parts up to this width show the depth of what lies behind them."""
+    smoothing_px: float = Field(default=0, ge=0, le=50)
+    """Standard deviation of the blur that rounds creases and corners in depth."""
+    noise_length_px: float = Field(default=0, ge=0, le=200)
+    """The distance at which the correlation of depth noise falls to 1/e. At 0, pixels are independent."""
+    warp_mm: float = Field(default=0, ge=0, le=50)
+    """Standard deviation, at one metre, of a smooth error of depth that is the same in every frame."""
+    depth_tilt_degrees: tuple[_Tilt, _Tilt] = (0, 0)
+    """How far a facing wall at one metre seems to recede towards the image's right, and its bottom."""
+    depth_jitter_mm: float = Field(default=0, ge=0, le=50)
+    """Standard deviation of an offset of depth that is drawn anew for each frame."""
+    exposure_stops: float = Field(default=0, ge=0, le=4)
+    """Standard deviation of the exposure from frame to frame, as an automatic exposure gives."""
 
     @property
     def has_depth(self) -> bool:
@@ -67,18 +90,23 @@ class SensorModel(Schema):
             ),
             mixed_px=math.ceil(self.mixed_px * factor),
             depth_shift_px=tuple(shift * factor for shift in self.depth_shift_px),
+            **{name: getattr(self, name) * factor for name in _IN_PIXELS},
         )
 
     def calibrated(self) -> Self:
-        """As after a perfect calibration: no distortion and no systematic depth error. Noise remains."""
+        """As after a perfect calibration: no distortion, depth line, misregistration or drift.
+
+        Noise and the faults at edges remain. So do warp and tilt, which a depth line cannot take out.
+        """
         pinhole = CameraModel.from_matrix(self.camera.K, self.camera.size)
         return self.changed(
             camera=pinhole, depth_slope=1, depth_offset_mm=0, depth_shift_px=(0, 0), drift_mm=0
         )
 
     def noiseless(self) -> Self:
-        """Without noise, depth steps, shadows and mixed pixels."""
-        return self.changed(noise=0, depth_noise_mm=0, depth_step_mm=0, baseline_mm=0, mixed_px=0)
+        """Without noise, depth steps, shadows, faults at edges, and changes from frame to frame."""
+        sizes = dict.fromkeys((*_IN_PIXELS, "depth_jitter_mm", "exposure_stops"), 0)
+        return self.changed(noise=0, depth_noise_mm=0, depth_step_mm=0, baseline_mm=0, mixed_px=0, **sizes)
 
 
 def _camera(size: tuple[int, int], *pinhole: float, distortion: tuple[float, ...]) -> CameraModel:
@@ -111,6 +139,24 @@ CANON = SensorModel(
 )
 PRESETS = {"primesense": CARMINE, "kinect": KINECT, "canon": CANON}
 """By the names that T-LESS's folders give them."""
+KINECT_V1 = SensorModel(
+    kind="structured-light",
+    camera=_camera((640, 480), 572, 574, 325, 242, distortion=(0, 0, 0, 0, 0)),
+    depth_noise_mm=2.2,
+    depth_step_mm=2.9,
+    baseline_mm=25,
+    swelling_px=1,
+    ragged_px=1.8,
+    gap_px=6,
+    thin_px=6,
+    smoothing_px=1.7,
+    noise_length_px=5,
+    warp_mm=2.5,
+    depth_tilt_degrees=(-0.3, 1.5),
+    depth_jitter_mm=0.5,
+    exposure_stops=0.22,
+)
+"""A hand-held Kinect v1, with the faults measured in LINEMOD and T-LESS (see docs/simulator.md)."""
 
 
 def observe(
@@ -129,7 +175,8 @@ def observe_rgb(world: World, sensor: SensorModel, T_camera_world: Array, seed: 
         added = cv2.GaussianBlur(added, taps, sensor.blur_px) if added.size else added
     noise, starts = _row_noise(3 * sensor.camera.width, sensor.camera.height, [seed, 0])
     rgb = np.empty((*grey.shape, 3), np.uint8)
-    scaled_noise, gain = noise * np.float32(sensor.noise), float(sensor.exposure * _TONE_STEPS)
+    exposure = sensor.exposure * 2 ** np.random.default_rng([seed, 2]).normal(0, sensor.exposure_stops)
+    scaled_noise, gain = noise * np.float32(sensor.noise), float(exposure * _TONE_STEPS)
     top, left = window[0].start, window[1].start
     grey = np.ascontiguousarray(grey)
     _develop(grey, added, top, left, gain, _tones(sensor.gamma), scaled_noise, starts, rgb)
@@ -141,19 +188,49 @@ def observe_depth(
 ) -> Array:
     camera, (right, down) = sensor.camera, sensor.depth_shift_px
     shifted = camera.model_copy(update={"cx": camera.cx + right, "cy": camera.cy + down})
-    depth = world.depth(shifted, T_camera_world)
-    noise, starts = _row_noise(camera.width + 1, camera.height, [seed, 1])
+    random = np.random.default_rng([seed, 3])
+    jitter = random.normal(0, sensor.depth_jitter_mm)
+    depth = _misshapen(world.depth(shifted, T_camera_world), sensor, random)
+    if sensor.noise_length_px:
+        field = depth_faults.correlated_noise(
+            (camera.height, camera.width + 1), sensor.noise_length_px, random
+        )
+        noise, starts = field.ravel(), np.arange(camera.height) * (camera.width + 1)
+    else:
+        noise, starts = _row_noise(camera.width + 1, camera.height, [seed, 1])
     if sensor.kind == "structured-light":
         spread, step = sensor.depth_noise_mm * 1e-6, sensor.depth_step_mm * 1e-6
-        depth = _structured_light(depth, camera.fx, float(sensor.baseline_mm), spread, step, noise, starts)
+        depth = structured_light(depth, camera.fx, float(sensor.baseline_mm), spread, step, noise, starts)
     else:
-        depth = _time_of_flight(depth, sensor.mixed_px, sensor.depth_noise_mm * 1e-3, noise, starts)
+        depth = time_of_flight(depth, sensor.mixed_px, sensor.depth_noise_mm * 1e-3, noise, starts)
     drift = sensor.drift_mm * math.exp(-seconds_on / sensor.warm_up_seconds)
     seen = (depth >= sensor.depth_range_mm[0]) & (depth <= sensor.depth_range_mm[1])
-    depth += drift * sensor.depth_slope - sensor.depth_offset_mm
+    depth += (drift + jitter) * sensor.depth_slope - sensor.depth_offset_mm
     depth /= sensor.depth_slope
     depth *= seen
     return depth
+
+
+def _misshapen(depth: Array, sensor: SensorModel, random: np.random.Generator) -> Array:
+    """The surface that the sensor would report if it had no noise and no shadows."""
+    swells, warps = sensor.swelling_px or sensor.ragged_px, sensor.warp_mm or any(sensor.depth_tilt_degrees)
+    if not (swells or warps or sensor.gap_px or sensor.thin_px or sensor.smoothing_px):
+        return depth
+    inverse = depth_faults.without_narrow_places(_reciprocal(depth), sensor.gap_px, sensor.thin_px)
+    if swells:
+        ragged = depth_faults.correlated_noise(depth.shape, _RAGGED_LENGTH * sensor.camera.fx, random)
+        inverse = depth_faults.swollen(inverse, sensor.swelling_px + sensor.ragged_px * ragged)
+    if sensor.smoothing_px:
+        inverse = depth_faults.smoothed(inverse, sensor.smoothing_px)
+    if warps:
+        inverse += (inverse > 0) * depth_faults.fixed_pattern(
+            sensor.camera, sensor.warp_mm, sensor.depth_tilt_degrees
+        )
+    return _reciprocal(inverse)
+
+
+def _reciprocal(values: Array) -> Array:
+    return np.divide(1, values, out=np.zeros_like(values), where=values > 0)
 
 
 @cache
@@ -199,44 +276,3 @@ def _develop(
         out, grain = rgb[row].reshape(-1), noise[starts[row] :]
         for i in range(3 * width):
             out[i] = min(max(np.int32(levels[i] + grain[i]), 0), 255)
-
-
-@kernel
-def _structured_light(
-    true: Array, focal: float, baseline: float, spread: float, step: float, noise: Array, starts: Array
-) -> Array:
-    """Noise and steps are even in 1 / depth. A pixel is in shadow if one further right hides it."""
-    depth = np.zeros(true.shape, np.float32)
-    for row in range(true.shape[0]):
-        leftmost = np.inf
-        for column in range(true.shape[1] - 1, -1, -1):
-            z = true[row, column]
-            if z <= 0:
-                continue
-            inverse = 1 / z
-            if baseline > 0:
-                in_projector = column - focal * baseline * inverse
-                leftmost = min(leftmost, in_projector)
-                above, below = true[max(row - 1, 0), column], true[min(row + 1, true.shape[0] - 1), column]
-                rise = min(abs(above - z), abs(below - z))
-                if in_projector > leftmost + 0.25 or rise * focal * inverse > _STEEPEST:
-                    continue
-            inverse += spread * noise[starts[row] + column]
-            depth[row, column] = 1 / (np.rint(inverse / step) * step if step > 0 else inverse)
-    return depth
-
-
-@kernel
-def _time_of_flight(true: Array, reach: int, spread: float, noise: Array, starts: Array) -> Array:
-    height, width = true.shape
-    depth = np.empty(true.shape, np.float32)
-    for row in range(height):
-        for column in range(width):
-            z = true[row, column]
-            a, b = true[max(row - reach, 0), column], true[min(row + reach, height - 1), column]
-            c, d = true[row, max(column - reach, 0)], true[row, min(column + reach, width - 1)]
-            if max(abs(a + b - 2 * z), abs(c + d - 2 * z)) > _JUMP_MM and min(a, b, c, d, z) > 0:
-                share = min(abs(noise[starts[row] + column + 1]), 2.0)
-                z += share * ((a + b + c + d) / 4 - z)
-            depth[row, column] = z * (1 + spread * noise[starts[row] + column])
-    return depth

@@ -148,6 +148,12 @@ def plain_table(width: float = 1200, length: float = 900, shade: float = 0.35) -
     return Stage(solid, [Patch(polygon_outline(top), _UP, shade - CLOTH)])
 
 
+def bare_floor(z: float, shade: float = 0.12) -> Stage:
+    """A level floor at this height, for a world whose parts bring their own furniture."""
+    outline = _circle(4000, z, 8)
+    return Stage(_fan(outline), [Patch(polygon_outline(outline), _UP, shade - CLOTH)])
+
+
 def board_placement(board: Board) -> Array:
     """T_world_board of `calibration_board`: centred on the origin, face up, its top towards +y."""
     return turn((1, 0, 0), 180) @ rigid(translation=-board.points.mean(0))
