@@ -20,7 +20,6 @@ from viewsphere.geometry.cad import CadModel, read_models
 from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.flip import agree_in_colour
-from viewsphere.reconstruction.halves import Half
 
 
 def annotate_recording(
@@ -123,7 +122,7 @@ def _matched_in_colour(
     if upright.fit is None or flipped.fit is None or upright.obj_id != flipped.obj_id:
         return findings
     model, poses = models[upright.obj_id], (upright.fit.T_world_model, flipped.fit.T_world_model)
-    matched = agree_in_colour(Half(scenes[False]), Half(scenes[True]), model, poses)
+    matched = agree_in_colour(scenes[False].views, scenes[True].views, model, poses)
     for half, before, after in zip((False, True), poses, matched, strict=True):
         if after is not before:
             findings[half] = [
