@@ -10,9 +10,16 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.documents import Schema
 from viewsphere.geometry.transforms import apply, from_vector
 
+_LEAST_REACH = 0.25
+"""A line is carried nearer than its span by the span's length, or by this share of the distance."""
+
 
 class DepthCorrection(Schema):
-    """True depth is slope·d + offset + curve; the point is then moved by `to_colour`."""
+    """True depth is slope·d + offset + curve; the point is then moved by `to_colour`.
+
+    Far nearer than `span`, the offset fades out. A stereo sensor's error grows with the square of the
+    distance, so the line that fits it on distant markers has an offset that is wrong close by.
+    """
 
     model: Literal["none", "offset", "line", "cubic"] = "none"
     slope: float = 1.0
@@ -37,7 +44,9 @@ class DepthCorrection(Schema):
     @property
     def packed(self) -> Array:
         near, far = self.span
-        return np.array([self.slope, self.offset, *self.curve, (near + far) / 2, 2 / max(far - near, 1)])
+        nearest = max(near - max(far - near, _LEAST_REACH * near), 1.0)
+        scaled_span = (near + far) / 2, 2 / max(far - near, 1)
+        return np.array([self.slope, self.offset, *self.curve, *scaled_span, nearest])
 
     def points(self, samples: DepthSamples) -> Array:
         """What was measured on the markers, corrected, in the colour camera's frame."""
@@ -53,7 +62,7 @@ class DepthCorrection(Schema):
 
 @kernel
 def corrected_depth(
-    d: float, slope: float, offset: float, square: float, cube: float, middle: float, per_half_span: float
+    d: float, slope: float, offset: float, square: float, cube: float, middle: float, per_half_span: float, nearest: float
 ) -> float:
     s = min(max((d - middle) * per_half_span, -1.0), 1.0)
-    return max(slope * d + offset + s * s * (square + cube * s), 0.0)
+    return max(slope * d + (offset + s * s * (square + cube * s)) * min(d / nearest, 1.0), 0.0)

@@ -105,9 +105,10 @@ def _blend(above: Array, below: Array, across: Array, down: Array, out: Array) -
 
 @kernel
 def _correct(depth: Array, unit: float, numbers: Array, tilt: Array) -> None:
-    slope, offset, square, cube, middle, per_half_span = numbers
+    slope, offset, square, cube, middle, per_half_span, nearest = numbers
     for row in range(depth.shape[0]):
         values, start, step = depth[row], tilt[1] * row + tilt[2], tilt[0]
         for column in range(len(values)):
-            z = corrected_depth(values[column] * unit, slope, offset, square, cube, middle, per_half_span)
+            measured = values[column] * unit
+            z = corrected_depth(measured, slope, offset, square, cube, middle, per_half_span, nearest)
             values[column] = z / (start + step * column) if values[column] > 0 else 0.0
