@@ -1,4 +1,4 @@
-"""Giving a recording its ground truth: poses found in the fused scene, given, or given and refined."""
+"""Giving a recording its ground truth: poses found in its views, given, or given and refined."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,19 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from acquisition.annotations import MAX_INSTANCES, Annotations, Placement, annotations_of
-from acquisition.fused_scenes import fused_scenes, halves_of, has_depth, views_by_half
+from acquisition.fused_scenes import halves_of, scenes_of
 from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.instances import fit_scene, snap_to_outlines
+from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.pose_files import read_poses
-from viewsphere.annotation.refine import Model, refine_pose
+from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.errors import InputError
-from viewsphere.geometry.cad import CadModel, read_models
+from viewsphere.geometry.cad import CadModel, read_models, read_other_models
 from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.flip import agree_in_colour
+from viewsphere.search.model import Model
 
 
 def annotate_recording(
@@ -55,7 +56,8 @@ def annotate_recording(
         before, draft.instances = draft.instances, [p for p in draft.instances if p.protected]
         starts = {flipped: _not_yet_settled(half, draft.settled(flipped)) for flipped, half in starts.items()}
         if wanted or (refine and any(starts.values())):
-            _add_fitted(recording, draft, cad, wanted, starts)
+            rivals = read_other_models(Path(models_dir), cad, unit) if wanted else {}
+            _add_fitted(recording, draft, rivals | cad, wanted, starts)
         else:
             _add_given(draft, starts, [pose.obj_id for pose in given if pose.flipped == given[0].flipped])
         draft.carry_reconstructions(before)
@@ -94,20 +96,15 @@ def _add_fitted(
     starts: Mapping[bool, Sequence[Placed]],
 ) -> None:
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
-    for obj_id in {placement.obj_id for placement in draft.instances} - set(models):
+    for obj_id in {placement.obj_id for placement in draft.instances} - set(wanted):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
-    if not wanted and not has_depth(recording):
-        halves = views_by_half(recording).items()
-        findings = {f: snap_to_outlines(views, models, starts[f]) for f, views in halves if starts[f]}
-    else:
-        largest = max(model.mesh.diameter for model in models.values())
-        scenes = fused_scenes(recording, largest, colours=False)
-        findings = {
-            flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
-            for flipped, scene in scenes.items()
-        }
-        if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
-            findings = _matched_in_colour(scenes, models, findings)
+    scenes = scenes_of(recording, colours=False, needs_depth=bool(wanted))
+    findings = {
+        flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
+        for flipped, scene in scenes.items()
+    }
+    if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
+        findings = _matched_in_colour(scenes, models, findings)
     for flipped, half in findings.items():
         for index, finding in enumerate(half):
             source = "given" if index < len(starts[flipped]) else "found"
@@ -119,13 +116,12 @@ def _matched_in_colour(
 ) -> dict[bool, list[Finding]]:
     """A label on a symmetric object must be at the same place on the model in both halves."""
     (upright,), (flipped,) = findings[False], findings[True]
-    if upright.fit is None or flipped.fit is None or upright.obj_id != flipped.obj_id:
+    if not (upright.fit and flipped.fit and upright.confirmed and flipped.confirmed):
         return findings
     model, poses = models[upright.obj_id], (upright.fit.T_world_model, flipped.fit.T_world_model)
     matched = agree_in_colour(scenes[False].views, scenes[True].views, model, poses)
     for half, before, after in zip((False, True), poses, matched, strict=True):
         if after is not before:
-            findings[half] = [
-                replace(findings[half][0], fit=refine_pose(model, after, scenes[half].pictures))
-            ]
+            fit = refine_pose(model, after, scenes[half].pictures([(model, after)]))
+            findings[half] = [replace(findings[half][0], fit=fit)]
     return findings

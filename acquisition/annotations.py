@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from acquisition.anchors import Anchors, world_change
 from acquisition.recording import Recording
-from viewsphere.annotation.findings import UNCONFIRMED, Finding
+from viewsphere.annotation.findings import UNCONFIRMED, Finding, confirms
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
@@ -58,7 +58,7 @@ class Placement(Schema):
     depth_residual_mm: float | None = None
     contour_residual_px: float | None = None
     seen_fraction: float | None = None
-    """The share of the model's outer surface that the fused scene confirms."""
+    """The share of the model that is not hidden, on average over the views."""
     flags: tuple[str, ...] = ()
     """Why the pose is in doubt; each is a word, a colon and a sentence."""
 
@@ -95,9 +95,8 @@ class Placement(Schema):
 
     @property
     def in_ground_truth(self) -> bool:
-        """A found pose that the scene does not bear out is only a suggestion, until the user accepts it."""
-        unconfirmed = any(flag.startswith(UNCONFIRMED) for flag in self.flags)
-        return self.T_world_model is not None and (self.accepted or self.source != "found" or not unconfirmed)
+        """A fitted pose that the images do not confirm is only a suggestion, until the user accepts it."""
+        return self.T_world_model is not None and (self.accepted or confirms(self.flags))
 
 
 def ground_truth(placements: Sequence[Placement], flipped: bool) -> list[tuple[int, Array]]:

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acquisition.annotations import Annotations, Placement, annotations_of
-from acquisition.fused_scenes import fused_scenes, halves_of
+from acquisition.annotations import Annotations, Placement, annotations_of, ground_truth
+from acquisition.fused_scenes import halves_of, scenes_of
 from acquisition.recording import Recording
 from acquisition.revising import revising
-from viewsphere.annotation.instances import find_in, snap, twins
-from viewsphere.annotation.refine import Model
+from viewsphere.annotation.findings import Placed
+from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.snapping import REACH_MM, alternatives, snap_all
 from viewsphere.arrays import Array
 from viewsphere.documents import validate
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.cad import read_models
 from viewsphere.geometry.transforms import mean_shift, nearest_rotation, rigid, turn
+from viewsphere.search.model import Model
 
 
 class Editor:
@@ -36,8 +38,7 @@ class Editor:
     @cached_property
     def scenes(self) -> dict[bool, Scene]:
         """By `flipped`. A scene's `mesh` is the fused, coloured surface in the world frame."""
-        largest = max(self.model(obj_id).mesh.diameter for obj_id in self.annotations.stored.models)
-        return fused_scenes(self.recording, largest)
+        return scenes_of(self.recording)
 
     def model(self, obj_id: int) -> Model:
         annotations = self.annotations
@@ -50,10 +51,12 @@ class Editor:
 
     def prepare(self) -> None:
         """Does the slow work before the first snap is asked for."""
-        for scene in self.scenes.values():
-            scene.prepare()
+        for flipped, scene in self.scenes.items():
+            if placed := self._others(flipped):
+                scene.prepared(self.model(obj_id) for obj_id, _ in placed)
+                scene.pictures([(self.model(obj_id), T) for obj_id, T in placed])
         for obj_id in self.annotations.stored.models:
-            _ = self.model(obj_id).edges, self.model(obj_id).symmetries
+            self.model(obj_id).prepare()
 
     def load_models(self, models_dir: Path | str, obj_ids: Sequence[int], unit: str | None = None) -> None:
         """Copies CAD models into the recording, so that instances of them can be added."""
@@ -70,13 +73,11 @@ class Editor:
 
     def add(self, obj_id: int, T_world_model: ArrayLike | None = None, flipped: bool = False) -> Placement:
         """One more instance, in place of a missing one if any. Without a pose, it is searched for."""
-        model = self.model(obj_id)
+        self.model(obj_id)
         if flipped not in halves_of(self.recording):
             raise InputError(f"{self.recording.path} has no {'flipped' if flipped else 'upright'} views.")
         if T_world_model is None:
-            settled = self.annotations.instances(flipped)
-            models = {other: self.model(other) for other, _ in settled} | {obj_id: model}
-            (finding,) = find_in(self.scenes[flipped], models, [obj_id], settled)
+            (finding,) = find_in(self.scenes[flipped], self._all_models(), [obj_id], self._others(flipped))
             if finding.fit is None:
                 raise FitError(
                     f"Nothing that is left in the scene fits object {obj_id}. Give a pose to start from."
@@ -114,25 +115,20 @@ class Editor:
         """Fits the instance to depth and contours, from its own pose or from `start`."""
         old = self.placement(instance)
         start = self._pose(instance) if start is None else start
-        finding = snap(self._scene(old), self.model(old.obj_id), old.obj_id, start)
-        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
+        return self._snapped(old, start)
 
     def alternatives(self, instance: int) -> list[Array]:
         """Poses in which the model would look much the same, the present one among them, best fit first."""
         old = self.placement(instance)
-        found = twins(self._scene(old), self.model(old.obj_id), old.obj_id, self._pose(instance))
-        return [twin.T_world_model for twin in found]
+        return list(alternatives(self._scene(old), self.model(old.obj_id), self._pose(instance)))
 
     def step(self, instance: int, by: int = 1) -> Placement:
         """Snaps to the next of the near-symmetric alternatives, or with -1 to the one before."""
         old, pose = self.placement(instance), self._pose(instance)
         # The ring is made from the best pose, so that it is the same from wherever one stands in it.
-        ring = twins(
-            self._scene(old), model := self.model(old.obj_id), old.obj_id, self.alternatives(instance)[0]
-        )
-        here = int(np.argmin([mean_shift(pose, twin.T_world_model, model.landmarks) for twin in ring]))
-        finding = snap(self._scene(old), model, old.obj_id, ring[(here + by) % len(ring)].T_world_model, 1.0)
-        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
+        ring = alternatives(self._scene(old), model := self.model(old.obj_id), self.alternatives(instance)[0])
+        here = int(np.argmin([mean_shift(pose, twin, model.landmarks) for twin in ring]))
+        return self._snapped(old, ring[(here + by) % len(ring)], reach=1.0)
 
     def accept(self, instances: Sequence[int], accepted: bool = True) -> None:
         """An accepted instance counts whatever its flags. `False` hands it back to `annotate`."""
@@ -150,6 +146,18 @@ class Editor:
         """Takes back the last change to the instances, be it an edit or a whole `annotate`."""
         with revising(self.recording) as draft:
             draft.undo()
+
+    def _all_models(self) -> dict[int, Model]:
+        return {obj_id: self.model(obj_id) for obj_id in self.annotations.stored.models}
+
+    def _others(self, flipped: bool, but: int = 0) -> list[Placed]:
+        """The ground truth of a half, without one instance."""
+        return ground_truth([p for p in self.annotations.placements if p.id != but], flipped)
+
+    def _snapped(self, old: Placement, start: Array, reach: float = REACH_MM) -> Placement:
+        others = self._others(old.flipped, but=old.id)
+        (finding,) = snap_all(self._scene(old), self._all_models(), [(old.obj_id, start)], others, reach)
+        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
 
     def _scene(self, placement: Placement) -> Scene:
         if placement.flipped not in self.scenes:

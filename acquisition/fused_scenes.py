@@ -1,4 +1,4 @@
-"""A recording's fused scenes, one for each half, kept in derived/."""
+"""A recording's scenes, one for each half. Their fused meshes are kept in derived/."""
 
 import zipfile
 from contextlib import suppress
@@ -34,28 +34,22 @@ def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
     return {half: [view for view in views if view.flipped == half] for half in halves_of(recording)}
 
 
-def fused_scenes(
-    recording: Recording, largest: float, voxel: float | None = None, colours: bool = True
-) -> dict[bool, Scene]:
-    """By `flipped`. Calibrates if need be. `largest` is the diameter of the largest model."""
-    if not has_depth(recording):
+def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = True) -> dict[bool, Scene]:
+    """By `flipped`. Calibrates if need be. `colours` is for their fused meshes."""
+    if needs_depth and not has_depth(recording):
         raise InputError(
             f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
             " views too, or give poses with `annotate --poses`."
         )
     return {
-        flipped: Scene(views, largest, partial(_fused, recording, flipped, voxel, colours))
+        flipped: Scene(views, partial(_fused, recording, flipped, colours))
         for flipped, views in views_by_half(recording).items()
     }
 
 
-def _fused(
-    recording: Recording, flipped: bool, voxel: float | None, colours: bool, views: list[PosedView]
-) -> Mesh:
+def _fused(recording: Recording, flipped: bool, colours: bool, views: list[PosedView]) -> Mesh:
     file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
-    inputs = digest(
-        _CACHE_VERSION, voxel, *(part for v in views for part in (v.fingerprint, v.T_camera_world))
-    )
+    inputs = digest(_CACHE_VERSION, *(part for v in views for part in (v.fingerprint, v.T_camera_world)))
     mesh = None
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
         if kept["inputs"] == inputs:
@@ -63,7 +57,7 @@ def _fused(
             if mesh.colours is not None or not colours:
                 return mesh
     if mesh is None:
-        mesh = fuse(views, voxel=voxel, colours=False)
+        mesh = fuse(views, colours=False)
         # Rounded as stored, so that a first run and a later one give the same poses.
         mesh = Mesh(mesh.vertices.astype(np.float32), mesh.faces)
     arrays: dict[str, Any] = {

@@ -18,10 +18,10 @@ from benchmarks.annotation_scenes import (
 )
 from benchmarks.timing import SHARED, Row, timed
 from viewsphere.annotation.instances import find_in, snap_all
-from viewsphere.annotation.refine import Model
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.cad import read_models
+from viewsphere.search.model import Model
 
 TLESS = SHARED / "data" / "tless"
 

@@ -50,7 +50,7 @@ def compare(name, root):
         localizer = make(meshes)
         learnt = time.process_time()
         estimates = [
-            Estimate(*image.key, found.obj_id, found.score, found.T_camera_model)
+            Estimate(*image.key, found.obj_id, found.score, found.T_world_model)
             for image, shot in zip(images, shots, strict=True)
             for found in localizer.find(*shot)
         ]

@@ -5,8 +5,8 @@ import numpy as np
 
 from viewsphere.geometry.surface import outer_surface
 from viewsphere.geometry.transforms import is_rotation
-from viewsphere.localization.choosing import Found
-from viewsphere.localization.frame import FREE, Frame
+from viewsphere.search.explanation import Found
+from viewsphere.search.frame import Frame
 
 
 def _rows(cloud):
@@ -30,7 +30,7 @@ class OpenCvLocalizer:
     def find(self, rgb, depth, K, counts):
         diameters = [self.meshes[obj_id].diameter for obj_id in counts]
         frame = Frame.of(rgb, depth, K, min(diameters))
-        scene = frame.cloud(frame.without_background(max(diameters))[0] == FREE)
+        scene = frame.cloud(~frame.background(max(diameters))[0])
         return [found for obj_id, count in counts.items() for found in self._find(obj_id, count, scene)]
 
     def _find(self, obj_id, count, scene):

@@ -3,16 +3,15 @@
 import json
 import tempfile
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Placed
-from viewsphere.annotation.fusion import fuse, pose_of
+from viewsphere.annotation.fusion import pose_of
 from viewsphere.annotation.instances import fit_scene
-from viewsphere.annotation.refine import Model
 from viewsphere.annotation.scene import Scene
 from viewsphere.arrays import Array
 from viewsphere.dataset.convert import convert_dataset
@@ -24,13 +23,13 @@ from viewsphere.dataset.tables import Entry, truth_entry, write_table
 from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.files import write_file
-from viewsphere.geometry.cad import read_models
+from viewsphere.geometry.cad import MOST_OTHER_MODELS, read_models, read_other_models
 from viewsphere.geometry.mesh_files import write_ply
-from viewsphere.geometry.transforms import apply, invert, mean_transform
+from viewsphere.geometry.transforms import invert, mean_transform
 from viewsphere.progress import track
+from viewsphere.search.model import Model
 
 _SAME_PLACE_MM = 8.0
-_MARGIN_MM = 30.0
 
 
 @dataclass(eq=False)
@@ -40,7 +39,7 @@ class Arrangement:
     views: list[PosedView] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     placed: list[Placed] = field(default_factory=list)
-    """The new ground truth: every published instance, or of those searched for the confirmed ones."""
+    """The new ground truth: the confirmed poses, and published ones as they were where no fit is confirmed."""
 
     @property
     def name(self) -> str:
@@ -82,19 +81,22 @@ def annotate_sequences(
     if not obj_ids:
         raise InputError(f"{sequences[0].folder} has no poses to refine. Say what to find: --objects 1,2,2.")
     if models_dir is None:
-        models = {i: Model(dataset.model(i), dataset.model_info(i)) for i in obj_ids}
+        models = {i: Model(dataset.model(i), dataset.stated_symmetries(i)) for i in obj_ids}
+        rivals = _other_models(dataset, obj_ids) if wanted else {}
         T_cad_model = dict.fromkeys(obj_ids, np.eye(4))
     else:
         cad = read_models(Path(models_dir), obj_ids, unit)
         models = {i: Model(model.mesh, model.symmetries) for i, model in cad.items()}
+        others = read_other_models(Path(models_dir), obj_ids, unit) if wanted else {}
+        rivals = {i: Model(model.mesh, model.symmetries) for i, model in others.items()}
         T_cad_model = {i: invert(model.T_model_cad) for i, model in cad.items()}
 
     arrangements = arrangements_of(sequences)
     for arrangement in track(arrangements, "Arrangements" * (len(arrangements) > 1)):
         starts = [] if wanted else [(i, T @ T_cad_model[i]) for i, T in arrangement.published]
-        arrangement.findings = _fit(arrangement, models, wanted, starts) if wanted or starts else []
+        arrangement.findings = _fit(arrangement, rivals | models, wanted, starts) if wanted or starts else []
         for index, found in enumerate(arrangement.findings):
-            if found.fit and (found.confirmed or starts):
+            if found.fit and found.confirmed:
                 arrangement.placed.append((found.obj_id, found.fit.T_world_model))
             elif starts:
                 arrangement.placed.append(starts[index])
@@ -153,17 +155,20 @@ def arrangements_of(sequences: list[Sequence]) -> list[Arrangement]:
     return list(found.values())
 
 
+def _other_models(dataset: Dataset, obj_ids: set[int]) -> dict[int, Model]:
+    """The dataset's models that nobody asked for. Faulty ones are left out."""
+    models = {}
+    for obj_id in [other for other in dataset.model_ids() if other not in obj_ids][:MOST_OTHER_MODELS]:
+        with suppress(InputError):
+            models[obj_id] = Model(dataset.model(obj_id), dataset.stated_symmetries(obj_id))
+    return models
+
+
 def _fit(
     arrangement: Arrangement, models: Mapping[int, Model], wanted: list[int], starts: list[Placed]
 ) -> list[Finding]:
-    bounds = None
-    if starts:
-        points = np.vstack([apply(T, models[obj_id].mesh.hull_vertices) for obj_id, T in starts])
-        bounds = np.array([points.min(0) - _MARGIN_MM, points.max(0) + _MARGIN_MM])
     try:
-        largest = max(model.mesh.diameter for model in models.values())
-        scene = Scene(arrangement.views, largest, partial(fuse, bounds=bounds, colours=False))
-        return fit_scene(scene, models, wanted, starts)
+        return fit_scene(Scene(arrangement.views), models, wanted, starts)
     except FitError as error:
         flags = (f"{UNCONFIRMED}: {error}",)
         return [Finding(obj_id, None, flags=flags) for obj_id in wanted or [i for i, _ in starts]]

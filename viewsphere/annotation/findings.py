@@ -1,12 +1,19 @@
 """What annotation says of one instance: its pose, the evidence, and the doubts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from viewsphere.arrays import Array
 
-UNCONFIRMED = "unconfirmed"
+MISSING, UNCONFIRMED, AMBIGUOUS, UNCERTAIN = "missing", "unconfirmed", "ambiguous", "uncertain"
+"""The words with which flags start."""
 Placed = tuple[int, Array]
 """obj_id and T_world_model."""
+
+
+def confirms(flags: Iterable[str]) -> bool:
+    """Whether a pose with these flags may enter the ground truth. A wide error bar alone does not bar it."""
+    return all(flag.startswith(UNCERTAIN) for flag in flags)
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +24,6 @@ class Fit:
     depth_residual_mm: float | None
     contour_residual_px: float | None
     """Both are robust standard deviations; that of contours is the sharpest sensor's."""
-    contours_found: float
-    """The share of the visible contours that have an edge in the image at their place."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +32,9 @@ class Finding:
     fit: Fit | None
     """None for a missing instance."""
     seen: float | None = None
+    """The share of the model that is not hidden, on average over the views."""
     flags: tuple[str, ...] = ()
 
     @property
     def confirmed(self) -> bool:
-        return self.fit is not None and not any(flag.startswith(UNCONFIRMED) for flag in self.flags)
+        return self.fit is not None and confirms(self.flags)

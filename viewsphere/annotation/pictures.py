@@ -18,7 +18,6 @@ from viewsphere.progress import parallel_map
 
 _FITTED_VIEWS = 60
 _FITTED_VIEWS_PER_SENSOR = 36
-_MARGIN_MM = 15.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +69,14 @@ def fitted_views(views: Sequence[PosedView]) -> list[PosedView]:
     return by_sensor(views, _FITTED_VIEWS, _FITTED_VIEWS_PER_SENSOR)
 
 
-def read_pictures(views: Iterable[PosedView], points: Array, surface: Mesh) -> list[Picture]:
-    """Cropped round `points`. For views without depth, `surface` tells what is in front."""
-    box = Mesh(np.array([points.min(0) - _MARGIN_MM, points.max(0) + _MARGIN_MM]), np.empty(0))
+def read_pictures(views: Iterable[PosedView], bounds: Array, surface: Mesh | None) -> list[Picture]:
+    """Cropped round a box in the world. For views without depth, `surface` tells what is in front."""
+    box = Mesh(bounds, np.empty(0))
     pictures = parallel_map(partial(_picture, box, surface), views, "Reading views")
     return [picture for picture in pictures if picture]
 
 
-def _picture(box: Mesh, surface: Mesh, view: PosedView) -> Picture | None:
+def _picture(box: Mesh, surface: Mesh | None, view: PosedView) -> Picture | None:
     T = pose_of(view)
     left, top, right, bottom = projected_window(box, T, view.K, (0, 0, *view.size))
     if min(right - left, bottom - top) < 8:
@@ -89,6 +88,6 @@ def _picture(box: Mesh, surface: Mesh, view: PosedView) -> Picture | None:
     else:
         scale = min(1.0, 600 / (right - left))
         small, size = windowed(K, 0, 0, scale), (int(scale * (right - left)), int(scale * (bottom - top)))
-        drawn = render([(surface, T)], small, (size[0] + 1, size[1] + 1)).depth
+        drawn = render([(surface, T)] if surface else [], small, (size[0] + 1, size[1] + 1)).depth
         measured, front = None, DepthMap.of(drawn, small @ T[:3], 3)
     return Picture(view.sensor, K, T, view.rgb()[window].copy(), measured, front, view.error_mm or 0.0)

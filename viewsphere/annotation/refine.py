@@ -1,73 +1,45 @@
-"""Fitting one instance's pose to the depth and the colour contours of all views and sensors at once."""
+"""Fitting one instance's pose to the depth and the colour contours of all views and sensors at once.
+
+The unknowns are the pose, and for each sensor a bias of its depth and one of its edges. Each residual is a
+point-to-plane distance under Tukey's loss. Priors hold the biases near zero, and the pose near its start.
+"""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
-from viewsphere.annotation.contours import Edges
 from viewsphere.annotation.findings import Fit
 from viewsphere.annotation.pictures import Picture
-from viewsphere.annotation.scene import MAD_TO_SIGMA
 from viewsphere.annotation.sightings import Constraints, Sighting
-from viewsphere.annotation.voting import PairTable
 from viewsphere.arrays import Array
-from viewsphere.geometry.icp import step_about
-from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.self_matches import Shape
-from viewsphere.geometry.symmetry import Symmetries, find_symmetries
+from viewsphere.geometry.point_to_plane import BIAS, GAP, add_pairs, empty_sums, stepped
 from viewsphere.geometry.transforms import apply, cross_matrix, mean_shift
+from viewsphere.search.model import Model
 
+_MAD_TO_SIGMA = 1.4826
 # What the points of one picture have in common does not average out, however many they are.
 _SHARED_DEPTH_ERROR_MM = 0.3
 _SHARED_PART_OF_DEPTH = 0.4
 _SHARED_EDGE_ERROR_PX = 0.15
 _DEPTH_BIAS_MM = 0.3
 _EDGE_BIAS_PX = 0.3
+_BIAS_PER_SPREAD = 0.5
+"""A noisy sensor is also a biased one: real depth is off by about half its scatter over a whole object."""
 _START_ERROR_MM = 5.0
 _POINTS_IN_ALL = 9000
 _MOST_PASSES = 4
 
 
-class Model(Shape):
-    """A mesh with all that finding and fitting it need. `symmetries` replaces those that would be found."""
-
-    def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None) -> None:
-        super().__init__(mesh)
-        self._stated = symmetries
-
-    @cached_property
-    def symmetries(self) -> Symmetries:
-        return find_symmetries(self) if self._stated is None else self._stated
-
-    @cached_property
-    def edges(self) -> Edges:
-        return Edges(self.mesh)
-
-    @cached_property
-    def pairs(self) -> PairTable:
-        return PairTable(self.surface[:20_000], self.mesh.diameter / 15, 0.85 * self.mesh.diameter)
-
-    @cached_property
-    def _symmetric_landmarks(self) -> Array:
-        return apply(self.symmetries.transforms(180), self.landmarks)
-
-    def apart(self, a: Array, b: Array) -> float:
-        """How far the surface lies from one pose to the other on average, up to symmetry."""
-        gaps = apply(a, self._symmetric_landmarks) - apply(b, self.landmarks)
-        return float(np.linalg.norm(gaps, axis=2).mean(1).min())
-
-
 def refine_pose(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> Fit:
     """Improves a pose that is within a few millimetres."""
     count = int(np.clip(_POINTS_IN_ALL / max(len(pictures), 1), 150, 800))
-    T, reaches = T_world_model, (3.0, 1.5, 1.0)
+    T, reaches = np.array(T_world_model, float, order="C"), (3.0, 1.5, 1.0)
     for _ in range(_MOST_PASSES):
         start = T
         sightings = [Sighting(picture, model.mesh, model.edges, T, count) for picture in pictures]
         sightings = [sighting for sighting in sightings if sighting.in_view]
         if not sightings:
-            return Fit(T, 2 * _START_ERROR_MM, None, None, 0.0)
+            return Fit(T, 2 * _START_ERROR_MM, None, None)
         for reach in reaches:
             problem = _Problem(model, sightings, T, reach)
             for _ in range(4):
@@ -82,7 +54,6 @@ class _Problem:
 
     def __init__(self, model: Model, sightings: Sequence[Sighting], T: Array, reach: float) -> None:
         self.model, self.reach = model, reach
-        self.expected_contours = sum(len(sighting.contour) for sighting in sightings)
         sensors = sorted({sighting.picture.sensor for sighting in sightings})
         groups: list[Constraints] = []
         kinds, shared, units = [], [], []
@@ -102,48 +73,68 @@ class _Problem:
         self.group = np.repeat(np.arange(len(groups)), sizes)
         self.kind, self.unit = np.array(kinds)[self.group], np.array(units)[self.group]
         self.shared, self.sharing = np.array(shared)[self.group], sizes[self.group] / 3
-        self.biases = np.zeros(2 * len(sensors))
+        self.kind_of_group, self.biases = np.array(kinds), np.zeros(2 * len(sensors))
         radius = model.mesh.diameter / 3
-        spreads = [_START_ERROR_MM / radius] * 3 + [_START_ERROR_MM] * 3
-        self.prior = 1 / np.square(spreads + [_EDGE_BIAS_PX, _DEPTH_BIAS_MM] * len(sensors))
+        self.pose_prior = np.diag(np.repeat([(radius / _START_ERROR_MM) ** 2, _START_ERROR_MM**-2], 3))
 
-    def _linearised(self, T: Array) -> tuple[Array, Array, Array, Array]:
-        """Jacobian, residuals, weights, and the spread of each kind of residual in its own unit."""
-        points, normals, offsets, bias = self.rows
-        points = apply(T, points)
-        residuals = offsets - np.einsum("nk,nk->n", normals, points) - bias * self.biases[self.kind]
-        J = np.zeros((len(points), len(self.prior)))
-        J[:, :3], J[:, 3:6] = np.cross(points - apply(T, self.model.centre), normals), normals
-        J[np.arange(len(J)), 6 + self.kind] = bias
+    def _gaps(self, T: Array) -> Array:
+        return self.rows.offsets - np.einsum("nk,nk->n", self.rows.normals, apply(T, self.rows.points))
+
+    def _weighed(self, T: Array) -> tuple[Array, Array, Array]:
+        """Residuals, weights, and the spread of each kind of residual in its own unit."""
+        residuals = self._gaps(T) - self.rows.bias * self.biases[self.kind]
         spreads = np.full(len(self.biases), np.nan)
         for kind in np.unique(self.kind):
-            spreads[kind] = MAD_TO_SIGMA * np.median(np.abs(residuals / self.unit)[self.kind == kind])
+            spreads[kind] = _MAD_TO_SIGMA * np.median(np.abs(residuals / self.unit)[self.kind == kind])
         sigma = np.maximum(spreads[self.kind], 0.05) * self.unit
         cutoff = np.maximum(4 * sigma, self.reach - 1)
         shared = np.maximum(self.shared, _SHARED_PART_OF_DEPTH * sigma * (self.kind % 2))
         weights = np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2 / (sigma**2 + self.sharing * shared**2)
-        return J, residuals, weights, spreads
+        return residuals, weights, spreads
+
+    def _sums(self, T: Array, gaps: Array, weights: Array) -> Array:
+        """The normal equations of each group of rows, in the model's frame and with both triangles filled."""
+        sums, (points, normals, _, bias) = empty_sums(len(self.kind_of_group)), self.rows
+        add_pairs(sums, self.group, points - self.model.centre, normals @ T[:3, :3], bias, gaps, weights)
+        return sums + np.triu(sums, 1).mT
+
+    def _without_biases(self, sums: Array, spreads: Array) -> tuple[Array, Array, Array]:
+        """The Schur complement: all groups' equations in the pose alone.
+
+        With it come each kind's coupling of its bias to the pose, and that bias's precision.
+        """
+        kinds = np.zeros((len(self.biases), *sums.shape[1:]))
+        np.add.at(kinds, self.kind_of_group, sums)
+        expected = np.fmax(np.resize([_EDGE_BIAS_PX, _DEPTH_BIAS_MM], len(kinds)), _BIAS_PER_SPREAD * spreads)
+        precisions = kinds[:, BIAS, BIAS] + expected**-2
+        couplings = kinds[:, BIAS] / precisions[:, None]
+        total = kinds.sum(0) - kinds[:, BIAS].T @ couplings
+        total[:6, :6] += self.pose_prior
+        return total, couplings, precisions
 
     def improved(self, T: Array) -> Array:
-        J, residuals, weights, _ = self._linearised(T)
-        pull = J.T @ (weights * residuals) - self.prior * np.append(np.zeros(6), self.biases)
-        step = np.linalg.solve((J.T * weights) @ J + np.diag(self.prior), pull)
-        self.biases += step[6:]
-        return step_about(step[:6], apply(T, self.model.centre)) @ T
+        _, weights, spreads = self._weighed(T)
+        total, _, precisions = self._without_biases(self._sums(T, self._gaps(T), weights), spreads)
+        T = stepped(T[None], total[None], self.model.centre, 0.0, 0.0)[0]
+        self.biases = (
+            np.bincount(self.kind, weights * self.rows.bias * self._gaps(T), len(precisions)) / precisions
+        )
+        return T
 
     def fit(self, T: Array) -> Fit:
-        """The covariance is what the weights promise, plus what the pictures' disagreement shows."""
-        J, residuals, weights, spreads = self._linearised(T)
-        promised = np.linalg.inv((J.T * weights) @ J + np.diag(self.prior))
-        pulls = np.array([np.bincount(self.group, column * weights * residuals) for column in J.T])
-        covariance = (promised + promised @ pulls @ pulls.T @ promised)[:6, :6]
-        arms = (self.model.landmarks - self.model.centre) @ T[:3, :3].T
+        """The error bar adds what the weights promise and, as a sandwich estimate, how the pictures disagree."""
+        residuals, weights, spreads = self._weighed(T)
+        sums = self._sums(T, residuals, weights)
+        total, couplings, _ = self._without_biases(sums, spreads)
+        promised = np.linalg.inv(total[:6, :6])
+        pulls = sums[:, :6, GAP] - couplings[self.kind_of_group, :6] * sums[:, BIAS, GAP, None]
+        covariance = promised + promised @ pulls.T @ pulls @ promised
+        arms = self.model.landmarks - self.model.centre
         moves = np.concatenate([-cross_matrix(arms), np.tile(np.eye(3), (len(arms), 1, 1))], 2).reshape(-1, 6)
         for line in self.model.symmetries.symmetries_continuous:
-            spin = (np.cross(line.axis, self.model.landmarks - line.offset) @ T[:3, :3].T).ravel()
+            spin = np.cross(line.axis, self.model.landmarks - line.offset).ravel()
             moves -= np.outer(spin, spin @ moves / (spin @ spin))
         error = 2 * np.sqrt(np.trace(moves @ covariance @ moves.T) / len(arms))
-        found = (self.kind % 2 == 0) & (np.abs(residuals) < np.maximum(self.unit, 0.5))
         sharpest = self.kind[self.kind % 2 == 0][np.argsort(self.unit[self.kind % 2 == 0])[:1]]
         depth = spreads[1::2][np.isfinite(spreads[1::2])]
         return Fit(
@@ -151,5 +142,4 @@ class _Problem:
             float(error),
             float(depth.min()) if len(depth) else None,
             float(spreads[sharpest[0]]) if len(sharpest) else None,
-            float(found.sum() / max(self.expected_contours, 1)),
         )

@@ -87,10 +87,20 @@ class Dataset:
 
     def model_info(self, obj_id: int) -> ModelInfo:
         """Diameter and symmetries, from models_info.json or else computed."""
+        return self.stated_symmetries(obj_id) or ModelInfo.model_validate(describe_model(self.model(obj_id)))
+
+    def stated_symmetries(self, obj_id: int) -> ModelInfo | None:
+        """The object's entry in models_info.json, if it has one."""
         for kind in ("eval", "cad", "reconst"):
             if entry := read_models_info(self.layout.models_folder(self.root, kind)).get(obj_id):
                 return ModelInfo.model_validate(entry)
-        return ModelInfo.model_validate(describe_model(self.model(obj_id)))
+        return None
+
+    def model_ids(self) -> list[int]:
+        """The objects that have a model of any kind."""
+        folders = (self.layout.models_folder(self.root, kind) for kind in ("cad", "reconst", "eval"))
+        names = (file.stem.removeprefix("obj_") for folder in folders for file in folder.glob("obj_*.ply"))
+        return sorted({int(name) for name in names if name.isdecimal()})
 
     def occlusion(self, sequence: Sequence) -> Occlusion:
         if sequence not in self._occlusions:

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from viewsphere.geometry.transforms import rigid
 STEP_SUFFIXES = (".step", ".stp")
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4}
 PLAUSIBLE_DIAMETER_MM = (15.0, 2000.0)
+MOST_OTHER_MODELS = 50
 _STEP_CHORD_MM = 0.02
 _ALREADY_CENTRED_MM = 0.01
 
@@ -45,6 +47,18 @@ def read_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -
         model = read_model(_file_of(obj_id, files, folder), unit)
         symmetries = stated[obj_id].transformed(model.T_model_cad) if obj_id in stated else None
         models[obj_id] = CadModel(model.mesh, model.T_model_cad, model.source, symmetries)
+    return models
+
+
+def read_other_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -> dict[int, CadModel]:
+    """The folder's models of objects other than these. Nobody asked for them, so faulty ones are left out."""
+    numbers = {_object_number(path) for path in list_files(folder, MESH_SUFFIXES + STEP_SUFFIXES)}
+    models: dict[int, CadModel] = {}
+    for obj_id in sorted(number for number in numbers - set(obj_ids) if number is not None)[
+        :MOST_OTHER_MODELS
+    ]:
+        with suppress(InputError):
+            models |= read_models(folder, [obj_id], unit)
     return models
 
 

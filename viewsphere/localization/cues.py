@@ -8,7 +8,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.localization.frame import Frame
+from viewsphere.search.frame import Frame
 
 _LEAST_GRADIENT = 24
 """Of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
@@ -36,6 +36,11 @@ class Cues:
     @cached_property
     def depth_edges(self) -> Array:
         return self.frame.steps > _EDGE_STEP * self.frame.points[..., 2]
+
+    @cached_property
+    def colours(self) -> Array:
+        """The chromaticity of each pixel of the flattened image."""
+        return self.frame.colours().reshape(-1, 3)[:, :2]
 
     @cached_property
     def gradients(self) -> tuple[Array, Array]:

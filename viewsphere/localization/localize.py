@@ -73,7 +73,7 @@ def _run(
         rgb, depth, start = view.rgb(), view.depth(), time.perf_counter()
         found = localizer.find(rgb, depth, view.K, counts)
         seconds = time.perf_counter() - start
-        return [Estimate(*image.key, each.obj_id, each.score, each.T_camera_model, seconds) for each in found]
+        return [Estimate(*image.key, each.obj_id, each.score, each.T_world_model, seconds) for each in found]
 
     by_image = list(parallel_map(search, images, "Localising"))
     if empty := [image.key for image, found in zip(images, by_image, strict=True) if not found]:

@@ -13,9 +13,9 @@ from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.localization.aspects import cameras_round
 from viewsphere.localization.cues import Cues
-from viewsphere.localization.frame import Frame
+from viewsphere.search.aspects import cameras_round
+from viewsphere.search.frame import Frame
 
 _DIRECTIONS, _PIXELS = 160, 56
 _NEAR_ENOUGH = np.cos(np.radians(9))

@@ -10,15 +10,17 @@ from scipy.sparse import csr_array
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.transforms import apply, from_vector
-from viewsphere.localization.aspects import Aspects
-from viewsphere.localization.choosing import Found, choose, sift
 from viewsphere.localization.cues import Cues, facing_frames, orientation_bit
-from viewsphere.localization.explanation import Explanation
-from viewsphere.localization.frame import FREE, Frame
+from viewsphere.localization.pairs import lone_view
 from viewsphere.localization.template_views import TemplateView, template_views
 from viewsphere.progress import parallel_map
+from viewsphere.search.choosing import choose
+from viewsphere.search.explanation import Found
+from viewsphere.search.hypotheses import sift
+from viewsphere.search.matching import FREE
+from viewsphere.search.model import Model
+from viewsphere.search.search import unexplained
 
 _ROLLS = from_vector(np.outer(np.radians(np.arange(0, 360, 15)), (0, 0, 1, 0, 0, 0)))[:, :3, :3]
 """Each view gives a template for each of these turns about the line of sight."""
@@ -47,9 +49,9 @@ class _Features(NamedTuple):
 
 
 class ObjectTemplates:
-    def __init__(self, model: Aspects, training: Sequence[PosedView]) -> None:
+    def __init__(self, model: Model, training: Sequence[PosedView]) -> None:
         self.model = model
-        self._radius = 0.55 * np.sqrt(np.median(model.areas))
+        self._radius = 0.55 * np.sqrt(np.median(model.aspects.areas))
         grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, _GRID)] * 2, [0]), -1).reshape(-1, 3)
         self._grid = self._radius * grid[np.linalg.norm(grid, axis=1) <= 1]
         random = np.random.default_rng(0)
@@ -77,7 +79,7 @@ class ObjectTemplates:
             return np.zeros((0, 4, 4))
         poses, scores = self._verify(cues, *self._vote(cues, centres))
         poses = poses[np.argsort(-scores)[: np.count_nonzero(scores)]]
-        return poses[distinct(poses, self.model.cloud.points[:6], 0.1 * self.model.diameter, most)]
+        return poses[self.model.distinct(poses, 0.1, most)]
 
     def windows(self, cues: Cues, free: Array) -> Array:
         """The centres of the windows that have enough depth edges. Their distance sets their scale."""
@@ -142,7 +144,7 @@ class ObjectTemplates:
             np.einsum("nik,nik->ni", normals, wanted.normals @ turns) > 0.85,
             gradients & orientation_bit(angles) > 0,
             np.abs(gaps - offsets) < 0.06 * diameter,
-            ~(np.abs(cues.frame.colours[pixels] - wanted.colours).max(-1) > 0.06),
+            ~(np.abs(cues.colours[pixels] - wanted.colours).max(-1) > 0.08),
         ]
         matches = np.mean(tests, axis=2)
         poses = np.tile(np.eye(4), (len(centres), 1, 1))
@@ -161,7 +163,7 @@ def _features(view: TemplateView, centre: Array, random: np.random.Generator) ->
         head_on.T @ view.T_camera_model[:3, :3],
         (points - centre) @ head_on,
         normals @ head_on,
-        cues.frame.colours[stable] * (1 if view.captured else np.nan),
+        cues.colours[stable] * (1 if view.captured else np.nan),
         (cues.frame.surface(edges)[0] - centre) @ head_on,
         angles.take(edges),
     )
@@ -180,18 +182,21 @@ class TemplateLocalizer:
 
         def learn(obj_id: int) -> ObjectTemplates:
             own = [view for view in alone if view.instances[0].obj_id == obj_id]
-            return ObjectTemplates(Aspects(meshes[obj_id]), own)
+            return ObjectTemplates(Model(meshes[obj_id]), own)
 
         self.objects = dict(zip(meshes, parallel_map(learn, meshes, "Making templates"), strict=True))
 
     def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
         """At most `counts[obj_id]` poses of each object."""
         models = {obj_id: self.objects[obj_id].model for obj_id in counts}
-        diameters = [model.diameter for model in models.values()]
-        cues = Cues(Frame.of(rgb, depth, K, min(diameters)))
-        known = Explanation(cues.frame, cues.frame.without_background(max(diameters))[0])
-        free, pools = cues.frame.valid & (known.state == FREE), {}
+        frame, view = lone_view(rgb, depth, K, models)
+        cues, known, free, pools = (
+            Cues(frame),
+            unexplained([view]),
+            frame.valid & (view.images.state == FREE),
+            {},
+        )
         for obj_id, count in counts.items():
             rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
-            pools[obj_id] = sift(models[obj_id], rough, known, count)
+            pools[obj_id] = sift(models[obj_id], rough, known, 6 + 4 * count, np.random.default_rng(0))
         return choose(models, pools, counts, known)

@@ -23,10 +23,11 @@ def depth_jumps(z: Array) -> Array:
 
 
 @kernel
-def estimate_normals(points: Array, wanted: Array, reach: int) -> Array:
+def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float = 1.0) -> Array:
     """Unit normals towards the camera, from the pixels within `reach` that no depth jump cuts off.
 
     A plane's inverse depth is linear in x/z and y/z, and its noise lies along the ray, so that is fitted.
+    `coarseness` widens the jumps, for an image whose pixels cover more than a depth camera's do.
     """
     height, width = wanted.shape
     normals = np.zeros((height, width, 3), np.float32)
@@ -41,7 +42,7 @@ def estimate_normals(points: Array, wanted: Array, reach: int) -> Array:
             if not wanted[v, u]:
                 continue
             x0, y0, w0 = rays[v, u, 0], rays[v, u, 1], rays[v, u, 2]
-            gate = depth_jump(points[v, u, 2]) * w0 * w0 * (0.7 + 0.3 * reach)
+            gate = coarseness * depth_jump(points[v, u, 2]) * w0 * w0 * (0.7 + 0.3 * reach)
             n = sx = sy = sw = sxx = sxy = syy = sxw = syw = 0.0
             for row in range(max(v - reach, 0), min(v + reach + 1, height)):
                 first = max(u - reach, 0)

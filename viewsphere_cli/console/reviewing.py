@@ -5,7 +5,7 @@ from pathlib import Path
 
 from acquisition.annotations import Annotations, load_annotations
 from acquisition.editing import Editor
-from acquisition.fused_scenes import fused_scenes
+from acquisition.fused_scenes import scenes_of
 from acquisition.posed import posed_views
 from acquisition.recording import Recording
 from acquisition.rig_calibration import STORED_CALIBRATION
@@ -15,7 +15,6 @@ from viewsphere.files import digest
 from viewsphere.geometry.mesh import Mesh
 from viewsphere_cli.console.pictures import lightened
 
-_LARGEST_MM = 250.0
 """Of a model. It has no bearing on the fused mesh."""
 
 
@@ -65,7 +64,7 @@ class Reviewing:
 
     def scene(self, flipped: bool) -> Mesh:
         with self.fitting:
-            scenes = self.editor.scenes if self.annotations else fused_scenes(self.recording, _LARGEST_MM)
+            scenes = self.editor.scenes if self.annotations else scenes_of(self.recording)
             if flipped not in scenes:
                 raise InputError(f"{self.recording.path.name} has no views of that half.")
             return lightened(scenes[flipped].mesh)

@@ -8,8 +8,8 @@ from drivers.mock.posed import posed_scene, ring_poses
 from drivers.mock.sensors import CARMINE
 from drivers.mock.stage import plain_table
 from drivers.mock.world import World
-from viewsphere.annotation.refine import Model
 from viewsphere.geometry.transforms import rigid
+from viewsphere.search.model import Model
 
 
 @cache

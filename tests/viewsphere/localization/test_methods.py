@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
+from viewsphere.localization.aspects import cameras_round
+from viewsphere.localization.frame import BACKGROUND, Frame
+from viewsphere.localization.solids import Solid
 
 from benchmarks.pose_scenes import catalogue, write_scenes
 from drivers.mock.clutter import resting
@@ -15,12 +18,9 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import Cloud, spread_directions
 from viewsphere.geometry.transforms import apply, mean_shift, orbit, rigid, turn
-from viewsphere.localization.aspects import cameras_round
 from viewsphere.localization.cues import Cues
-from viewsphere.localization.frame import BACKGROUND, Frame
 from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
-from viewsphere.localization.solids import Solid
 from viewsphere.localization.templates import TemplateLocalizer
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)

@@ -163,7 +163,6 @@ class ReviewPage:
 
         def change(editor: Editor) -> None:
             annotate_recording(editor.recording, folder, objects, file, unit=unit or None)
-            self._review(path).editor = Editor(editor.recording)  # its scenes depend on the largest model
 
         return self._fit(path, "Finding the objects", change)
 

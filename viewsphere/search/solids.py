@@ -7,6 +7,7 @@ from scipy.spatial import ConvexHull
 
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.point_to_plane import moved
 from viewsphere.geometry.surface import Cloud, spread_directions
 from viewsphere.geometry.transforms import invert
 
@@ -99,7 +100,7 @@ def _add_overlap(
     """
     for h in range(len(poses)):
         for i in range(len(filling)):
-            x, y, z = moved(poses, h, filling[i, 0], filling[i, 1], filling[i, 2], 1.0)
+            x, y, z = moved(poses[h], filling[i, 0], filling[i, 1], filling[i, 2], 1.0)
             enough, outside = reach if i == 0 else 0.0, -np.inf
             for k in range(len(walls)):
                 outside = max(outside, walls[k, 0] * x + walls[k, 1] * y + walls[k, 2] * z + walls[k, 3])
@@ -108,13 +109,3 @@ def _add_overlap(
             if outside > reach:
                 break
             overlap[h] += (outside <= 0) * weight / len(filling)
-
-
-@kernel
-def moved(T: Array, h: int, x: float, y: float, z: float, w: float) -> tuple[float, float, float]:
-    """A point (`w` 1) or a direction (`w` 0) under pose `h`."""
-    return (
-        T[h, 0, 0] * x + T[h, 0, 1] * y + T[h, 0, 2] * z + w * T[h, 0, 3],
-        T[h, 1, 0] * x + T[h, 1, 1] * y + T[h, 1, 2] * z + w * T[h, 1, 3],
-        T[h, 2, 0] * x + T[h, 2, 1] * y + T[h, 2, 2] * z + w * T[h, 2, 3],
-    )

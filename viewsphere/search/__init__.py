@@ -1,0 +1,1 @@
+"""The one search for known objects in posed views. `annotate` gives it many views, and `localize` one."""

@@ -1,0 +1,47 @@
+"""A close look at one pose: the model is rendered for each view, in place of its nearest stored aspect."""
+
+from dataclasses import dataclass
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import invert
+from viewsphere.search.aspects import SURFACE_POINTS
+from viewsphere.search.explanation import Explanation
+from viewsphere.search.hypotheses import FINEST
+from viewsphere.search.matching import AREA, OUTLINE
+from viewsphere.search.model import Model
+from viewsphere.search.structure import structure_match
+
+_DETAIL = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    obj_id: int
+    T_world_model: Array
+    evidence: Array
+    """A row for each view, with the columns that `matching` names."""
+    scores: Array
+    """In each view: the merit, plus the correlation of lines. About 1.4 for a right pose in full view."""
+
+    @property
+    def score(self) -> float:
+        return float(self.scores.mean())
+
+    def lead_over(self, rival: "Inspection") -> Array:
+        """In each view, by how much this scores higher. Of two that fit alike, the larger explains more."""
+        areas = [max(each.evidence[:, AREA].mean(), 1e-9) for each in (rival, self)]
+        return self.scores - rival.scores * (areas[0] / areas[1]) ** (1 / 3)
+
+
+def inspect(
+    obj_id: int, model: Model, T_world_model: Array, known: Explanation, refine: bool = True
+) -> Inspection:
+    eyes = [invert(view.T_camera_world @ T_world_model)[:3, 3] for view in known.views]
+    exact, points = [model.sampler.seen_from(eye, _DETAIL) for eye in eyes], _DETAIL * SURFACE_POINTS
+    poses = known.refine(model, T_world_model[None], points // 2, FINEST if refine else (), exact)
+    evidence = known.evidence(model, poses, points, exact=exact)[:, 0]
+    # A sliver of a model correlates with almost anything.
+    lines = [structure_match(model, poses[0], view) for view in known.views] * evidence[:, OUTLINE] ** 0.25
+    return Inspection(
+        obj_id, poses[0], evidence, known.merit_from(model, poses.repeat(len(eyes), 0), evidence) + lines
+    )

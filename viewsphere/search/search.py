@@ -1,0 +1,188 @@
+"""Finding listed instances in posed views, in rounds that look ever harder at what is still unexplained."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import apply
+from viewsphere.search.choosing import choose
+from viewsphere.search.conditions import learn_conditions
+from viewsphere.search.explanation import Explanation, Found, images_of
+from viewsphere.search.frame import Frame
+from viewsphere.search.hypotheses import guesses, polish, settle, sift, slid, twins
+from viewsphere.search.matching import Images
+from viewsphere.search.model import Model
+from viewsphere.search.scene_points import ScenePoints
+
+_EFFORTS = 300, 600, 1200
+"""How many points vote for each model in each round."""
+_CONTEST_EFFORT, _CONTEST_ROUNDS = 120, 3
+_SURE, _LIKELY, _POSSIBLE = 0.75, 0.5, 0.3
+"""Shares of the usual score. The pixels of a sure instance are not searched again, a likely one hides what
+is behind it, and a possible one is worth contesting."""
+_GOOD_SCORE = 0.7
+_POINT_SPACING = 0.04
+"""In diameters of the smallest model."""
+_MOST_SUPPORTS = 3
+_RIVAL_SIZES = 0.75, 1.5
+"""Of an instance's diameter. A model of another size does not fit the same outline."""
+
+
+class PreparedView(NamedTuple):
+    images: Images
+    sensor: str
+    planes: list[Array]
+    """Its largest planes, in the world."""
+
+
+def prepare_view(frame: Frame, T_camera_world: Array, largest_mm: float, sensor: str = "") -> PreparedView:
+    background, planes = frame.background(largest_mm)
+    return PreparedView(
+        images_of(frame, T_camera_world, background), sensor, [p @ T_camera_world for p in planes]
+    )
+
+
+def unexplained(views: Sequence[PreparedView]) -> Explanation:
+    return Explanation([view.images for view in views], [view.sensor for view in views])
+
+
+class Search:
+    """One search of one still scene for `counts[obj_id]` instances of each object, besides the `settled` ones.
+
+    Models that are not counted only compete for the places that the counted ones take. `spread` maps a function over items, on several threads if it likes.
+    """
+
+    def __init__(
+        self,
+        views: Sequence[PreparedView],
+        models: Mapping[int, Model],
+        counts: Mapping[int, int],
+        settled: Sequence[Found] = (),
+        spread: Callable[..., Iterable[Any]] = map,
+    ) -> None:
+        self.models, self.counts, self.settled, self._spread = models, +Counter(counts), settled, spread
+        self._planes, self._blank = views[0].planes, unexplained(views)
+        self.start = self._blank.claimed_by(self._with_models(settled))
+        """With the sensors' noise as last measured, and with the settled instances alone."""
+        smallest = min(models[obj_id].diameter for obj_id in self.counts)
+        self._points = ScenePoints.of(self._blank, _POINT_SPACING * smallest)
+        self.pools = {obj_id: np.zeros((0, 4, 4)) for obj_id in models}
+        """All poses that came through sifting, by object. The chosen ones' rivals are among them."""
+        self.found: list[Found] = []
+
+    def run(self) -> list[Found]:
+        """At most the listed number of each object, doubtful poses included."""
+        for attempt, effort in enumerate(_EFFORTS):
+            sure = self._better_than(_SURE)
+            if not (lacking := self.counts - Counter(found.obj_id for found in sure)):
+                break
+            self._look_for(lacking, self.start.claimed_by(self._with_models(sure)), attempt, effort)
+            self._choose()
+            if attempt < 2:
+                self._measure()
+        return self.found
+
+    def contest(self) -> list[Found]:
+        """Searches each instance's own place again, for a better pose of its object or of another one.
+
+        It gives one instance more of each object than was asked for, where one is possible: how well that
+        fits shows how well clutter can.
+        """
+        self.counts += Counter(set(self.counts))
+        self._choose()
+        contested: list[Found] = []
+        for _ in range(_CONTEST_ROUNDS):
+            fresh = [
+                new
+                for new in self._better_than(_POSSIBLE)
+                if not any(self._same(new, old) for old in contested)
+            ]
+            if not fresh:
+                break
+            for rivals in list(self._spread(self._rivals, fresh)):
+                self._add(rivals)
+            contested += fresh
+            self._choose()
+        return self._better_than(_POSSIBLE)
+
+    def without(self, instance: Found) -> Explanation:
+        """The scene as the other instances explain it."""
+        others = [other for other in self._better_than(_LIKELY) if other is not instance]
+        return self.start.claimed_by(self._with_models(others))
+
+    def _same(self, a: Found, b: Found) -> bool:
+        model = self.models[a.obj_id]
+        return a.obj_id == b.obj_id and model.apart(a.T_world_model, b.T_world_model) < 0.05 * model.diameter
+
+    def _with_models(self, instances: Iterable[Found]) -> list[tuple[Model, Found]]:
+        return [(self.models[found.obj_id], found) for found in instances]
+
+    def _better_than(self, share: float) -> list[Found]:
+        # A poor sensor lowers every score, but a few low scores do not show that it is poor.
+        scores = [_GOOD_SCORE, _GOOD_SCORE, *(found.score for found in self.found)]
+        usual = np.clip(np.quantile(scores, 0.75), _GOOD_SCORE / 2, _GOOD_SCORE)
+        return [found for found in self.found if found.score > share * usual]
+
+    def _guesses(
+        self, model: Model, among: Array, known: Explanation, effort: int, random: np.random.Generator
+    ) -> Array:
+        supports = self._planes[:_MOST_SUPPORTS] if known.table is None else [known.table]
+        return guesses(model, self._points.for_model(model, among, random), supports, known, effort, random)
+
+    def _look_for(self, lacking: Counter[int], known: Explanation, attempt: int, effort: int) -> None:
+        rest = self._points.unexplained(known)
+        known = known.some_views(len(known.views), 3 * attempt)
+
+        def look(obj_id: int) -> tuple[int, Array]:
+            model, random = self.models[obj_id], np.random.default_rng([obj_id, attempt])
+            poses = [self._guesses(model, rest, known, effort, random)]
+            for doubtful in [found for found in self.found if found.obj_id == obj_id][-lacking[obj_id] :]:
+                poses += [
+                    twins(model, doubtful.T_world_model),
+                    slid(model, doubtful.T_world_model, 60, random),
+                ]
+            return obj_id, sift(model, np.vstack(poses), known, 6 + 4 * lacking[obj_id], random)
+
+        self._add(list(self._spread(look, sorted(lacking))))
+
+    def _rivals(self, instance: Found) -> list[tuple[int, Array]]:
+        own, T, known = self.models[instance.obj_id], instance.T_world_model, self.without(instance)
+        rest = self._points.unexplained(known)
+        gaps = np.linalg.norm(self._points.cloud.points[rest] - apply(T, own.centre), axis=1)
+        rest, rivals = rest[gaps < 0.55 * own.diameter], []
+        for obj_id, model in self.models.items():
+            if not _RIVAL_SIZES[0] < model.diameter / own.diameter < _RIVAL_SIZES[1]:
+                continue
+            random = np.random.default_rng(obj_id)
+            poses = self._guesses(model, rest, known, _CONTEST_EFFORT, random)
+            if model is own:
+                poses = np.vstack([poses, slid(model, T, 60, random)])
+                # Look-alike poses start close, and would be lost among the rest before they showed their worth.
+                rivals.append((obj_id, polish(model, twins(model, T), known, 4, random)))
+            rivals.append((obj_id, sift(model, poses, known, 4, random, instance.score)))
+        return rivals
+
+    def _add(self, poses: Iterable[tuple[int, Array]]) -> None:
+        for obj_id, new in poses:
+            self.pools[obj_id] = np.vstack([self.pools[obj_id], new])
+
+    def _choose(self) -> None:
+        self.found = choose(self.models, self.pools, self.counts, self.start)
+
+    def _measure(self) -> None:
+        """Learns the conditions from the best instances, and fits every pose again under them."""
+        best = sorted(self.found, key=lambda found: -found.score)
+        best = [found for found in best if found.score > 0.7 * best[0].score] + list(self.settled)
+        placed = [(self.models[found.obj_id], found.T_world_model) for found in best]
+        self.start = learn_conditions(placed, self._blank, self._planes).claimed_by(
+            self._with_models(self.settled)
+        )
+
+        def settled_pool(obj_id: int) -> Array:
+            return settle(self.models[obj_id], self.pools[obj_id], self.start, len(self.pools[obj_id]))
+
+        self.pools |= dict(zip(self.counts, self._spread(settled_pool, list(self.counts)), strict=True))
+        self._choose()
