@@ -181,6 +181,12 @@ def _in_image(view: PosedView, points: Array) -> tuple[Array, Array, Array]:
 
 def coloured(mesh: Mesh, views: Sequence[PosedView]) -> Mesh:
     """Each vertex gets the mean colour of the views whose depth shows it, the squarest counting most."""
+    sums = colour_sums(mesh, views)
+    return Mesh(mesh.vertices, mesh.faces, np.rint(sums[:3] / sums[3]).T.astype(np.uint8, order="C"))
+
+
+def colour_sums(mesh: Mesh, views: Sequence[PosedView]) -> Array:
+    """(4, vertices): the weighted sums of red, green and blue, and the sum of the weights."""
 
     def look(view: PosedView) -> tuple[Array, Array, Array]:
         inside, places, z = _in_image(view, points)
@@ -197,7 +203,7 @@ def coloured(mesh: Mesh, views: Sequence[PosedView]) -> Mesh:
     for seen, weights, rgb in parallel_map(look, chosen, "Colouring"):
         for total, share in zip(sums, [*(rgb.T * weights), weights], strict=True):
             total[seen] += share
-    return Mesh(mesh.vertices, mesh.faces, np.rint(sums[:3] / sums[3]).T.astype(np.uint8, order="C"))
+    return sums
 
 
 def smooth_normals(mesh: Mesh) -> Array:

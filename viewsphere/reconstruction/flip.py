@@ -1,24 +1,28 @@
 """How an object was turned over between the two halves of its recording: by shape, then by colour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.annotation.agreement import closeness, judge, settle
-from viewsphere.annotation.instances import is_tie
-from viewsphere.annotation.refine import Model
-from viewsphere.annotation.voting import PairTable
 from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
 from viewsphere.geometry.icp import Target, align
 from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply, invert, mean_shift, rigid, turn
-from viewsphere.reconstruction.halves import Half, heights
+from viewsphere.reconstruction.halves import Half
+from viewsphere.reconstruction.support import heights
+from viewsphere.search.model import Model
+from viewsphere.search.voting import PairTable
 
 _IMPOSSIBLE_COST = 12.0
 _LEAST_TILT_COSINE = 0.7
 _SHAPE_TIE = 0.04
+_SYMMETRY_TIE = 0.015
+"""Two poses fit equally well if they differ on less than this share of the surface."""
+_SAME_WAY_COSINE = 0.6
 _COLOUR_DECIDES = 0.85
 """Colour decides only if it lowers the mismatch to this share; less is noise and shading."""
 _UP = np.array([0.0, 0, 1])
@@ -64,21 +68,30 @@ def align_halves(upright: Half, flipped: Half) -> Flip:
 
 
 def agree_in_colour(
-    upright: Half, flipped: Half, model: Model, poses: tuple[Array, Array]
+    upright: Sequence[PosedView], flipped: Sequence[PosedView], model: Model, poses: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     """The model's pose in each half, one of them turned by a symmetry if the colours then match better."""
-    pairs = [poses]
     symmetries = model.symmetries.transforms(120)[1:]
-    for index, half in enumerate((upright, flipped) if len(symmetries) else ()):
-        best = judge(0, model, settle(model, poses[index][None], half.scene)[0], half.scene)
-        for T in poses[index] @ symmetries:
-            if is_tie(best, judge(0, model, T, half.scene)):
-                pairs.append((poses[0], T) if index else (T, poses[1]))
+    if not len(symmetries):
+        return poses
+    halves = [Half.around(views, model.mesh, T) for views, T in zip((upright, flipped), poses, strict=True)]
+    pairs = [poses]
+    for index, half in enumerate(halves):
+        # A symmetry need not hold for small details. If this half shows them, they decide.
+        turned = np.vstack([poses[index][None], poses[index] @ symmetries])
+        fits = _closeness(*model.target.gaps(_sample(half), invert(turned))[:2], half.tolerance).mean(1)
+        for T in turned[1:][fits[1:] > (1 - _SYMMETRY_TIE) * fits[0]]:
+            pairs.append((poses[0], T) if index else (T, poses[1]))
         if len(pairs) > len(symmetries):
             break
     if len(pairs) == 1:
         return poses
-    return pairs[_best_colours(upright, flipped, np.array([a @ invert(b) for a, b in pairs]))[0]]
+    return pairs[_best_colours(halves[0], halves[1], np.array([a @ invert(b) for a, b in pairs]))[0]]
+
+
+def _closeness(gaps: Array, cosines: Array, tolerance: float) -> Array:
+    """From 1 for a point on a surface that faces its way, to 0 at `tolerance` from it."""
+    return (cosines > _SAME_WAY_COSINE) * np.maximum(1 - (gaps / tolerance) ** 2, 0) ** 2
 
 
 def _sample(half: Half) -> Cloud:
@@ -101,8 +114,8 @@ def _shape_scores(upright: Half, flipped: Half, poses: Array, count: int, tolera
     for fixed, moved, motions in ((upright, flipped, poses), (flipped, upright, invert(poses))):
         source = _sample(moved)[:count]
         points = apply(motions, source.points)
-        impossible = fixed.scene.seen_through(points) | (heights(fixed.table, points) < -tolerance)
-        overlap = closeness(*fixed.target.gaps(source, motions)[:2], tolerance)
+        impossible = fixed.seen_through(points) | (heights(fixed.table, points) < -tolerance)
+        overlap = _closeness(*fixed.target.gaps(source, motions)[:2], tolerance)
         scores = scores + (overlap - _IMPOSSIBLE_COST * impossible).mean(1) / 2
     return scores
 

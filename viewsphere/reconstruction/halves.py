@@ -1,74 +1,65 @@
-"""An object standing alone on the table, and one model from its upright and its flipped half."""
+"""An object in one position: its views, what depth shows of it, and how noisy that depth is."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
+import cv2
 import numpy as np
 
-from viewsphere.annotation.fusion import (
-    coloured,
-    fuse,
-    part_of,
-    pieces,
-    pose_of,
-    smooth_normals,
-    without_specks,
-)
-from viewsphere.annotation.scene import Scene, fusable_views, largest_plane
+from viewsphere.annotation.fusion import coloured, depth_of, pose_of, smooth_normals
+from viewsphere.annotation.masks import projected_window
+from viewsphere.annotation.pictures import DepthMap, by_sensor
 from viewsphere.arrays import Array
-from viewsphere.errors import FitError
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.geometry.camera import back_project, windowed
 from viewsphere.geometry.icp import Target
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply
+from viewsphere.progress import parallel_map
+from viewsphere.reconstruction.selection import Click, select
+from viewsphere.reconstruction.support import MAD_TO_SIGMA
 
-CLEARANCE_MM = 1.5
-"""What lies closer to the table than this cannot be told from it."""
-_SMALLEST_THING_MM2 = 300.0
-
-
-def table_plane(cloud: Cloud) -> Array:
-    """(a, b, c, d) of the table's top, as depth shows it: at z = 0, or on a cloth that lies there."""
-    level = cloud[(cloud.normals[:, 2] > 0.9) & (np.abs(cloud.points[:, 2]) < 8)]
-    return largest_plane(level)[0] if len(level) > 1000 else np.array([0.0, 0, 1, 0])
-
-
-def heights(plane: Array, points: Array) -> Array:
-    return points @ plane[:3] + plane[3]
-
-
-def without_table(mesh: Mesh, plane: Array) -> Mesh:
-    above = part_of(mesh, heights(plane, mesh.vertices)[mesh.faces].min(1) > CLEARANCE_MM)
-    if len(above.faces):
-        piece = pieces(above)
-        tall = np.bincount(piece, heights(plane, above.vertices)[above.faces[:, 0]] > 2 * CLEARANCE_MM) > 0
-        above = part_of(above, (tall & (np.bincount(piece, above.face_areas) > _SMALLEST_THING_MM2))[piece])
-    if not len(above.faces):
-        raise FitError("The depth images show nothing on the table.")
-    return above
+_DEPTH_VIEWS = 72
+_CARVING_VIEWS = 24
+_NOISE_VIEWS = 12
+_MARGIN_PER_DIAMETER = 0.5
+"""How far the object may reach past what depth shows of it."""
+_LARGEST_ERROR_MM = 15.0
+"""Depth that is further from the fused surface shows something else."""
+_POSE_MARGIN_MM = 6.0
+_SMALLEST_WINDOW_PX = 8
 
 
 class Half:
-    """The views of an object in one position."""
+    """The views of an object in one position. `box` and `click` override the choice of the object."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
-        self.table = table_plane(scene.vertices)
+    def __init__(
+        self, views: Sequence[PosedView], box: Array | None = None, click: Click | None = None
+    ) -> None:
+        chosen = select(views, box, click)
+        self.mesh, self.neighbours, self.box = chosen.mesh, chosen.neighbours, box
+        self.table, self.clearance, self.voxel = chosen.table, chosen.clearance, chosen.voxel
+        margin = _MARGIN_PER_DIAMETER * self.mesh.diameter
+        self.surroundings = self.mesh.bounds + np.array([[-margin], [margin]])
+        crops = (cropped(view, self.surroundings) for view in views if view.T_camera_world is not None)
+        self.views = [view for view in crops if view]
+        """Cut down to the surroundings. Each keeps its depth once that is read."""
+        self.depth_views = by_sensor([view for view in self.views if view.depth], _DEPTH_VIEWS, _DEPTH_VIEWS)
 
-    @cached_property
-    def mesh(self) -> Mesh:
-        """The large thing nearest the table's centre, with what lies over or under it."""
-        things = without_table(self.scene.mesh, self.table)
-        piece, places = pieces(things), things.vertices[things.faces[:, 0], :2]
-        main = np.bincount(piece, things.face_areas / (1 + (places**2).sum(1) / 60**2)).argmax()
-        low, high = places[piece == main].min(0) - 3, places[piece == main].max(0) + 3
-        return part_of(things, (np.bincount(piece, ((places > low) & (places < high)).all(1)) > 0)[piece])
+    @classmethod
+    def around(cls, views: Sequence[PosedView], model: Mesh, T_world_model: Array) -> "Half":
+        """The object whose model is known to be at this pose."""
+        points = apply(T_world_model, model.hull_vertices)
+        return cls(views, np.array([points.min(0) - _POSE_MARGIN_MM, points.max(0) + _POSE_MARGIN_MM]))
 
     @cached_property
     def colours(self) -> Array:
         """Of the vertices of `mesh`."""
-        return np.asarray(coloured(self.mesh, self.scene.views).colours)
+        return np.asarray(coloured(self.mesh, self.depth_views).colours)
 
     @cached_property
     def cloud(self) -> Cloud:
@@ -77,7 +68,47 @@ class Half:
 
     @cached_property
     def target(self) -> Target:
-        return Target(self.cloud, 1.0)
+        return Target(self.cloud, self.voxel)
+
+    @cached_property
+    def noise(self) -> float:
+        """The standard deviation of a patch of depth across the fused surface.
+
+        It holds what averaging pixels does not remove: correlated noise and the errors of camera poses.
+        """
+
+        def residuals(view: PosedView) -> Array:
+            T, depth = pose_of(view), cv2.medianBlur(depth_of(view), 5)
+            drawn = render([(self.mesh, T)], view.K, view.size)
+            both = (drawn.depth > 0) & (depth > 0)
+            normals = self.cloud.normals[self.mesh.faces[drawn.face[both], 0]] @ T[:3, :3].T
+            return ((back_project(view.K, depth - drawn.depth)[both]) * normals).sum(1)
+
+        sample = by_sensor(self.depth_views, _NOISE_VIEWS, _NOISE_VIEWS)
+        errors = np.abs(np.concatenate(list(parallel_map(residuals, sample))))
+        return MAD_TO_SIGMA * float(np.median(errors[errors < _LARGEST_ERROR_MM]))
+
+    @property
+    def tolerance(self) -> float:
+        """How far depth may lie from the true surface."""
+        return max(1.5 * self.voxel, 2 * self.noise)
+
+    @cached_property
+    def _carving(self) -> list[DepthMap]:
+        """The worse the depth, the further its edges stray."""
+        maps = []
+        for view in by_sensor(self.depth_views, _CARVING_VIEWS, _CARVING_VIEWS):
+            reach = round(self.tolerance / pixel_size(view, self.mesh.bounds.mean(0)))
+            maps.append(DepthMap.of(depth_of(view), view.K @ pose_of(view)[:3], 2 * reach + 1))
+        return maps
+
+    def seen_through(self, points: Array) -> Array:
+        """Which of (..., 3) points lie in space that the sensors saw to be empty."""
+        flat = points.reshape(-1, 3).astype(np.float32)
+        count = np.zeros(len(flat), np.uint8)
+        for depth_map in self._carving:
+            count += depth_map.behind(flat) > 2 * self.tolerance
+        return (count > len(self._carving) // 12).reshape(points.shape[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,16 +118,43 @@ class PlacedHalf:
     lowest: float = 0.0
     """How far above the table the object starts, if it stands on something."""
 
+    @property
+    def floor(self) -> Array:
+        """The plane on which the object stands, in the model's frame."""
+        return (self.half.table - [0, 0, 0, self.lowest]) @ self.T_world_model
 
-def fuse_halves(halves: Sequence[PlacedHalf], voxel: float = 1.0) -> Mesh:
-    """In the model's frame. Each half's views say nothing of what is under the level that it stood on."""
-    views, floors, points = [], [], []
-    for placed in halves:
-        T, plane = placed.T_world_model, placed.half.table - [0, 0, 0, placed.lowest + CLEARANCE_MM]
-        moved = [replace(v, T_camera_world=pose_of(v) @ T) for v in fusable_views(placed.half.scene.views)]
-        views += moved
-        floors += [plane @ T] * len(moved)
-        points.append(apply(np.linalg.inv(T), placed.half.mesh.vertices))
-    bounds = np.array([np.vstack(points).min(0) - 6, np.vstack(points).max(0) + 6])
-    mesh = fuse(views, bounds, voxel, floors=floors)
-    return without_specks(mesh, 0.03 * len(mesh.faces))
+
+def halves_of(
+    by_half: Mapping[bool, Sequence[PosedView]], box: Array | None = None, clicks: Sequence[Click] = ()
+) -> dict[bool, Half]:
+    """By `flipped`. The box holds for both halves, and a click for the half that has its view."""
+    picks: dict[bool, Click] = {}
+    for click in clicks:
+        owners = [flipped for flipped, views in by_half.items() if click.view_in(views)]
+        if not owners:
+            raise InputError(f"There is no posed view {click.view} to click in.")
+        if picks.setdefault(owners[0], click) is not click:
+            raise InputError("Give one click, or for a flipped object one in a view of each half.")
+    return {flipped: Half(views, box, picks.get(flipped)) for flipped, views in by_half.items()}
+
+
+def pixel_size(view: PosedView, point: Array) -> float:
+    """Millimetres that a pixel covers at a point of the world."""
+    return float(max(apply(pose_of(view), point)[2], 1) / view.K[0, 0])
+
+
+def cropped(view: PosedView, bounds: Array) -> PosedView | None:
+    """The part of a view that shows a box, if there is one."""
+    box = Mesh(bounds, np.empty(0))
+    left, top, right, bottom = projected_window(box, pose_of(view), view.K, (0, 0, *view.size))
+    if min(right - left, bottom - top) < _SMALLEST_WINDOW_PX:
+        return None
+    window = np.s_[top:bottom, left:right]
+    return replace(
+        view,
+        K=windowed(view.K, left, top),
+        size=(right - left, bottom - top),
+        rgb=lambda: view.rgb()[window].copy(),
+        depth=view.depth and cache(lambda: depth_of(view)[window].copy()),
+        fingerprint="",
+    )

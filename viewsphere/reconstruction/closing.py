@@ -1,0 +1,85 @@
+"""Closing the surface that depth shows into a solid.
+
+Where depth tells, the surface is the TSDF's. Elsewhere it is a soap film: the surface of least area that
+joins the seen ones and stays out of empty space and within the visual hull. A slight pressure from inside
+makes the film go on curving as the object does, where it would otherwise cut straight across.
+"""
+
+import numpy as np
+import scipy
+
+from viewsphere.arrays import Array
+from viewsphere.reconstruction.evidence import Evidence
+from viewsphere.reconstruction.total_variation import cheapest_region
+
+FIRM = 2.0
+"""A gain for each voxel at which a wall one voxel thick pays for both of its faces."""
+_PRESSURE = 1.5
+"""The film's curvature times the object's radius: between a cylinder's 1 and a sphere's 2."""
+_COARSE_VOXELS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 150_000, 600, 40
+_RAMP_VOXELS = 3.0
+"""How far a blurred step takes to go from 0 to 1."""
+_BLUR_VOXELS = 0.8
+"""The least blur that hides the voxels' steps."""
+
+
+def closed_field(evidence: Evidence) -> Array:
+    """Negative inside the solid, and about the distance in millimetres near its surface."""
+    distance, known, voxel = evidence.tsdf.distance, evidence.known, evidence.grid.voxel
+    film = field_of(_soap_film(evidence), voxel)
+    # Depth gives way to the film only where it claims a speck or a void, well away from the surface.
+    trusted = known & (((distance < 0) == (film < 0)) | (np.abs(film) < 0.47 * _RAMP_VOXELS * voxel))
+    field = np.where(trusted, distance, film)
+    carved = np.maximum(field, evidence.hull.distance - evidence.slack)
+    # A silhouette may have lost a part to a like background, so it moves depth only within its noise.
+    field = np.where(known, np.minimum(carved, field + 3 * evidence.noise), carved)
+    field[evidence.foreign] = np.maximum(field[evidence.foreign], voxel / 2)
+    return field
+
+
+def field_of(labels: Array, voxel: float, blur_mm: float = 0.0) -> Array:
+    """A smooth field that is negative where `labels` is 1, and positive where it is 0."""
+    smooth = scipy.ndimage.gaussian_filter(labels.astype(np.float32), max(_BLUR_VOXELS, blur_mm / voxel))
+    return (0.5 - smooth) * np.float32(_RAMP_VOXELS * voxel)
+
+
+def standing(field: Array, evidence: Evidence) -> Array:
+    """The solid with its underside: the lowest section that depth shows goes straight down to the floor."""
+    grid, level = evidence.grid, evidence.level
+    if evidence.floor is None:
+        return np.maximum(field, -level - np.float32(evidence.clearance))
+    top, field = evidence.clearance + grid.voxel, field.copy()
+    foot = (level < top) & (level > -2 * grid.voxel)
+    field[foot] = grid.sample(field, grid.points(foot) + np.outer(top - level[foot], evidence.floor[:3]))
+    return np.maximum(field, -level)
+
+
+def boundary_costs(evidence: Evidence) -> Array:
+    """Resting on the floor takes no surface."""
+    return (evidence.level > (-np.inf if evidence.floor is None else evidence.clearance)).astype(np.float32)
+
+
+def _soap_film(evidence: Evidence) -> Array:
+    tsdf, known, grid = evidence.tsdf, evidence.known, evidence.grid
+    solid = known & (tsdf.distance < 0) & ~evidence.foreign
+    radius = np.mean([np.ptp(along) + 1 for along in np.nonzero(solid)]) / 2 if solid.any() else 1.0
+    gain = np.full(grid.shape, _PRESSURE / radius, np.float32)
+    gain[tsdf.empty > 0] = -FIRM / 2
+    gain[known] = np.where(solid[known], FIRM, -FIRM)
+    gain[(evidence.hull.distance > evidence.slack) & ~(solid & (tsdf.distance < -2 * evidence.noise))] = -FIRM
+    gain[evidence.foreign | (evidence.level < -evidence.clearance)] = -FIRM
+    costs = boundary_costs(evidence)
+    gain[costs == 0] = -_PRESSURE / radius
+
+    # The film moves slowly, so it finds its place on a coarse grid.
+    step = int(np.ceil((gain.size / _COARSE_VOXELS) ** (1 / 3)))
+    coarse_gain, coarse_costs = (
+        scipy.ndimage.uniform_filter(fine, step)[(np.s_[step // 2 :: step],) * 3] for fine in (gain, costs)
+    )
+    labels = cheapest_region(step * coarse_gain, coarse_costs, _COARSE_ITERATIONS)
+    if step == 1:
+        return labels
+    labels = scipy.ndimage.affine_transform(
+        labels, np.eye(3) / step, (1 / step - 1) / 2, grid.shape, order=1, mode="nearest"
+    )
+    return cheapest_region(gain, costs, _FINE_ITERATIONS, labels)

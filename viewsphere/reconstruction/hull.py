@@ -1,0 +1,85 @@
+"""The visual hull: the largest solid that lies within every silhouette. Nothing here needs depth."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from viewsphere.arrays import Array, kernel
+from viewsphere.progress import parallel_map
+from viewsphere.reconstruction.grid import Grid
+from viewsphere.reconstruction.silhouettes import Silhouette
+
+_VIEWS_PER_OUTLIER = 24
+"""One view in so many may be blurred, badly posed or badly segmented at any one place."""
+_LARGEST_EXCESS_VOXELS = 3.0
+"""A view that puts a voxel further outside than this is more likely wrong than surer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Hull:
+    distance: Array
+    """Millimetres to the hull, negative inside."""
+    excess: Array
+    """How far outside the strictest few views put each voxel, on average; 0 within every silhouette."""
+
+
+def outliers_among(views: int) -> int:
+    """How many of these views may be wrong about any one place."""
+    return (views + _VIEWS_PER_OUTLIER // 2) // _VIEWS_PER_OUTLIER
+
+
+def visual_hull(silhouettes: Sequence[Silhouette], grid: Grid, truncation: float) -> Hull:
+    """Distances are kept within ±`truncation`.
+
+    Each view gives a voxel its distance from that view's cone. The largest would give the exact hull, but
+    one faulty view would then cut the object. So the few largest, by `outliers_among`, are passed over.
+    """
+    rank, scaled = outliers_among(len(silhouettes)), grid.T_world_grid
+    field, excess = np.empty((2, *grid.shape), np.float32)
+
+    def carve(x: int) -> None:
+        largest = np.full((*grid.shape[1:], rank + 1), -truncation, np.float32)
+        for view in silhouettes:
+            P = (view.P @ scaled).astype(np.float32)
+            _rank_distances(
+                view.distance, view.occluders, P, x, np.float32(1 / view.focal), truncation, largest
+            )
+        field[x] = np.minimum(largest[..., rank], truncation)
+        excess[x] = largest.clip(0, _LARGEST_EXCESS_VOXELS * grid.voxel).mean(2)
+
+    list(parallel_map(carve, range(grid.shape[0]), "Carving"))
+    return Hull(field, excess)
+
+
+@kernel
+def _rank_distances(
+    distance: Array,
+    occluders: Array,
+    P: Array,
+    x: int,
+    per_focal: np.float32,
+    truncation: float,
+    largest: Array,
+) -> None:
+    """Enters one view into each voxel's list of its largest distances, which is kept in falling order."""
+    height, width = distance.shape
+    last = largest.shape[2] - 1
+    for y in range(largest.shape[0]):
+        for z in range(largest.shape[1]):
+            if largest[y, z, last] >= truncation:
+                continue
+            depth = P[2, 0] * x + P[2, 1] * y + P[2, 2] * z + P[2, 3]
+            u = (P[0, 0] * x + P[0, 1] * y + P[0, 2] * z + P[0, 3]) / depth
+            v = (P[1, 0] * x + P[1, 1] * y + P[1, 2] * z + P[1, 3]) / depth
+            if not (depth > 0 and 0 <= u < width - 1 and 0 <= v < height - 1):
+                continue
+            i, j = int(v), int(u)
+            if depth > occluders[i, j]:
+                continue
+            upper = distance[i, j] + (u - j) * (distance[i, j + 1] - distance[i, j])
+            lower = distance[i + 1, j] + (u - j) * (distance[i + 1, j + 1] - distance[i + 1, j])
+            value = (upper + (v - i) * (lower - upper)) * depth * per_focal
+            for place in range(last + 1):
+                if value > largest[y, z, place]:
+                    value, largest[y, z, place] = largest[y, z, place], value

@@ -1,0 +1,110 @@
+"""A half's silhouettes: depth gives each view a rough outline, and colour corrects it."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from viewsphere.annotation.fusion import depth_of, pose_of
+from viewsphere.annotation.pictures import by_sensor
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.camera import back_project, windowed
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.progress import parallel_map
+from viewsphere.reconstruction.halves import Half, pixel_size
+from viewsphere.reconstruction.silhouettes import (
+    CERTAIN,
+    COLOUR_ODDS,
+    Silhouette,
+    disc,
+    segment,
+    signed_distance,
+)
+from viewsphere.reconstruction.support import heights
+
+OUTLINE_ERROR_PX = 0.75
+"""The standard deviation of a silhouette's outline on real images, with the camera pose's share.
+
+Where depth is truer than that, a silhouette may add to what depth shows, but takes nothing away.
+"""
+_COLOUR_VIEWS = 24
+"""So many views without depth are used beside those with it."""
+_PIXELS_PER_VOXEL = 1.5
+"""Finer images are scaled down to this."""
+_ODDS_AGAINST_HOLE, _ODDS_AGAINST_DEPTH = 0.25 * COLOUR_ODDS, 0.6 * COLOUR_ODDS
+"""Outside the rough outline. Depth loses thin parts as holes or as background, so colour can beat both."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    view: PosedView
+    silhouette: Silhouette
+    additions: Array
+    """The pixels of the silhouette that lie clearly outside what depth shows, and those beside them."""
+    reach: float
+    """By how many millimetres the silhouette reaches past what depth shows."""
+    pixel: float
+    """Millimetres that a pixel covers at the object."""
+
+
+def outlines_of(half: Half) -> list[Outline]:
+    levels = heights(half.table, half.mesh.vertices)
+    # Depth cannot tell the object's foot from the support, so the lowest rim is drawn down to it.
+    drop = np.where(levels < half.clearance + 2 * half.voxel, levels, 0)
+    standing = Mesh(half.mesh.vertices - np.outer(drop, half.table[:3]), half.mesh.faces)
+    views = half.depth_views + by_sensor([v for v in half.views if not v.depth], _COLOUR_VIEWS, _COLOUR_VIEWS)
+    found = parallel_map(lambda view: _outline(half, standing, view), views, "Finding silhouettes")
+    return [outline for outline in found if outline]
+
+
+def _outline(half: Half, standing: Mesh, whole: PosedView) -> Outline | None:
+    centre = standing.bounds.mean(0)
+    view = _scaled(whole, pixel_size(whole, centre) * _PIXELS_PER_VOXEL / half.voxel)
+    T, pixel = pose_of(view), pixel_size(view, centre)
+    own, others = (render([(mesh, T)], view.K, view.size).depth for mesh in (standing, half.neighbours))
+    if not own.any():
+        return None
+    rough, band = signed_distance(own > 0), half.tolerance / pixel
+    occluders = cv2.erode(np.where(others > 0, others, np.float32(np.inf)), disc(band))
+    expected, against = rough, np.where(others > 0, CERTAIN, _ODDS_AGAINST_HOLE)
+    if view.depth:
+        raised = _raised(half, view, occluders)
+        against[raised] = _ODDS_AGAINST_HOLE
+        against[(depth_of(view) > 0) & ~raised & (others == 0)] = _ODDS_AGAINST_DEPTH
+        # Fusing noisy views wears edges away, and one view's own depth swells them. The truth lies between.
+        regions = cv2.connectedComponents(np.uint8(raised | (own > 0)))[1]
+        expected = (rough + signed_distance(np.isin(regions, np.unique(regions[own > 0])))) / 2
+    # The odds grow with the distance from the expected outline, as for a logistic error of its place.
+    prior = np.clip(-COLOUR_ODDS * expected / (2 * band), -against, CERTAIN)
+    mask = segment(view.rgb(), prior, hidden=(others > 0) & (others < own))
+    if half.noise <= OUTLINE_ERROR_PX * pixel:
+        mask |= own > 0
+    silhouette = Silhouette(signed_distance(mask), view.K @ T[:3], view.K[0, 0], occluders)
+    additions = cv2.dilate(np.uint8(mask & (rough > band)), disc(1)) > 0
+    return Outline(whole, silhouette, additions, pixel * float(rough[mask].max(initial=0)), pixel)
+
+
+def _raised(half: Half, view: PosedView, occluders: Array) -> Array:
+    """The pixels whose depth shows something near the object that is neither the support nor a neighbour."""
+    depth = depth_of(view)
+    points = apply(invert(pose_of(view)), back_project(view.K, depth))
+    near = ((points > half.surroundings[0]) & (points < half.surroundings[1])).all(2) & (depth > 0)
+    near &= heights(half.table, points) > half.clearance + half.tolerance
+    return near & (np.abs(depth - occluders) > 3 * half.tolerance)
+
+
+def _scaled(view: PosedView, scale: float) -> PosedView:
+    if scale >= 1:
+        return view
+
+    def resized(image: Array, method: int) -> Array:
+        return cv2.resize(image, None, fx=scale, fy=scale, interpolation=method)
+
+    rgb = resized(view.rgb(), cv2.INTER_AREA)
+    depth = resized(depth_of(view), cv2.INTER_NEAREST_EXACT).view if view.depth else None
+    return PosedView(
+        view.number, windowed(view.K, 0, 0, scale), rgb.shape[1::-1], rgb.view, depth, pose_of(view)
+    )

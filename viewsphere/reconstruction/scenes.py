@@ -1,0 +1,35 @@
+"""Reconstructing a still scene: everything on the support, or one object of it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from viewsphere.annotation.fusion import coloured, fusable_views, fuse
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.reconstruction.halves import PlacedHalf, halves_of
+from viewsphere.reconstruction.results import Reconstruction
+from viewsphere.reconstruction.selection import Click
+from viewsphere.reconstruction.solid import fuse_halves
+from viewsphere.reconstruction.support import support_of
+from viewsphere.reconstruction.things import things_on
+
+
+def reconstruct_scene(
+    views: Sequence[PosedView],
+    voxel: float | None = None,
+    keep_table: bool = False,
+    box: Array | None = None,
+    clicks: Sequence[Click] = (),
+) -> Reconstruction:
+    """In the world frame. With a box or a click, the result is that one object as a watertight body."""
+    if keep_table and clicks:
+        raise InputError("--keep-table writes the whole scene, so there is no object to click on.")
+    if not keep_table and (box is not None or clicks):
+        (half,) = halves_of({False: views}, box, clicks).values()
+        solid = fuse_halves([PlacedHalf(half, np.eye(4))], voxel)
+        return Reconstruction(solid.mesh, flags=solid.flags, seen_fraction=solid.seen_fraction)
+    views = fusable_views(views)
+    mesh = fuse(views, box, voxel, colours=False)
+    return Reconstruction(coloured(mesh if keep_table else things_on(support_of(mesh, views), mesh), views))

@@ -1,0 +1,84 @@
+"""One watertight, coloured body from the depth and the silhouettes of an object's halves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from viewsphere.annotation.findings import UNCONFIRMED
+from viewsphere.annotation.fusion import colour_sums, pose_of
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+from viewsphere.reconstruction.closing import closed_field, standing
+from viewsphere.reconstruction.evidence import gather
+from viewsphere.reconstruction.grid import largest_body, smoothed
+from viewsphere.reconstruction.halves import PlacedHalf
+from viewsphere.reconstruction.joining import joined_field
+from viewsphere.reconstruction.restoring import restored_field
+
+_LEAST_SEEN = 0.75
+"""One ring of views at 45° shows 85% of a ball. With much less, a whole side is missing."""
+_LEAST_JOINED = 0.9
+_SEEN_TRUNCATION = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Solid:
+    mesh: Mesh
+    seen: Array
+    """Which vertices depth shows. The others come from the silhouettes, or close a gap."""
+    seen_fraction: float
+    """Their share, leaving aside the underside of an object that was not turned over."""
+    flags: tuple[str, ...]
+
+
+def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Solid:
+    """In the model's frame. Each half's views say nothing of what is under the level that it stood on."""
+    evidence = gather(halves, voxel)
+    grid, field = evidence.grid, restored_field(closed_field(evidence), evidence)
+    mesh, joined = largest_body(grid.surface(joined_field(standing(field, evidence), evidence)))
+    mesh = smoothed(mesh)
+    measured = evidence.known & (evidence.tsdf.distance < _SEEN_TRUNCATION * evidence.truncation)
+    seen = grid.sample(measured.astype(np.float32), mesh.vertices) > 0.25
+    seen &= grid.sample(evidence.foreign.astype(np.float32), mesh.vertices) == 0
+    underside = grid.sample(evidence.level, mesh.vertices) < evidence.clearance + grid.voxel
+    fraction = float(seen.mean() if evidence.floor is None or underside.all() else seen[~underside].mean())
+    flags = []
+    if fraction < _LEAST_SEEN:
+        flags.append(
+            f"{UNCONFIRMED}: depth shows only {fraction:.0%} of the model, and the rest is a guess. Record"
+            " views from all round and from lower down, or look the model over and accept it"
+        )
+    if joined < _LEAST_JOINED:
+        flags.append(
+            f"{UNCONFIRMED}: {1 - joined:.0%} of the object does not join the rest, and is left out. Record"
+            " closer views, or look the model over and accept it"
+        )
+    views = [
+        replace(view, T_camera_world=pose_of(view) @ placed.T_world_model)
+        for placed in halves
+        for view in placed.half.depth_views
+    ]
+    return Solid(_painted(mesh, views, evidence.truncation), seen, fraction, tuple(flags))
+
+
+def _painted(mesh: Mesh, views: Sequence[PosedView], truncation: float) -> Mesh:
+    """A vertex that no view shows gets the colour of the nearest one that some view does."""
+
+    def own_depth(view: PosedView) -> PosedView:
+        def depth() -> Array:
+            # Restored parts have no depth of their own. Measured depth only tells what stands in front.
+            assert view.depth
+            drawn, measured = render([(mesh, pose_of(view))], view.K, view.size).depth, view.depth()
+            return np.where((measured > 0) & (measured < drawn - 2 * truncation), 0, drawn)
+
+        return replace(view, depth=depth)
+
+    sums = colour_sums(mesh, [own_depth(view) for view in views])
+    shown = np.flatnonzero(sums[3] >= min(1e-3, sums[3].max()))
+    nearest = shown[scipy.spatial.KDTree(mesh.vertices[shown]).query(mesh.vertices)[1]]
+    colours = np.rint(sums[:3, nearest] / sums[3, nearest]).T.astype(np.uint8, order="C")
+    return Mesh(mesh.vertices, mesh.faces, colours)
