@@ -17,6 +17,10 @@ FIRM = 2.0
 _PRESSURE = 1.5
 """The film's curvature times the object's radius: between a cylinder's 1 and a sphere's 2."""
 _COARSE_VOXELS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 150_000, 600, 40
+_AMPLE_WEIGHT, _DENOISING_VOXELS = 6.0, 0.6
+"""Such a blur averages about as many voxels as that weight does views."""
+_FILM_LEVEL = 0.25
+"""On a grid, a slanted film is cheaper as a wide ramp, and that spreads inwards. So its low end counts."""
 _RAMP_VOXELS = 3.0
 """How far a blurred step takes to go from 0 to 1."""
 _BLUR_VOXELS = 0.8
@@ -35,6 +39,15 @@ def closed_field(evidence: Evidence) -> Array:
     field = np.where(known, np.minimum(carved, field + 3 * evidence.noise), carved)
     field[evidence.foreign] = np.maximum(field[evidence.foreign], voxel / 2)
     return field
+
+
+def denoised(field: Array, evidence: Evidence) -> Array:
+    """Where the surface is that of only a few depth images, neighbouring voxels are averaged too."""
+    weight = scipy.ndimage.maximum_filter(evidence.tsdf.weight, 3)
+    share = np.exp(-((weight / _AMPLE_WEIGHT) ** 4)) * (
+        np.abs(field - evidence.tsdf.distance) < evidence.noise
+    )
+    return field + share * (scipy.ndimage.gaussian_filter(field, _DENOISING_VOXELS) - field)
 
 
 def field_of(labels: Array, voxel: float, blur_mm: float = 0.0) -> Array:
@@ -63,15 +76,26 @@ def _soap_film(evidence: Evidence) -> Array:
     tsdf, known, grid = evidence.tsdf, evidence.known, evidence.grid
     solid = known & (tsdf.distance < 0) & ~evidence.foreign
     radius = np.mean([np.ptp(along) + 1 for along in np.nonzero(solid)]) / 2 if solid.any() else 1.0
-    gain = np.full(grid.shape, _PRESSURE / radius, np.float32)
+    gain = np.zeros(grid.shape, np.float32)
     gain[tsdf.empty > 0] = -FIRM / 2
     gain[known] = np.where(solid[known], FIRM, -FIRM)
     gain[(evidence.hull.distance > evidence.slack) & ~(solid & (tsdf.distance < -2 * evidence.noise))] = -FIRM
     gain[evidence.foreign | (evidence.level < -evidence.clearance)] = -FIRM
     costs = boundary_costs(evidence)
+    if evidence.floor is None:
+        # What stays unseen from both sides is a hollow, in which a film should not bulge.
+        return _coarse_to_fine(gain, costs) > 0.5
     gain[costs == 0] = -_PRESSURE / radius
+    # Nothing floats, so the pressure rises until the film reaches the floor.
+    for pressure in _PRESSURE / radius * np.array([1, 2, 4], np.float32):
+        labels = _coarse_to_fine(np.where(gain == 0, np.float32(pressure), gain), costs) > _FILM_LEVEL
+        if labels[evidence.level < evidence.clearance + 2 * grid.voxel].any():
+            break
+    return labels
 
-    # The film moves slowly, so it finds its place on a coarse grid.
+
+def _coarse_to_fine(gain: Array, costs: Array) -> Array:
+    """The film moves slowly, so it finds its place on a coarse grid."""
     step = int(np.ceil((gain.size / _COARSE_VOXELS) ** (1 / 3)))
     coarse_gain, coarse_costs = (
         scipy.ndimage.uniform_filter(fine, step)[(np.s_[step // 2 :: step],) * 3] for fine in (gain, costs)
@@ -80,6 +104,6 @@ def _soap_film(evidence: Evidence) -> Array:
     if step == 1:
         return labels
     labels = scipy.ndimage.affine_transform(
-        labels, np.eye(3) / step, (1 / step - 1) / 2, grid.shape, order=1, mode="nearest"
+        labels, np.eye(3) / step, (1 / step - 1) / 2, gain.shape, order=1, mode="nearest"
     )
     return cheapest_region(gain, costs, _FINE_ITERATIONS, labels)

@@ -18,9 +18,10 @@ from viewsphere.reconstruction.halves import PlacedHalf
 from viewsphere.reconstruction.hull import Hull, visual_hull
 from viewsphere.reconstruction.outlines import OUTLINE_ERROR_PX, Outline, outlines_of
 from viewsphere.reconstruction.silhouettes import Silhouette
+from viewsphere.reconstruction.support import heights
 from viewsphere.reconstruction.tsdf import RangeImage, Tsdf, integrate
 
-_DEFAULT_VOXELS, _MOST_VOXELS = 8_000_000, 50_000_000
+_DEFAULT_VOXELS, _MOST_VOXELS = 5_000_000, 50_000_000
 """A voxel takes about 70 bytes in all."""
 _TRUNCATION_PER_NOISE, _TRUNCATION_PER_VOXEL = 3.0, 2.0
 """The least that holds the noise and both sides of the surface. More would thicken thin walls."""
@@ -67,7 +68,10 @@ def gather(halves: Sequence[PlacedHalf], voxel: float | None) -> Evidence:
     own = np.vstack([apply(invert(p.T_world_model), p.half.mesh.vertices) for p in halves])
     reach = float(np.quantile([outline.reach for _, outline in outlines], _REACH_QUANTILE))
     natural = min(placed.half.voxel for placed in halves)
-    grid = _grid_round(own, 1.5 * reach + clearance + 3 * max(natural, voxel or 0), natural, voxel)
+    # No view may show the object's foot, but it reaches the floor.
+    feet = own - np.outer(heights(halves[0].floor, own), halves[0].floor[:3])
+    span = np.vstack([own, feet]) if len(halves) == 1 else own
+    grid = _grid_round(span, 1.5 * reach + clearance + 3 * max(natural, voxel or 0), natural, voxel)
     truncation = max(_TRUNCATION_PER_VOXEL * max(natural, grid.voxel), _TRUNCATION_PER_NOISE * noise)
     hull = visual_hull(silhouettes, grid, 2 * truncation)
 
@@ -128,7 +132,10 @@ def _without_lost_pixels(
 
 def _foreign(halves: Sequence[PlacedHalf], own: Array, grid: Grid) -> Array:
     """Unseen space goes to whichever is nearer, the object's surface or a neighbour's."""
-    others = np.vstack([apply(invert(p.T_world_model), p.half.neighbours.vertices) for p in halves])
+    others = np.empty((0, 3))
+    for placed in halves:
+        points = apply(invert(placed.T_world_model), placed.half.neighbours.vertices)
+        others = np.vstack([others, points[heights(placed.floor, points) > placed.half.clearance]])
     others = others[((others > grid.bounds[0]) & (others < grid.bounds[1])).all(1)]
     foreign = np.zeros(grid.shape, bool)
     if len(others):

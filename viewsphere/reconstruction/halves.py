@@ -23,10 +23,11 @@ from viewsphere.progress import parallel_map
 from viewsphere.reconstruction.selection import Click, select
 from viewsphere.reconstruction.support import MAD_TO_SIGMA
 
-_DEPTH_VIEWS = 72
+_FEWEST_VIEWS, _MOST_VIEWS, _MOST_PIXELS = 24, 72, 20_000_000
+"""Each pixel of the views that are used takes about 25 bytes."""
 _CARVING_VIEWS = 24
 _NOISE_VIEWS = 12
-_MARGIN_PER_DIAMETER = 0.5
+_MARGIN_PER_DIAMETER, _LARGEST_MARGIN_MM = 0.5, 60.0
 """How far the object may reach past what depth shows of it."""
 _LARGEST_ERROR_MM = 15.0
 """Depth that is further from the fused surface shows something else."""
@@ -43,12 +44,15 @@ class Half:
         chosen = select(views, box, click)
         self.mesh, self.neighbours, self.box = chosen.mesh, chosen.neighbours, box
         self.table, self.clearance, self.voxel = chosen.table, chosen.clearance, chosen.voxel
-        margin = _MARGIN_PER_DIAMETER * self.mesh.diameter
+        margin = min(_MARGIN_PER_DIAMETER * self.mesh.diameter, _LARGEST_MARGIN_MM)
         self.surroundings = self.mesh.bounds + np.array([[-margin], [margin]])
         crops = (cropped(view, self.surroundings) for view in views if view.T_camera_world is not None)
         self.views = [view for view in crops if view]
         """Cut down to the surroundings. Each keeps its depth once that is read."""
-        self.depth_views = by_sensor([view for view in self.views if view.depth], _DEPTH_VIEWS, _DEPTH_VIEWS)
+        with_depth = [view for view in self.views if view.depth]
+        pixels = max(np.prod(view.size) for view in with_depth)
+        count = int(np.clip(_MOST_PIXELS // pixels, _FEWEST_VIEWS, _MOST_VIEWS))
+        self.depth_views = by_sensor(with_depth, count, count)
 
     @classmethod
     def around(cls, views: Sequence[PosedView], model: Mesh, T_world_model: Array) -> "Half":

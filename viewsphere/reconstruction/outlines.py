@@ -74,9 +74,9 @@ def _outline(half: Half, standing: Mesh, whole: PosedView) -> Outline | None:
         raised = _raised(half, view, occluders)
         against[raised] = _ODDS_AGAINST_HOLE
         against[(depth_of(view) > 0) & ~raised & (others == 0)] = _ODDS_AGAINST_DEPTH
-        # Fusing noisy views wears edges away, and one view's own depth swells them. The truth lies between.
+        # Fusing noisy views wears edges away. The view's own depth still has them.
         regions = cv2.connectedComponents(np.uint8(raised | (own > 0)))[1]
-        expected = (rough + signed_distance(np.isin(regions, np.unique(regions[own > 0])))) / 2
+        expected = signed_distance(np.isin(regions, np.unique(regions[own > 0])))
     # The odds grow with the distance from the expected outline, as for a logistic error of its place.
     prior = np.clip(-COLOUR_ODDS * expected / (2 * band), -against, CERTAIN)
     mask = segment(view.rgb(), prior, hidden=(others > 0) & (others < own))

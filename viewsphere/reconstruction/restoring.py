@@ -14,15 +14,15 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.progress import parallel_map
-from viewsphere.reconstruction.closing import FIRM, boundary_costs, field_of, standing
+from viewsphere.reconstruction.closing import FIRM, boundary_costs, denoised, field_of, standing
 from viewsphere.reconstruction.evidence import Evidence
 from viewsphere.reconstruction.hull import outliers_among
 from viewsphere.reconstruction.silhouettes import Silhouette, disc, signed_distance
 from viewsphere.reconstruction.total_variation import cheapest_region
 
-_VOTE_GAIN = 30.0
-"""For a whole vote from every view. A face is on the outline in about one view in fifteen, and needs FIRM."""
-_DEPTH_COST = 0.5
+_VOTE_GAIN = 20.0
+"""For a whole vote from every view. A face is on the outline in about one view in ten, and needs FIRM."""
+_DEPTH_COST = 0.75
 """For a voxel that depth shows to be clearly outside. A hollow of a few voxels' depth is then not filled."""
 _UNSEEN_COST = 0.02
 """So that nothing grows into unseen space without a vote."""
@@ -38,7 +38,7 @@ def restored_field(field: Array, evidence: Evidence) -> Array:
     voxel, hull, tsdf = evidence.grid.voxel, evidence.hull, evidence.tsdf
     votes = _votes(field, evidence)
     if not evidence.outlines_are_truer and not votes.any():
-        return field
+        return denoised(field, evidence)
     outside = ((tsdf.distance - evidence.noise / 2) / max(2 * evidence.noise, voxel)).clip(0, 1)
     gain = np.where(field < 0, FIRM, -np.where(evidence.known, _DEPTH_COST * outside, _UNSEEN_COST))
     gain += _VOTE_GAIN * scipy.ndimage.gaussian_filter(votes, 0.6) - hull.excess / evidence.outline_error
@@ -49,7 +49,7 @@ def restored_field(field: Array, evidence: Evidence) -> Array:
     near_votes = scipy.ndimage.binary_dilation(inside & (votes > 0), iterations=2)
     # Blurring thins a thin part, so it is swollen again as far as the hull allows.
     parts = np.maximum(field_of(inside, voxel) - voxel / 2, hull.distance - evidence.outline_error)
-    return np.where(near_votes, np.minimum(field, parts), field)
+    return np.where(near_votes, np.minimum(field, parts), denoised(field, evidence))
 
 
 def _votes(field: Array, evidence: Evidence) -> Array:

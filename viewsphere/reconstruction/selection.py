@@ -23,7 +23,7 @@ from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply
-from viewsphere.reconstruction.support import Support, support_of
+from viewsphere.reconstruction.support import Support, heights, support_of
 from viewsphere.reconstruction.things import bearer_of, things_on, whole_thing
 
 POINT_AT_IT = "Point at the object with --click VIEW,X,Y, or enclose it with --box."
@@ -36,6 +36,7 @@ _AIM_DEGREES = 6.0
 """How far from the image's centre a hand-held camera keeps its subject, as a standard deviation."""
 _RIVAL_SHARE = 0.5
 """The views single out no object if another thing gets this share of its attention."""
+_LEVEL_COSINE = 0.99
 _CLICK_RADIUS_PX = 4
 """Depth is often missing right at an edge."""
 _WALL_COSINE, _LEAST_STEEP_SHARE = 0.65, 0.02
@@ -64,7 +65,7 @@ class Selection:
     neighbours: Mesh
     """The other things that stand on the support."""
     table: Array
-    """(a, b, c, d) of the support beneath the object."""
+    """(a, b, c, d) of the support beneath the object, or of the box's floor if that is higher."""
     clearance: float
     voxel: float
 
@@ -121,9 +122,11 @@ def select(views: Sequence[PosedView], box: Array | None = None, click: Click | 
             " touches one. Enclose the object with --box."
         )
     allowed[allowed] = own
-    return Selection(
-        mesh, part_of(things, ~allowed), support.plane_under(mesh.vertices), support.clearance, voxel
-    )
+    table = support.plane_under(mesh.vertices)
+    if box is not None and table[2] > _LEVEL_COSINE:
+        over_table = heights(table, np.append(mesh.bounds.mean(0)[:2], box[0, 2]))
+        table = np.array([0, 0, 1, -box[0, 2]]) if over_table > 2 * support.clearance else table
+    return Selection(mesh, part_of(things, ~allowed), table, support.clearance, voxel)
 
 
 def _centrality(points: Array, views: Sequence[PosedView]) -> Array:

@@ -19,8 +19,9 @@ from viewsphere.reconstruction.halves import PlacedHalf
 from viewsphere.reconstruction.joining import joined_field
 from viewsphere.reconstruction.restoring import restored_field
 
-_LEAST_SEEN = 0.75
-"""One ring of views at 45° shows 85% of a ball. With much less, a whole side is missing."""
+_LEAST_SEEN = 0.8
+"""With less, one of the five sides that a cube shows is missing."""
+_DOWNWARD_COSINE = -0.7
 _LEAST_JOINED = 0.9
 _SEEN_TRUNCATION = 0.9
 
@@ -45,6 +46,8 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Sol
     seen = grid.sample(measured.astype(np.float32), mesh.vertices) > 0.25
     seen &= grid.sample(evidence.foreign.astype(np.float32), mesh.vertices) == 0
     underside = grid.sample(evidence.level, mesh.vertices) < evidence.clearance + grid.voxel
+    if evidence.floor is not None:
+        underside |= mesh.vertex_normals @ evidence.floor[:3] < _DOWNWARD_COSINE
     fraction = float(seen.mean() if evidence.floor is None or underside.all() else seen[~underside].mean())
     flags = []
     if fraction < _LEAST_SEEN:

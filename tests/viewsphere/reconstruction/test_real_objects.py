@@ -43,7 +43,7 @@ def test_an_eraser_on_a_bed_sheet_becomes_a_watertight_model_with_its_masks(cli,
             rgb = whole.rgb()[top : top + view.size[1], left : left + view.size[0]]
             red, _, blue = np.moveaxis(rgb.astype(int), 2, 0)
             sleeve = (blue > red + 25) & (cv2.dilate(np.uint8(mask), np.ones((21, 21))) > 0)
-            assert sleeve.sum() > 500 and mask[sleeve].mean() > 0.93
+            assert sleeve.sum() > 500 and mask[sleeve].mean() > 0.9
 
 
 def test_a_click_or_a_box_picks_the_duck_out_of_a_cluttered_scene(cli, shared, tmp_path):

@@ -64,6 +64,20 @@ def test_a_hand_held_kinect_models_a_thin_slab_on_a_crumpled_cloth_among_clutter
     assert np.ptp(solid.mesh.bounds, axis=0) == pytest.approx([40, 12, 70], abs=3)
 
 
+def test_a_ball_seen_from_above_reaches_down_to_the_table():
+    mesh = solid_from(
+        ring_views(Manifold.sphere(20, 64).translate((0, 0, 20)), elevations=(45,), step=45)
+    ).mesh
+    assert mesh.bounds[:, 2] == pytest.approx([0, 40], abs=1)
+    assert volume(mesh) == pytest.approx(4 / 3 * np.pi * 20**3, rel=0.05)
+
+
+def test_a_box_takes_an_object_off_its_pedestal():
+    views = ring_views(BLOCK.translate((0, 0, 20)) + Manifold.cylinder(20, 6), height=22)
+    solid = solid_from(views, box=np.array([[-40, -40, 20], [40, 40, 90.0]]))
+    assert volume(solid.mesh) == pytest.approx(BLOCK.volume(), rel=0.05) and not solid.flags
+
+
 def test_a_model_seen_from_one_side_is_closed_but_flagged():
     solid = solid_from(ring_views(BLOCK, elevations=(30, 25, 20), step=360))
     assert is_watertight(solid.mesh) and solid.seen_fraction < 0.75
