@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from acquisition.importing import import_folder
+from drivers.mock.clutter import resting
+from drivers.mock.parts import part_mesh
+from drivers.mock.world import Part
+from tests.acquisition.annotation.rig import write_frames
+from tests.manual import commands
+from viewsphere.geometry.mesh_files import read_mesh
+
+
+def test_a_malformed_box_or_click_is_a_usage_error(cli, tmp_path):
+    start = ("reconstruct", tmp_path / "recording", "-o", tmp_path / "model.ply")
+    assert "--box" in cli(*start, "--box", "0,0,0,10,10", status=2).err
+    assert "--click" in cli(*start, "--click", "0,nan,3", status=2).err
+    assert "whole" in cli(*start, "--click", "0.5,2,3", status=2).err
+
+
+@pytest.mark.slow
+def test_the_manuals_box_takes_a_recorded_object_off_what_it_stands_on(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stand, part = part_mesh(6), part_mesh(3)
+    T_stand, T_part = resting(stand, 0, 0, 0), resting(part, 0, 0, 45)
+    T_stand[2, 3] += 25 - np.ptp(stand.bounds[:, 2])
+    T_part[2, 3] += 25
+    options = write_frames(tmp_path / "frames", [Part(6, stand, T_stand), Part(3, part, T_part)])
+    import_folder("frames", "object-5", kind="object", number=5, **options)
+    cli(*commands("models.md", "object-5")[0])
+    expected = np.ptp(part.transformed(T_part).bounds, axis=0)
+    assert np.ptp(read_mesh("object-5.ply").bounds, axis=0) == pytest.approx(expected, abs=2)
