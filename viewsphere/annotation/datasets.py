@@ -39,7 +39,7 @@ class Arrangement:
     views: list[PosedView] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     placed: list[Placed] = field(default_factory=list)
-    """The new ground truth: the confirmed poses, and published ones as they were where no fit is confirmed."""
+    """The new ground truth: the confirmed poses, and published ones where no fit is confirmed."""
 
     @property
     def name(self) -> str:

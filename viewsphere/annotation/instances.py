@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from viewsphere.annotation.final_fit import finish
 from viewsphere.annotation.findings import MISSING, Finding, Placed
-from viewsphere.annotation.objections import visible_shares
-from viewsphere.annotation.places import Place, final_fit, inspect_place
+from viewsphere.annotation.places import Place, inspect_place
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
-from viewsphere.annotation.verdict import doubts, rivalry, surplus, uncertainty
+from viewsphere.annotation.verdict import judge
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import Mesh
@@ -21,6 +21,7 @@ from viewsphere.search.model import Model
 from viewsphere.search.search import Search
 
 _MOST_UNLISTED = 12
+_NOT_FOUND = f"{MISSING}: nothing that is left in the scene fits this model. Check the list and the unit"
 
 
 def find_instances(
@@ -61,23 +62,14 @@ def find_in(
     search = Search(views, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
 
-    def inspect(found: Found) -> tuple[Place, list[str]]:
-        place = inspect_place(found, search.pools, models, search.without(found), counts)
-        return place, list(doubts(place, models[place.best.obj_id]))
+    def inspected(found: Found) -> Place:
+        return inspect_place(found, search.pools, models, search.without(found), counts)
 
-    judged = parallel_map(inspect, search.contest(), "Checking poses")
-    chosen = _listed_best(sorted(judged, key=lambda each: (bool(each[1]), -each[0].best.score)), counts)
-    pictures = (
-        scene.pictures([(models[p.best.obj_id], p.best.T_world_model) for p, _ in chosen]) if chosen else []
+    judged = judge(list(parallel_map(inspected, search.contest(), "Checking poses")), counts)
+    pictures = scene.pictures([(place.model, place.best.T_world_model) for place, _ in judged])
+    return _in_order(
+        parallel_map(lambda each: finish(*each, scene, pictures), judged, "Fitting poses"), wanted
     )
-
-    def finish(item: tuple[Place, list[str]]) -> Finding:
-        (place, flags), model = item, models[item[0].best.obj_id]
-        fit = final_fit(place, model, pictures)
-        flags = flags or list(rivalry(place, model, listed)) or list(uncertainty(fit))
-        return Finding(place.best.obj_id, fit, float(visible_shares(place.best).mean()), tuple(flags))
-
-    return _in_order(parallel_map(finish, chosen, "Fitting poses"), wanted)
 
 
 def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: set[int]) -> dict[int, Model]:
@@ -89,24 +81,10 @@ def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: se
     return {obj_id: models[obj_id] for obj_id in [*sorted(listed), *unlisted[:_MOST_UNLISTED]]}
 
 
-def _listed_best(
-    judged: Sequence[tuple[Place, list[str]]], counts: Counter[int]
-) -> list[tuple[Place, list[str]]]:
-    """Of places and their flags, the best first, as many of each object as are listed."""
-    chosen = []
-    for obj_id, count in counts.items():
-        own = [(place, flags) for place, flags in judged if place.best.obj_id == obj_id]
-        spares = [place.best for place, flags in own[count:] if not flags]
-        for place, flags in own[:count]:
-            chosen.append((place, flags or [flag for spare in spares[:1] for flag in surplus(place, spare)]))
-    return chosen
-
-
 def _in_order(found: Iterable[Finding], wanted: Sequence[int]) -> list[Finding]:
     left, findings = list(found), []
     for obj_id in wanted:
         if own := [finding for finding in left if finding.obj_id == obj_id]:
             left.remove(own[0])
-        flag = f"{MISSING}: nothing that is left in the scene fits this model. Check the list, and the model's unit"
-        findings.append(own[0] if own else Finding(obj_id, None, flags=(flag,)))
+        findings.append(own[0] if own else Finding(obj_id, None, flags=(_NOT_FOUND,)))
     return findings

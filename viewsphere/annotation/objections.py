@@ -10,20 +10,39 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.search import matching as m
+from viewsphere.search.evidence import (
+    AREA,
+    BESIDE,
+    BURIED,
+    COLOUR_FOUND,
+    COLOURED,
+    DROP,
+    FLUSH,
+    MODEL_VARIANCE,
+    ON,
+    OUTLINE,
+    OVERHANG,
+    SHOWN,
+    THROUGH,
+)
 from viewsphere.search.explanation import Explanation
 from viewsphere.search.inspection import Inspection
 from viewsphere.search.merit import pattern_match
 from viewsphere.search.model import Model
+from viewsphere.search.view_maps import BACKGROUND
 
-_LEAST_VISIBLE = 1 / 3
-"""Of the model, in the third of the views that show most. Less of it would fit many things."""
 _LARGEST_RIM = 1 / 3
 """See `rim_share`. Beyond this the sensor does not resolve the object."""
+_STRAY_PIXELS, _VIEW_SLIP = 0.02, 0.06
+"""Shares of a model that any sensor gets wrong, and that a real one does if its depth has slipped."""
+_LEAST_DROP = 0.2
+"""Of the outline. Depth falls away behind a thing along its far side, and behind a printed shape nowhere."""
 _LEAST_ON = 0.4
 """Of the surface that depth shows. Noise at the edge of the tolerance alone leaves 0.8."""
 _BLURRING_TOLERANCE = 0.004
 """Sensors with this tolerance or more match windows of pixels, and so lose rims and thin parts."""
+_TILT = 0.025
+"""In diameters: how far a corner dips when a pose is tilted by 3°."""
 _LEAST_COLOUR, _LEAST_PATTERN, _PATTERNED = 0.25, 0.15, 0.08**2
 """The match of hue; the correlation of a print; and the variance of colour from which a model has a print."""
 
@@ -31,37 +50,35 @@ _LEAST_COLOUR, _LEAST_PATTERN, _PATTERNED = 0.25, 0.15, 0.08**2
 def objections(pose: Inspection, model: Model, known: Explanation) -> Iterator[str]:
     """Each is a clause that says what was seen."""
     evidence, rim = pose.evidence.mean(0), rim_share(pose, model, known)
-    visible = np.sort(visible_shares(pose))[-(len(known.views) // 3 + 1) :].mean()
-    if visible < _LEAST_VISIBLE:
-        yield f"at most {visible:.0%} of it is in view, which is too little to tell it from other things"
-        return
-    if (shown := evidence[m.SHOWN]) > 0.05:
+    if (shown := evidence[SHOWN]) > 0.05:
         if rim > _LARGEST_RIM:
             yield "it is too small or too far away for this sensor's depth"
-        if evidence[m.THROUGH] > max(rim * _blur(known), 0.02) * shown:
+        if evidence[THROUGH] > max(max(rim, _VIEW_SLIP) * _blur(known), _STRAY_PIXELS) * shown:
             yield "depth shows empty space where part of it would be"
-        elif evidence[m.ON] < _LEAST_ON * shown:
-            yield f"depth agrees with only {evidence[m.ON] / shown:.0%} of its surface"
-        if evidence[m.OVERHANG] > max(rim, 0.02) + 0.02:
+        elif evidence[ON] < _LEAST_ON * shown:
+            yield f"depth agrees with only {evidence[ON] / shown:.0%} of its surface"
+        if evidence[OVERHANG] > max(rim, _STRAY_PIXELS) + _STRAY_PIXELS:
             yield "the surface there runs on past its outline, so it is part of something larger"
-    if evidence[m.BURIED] + evidence[m.FLUSH] > 0.02 and _is_sunk(pose, model, known):
+        elif evidence[DROP] + evidence[BESIDE] < _LEAST_DROP * min(evidence[OUTLINE], shown):
+            yield "it does not stand out in depth from what surrounds it"
+    if evidence[BURIED] + evidence[FLUSH] > 0.02 and _is_sunk(pose, model, known):
         yield "it would lie inside the surface that things stand on"
-    if (coloured := evidence[m.COLOURED]) > 0.05:
-        if evidence[m.COLOUR_FOUND] < _LEAST_COLOUR * coloured:
+    if (coloured := evidence[COLOURED]) > 0.05:
+        if evidence[COLOUR_FOUND] < _LEAST_COLOUR * coloured:
             yield "what is there has another colour than the model"
-        elif evidence[m.MODEL_VARIANCE] > _PATTERNED * coloured and pattern_match(evidence) < _LEAST_PATTERN:
+        elif evidence[MODEL_VARIANCE] > _PATTERNED * coloured and pattern_match(evidence) < _LEAST_PATTERN:
             yield "the model's print is not seen there"
 
 
 def visible_shares(pose: Inspection) -> Array:
     """For each view. Where depth is missing, the outline tells."""
-    surface = pose.evidence[:, m.SHOWN] + pose.evidence[:, m.FLUSH]
-    return np.where(surface > 0, (surface + pose.evidence[:, m.OUTLINE]) / 2, pose.evidence[:, m.OUTLINE])
+    surface = pose.evidence[:, SHOWN] + pose.evidence[:, FLUSH]
+    return np.where(surface > 0, (surface + pose.evidence[:, OUTLINE]) / 2, pose.evidence[:, OUTLINE])
 
 
 def rim_share(pose: Inspection, model: Model, known: Explanation) -> float:
-    """The depth tolerance as a share of the silhouette's width. So much of it lies where depth's edges stray."""
-    width = pose.evidence[:, m.AREA].mean() / model.diameter
+    """The depth tolerance over the silhouette's width: the share of it in which depth's edges stray."""
+    width = pose.evidence[:, AREA].mean() / model.diameter
     return _tolerance_mm(pose, model, known) / max(width, 1e-9)
 
 
@@ -80,7 +97,7 @@ def _is_sunk(pose: Inspection, model: Model, known: Explanation) -> bool:
     """Whether the model reaches through the background round it, which need be flat only there."""
     centre, points, normals = apply(pose.T_world_model, model.centre), [], []
     for view in known.views[:4]:
-        places = np.flatnonzero(view.state == m.BACKGROUND)[::3]
+        places = np.flatnonzero(view.state == BACKGROUND)[::3]
         T = invert(view.T_camera_world)
         seen = apply(T, view.points.reshape(-1, 3)[places] - view.depth_shift)
         near = np.linalg.norm(seen - centre, axis=1) < 0.75 * model.diameter
@@ -92,4 +109,4 @@ def _is_sunk(pose: Inspection, model: Model, known: Explanation) -> bool:
     plane = dominant_plane(np.vstack(points), np.vstack(normals), tolerance)[0]
     heights = apply(pose.T_world_model, model.solid.corners) @ plane[:3] + plane[3]
     # What lies wholly beyond a wide surface is hidden by it, as by the wall of a bin.
-    return bool(heights.min() < -2 * tolerance and heights.max() > -2 * tolerance)
+    return bool(heights.min() < -2 * tolerance - _TILT * model.diameter and heights.max() > -2 * tolerance)

@@ -1,37 +1,47 @@
 """For each place at which the search put an instance: what fits best there, and what fits next best."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.annotation.findings import Fit
-from viewsphere.annotation.pictures import Picture
-from viewsphere.annotation.refine import refine_pose
+from viewsphere.annotation.duels import refutes
+from viewsphere.annotation.findings import Placed
 from viewsphere.arrays import Array
 from viewsphere.search.aspects import SURFACE_POINTS
 from viewsphere.search.choosing import are_near
 from viewsphere.search.explanation import Explanation, Found
+from viewsphere.search.hypotheses import polish
 from viewsphere.search.inspection import Inspection, inspect
 from viewsphere.search.model import Model
+from viewsphere.search.structure import structure_match
 
 SAME_POSE = 0.08
 """In diameters. Poses closer than this are one answer: benchmarks forgive a tenth."""
 _OUT_OF_REACH = 0.3
 """A pose whose merit is this far below the best one's cannot catch up on inspection."""
 _MOST_INSPECTIONS = 36
-"""Times the number of views. Few views need more contenders inspected, and leave the time for it."""
+"""Over all views. Few views need more contenders inspected, and leave the time for it."""
 _SAME_PLACE = 0.25
 """Of the sum of two diameters."""
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
+    model: Model
     best: Inspection
     rivals: list[Inspection]
     """Other poses and other objects, the best first."""
     known: Explanation
     """The scene with the other places' instances."""
+
+    def holds(self, other: Inspection) -> bool:
+        """Whether that is this place's own answer."""
+        if other.obj_id != self.best.obj_id:
+            return False
+        return (
+            self.model.apart(self.best.T_world_model, other.T_world_model) < SAME_POSE * self.model.diameter
+        )
 
 
 def inspect_place(
@@ -42,48 +52,49 @@ def inspect_place(
     wanted: Collection[int],
 ) -> Place:
     """The best pose is of a `wanted` object; the rivals are of any."""
-    own, contenders = models[found.obj_id], []
-    for obj_id, poses in pools.items():
-        model = models[obj_id]
-        if not len(poses) or not len(
-            poses := poses[are_near(model, poses, own, found.T_world_model, _SAME_PLACE)]
-        ):
-            continue
-        merits = known.merit(model, poses, SURFACE_POINTS)
-        order = np.argsort(-merits)
-        contenders += [
-            (merits[i], obj_id, poses[i]) for i in order[model.distinct(poses[order], SAME_POSE / 2, 8)]
-        ]
-    contenders.sort(key=lambda contender: -contender[0])
-    first = next(each for each in contenders if each[1] in wanted)
-    contenders = [
-        first,
-        *(each for each in contenders if each is not first and each[0] > first[0] - _OUT_OF_REACH),
+    inspected = [
+        inspect(obj_id, models[obj_id], _polished(models[obj_id], T, known), known)
+        for obj_id, T in _contenders(found, pools, models, known)
     ]
-    contenders = contenders[: int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))]
-    inspected = [inspect(obj_id, models[obj_id], T, known) for _, obj_id, T in contenders]
-    inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each).mean())
+    inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)
-    return Place(best, [other for other in inspected if not is_same(other, best, models[best.obj_id])], known)
+    model = models[best.obj_id]
+
+    def wins_duel(a: Inspection, b: Inspection) -> bool:
+        return a is not b and a.obj_id == b.obj_id and refutes(model, a.T_world_model, b.T_world_model, known)
+
+    for other in inspected:
+        best = other if wins_duel(other, best) else best
+    place = Place(model, best, [], known)
+    place.rivals.extend(other for other in inspected if not place.holds(other) and not wins_duel(best, other))
+    return place
 
 
-def final_fit(place: Place, model: Model, pictures: Sequence[Picture]) -> Fit:
-    """The best pose, fitted to all views at their full resolution.
-
-    What was judged must be what is stored. So a fit that leaves its own error bar and scores worse for it,
-    as when it follows a screw's thread or poor depth, gives way to the judged pose, with a bar that holds both.
-    """
-    best = place.best
-    fit = refine_pose(model, best.T_world_model, pictures)
-    moved = model.apart(fit.T_world_model, best.T_world_model)
-    if moved > max(fit.error_mm, SAME_POSE / 4 * model.diameter):
-        after = inspect(best.obj_id, model, fit.T_world_model, place.known, refine=False)
-        if after.score < best.score or moved > SAME_POSE * model.diameter:
-            return replace(
-                fit, T_world_model=best.T_world_model, error_mm=float(np.hypot(fit.error_mm, moved))
-            )
-    return fit
+def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
+    """In one or two views a pose's score depends much on the hollow in which ICP stopped, so try others."""
+    if len(known.views) > 2:
+        return T_world_model
+    poses = polish(model, T_world_model[None], known, 4, np.random.default_rng(0), apart=0.01)
+    poses = [T_world_model, *(T for T in poses if model.apart(T, T_world_model) < SAME_POSE * model.diameter)]
+    lines = [np.mean([structure_match(model, T, view) for view in known.views]) for T in poses]
+    return poses[np.argmax(known.merit(model, np.array(poses), SURFACE_POINTS) + lines)]
 
 
-def is_same(a: Inspection, b: Inspection, model: Model) -> bool:
-    return a.obj_id == b.obj_id and model.apart(a.T_world_model, b.T_world_model) < SAME_POSE * model.diameter
+def _contenders(
+    found: Found, pools: Mapping[int, Array], models: Mapping[int, Model], known: Explanation
+) -> list[Placed]:
+    """The best pose there of the found object, and then the poses of any object that fit nearly as well."""
+    ranked = []
+    for obj_id, pool in pools.items():
+        model = models[obj_id]
+        if (
+            len(pool)
+            and (near := are_near(model, pool, models[found.obj_id], found.T_world_model, _SAME_PLACE)).any()
+        ):
+            merits = known.merit(model, pool[near], SURFACE_POINTS)
+            poses, merits = pool[near][np.argsort(-merits)], -np.sort(-merits)
+            ranked += [(merits[i], obj_id, poses[i]) for i in model.distinct(poses, 1.2 * SAME_POSE, 8)]
+    ranked.sort(key=lambda each: -each[0])
+    own = ranked.pop([obj_id for _, obj_id, _ in ranked].index(found.obj_id))
+    close = [(obj_id, T) for merit, obj_id, T in [own, *ranked] if merit > own[0] - _OUT_OF_REACH]
+    return close[: int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))]

@@ -122,7 +122,7 @@ class _Problem:
         return T
 
     def fit(self, T: Array) -> Fit:
-        """The error bar adds what the weights promise and, as a sandwich estimate, how the pictures disagree."""
+        """The covariance is what the weights promise, plus a sandwich estimate from the pictures."""
         residuals, weights, spreads = self._weighed(T)
         sums = self._sums(T, residuals, weights)
         total, couplings, _ = self._without_biases(sums, spreads)

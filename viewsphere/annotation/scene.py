@@ -90,6 +90,8 @@ class Scene:
 
     def pictures(self, placed: Sequence[tuple[Model, Array]]) -> list[Picture]:
         """The views to which poses are fitted, at full resolution, cropped round the posed models."""
+        if not placed:
+            return []
         points = np.vstack([apply(T, model.mesh.hull_vertices) for model, T in placed])
         with self._reading:
             low, high = self._pictured

@@ -1,14 +1,14 @@
-"""Fitting poses that somebody has placed roughly. Each stays near its start, even if a look-alike pose is better."""
+"""Fitting poses that somebody has placed roughly. Each stays near its start, whatever fits elsewhere."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from viewsphere.annotation.final_fit import finish
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
-from viewsphere.annotation.objections import visible_shares
-from viewsphere.annotation.places import SAME_POSE, Place, final_fit, is_same
+from viewsphere.annotation.places import SAME_POSE, Place
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verdict import doubts, least_lead, uncertainty
+from viewsphere.annotation.verdict import doubts, least_lead
 from viewsphere.arrays import Array
 from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.transforms import apply
@@ -45,64 +45,64 @@ def snap_all(
     placed = [(models[obj_id], T) for obj_id, T in [*starts, *settled]]
     views = scene.prepared((model for model, _ in placed), apply(placed[0][1], placed[0][0].centre))
     blank = unexplained(views)
-    rough = list(parallel_map(lambda start: _nearby(*start, blank, reach), placed[: len(starts)], "Placing"))
-    fitting = [
-        (model, found)
-        for (model, _), found in zip(placed, rough, strict=False)
-        if found.score > _NOTHING_THERE
-    ]
-    fitting += [(models[obj_id], Found(obj_id, T)) for obj_id, T in settled]
-    conditions = learn_conditions([(model, f.T_world_model) for model, f in fitting], blank, views[0].planes)
-    pictures = scene.pictures([*placed, *((model, found.T_world_model) for model, found in fitting)])
+    rough = list(
+        parallel_map(lambda start: _nearby(start, models[start[0]], blank, reach), starts, "Placing")
+    )
+    there = [found for found in rough if found.score > _NOTHING_THERE] + [Found(*each) for each in settled]
+    poses = [(models[found.obj_id], found.T_world_model) for found in there]
+    conditions, pictures = learn_conditions(poses, blank, views[0].planes), scene.pictures([*placed, *poses])
 
-    def finish(index: int) -> Finding:
+    def fitted(index: int) -> Finding:
         (obj_id, start), model = starts[index], placed[index][0]
-        known = conditions.claimed_by(other for other in fitting if other[1] is not rough[index])
-        found = _nearby(model, start, known, reach, rough[index].T_world_model)
+        known = conditions.claimed_by(
+            (models[other.obj_id], other) for other in there if other is not rough[index]
+        )
+        found = _nearby(starts[index], model, known, reach, rough[index].T_world_model)
         if found.score < _NOTHING_THERE:
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
-        place = Place(inspect(obj_id, model, found.T_world_model, known), [], known)
-        fit = final_fit(place, model, pictures)
-        flags = list(doubts(place, model)) or _better_twin(place, model) or list(uncertainty(fit))
-        return Finding(obj_id, fit, float(visible_shares(place.best).mean()), tuple(flags))
+        place = Place(model, inspect(obj_id, model, found.T_world_model, known), [], known)
+        return finish(place, doubts(place) or _better_twin(place), scene, pictures)
 
-    return list(parallel_map(finish, range(len(starts)), "Fitting poses"))
+    return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))
 
 
 def _nearby(
-    model: Model, start: Array, known: Explanation, reach: float, likely: Array | None = None
+    start: Placed, model: Model, known: Explanation, reach: float, likely: Array | None = None
 ) -> Found:
-    random, few = np.random.default_rng(0), known.some_views(4)
+    """The best pose that ICP reaches from many restarts round the start, and from a `likely` pose."""
+    (obj_id, T), random, few = start, np.random.default_rng(0), known.some_views(4)
 
-    def ranked(poses: Array, views: Explanation) -> tuple[Array, Array]:
-        moves = np.linalg.norm(apply(poses, model.landmarks) - apply(start, model.landmarks), axis=2).mean(1)
-        merits = views.merit(model, poses, SURFACE_POINTS // 2) - _STRAYING_COST * (moves / reach) ** 2
-        merits[moves > 2 * reach + SAME_POSE * model.diameter / 2] = -np.inf
-        return poses[np.argsort(-merits)], -np.sort(-merits)
-
-    poses = np.vstack([start[None], shaken(model, start[None], _STARTS, random, reach / model.diameter)])
-    poses[::2] = few.refine(model, poses[::2], 48, COARSE)
-    poses = np.vstack([few.refine(model, poses, 100, FINE), start[None] if likely is None else likely[None]])
-    for spread in (0.05, 0.025):
-        best = ranked(poses, few)[0][:6]
-        poses = np.vstack(
-            [best, few.refine(model, shaken(model, best, _STARTS // 4, random, spread), 100, FINE)]
+    def merits(poses: Array, views: Explanation) -> Array:
+        moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
+        costs = np.where(
+            moves < 2 * reach + SAME_POSE * model.diameter / 2, _STRAYING_COST * (moves / reach) ** 2, np.inf
         )
-    poses, merits = ranked(
-        np.vstack([start[None], known.refine(model, ranked(poses, few)[0][:6], 200, FINE[2:])]), known
-    )
-    return Found(0, poses[0], float(merits[0]))
+        return views.merit(model, poses, SURFACE_POINTS // 2) - costs
+
+    def best_of(*poses: Array) -> Array:
+        return np.vstack(poses)[np.argsort(-merits(np.vstack(poses), few))[:6]]
+
+    poses = shaken(model, T[None], _STARTS, random, reach / model.diameter)
+    # Depth has the longer reach, but can drag a small part away. So half of the starts go by it.
+    poses[::2] = few.refine(model, poses[::2], 48, COARSE)
+    poses = best_of(few.refine(model, poses, 100, FINE), (T if likely is None else likely)[None])
+    for spread in (0.05, 0.025):
+        poses = best_of(
+            poses, few.refine(model, shaken(model, poses, _STARTS // 4, random, spread), 100, FINE)
+        )
+    poses = np.vstack([T[None], known.refine(model, poses, 200, FINE[2:])])
+    final = merits(poses, known)
+    return Found(obj_id, poses[final.argmax()], float(final.max()))
 
 
-def _better_twin(place: Place, model: Model) -> list[str]:
+def _better_twin(place: Place) -> list[str]:
     """Whoever placed it has chosen among poses that look the same, so only a better one counts against it."""
-    best, known = place.best, place.known
-    poses = settle(model, twins(model, best.T_world_model), known.some_views(6), 1)
-    if model.apart(poses[0], best.T_world_model) > SAME_POSE * model.diameter:
-        twin = inspect(best.obj_id, model, poses[0], known)
-        if not is_same(twin, best, model) and twin.lead_over(best).mean() > least_lead(known):
-            gap = model.apart(twin.T_world_model, best.T_world_model)
+    best, model, known = place.best, place.model, place.known
+    (T,) = settle(model, twins(model, best.T_world_model), known.some_views(6), 1)
+    if (gap := model.apart(T, best.T_world_model)) > SAME_POSE * model.diameter:
+        twin = inspect(best.obj_id, model, T, known)
+        if not place.holds(twin) and twin.lead_over(best) > least_lead(known):
             return [f"{AMBIGUOUS}: a pose {gap:.0f} mm away fits better. Try `viewsphere edit step`"]
     return []
 

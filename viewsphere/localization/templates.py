@@ -18,9 +18,9 @@ from viewsphere.progress import parallel_map
 from viewsphere.search.choosing import choose
 from viewsphere.search.explanation import Found
 from viewsphere.search.hypotheses import sift
-from viewsphere.search.matching import FREE
 from viewsphere.search.model import Model
 from viewsphere.search.search import unexplained
+from viewsphere.search.view_maps import FREE
 
 _ROLLS = from_vector(np.outer(np.radians(np.arange(0, 360, 15)), (0, 0, 1, 0, 0, 0)))[:, :3, :3]
 """Each view gives a template for each of these turns about the line of sight."""
@@ -193,7 +193,7 @@ class TemplateLocalizer:
         cues, known, free, pools = (
             Cues(frame),
             unexplained([view]),
-            frame.valid & (view.images.state == FREE),
+            frame.valid & (view.maps.state == FREE),
             {},
         )
         for obj_id, count in counts.items():

@@ -24,7 +24,7 @@ SURFACE_POINTS, CONTOUR_POINTS = 400, 200
 POINT, NORMAL, COLOUR = 0, 3, 6
 """The columns at which the three triples of a surface row start."""
 OUTWARDS, INNER, KIND = 3, 6, 9
-"""After its POINT, a contour row has the way across the contour, a surface point just inside, and its kind."""
+"""After its POINT, a contour row has the way across it, a surface point just inside, and its kind."""
 NONE, CREASE, STEP, SILHOUETTE = range(4)
 """The kinds of contour. A STEP hides the model itself, or borders a hole too narrow to look through."""
 CLEARANCE = 0.06
@@ -79,7 +79,8 @@ class AspectSampler:
         distance, pixels = max(math.hypot(x, y, z), self.mesh.diameter), 3 * _PIXELS // 2
         focal = 0.45 * pixels * distance / np.linalg.norm(self.mesh.hull_vertices - self.centre, axis=1).max()
         K = np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
-        T = orbit(*np.degrees([math.atan2(z, math.hypot(x, y)), math.atan2(y, x)]), distance, self.centre)
+        elevation, azimuth = np.degrees([math.atan2(z, math.hypot(x, y)), math.atan2(y, x)])
+        T = orbit(elevation, azimuth, distance, self.centre)
         return self._sampled([(K, T)], pixels, detail, np.zeros((1, 1, 1), np.int16))
 
     def _sampled(

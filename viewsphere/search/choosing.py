@@ -7,9 +7,8 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply
-from viewsphere.search.aspects import SURFACE_POINTS
+from viewsphere.search.evidence import AREA
 from viewsphere.search.explanation import Explanation, Found
-from viewsphere.search.matching import AREA
 from viewsphere.search.model import Model
 
 _HOPELESS = -0.2
@@ -29,7 +28,7 @@ def choose(
     pools = {obj_id: poses for obj_id, poses in pools.items() if len(poses) and left[obj_id] > 0}
     merits, areas = {}, {}
     for obj_id, poses in pools.items():
-        evidence = known.evidence(models[obj_id], poses, SURFACE_POINTS).mean(0)
+        evidence = known.pooled(known.evidence(models[obj_id], poses, known.points_per_view))
         merits[obj_id], areas[obj_id] = known.merit_from(models[obj_id], poses, evidence), evidence[:, AREA]
     while pools:
         gains = {obj_id: gain(merits[obj_id], areas[obj_id]) for obj_id in pools}
@@ -45,7 +44,7 @@ def choose(
         for obj_id, poses in pools.items():
             stale = are_near(models[obj_id], poses, models[taken], found[-1].T_world_model, 0.75)
             stale &= merits[obj_id] >= min(_HOPELESS, merits[obj_id].max())
-            merits[obj_id][stale] = known.merit(models[obj_id], poses[stale], SURFACE_POINTS)
+            merits[obj_id][stale] = known.merit(models[obj_id], poses[stale], known.points_per_view)
     return found
 
 

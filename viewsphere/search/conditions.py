@@ -9,11 +9,11 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.search import matching
 from viewsphere.search.explanation import EDGE_TOLERANCE_PX, WIDEST_TOLERANCE, Explanation
 from viewsphere.search.hypotheses import FINEST
-from viewsphere.search.matching import Images
 from viewsphere.search.model import Model
+from viewsphere.search.pairing import residuals
+from viewsphere.search.view_maps import FREE, ViewMaps
 from viewsphere.segmentation.pixels import dot
 
 Placed = Sequence[tuple[Model, Array]]
@@ -54,7 +54,7 @@ def learn_conditions(placed: Placed, start: Explanation, planes: Sequence[Array]
         for index in own:
             views[index] = views[index]._replace(tolerance=depth, edge_tolerance=edges)
     distance = np.median([apply(v.T_camera_world @ T, model.centre)[2] for v in views for model, T in placed])
-    return replace(start, views=views, table=_table(placed, planes, _TOUCHING * distance))
+    return replace(start, views=views, table=_table(placed, planes, _TOUCHING * distance), measured=True)
 
 
 def _tolerance(residuals: list[Array], least: float, most: float) -> float:
@@ -64,13 +64,13 @@ def _tolerance(residuals: list[Array], least: float, most: float) -> float:
     )
 
 
-def _disagreements(views: Sequence[Images]) -> list[Array]:
-    """The gaps between what one view and the next measure, as shares of the distance, if they look differently."""
+def _disagreements(views: Sequence[ViewMaps]) -> list[Array]:
+    """The gaps between what neighbouring views of other directions measure, as shares of the distance."""
     gaps = []
     for view, other in pairwise(views):
         if view.T_camera_world[2, :3] @ other.T_camera_world[2, :3] > _OTHER_DIRECTION:
             continue
-        places = np.flatnonzero((view.state == matching.FREE) & (view.points[..., 2] > 0))
+        places = np.flatnonzero((view.state == FREE) & (view.points[..., 2] > 0))
         places = places[:: len(places) // 3000 + 1]
         T, (height, width) = other.T_camera_world @ invert(view.T_camera_world), other.state.shape
         points, normals = (
@@ -91,17 +91,15 @@ def _disagreements(views: Sequence[Images]) -> list[Array]:
     return gaps
 
 
-def _residuals(view: Images, placed: Placed) -> tuple[Array, Array]:
+def _residuals(view: ViewMaps, placed: Placed) -> tuple[Array, Array]:
     each = [
-        matching.residuals(
-            model.aspects, np.ascontiguousarray(T), view, 2 * WIDEST_TOLERANCE, 2 * EDGE_TOLERANCE_PX
-        )
+        residuals(model.aspects, np.ascontiguousarray(T), view, 2 * WIDEST_TOLERANCE, 2 * EDGE_TOLERANCE_PX)
         for model, T in placed
     ]
     return np.vstack([depth for depth, _ in each]), np.vstack([edges for _, edges in each])
 
 
-def _repositioned(view: Images, placed: Placed) -> Images:
+def _repositioned(view: ViewMaps, placed: Placed) -> ViewMaps:
     """Moves a view sideways if its instances all lie beyond the reach of `_shifted`.
 
     That happens to a hand-held camera with a rolling shutter, or with its markers far from the objects.
@@ -116,11 +114,11 @@ def _repositioned(view: Images, placed: Placed) -> Images:
     return view._replace(T_camera_world=slips[merits.argmax()] @ view.T_camera_world)
 
 
-def _distance(view: Images, placed: Placed) -> float:
+def _distance(view: ViewMaps, placed: Placed) -> float:
     return float(np.median([apply(view.T_camera_world @ T, model.centre)[2] for model, T in placed]))
 
 
-def _shifted(view: Images, placed: Placed) -> Images:
+def _shifted(view: ViewMaps, placed: Placed) -> ViewMaps:
     """A camera pose's error moves all instances alike, and so does depth that is out of register."""
     on_depth, on_edges = _residuals(view, placed)
     depth_shift = view.depth_shift + _distance(view, placed) * _common_shift(on_depth, WIDEST_TOLERANCE)
@@ -137,15 +135,10 @@ def _common_shift(rows: Array, scale: float) -> Array:
 
 
 def _table(placed: Placed, planes: Sequence[Array], touching: float) -> Array | None:
-    """The plane that carries most instances and cuts fewest.
-
-    A crowded table may show too little of itself, but lies parallel to the floor.
-    """
+    """Of the planes that are seen, the one that carries most instances and cuts fewest."""
     table, most = None, 0.0
     for plane in planes:
         lifts = np.hstack([model.solid.stance(T[None], plane)[0] for model, T in placed])
-        for level, doubt in [(0.0, 0.0), *((lift, -1.5) for lift in lifts)]:
-            carried = np.abs(lifts - level) < touching
-            if (support := doubt + carried.sum() - 2 * (lifts - level < -3 * touching).sum()) > most:
-                table, most = plane - [0, 0, 0, level and np.median(lifts[carried])], support
+        if (support := (np.abs(lifts) < touching).sum() - 2 * (lifts < -3 * touching).sum()) > most:
+            table, most = plane, support
     return table

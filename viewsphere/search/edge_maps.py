@@ -1,4 +1,4 @@
-"""A colour image's edges: where each lies to a fraction of a pixel, which way it runs, and how it stands out."""
+"""A colour image's edges: where each lies to a fraction of a pixel, its direction, and its salience."""
 
 import math
 
@@ -80,7 +80,7 @@ def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> 
 
 @kernel
 def nearest_edge(edges: Array, u: float, v: float, x: float, y: float, reach: float) -> tuple[float, float]:
-    """The best edge across the unit normal (x, y) within `reach` pixels: how far along, and a match of 0 to 1."""
+    """The best edge along the unit normal (x, y) within `reach` pixels: its offset, and a match to 1."""
     steps, best, offset = int(0.9 * reach / _STRIDE_PX + 0.4), 0.0, 0.0
     for step in range(-steps, steps + 1):
         column, row = int(u + 0.5 + step * _STRIDE_PX * x), int(v + 0.5 + step * _STRIDE_PX * y)

@@ -12,12 +12,13 @@ from viewsphere.annotation.masks import Patch, render_patch
 from viewsphere.arrays import Array
 from viewsphere.geometry.point_to_plane import empty_sums, stepped
 from viewsphere.geometry.transforms import invert
-from viewsphere.search import matching
-from viewsphere.search.aspects import Aspects
+from viewsphere.search.aspects import SURFACE_POINTS, Aspects
+from viewsphere.search.evidence import EVIDENCE_COLUMNS, ON, weigh
 from viewsphere.search.frame import Frame
-from viewsphere.search.matching import BACKGROUND, CLAIMED, FREE, Images
 from viewsphere.search.merit import merit_of
 from viewsphere.search.model import Model
+from viewsphere.search.pairing import pull_to_depth, pull_to_edges
+from viewsphere.search.view_maps import BACKGROUND, CLAIMED, FREE, ViewMaps
 
 WIDEST_TOLERANCE = 0.016
 """Of the distance: how far the depth of a consumer sensor lies from a curved surface, at worst."""
@@ -41,10 +42,10 @@ class Found:
     """Its depth in each view, once it has claimed its pixels."""
 
 
-def images_of(frame: Frame, T_camera_world: Array, background: Array) -> Images:
+def maps_of(frame: Frame, T_camera_world: Array, background: Array) -> ViewMaps:
     """With nothing claimed, and with the tolerances of a poor sensor."""
     depth = np.where(frame.valid, frame.points[..., 2], np.float32(np.inf))
-    return Images(
+    return ViewMaps(
         np.array(T_camera_world, float, order="C"),
         np.array(frame.K, float, order="C"),
         frame.points,
@@ -63,16 +64,23 @@ def images_of(frame: Frame, T_camera_world: Array, background: Array) -> Images:
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    views: Sequence[Images]
+    views: Sequence[ViewMaps]
     """Any leading part is spread over the directions that there are."""
     sensors: Sequence[str]
     table: Array | None = None
     """The plane on which things lie, where there is one."""
     solids: Sequence[tuple[Array, float]] = ()
     """Walls and volume of each instance."""
+    measured: bool = False
+    """Whether the views' offsets and tolerances are known. Until then, a third of the views may be astray."""
+
+    @property
+    def points_per_view(self) -> int:
+        """For a merit that is good enough to choose by. Many views need fewer points each."""
+        return SURFACE_POINTS if len(self.views) < 6 else SURFACE_POINTS // 2
 
     def some_views(self, count: int, start: int = 0) -> Self:
-        chosen = (start + np.arange(min(count, len(self.views)))) % len(self.views)
+        chosen = [(start + index) % len(self.views) for index in range(min(count, len(self.views)))]
         return replace(self, views=[self.views[i] for i in chosen], sensors=[self.sensors[i] for i in chosen])
 
     def claimed_by(self, instances: Iterable[tuple[Model, Found]]) -> Self:
@@ -103,43 +111,49 @@ class Explanation:
         for reach, reach_px in reaches:
             sums = empty_sums(len(poses))
             for view, aspects in zip(self.views, exact or repeat(model.aspects), strict=False):
-                matching.pull_to_depth(aspects, poses, view, points, reach * model.diameter, sums)
+                pull_to_depth(aspects, poses, view, points, reach * model.diameter, sums)
                 if reach_px:
-                    matching.pull_to_edges(
-                        aspects, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums
-                    )
+                    pull_to_edges(aspects, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums)
             poses = stepped(poses, sums, model.sampler.centre, model.diameter / 3, _DAMPING)
         return poses
 
     def evidence(
         self, model: Model, poses: Array, points: int, leeway: float = 1.0, exact: Sequence[Aspects] = ()
     ) -> Array:
-        """(views, poses, columns), with the columns that `matching` names."""
-        evidence = np.zeros((len(self.views), len(poses), matching.EVIDENCE_COLUMNS))
+        """(views, poses, columns), with the columns that `evidence` names."""
+        evidence = np.zeros((len(self.views), len(poses), EVIDENCE_COLUMNS))
         for view, rows, aspects in zip(self.views, evidence, exact or repeat(model.aspects), strict=False):
-            matching.weigh(aspects, np.ascontiguousarray(poses), view, points, float(leeway), rows)
+            weigh(aspects, np.ascontiguousarray(poses), view, points, float(leeway), rows)
         return evidence
 
     def merit(self, model: Model, poses: Array, points: int, leeway: float = 1.0) -> Array:
         """About 1 for a right pose in full view, and below 0 for one that the images contradict."""
-        return self.merit_from(model, poses, self.evidence(model, poses, points, leeway).mean(0))
+        return self.merit_from(model, poses, self.pooled(self.evidence(model, poses, points, leeway)))
+
+    def pooled(self, evidence: Array) -> Array:
+        """The mean over the views, for each pose."""
+        if not self.measured and (astray := len(evidence) // 3):
+            evidence = np.take_along_axis(
+                evidence, np.argsort(merit_of(evidence), axis=0)[astray:, :, None], 0
+            )
+        return evidence.mean(0)
 
     def merit_from(self, model: Model, poses: Array, evidence: Array) -> Array:
         merits = merit_of(evidence) + _OVERLAP * model.solid.overlap(poses, self.solids).clip(0, 0.4)
         if self.table is not None:
             lift, upright = model.solid.stance(poses, self.table)
             lift /= _PLAY * model.diameter
-            lying = np.exp(300 * (upright - 1) - lift**2) * (5 * evidence[:, matching.ON]).clip(0, 1)
+            lying = np.exp(300 * (upright - 1) - lift**2) * (5 * evidence[:, ON]).clip(0, 1)
             merits += _SUNK * (-lift / 4 - 0.25).clip(0, 1) + _LYING * lying
         return merits
 
 
-def drawn_in(view: Images, model: Model, T_world_model: Array) -> Patch:
+def drawn_in(view: ViewMaps, model: Model, T_world_model: Array) -> Patch:
     height, width = view.state.shape
     return render_patch(model.mesh, view.T_camera_world @ T_world_model, view.K, (0, 0, width, height))
 
 
-def _claim(view: Images, drawn: Patch) -> None:
+def _claim(view: ViewMaps, drawn: Patch) -> None:
     left, top, right, bottom = drawn.window
     window = np.s_[top:bottom, left:right]
     state, depth = view.state[window], np.where(drawn.values > 0, drawn.values, np.float32(np.inf))

@@ -8,7 +8,6 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.icp import step_about
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.surface import Cloud
-from viewsphere.search.aspects import SURFACE_POINTS
 from viewsphere.search.explanation import Explanation
 from viewsphere.search.model import Model
 
@@ -19,7 +18,9 @@ COARSE = (0.12, 0), (0.08, 0), (0.06, 0)
 FINE = (0.08, 6), (0.06, 5), (0.06, 4), (0.05, 3)
 FINEST = (0.05, 3), (0.05, 2.5), (0.05, 2)
 """The reaches of ICP's steps: see `Explanation.refine`."""
-_LAID_PER_VOTE = 12
+_APART = 0.05
+"""In diameters. Of poses that are closer, only the best is kept."""
+_LAID_PER_VOTE = 10
 _HOPELESS = 0.45
 """Refinement does not raise a pose's merit by more than this."""
 MOST_TWINS = 48
@@ -64,7 +65,7 @@ def shaken(model: Model, poses: Array, count: int, random: np.random.Generator, 
 
 
 def slid(model: Model, T_world_model: Array, count: int, random: np.random.Generator) -> Array:
-    """The pose slid along, and given quarter turns on, parts of its surface: neither votes nor ICP do that."""
+    """The pose slid along its own faces, and given quarter turns on them. Neither votes nor ICP do that."""
     faces = model.surface[random.integers(len(model.surface), size=count)]
     angles = random.integers(4, size=count) * np.pi / 2 + random.normal(0, 0.08, count)
     slides = np.cross(
@@ -89,29 +90,44 @@ def sift(
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
     poses = _best(model, few.refine(model, poses, 48, COARSE), few, 60, 12 * kept, _ROUGH, 0.06)
     poses = _best(
-        model, few.refine(model, poses, 100, FINE), more, 120, 3 * kept, 1, 0.05, to_beat - _HOPELESS
+        model, few.refine(model, poses, 100, FINE), more, 120, 3 * kept, 1, _APART, to_beat - _HOPELESS
     )
     return polish(model, poses, known, kept, random)
 
 
-def polish(model: Model, poses: Array, known: Explanation, kept: int, random: np.random.Generator) -> Array:
+def polish(
+    model: Model,
+    poses: Array,
+    known: Explanation,
+    kept: int,
+    random: np.random.Generator,
+    apart: float = _APART,
+) -> Array:
     """Edges hold ICP in the nearest of many small hollows, so it is restarted round the best poses."""
     if not len(poses):
         return poses
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
     if len(poses) > 3 * kept:
-        poses = _best(model, few.refine(model, poses, 100, FINE), more, 200, 3 * kept, 1, 0.05)
+        poses = _best(model, few.refine(model, poses, 100, FINE), more, 200, 3 * kept, 1, apart)
     # One view leaves more hollows than three do, and leaves the time to try them.
     for parents in (len(poses), kept, kept // 2 + 1)[: 5 - len(few.views)]:
         restarts = shaken(model, poses[:parents], 36 * kept // len(few.views), random)
         restarts = _best(model, few.refine(model, restarts, 100, FINE), few, 120, 2 * kept, 1, 0.02)
-        poses = _best(model, np.vstack([poses, restarts]), more, 200, 2 * kept, 1, 0.05)
-    return settle(model, poses[: kept + 2], known, kept)
+        poses = _best(model, np.vstack([poses, restarts]), more, 200, 2 * kept, 1, apart)
+    return settle(model, poses[: kept + 2], known, kept, apart)
 
 
-def settle(model: Model, poses: Array, known: Explanation, kept: int) -> Array:
+def settle(model: Model, poses: Array, known: Explanation, kept: int, apart: float = _APART) -> Array:
     """The best `kept` distinct poses, after the last steps of ICP in all views."""
-    return _best(model, known.refine(model, poses, 200, FINEST), known, SURFACE_POINTS, kept, 1, 0.05)
+    return _best(
+        model,
+        known.refine(model, poses, known.points_per_view // 2, FINEST),
+        known,
+        known.points_per_view,
+        kept,
+        1,
+        apart,
+    )
 
 
 def _best(

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import invert
 from viewsphere.search.aspects import SURFACE_POINTS
+from viewsphere.search.evidence import AREA, OUTLINE
 from viewsphere.search.explanation import Explanation
 from viewsphere.search.hypotheses import FINEST
-from viewsphere.search.matching import AREA, OUTLINE
 from viewsphere.search.model import Model
 from viewsphere.search.structure import structure_match
 
@@ -19,7 +21,7 @@ class Inspection:
     obj_id: int
     T_world_model: Array
     evidence: Array
-    """A row for each view, with the columns that `matching` names."""
+    """A row for each view, with the columns that `evidence` names."""
     scores: Array
     """In each view: the merit, plus the correlation of lines. About 1.4 for a right pose in full view."""
 
@@ -27,10 +29,14 @@ class Inspection:
     def score(self) -> float:
         return float(self.scores.mean())
 
-    def lead_over(self, rival: "Inspection") -> Array:
-        """In each view, by how much this scores higher. Of two that fit alike, the larger explains more."""
-        areas = [max(each.evidence[:, AREA].mean(), 1e-9) for each in (rival, self)]
-        return self.scores - rival.scores * (areas[0] / areas[1]) ** (1 / 3)
+    def lead_over(self, rival: "Inspection") -> float:
+        """By how much this is the better explanation of a place, in units of score."""
+        return self.score - rival.score * rival._size / self._size
+
+    @property
+    def _size(self) -> float:
+        """Evidence grows with the length of outline that is explained. What is hidden counts for less."""
+        return float(np.mean(self.evidence[:, AREA] * np.sqrt(self.evidence[:, OUTLINE])) ** 0.5 + 1e-9)
 
 
 def inspect(

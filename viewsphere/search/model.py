@@ -80,7 +80,7 @@ class Model(Shape):
         return float(np.linalg.norm(gaps, axis=2).mean(1).min())
 
     def distinct(self, poses: Array, apart: float, limit: int) -> Array:
-        """The indices of the first `limit` poses that lie `apart` diameters from those before, up to symmetry."""
+        """The first `limit` poses that lie `apart` diameters from those before, up to symmetry, by index."""
         every = 5 if self.symmetries.symmetries_continuous else 1
         landmarks = np.ascontiguousarray(self._symmetric_landmarks[::every, :8])
         return _distinct(np.ascontiguousarray(poses), landmarks, self.centre, apart * self.diameter, limit)

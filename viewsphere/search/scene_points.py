@@ -10,8 +10,8 @@ from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.search.explanation import Explanation
-from viewsphere.search.matching import FREE, Images
 from viewsphere.search.model import Model
+from viewsphere.search.view_maps import FREE, ViewMaps
 
 _FARTHEST = 2.5
 """Times the distance at which a camera looks. What lies beyond is the room."""
@@ -83,7 +83,7 @@ class ScenePoints:
         return self.cloud[chosen[model.could_show(self.colours[chosen])]]
 
 
-def _foreground(view: Images) -> Array:
+def _foreground(view: ViewMaps) -> Array:
     depth = view.points[..., 2]
     free = (view.state == FREE) & (depth > 0) & (depth < _FARTHEST * looking_distance(depth))
     rows, columns = np.nonzero(
@@ -92,7 +92,7 @@ def _foreground(view: Images) -> Array:
     return _EVERY * (rows * depth.shape[1] + columns)
 
 
-def _centrality(view: Images, points: Array) -> Array:
+def _centrality(view: ViewMaps, points: Array) -> Array:
     """1 in the middle of the image, a quarter half-way to its side, and a twenty-fifth there."""
     P, (height, width) = view.K @ view.T_camera_world[:3], view.state.shape
     x, y, z = P[:, :3] @ points.T + P[:, 3:]

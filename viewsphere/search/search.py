@@ -10,20 +10,22 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply
 from viewsphere.search.choosing import choose
 from viewsphere.search.conditions import learn_conditions
-from viewsphere.search.explanation import Explanation, Found, images_of
+from viewsphere.search.explanation import Explanation, Found, maps_of
 from viewsphere.search.frame import Frame
 from viewsphere.search.hypotheses import guesses, polish, settle, sift, slid, twins
-from viewsphere.search.matching import Images
 from viewsphere.search.model import Model
 from viewsphere.search.scene_points import ScenePoints
+from viewsphere.search.view_maps import ViewMaps
 
-_EFFORTS = 300, 600, 1200
-"""How many points vote for each model in each round."""
 _CONTEST_EFFORT, _CONTEST_ROUNDS = 120, 3
 _SURE, _LIKELY, _POSSIBLE = 0.75, 0.5, 0.3
-"""Shares of the usual score. The pixels of a sure instance are not searched again, a likely one hides what
-is behind it, and a possible one is worth contesting."""
+"""Shares of the usual score. A likely instance hides what is behind it, and a possible one is worth
+contesting."""
+_ROUNDS = (300, _SURE), (600, _SURE), (800, _SURE), (800, _LIKELY)
+"""How many points vote for each model, and how good an instance must be for its pixels to be passed over."""
 _GOOD_SCORE = 0.7
+_TEACHING = 0.3
+"""The least score of an instance from which conditions are learnt. Clutter reaches a little less."""
 _POINT_SPACING = 0.04
 """In diameters of the smallest model."""
 _MOST_SUPPORTS = 3
@@ -32,7 +34,7 @@ _RIVAL_SIZES = 0.75, 1.5
 
 
 class PreparedView(NamedTuple):
-    images: Images
+    maps: ViewMaps
     sensor: str
     planes: list[Array]
     """Its largest planes, in the world."""
@@ -41,18 +43,19 @@ class PreparedView(NamedTuple):
 def prepare_view(frame: Frame, T_camera_world: Array, largest_mm: float, sensor: str = "") -> PreparedView:
     background, planes = frame.background(largest_mm)
     return PreparedView(
-        images_of(frame, T_camera_world, background), sensor, [p @ T_camera_world for p in planes]
+        maps_of(frame, T_camera_world, background), sensor, [p @ T_camera_world for p in planes]
     )
 
 
 def unexplained(views: Sequence[PreparedView]) -> Explanation:
-    return Explanation([view.images for view in views], [view.sensor for view in views])
+    return Explanation([view.maps for view in views], [view.sensor for view in views])
 
 
 class Search:
-    """One search of one still scene for `counts[obj_id]` instances of each object, besides the `settled` ones.
+    """One search of a still scene for `counts[obj_id]` instances of each object, beside `settled` ones.
 
-    Models that are not counted only compete for the places that the counted ones take. `spread` maps a function over items, on several threads if it likes.
+    Models that are not counted only compete for the places that the counted ones take. `spread` maps a
+    function over items, on several threads if it likes.
     """
 
     def __init__(
@@ -75,8 +78,14 @@ class Search:
 
     def run(self) -> list[Found]:
         """At most the listed number of each object, doubtful poses included."""
-        for attempt, effort in enumerate(_EFFORTS):
-            sure = self._better_than(_SURE)
+        before: list[Found] = []
+        for attempt, (effort, good_enough) in enumerate(_ROUNDS):
+            # What several views agree on, and a harder search could not better, is as good as it gets.
+            stable = [
+                new for new in self._better_than(_POSSIBLE) if any(self._same(new, old) for old in before)
+            ]
+            sure = list(dict.fromkeys(self._better_than(good_enough) + stable))
+            before = self.found if len(self.start.views) > 2 else []
             if not (lacking := self.counts - Counter(found.obj_id for found in sure)):
                 break
             self._look_for(lacking, self.start.claimed_by(self._with_models(sure)), attempt, effort)
@@ -88,10 +97,10 @@ class Search:
     def contest(self) -> list[Found]:
         """Searches each instance's own place again, for a better pose of its object or of another one.
 
-        It gives one instance more of each object than was asked for, where one is possible: how well that
-        fits shows how well clutter can.
+        It gives more instances than were asked for, where more are possible. A look-alike may have used up
+        an object's count, and how well a spare one fits shows how well clutter can.
         """
-        self.counts += Counter(set(self.counts))
+        self.counts = Counter({obj_id: count + 1 + count // 2 for obj_id, count in self.counts.items()})
         self._choose()
         contested: list[Found] = []
         for _ in range(_CONTEST_ROUNDS):
@@ -110,7 +119,12 @@ class Search:
 
     def without(self, instance: Found) -> Explanation:
         """The scene as the other instances explain it."""
-        others = [other for other in self._better_than(_LIKELY) if other is not instance]
+        likely = self._better_than(_LIKELY)
+        others = [
+            other
+            for other in self.found
+            if other is not instance and (other in likely or other.score > instance.score)
+        ]
         return self.start.claimed_by(self._with_models(others))
 
     def _same(self, a: Found, b: Found) -> bool:
@@ -144,7 +158,9 @@ class Search:
                     twins(model, doubtful.T_world_model),
                     slid(model, doubtful.T_world_model, 60, random),
                 ]
-            return obj_id, sift(model, np.vstack(poses), known, 6 + 4 * lacking[obj_id], random)
+            return obj_id, sift(
+                model, np.vstack(poses), known, 6 + 3 * lacking[obj_id] + lacking.total() // 2, random
+            )
 
         self._add(list(self._spread(look, sorted(lacking))))
 
@@ -157,11 +173,11 @@ class Search:
             if not _RIVAL_SIZES[0] < model.diameter / own.diameter < _RIVAL_SIZES[1]:
                 continue
             random = np.random.default_rng(obj_id)
-            poses = self._guesses(model, rest, known, _CONTEST_EFFORT, random)
+            poses = self._guesses(model, rest, known, _CONTEST_EFFORT // min(len(known.views), 2), random)
             if model is own:
                 poses = np.vstack([poses, slid(model, T, 60, random)])
-                # Look-alike poses start close, and would be lost among the rest before they showed their worth.
-                rivals.append((obj_id, polish(model, twins(model, T), known, 4, random)))
+                # Look-alike poses are sifted by themselves, so that the best of them are kept as rivals.
+                rivals.append((obj_id, polish(model, twins(model, T), known, 4, random, apart=0.1)))
             rivals.append((obj_id, sift(model, poses, known, 4, random, instance.score)))
         return rivals
 
@@ -175,14 +191,16 @@ class Search:
     def _measure(self) -> None:
         """Learns the conditions from the best instances, and fits every pose again under them."""
         best = sorted(self.found, key=lambda found: -found.score)
-        best = [found for found in best if found.score > 0.7 * best[0].score] + list(self.settled)
+        best = [found for found in best if found.score > max(0.7 * best[0].score, _TEACHING)] + list(
+            self.settled
+        )
         placed = [(self.models[found.obj_id], found.T_world_model) for found in best]
         self.start = learn_conditions(placed, self._blank, self._planes).claimed_by(
             self._with_models(self.settled)
         )
 
         def settled_pool(obj_id: int) -> Array:
-            return settle(self.models[obj_id], self.pools[obj_id], self.start, len(self.pools[obj_id]))
+            return settle(self.models[obj_id], self.pools[obj_id], self.start, 8 + 6 * self.counts[obj_id])
 
         self.pools |= dict(zip(self.counts, self._spread(settled_pool, list(self.counts)), strict=True))
         self._choose()

@@ -1,5 +1,6 @@
 """What holds for solid things, seen or not: they do not pass through each other, and they lie on a side."""
 
+from collections.abc import Sequence
 from itertools import product
 
 import numpy as np
@@ -66,7 +67,7 @@ class Solid:
         chosen = random.choice(possible, count)
         return _feet(seen[chosen], table, random) @ self._feet[random.integers(first[chosen], last[chosen])]
 
-    def overlap(self, poses: Array, others: list[tuple[Array, float]]) -> Array:
+    def overlap(self, poses: Array, others: Sequence[tuple[Array, float]]) -> Array:
         """What each pose has in common with other (walls, volume), as a share of the smaller of the two."""
         shares = np.zeros(len(poses))
         for walls, volume in others:

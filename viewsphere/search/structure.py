@@ -11,8 +11,8 @@ from viewsphere.annotation.masks import projected_window
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.render import render
-from viewsphere.search.matching import Images
 from viewsphere.search.model import Model
+from viewsphere.search.view_maps import ViewMaps
 
 _MARGIN_PX = 4
 _LARGEST_PX = 200
@@ -23,7 +23,7 @@ _DEPTH_PER_RADIAN = 0.1
 """In diameters: the step in depth that draws as strong a line as a bend of one radian."""
 
 
-def structure_match(model: Model, T_world_model: Array, view: Images) -> float:
+def structure_match(model: Model, T_world_model: Array, view: ViewMaps) -> float:
     """The correlation of the two images' line orientations, over the pixels that are not hidden."""
     T, (height, width) = view.T_camera_world @ T_world_model, view.edges.shape[:2]
     left, top, right, bottom = projected_window(model.mesh, T, view.edge_K, (0, 0, width, height))
@@ -48,7 +48,7 @@ def structure_match(model: Model, T_world_model: Array, view: Images) -> float:
 
 
 def _doubled_angles(x: Array, y: Array) -> Array:
-    """Gradients in a form in which opposite ones are equal, since either side of a line may be the brighter."""
+    """A form in which opposite gradients are equal, since either side of a line may be the brighter."""
     return np.dstack([x * x - y * y, 2 * x * y])
 
 
@@ -63,7 +63,7 @@ def _lines(model: Model, face: Array, depth: Array) -> Array:
     return np.dstack([xx - yy, 2 * xy]) / (xx + yy + np.float32(_FULL_BEND**2))[..., None]
 
 
-def _unhidden(depth: Array, K: Array, view: Images) -> Array:
+def _unhidden(depth: Array, K: Array, view: ViewMaps) -> Array:
     """Where the model, at this depth in an image with this K, has nothing in front of it."""
     to_view, flags = (view.K @ np.linalg.inv(K))[:2], cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
     claimed, points = (
