@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from drivers.mock.clutter import arrange
-from drivers.mock.posed import posed_scene, ring_poses
+from drivers.mock.posed import hand_held_scene, posed_scene, ring_poses
+from drivers.mock.room import cluttered_room
 from drivers.mock.world import DISTRACTOR, turntable_world
 from viewsphere.dataset.agreement import Differences, differences_by_instance
 from viewsphere.dataset.views import Instance
@@ -37,6 +38,16 @@ def crowded_scene(meshes, seed):
     world = turntable_world(arrange(obj_ids, meshes, seed=seed, radius=110 + 4 * count, **clutter))
     scene = posed_scene(world, ring_poses(), crop=(720, 540), pose_error_mm=0.05, seed=seed)
     return in_memory(scene.views), [part for part in world.parts if part.obj_id != DISTRACTOR]
+
+
+def hand_held_parts(seed, count=5, views=12):
+    """Parts among clutter in a room, seen along an arc by a sensor with real faults: views and parts."""
+    obj_ids = np.random.default_rng(seed).choice(np.arange(1, 13), count, False).tolist()
+    parts = arrange(obj_ids, radius=70 + 16 * count, gap=10, distractors=3, seed=seed)
+    scene = hand_held_scene(
+        cluttered_room(parts, uneven_mm=4 * (seed % 2), seed=seed), views=views, distance=600, seed=seed
+    )
+    return in_memory(scene.views), [part for part in parts if part.obj_id != DISTRACTOR]
 
 
 def cube_error(pose, truth, symmetries, points=CUBE):

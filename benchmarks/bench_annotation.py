@@ -1,4 +1,4 @@
-"""Ground truth without handwork: crowded scenes, a real image and symmetries.
+"""Ground truth: simulated crowded scenes, refining a real image, and symmetries.
 
 No other tool does these jobs without a user's hand, so there is no peer.
 """
@@ -17,8 +17,9 @@ from benchmarks.annotation_scenes import (
     symmetry_gap,
 )
 from benchmarks.timing import SHARED, Row, timed
-from viewsphere.annotation.instances import find_in, snap_all
+from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.cad import read_models
 from viewsphere.search.model import Model
@@ -61,16 +62,18 @@ def scene_rows(models, cad, seeds):
 
 
 def _find(views, models, obj_ids):
-    return find_in(Scene(views, max(models[i].mesh.diameter for i in obj_ids)), models, obj_ids)
+    return find_in(Scene(views), {obj_id: models[obj_id] for obj_id in obj_ids}, obj_ids)
 
 
 def _tally(both, findings):
     errors, on_surface = both.T
     right, flagged = errors <= 0.5, np.array([bool(found.flags) for found in findings])
+    left_out = np.array([not found.confirmed for found in findings])
     bars = np.array([found.fit.error_mm if found.fit else 0 for found in findings])
     return (
         f"{right.sum()} of {len(errors)} within 0.5 mm, median {np.median(errors):.3f} mm;"
-        f" {(~right & ~flagged).sum()} others unflagged, {(right & flagged).sum()} right ones flagged;"
+        f" {(~right & ~flagged).sum()} others unflagged, {(right & flagged).sum()} right ones flagged,"
+        f" {(right & left_out).sum()} left out;"
         f" {(on_surface <= bars).mean():.0%} within their error bar"
     )
 
@@ -88,7 +91,7 @@ def real_rows(models, seeds):
     for seed in seeds:
         random = np.random.default_rng([20, seed])
         starts = [(obj_id, disturbed(T, random)) for obj_id, T in published]
-        seconds, findings = timed(lambda starts=starts: snap_all(Scene([view], 81), models, starts))
+        seconds, findings = timed(lambda starts=starts: snap_all(Scene([view]), models, starts))
         refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
         remark = f"mean / σ / mean abs / median abs {residual(refined)} mm; published {residual(published)}"
         yield Row("refine real image 20/13 from 5 mm and 5°", seconds, remark=remark)

@@ -62,7 +62,6 @@ def crowded_lab(folder, per_ring):
     from acquisition.build import build_dataset
     from acquisition.capture import capture
     from acquisition.plan import Plan
-    from acquisition.reconstruct import reconstruct_recording
 
     folder.mkdir()
     (folder / "field.cfg").write_bytes((Path(configs.__file__).parent / "fields/table-600.cfg").read_bytes())
@@ -73,7 +72,6 @@ def crowded_lab(folder, per_ring):
     for number in range(len(ELEVATIONS) * per_ring):
         recording.log(taken[number // per_ring * 3 + number % 3].model_copy(update={"number": number}))
     annotate_recording(recording, folder / "models", poses=folder / "poses" / "scene-2.yml")
-    reconstruct_recording(recording)  # fuses the scene, as a search for the objects would have
     build_dataset([recording], folder / "dataset")
 
 

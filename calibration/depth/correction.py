@@ -62,7 +62,14 @@ class DepthCorrection(Schema):
 
 @kernel
 def corrected_depth(
-    d: float, slope: float, offset: float, square: float, cube: float, middle: float, per_half_span: float, nearest: float
+    d: float,
+    slope: float,
+    offset: float,
+    square: float,
+    cube: float,
+    middle: float,
+    per_half_span: float,
+    nearest: float,
 ) -> float:
     s = min(max((d - middle) * per_half_span, -1.0), 1.0)
     return max(slope * d + (offset + s * s * (square + cube * s)) * min(d / nearest, 1.0), 0.0)

@@ -25,7 +25,7 @@ from viewsphere.search.evidence import (
     SHOWN,
     THROUGH,
 )
-from viewsphere.search.explanation import Explanation
+from viewsphere.search.explanation import BLURRING_TOLERANCE, Explanation
 from viewsphere.search.inspection import Inspection
 from viewsphere.search.merit import pattern_match
 from viewsphere.search.model import Model
@@ -35,12 +35,10 @@ _LARGEST_RIM = 1 / 3
 """See `rim_share`. Beyond this the sensor does not resolve the object."""
 _STRAY_PIXELS, _VIEW_SLIP = 0.02, 0.06
 """Shares of a model that any sensor gets wrong, and that a real one does if its depth has slipped."""
-_LEAST_DROP = 0.2
+_LEAST_DROP = 1 / 6
 """Of the outline. Depth falls away behind a thing along its far side, and behind a printed shape nowhere."""
 _LEAST_ON = 0.4
 """Of the surface that depth shows. Noise at the edge of the tolerance alone leaves 0.8."""
-_BLURRING_TOLERANCE = 0.004
-"""Sensors with this tolerance or more match windows of pixels, and so lose rims and thin parts."""
 _TILT = 0.025
 """In diameters: how far a corner dips when a pose is tilted by 3°."""
 _LEAST_COLOUR, _LEAST_PATTERN, _PATTERNED = 0.25, 0.15, 0.08**2
@@ -53,7 +51,7 @@ def objections(pose: Inspection, model: Model, known: Explanation) -> Iterator[s
     if (shown := evidence[SHOWN]) > 0.05:
         if rim > _LARGEST_RIM:
             yield "it is too small or too far away for this sensor's depth"
-        if evidence[THROUGH] > max(max(rim, _VIEW_SLIP) * _blur(known), _STRAY_PIXELS) * shown:
+        if evidence[THROUGH] > max(rim, _VIEW_SLIP) * _blur(known) * shown:
             yield "depth shows empty space where part of it would be"
         elif evidence[ON] < _LEAST_ON * shown:
             yield f"depth agrees with only {evidence[ON] / shown:.0%} of its surface"
@@ -90,7 +88,7 @@ def _tolerance_mm(pose: Inspection, model: Model, known: Explanation) -> float:
 
 def _blur(known: Explanation) -> float:
     """From 0 to 1: how much of the rim the best of the sensors may lose."""
-    return min(min(view.tolerance for view in known.views) / _BLURRING_TOLERANCE, 1.0) ** 2
+    return min(min(view.tolerance for view in known.views) / BLURRING_TOLERANCE, 1.0) ** 2
 
 
 def _is_sunk(pose: Inspection, model: Model, known: Explanation) -> bool:

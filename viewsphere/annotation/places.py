@@ -74,8 +74,11 @@ def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
     """In one or two views a pose's score depends much on the hollow in which ICP stopped, so try others."""
     if len(known.views) > 2:
         return T_world_model
-    poses = polish(model, T_world_model[None], known, 4, np.random.default_rng(0), apart=0.01)
-    poses = [T_world_model, *(T for T in poses if model.apart(T, T_world_model) < SAME_POSE * model.diameter)]
+    polished = polish(model, T_world_model[None], known, 4, np.random.default_rng(0), apart=0.01)
+    poses = [
+        T_world_model,
+        *(T for T in polished if model.apart(T, T_world_model) < SAME_POSE * model.diameter),
+    ]
     lines = [np.mean([structure_match(model, T, view) for view in known.views]) for T in poses]
     return poses[np.argmax(known.merit(model, np.array(poses), SURFACE_POINTS) + lines)]
 

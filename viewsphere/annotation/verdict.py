@@ -20,7 +20,7 @@ _LEAST_VISIBLE = 1 / 3
 """Of the model, in the third of the views that show most. Less of it would fit many things."""
 _LEAST_LEAD = 0.12
 """Three times the scatter of a lead in one view."""
-_LEAST_SUPPORT, _ONE_VIEW_SUPPORT = 0.78, 0.2
+_LEAST_SUPPORT, _ONE_VIEW_SUPPORT = 0.72, 0.26
 """The least score with many views, and what one view needs on top. Half of a clear lead counts towards it."""
 _CLEAR_LEAD = 0.4
 _HIDING_SUPPORT, _NEIGHBOURS_SUPPORT = 0.6, 0.2
@@ -117,9 +117,9 @@ def _other_pose(place: Place) -> list[str]:
         # Between the turns of a box, a lead can come from the dents of its scan, which every view repeats.
         if lead < needed or (lead < 2 * needed and look_the_same(place.model, *poses, place.known)):
             return [
-                f"{AMBIGUOUS}: a pose {place.model.apart(*poses):.0f} mm away looks the same from these views."
-                " Add views that show the difference, state the symmetry, or choose with `viewsphere edit"
-                " step` and accept it"
+                f"{AMBIGUOUS}: a pose {place.model.apart(*poses):.0f} mm away looks the same from these"
+                " views. Add views that show the difference, state the symmetry, or choose with"
+                " `viewsphere edit step` and accept it"
             ]
     return []
 

@@ -16,8 +16,9 @@ from viewsphere.localization.pairs import lone_view
 from viewsphere.localization.template_views import TemplateView, template_views
 from viewsphere.progress import parallel_map
 from viewsphere.search.choosing import choose
+from viewsphere.search.conditions import learn_conditions
 from viewsphere.search.explanation import Found
-from viewsphere.search.hypotheses import sift
+from viewsphere.search.hypotheses import settle, sift
 from viewsphere.search.model import Model
 from viewsphere.search.search import unexplained
 from viewsphere.search.view_maps import FREE
@@ -199,4 +200,7 @@ class TemplateLocalizer:
         for obj_id, count in counts.items():
             rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
             pools[obj_id] = sift(models[obj_id], rough, known, 6 + 4 * count, np.random.default_rng(0))
+        best = [(models[f.obj_id], f.T_world_model) for f in choose(models, pools, counts, known)]
+        known = learn_conditions(best[: len(best) // 2 + 1], known, view.planes)
+        pools = {obj_id: settle(models[obj_id], pool, known, len(pool)) for obj_id, pool in pools.items()}
         return choose(models, pools, counts, known)

@@ -9,7 +9,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.search.explanation import EDGE_TOLERANCE_PX, WIDEST_TOLERANCE, Explanation
+from viewsphere.search.explanation import EDGE_TOLERANCE_PX, WIDEST_TOLERANCE, Explanation, nearest_depth
 from viewsphere.search.hypotheses import FINEST
 from viewsphere.search.model import Model
 from viewsphere.search.pairing import residuals
@@ -19,6 +19,8 @@ from viewsphere.segmentation.pixels import dot
 Placed = Sequence[tuple[Model, Array]]
 _TOUCHING = 0.005
 """Of the distance."""
+_MOST_BELOW = 0.1
+"""Of what is seen round the instances. Some of them may stand at the table's edge."""
 _TIGHTEST_TOLERANCE, _TIGHTEST_EDGE_PX = 0.002, 1.5
 """The sampling of the models and of the images alone errs by a third of these."""
 _IN_MEDIANS = 4.0
@@ -52,9 +54,12 @@ def learn_conditions(placed: Placed, start: Explanation, planes: Sequence[Array]
         depth = _tolerance([depth_gaps[i] for i in own], _TIGHTEST_TOLERANCE, agreement)
         edges = _tolerance([edge_gaps[i] for i in own], _TIGHTEST_EDGE_PX, EDGE_TOLERANCE_PX)
         for index in own:
-            views[index] = views[index]._replace(tolerance=depth, edge_tolerance=edges)
+            nearest = nearest_depth(views[index].points, depth)
+            views[index] = views[index]._replace(tolerance=depth, edge_tolerance=edges, nearest=nearest)
     distance = np.median([apply(v.T_camera_world @ T, model.centre)[2] for v in views for model, T in placed])
-    return replace(start, views=views, table=_table(placed, planes, _TOUCHING * distance), measured=True)
+    return replace(
+        start, views=views, table=_table(placed, planes, views[0], _TOUCHING * distance), measured=True
+    )
 
 
 def _tolerance(residuals: list[Array], least: float, most: float) -> float:
@@ -134,11 +139,20 @@ def _common_shift(rows: Array, scale: float) -> Array:
     return np.linalg.solve(weighted @ directions + 10 * np.eye(len(weighted)), weighted @ gaps)
 
 
-def _table(placed: Placed, planes: Sequence[Array], touching: float) -> Array | None:
-    """Of the planes that are seen, the one that carries most instances and cuts fewest."""
+def _table(placed: Placed, planes: Sequence[Array], view: ViewMaps, touching: float) -> Array | None:
+    """Of the planes that are seen, the one that carries most instances and cuts fewest.
+
+    The tops of things that carry others make a plane too. But a table is solid: nothing is seen below it.
+    """
+    seen = apply(invert(view.T_camera_world), view.points[::2, ::2][view.points[::2, ::2, 2] > 0])
     table, most = None, 0.0
     for plane in planes:
+        heights, near = seen @ plane[:3] + plane[3], np.zeros(len(seen), bool)
+        for model, T in placed:
+            offsets = seen - apply(T, model.centre)
+            near |= dot(offsets, offsets) - (offsets @ plane[:3]) ** 2 < (0.75 * model.diameter) ** 2
         lifts = np.hstack([model.solid.stance(T[None], plane)[0] for model, T in placed])
-        if (support := (np.abs(lifts) < touching).sum() - 2 * (lifts < -3 * touching).sum()) > most:
+        support = (np.abs(lifts) < touching).sum() - 2 * (lifts < -3 * touching).sum()
+        if support > most and (heights[near] < -3 * touching).sum() <= _MOST_BELOW * near.sum():
             table, most = plane, support
     return table

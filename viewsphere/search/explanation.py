@@ -22,8 +22,10 @@ from viewsphere.search.view_maps import BACKGROUND, CLAIMED, FREE, ViewMaps
 
 WIDEST_TOLERANCE = 0.016
 """Of the distance: how far the depth of a consumer sensor lies from a curved surface, at worst."""
+BLURRING_TOLERANCE = 0.004
+"""Sensors with this tolerance or more match windows of pixels, and so lose rims and thin parts."""
 EDGE_TOLERANCE_PX = 3.0
-"""The same for a contour, allowing for a hand-held camera's pose."""
+"""How far a contour may lie from its edge, allowing for a hand-held camera's pose."""
 _PLAY = 0.025
 """In diameters: how far a pose may reach into the table or another instance."""
 _OVERLAP, _SUNK, _LYING = -0.7, -0.3, 0.05
@@ -42,18 +44,23 @@ class Found:
     """Its depth in each view, once it has claimed its pixels."""
 
 
+def nearest_depth(points: Array, tolerance: float) -> Array:
+    """The least depth round each pixel, as far round as the edges of a sensor with this tolerance stray."""
+    side = 5 if tolerance > BLURRING_TOLERANCE / 1.5 else 3
+    return cv2.erode(np.where(points[..., 2] > 0, points[..., 2], np.float32(np.inf)), np.ones((side, side)))
+
+
 def maps_of(frame: Frame, T_camera_world: Array, background: Array) -> ViewMaps:
     """With nothing claimed, and with the tolerances of a poor sensor."""
-    depth = np.where(frame.valid, frame.points[..., 2], np.float32(np.inf))
     return ViewMaps(
         np.array(T_camera_world, float, order="C"),
         np.array(frame.K, float, order="C"),
         frame.points,
         frame.normals,
-        cv2.erode(depth, np.ones((5, 5))),
+        nearest_depth(frame.points, WIDEST_TOLERANCE),
         frame.colours(),
         np.where(background, np.uint8(BACKGROUND), np.uint8(FREE)),
-        np.full(depth.shape, np.inf, np.float32),
+        np.full(background.shape, np.inf, np.float32),
         np.zeros(3),
         WIDEST_TOLERANCE,
         np.array(frame.sharp_K, float, order="C"),

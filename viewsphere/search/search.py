@@ -18,7 +18,7 @@ from viewsphere.search.scene_points import ScenePoints
 from viewsphere.search.view_maps import ViewMaps
 
 _CONTEST_EFFORT, _CONTEST_ROUNDS = 120, 3
-_SURE, _LIKELY, _POSSIBLE = 0.75, 0.5, 0.3
+_SURE, _LIKELY, _POSSIBLE = 0.75, 0.5, 0.25
 """Shares of the usual score. A likely instance hides what is behind it, and a possible one is worth
 contesting."""
 _ROUNDS = (300, _SURE), (600, _SURE), (800, _SURE), (800, _LIKELY)
@@ -29,8 +29,8 @@ _TEACHING = 0.3
 _POINT_SPACING = 0.04
 """In diameters of the smallest model."""
 _MOST_SUPPORTS = 3
-_RIVAL_SIZES = 0.75, 1.5
-"""Of an instance's diameter. A model of another size does not fit the same outline."""
+_RIVAL_SIZES = 0.75, 1.8
+"""Of an instance's diameter. A smaller model does not fill its outline, and a larger one may be its whole."""
 
 
 class PreparedView(NamedTuple):

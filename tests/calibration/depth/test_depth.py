@@ -81,6 +81,20 @@ def test_depth_is_never_interpolated_across_an_edge_or_a_hole(dtype):
     assert np.array_equal(resample(raw, 0.5, (30, 50, 100, 70)), whole[50:120, 30:130])
 
 
+def test_a_line_from_distant_markers_does_not_spoil_depth_close_by():
+    """A stereo sensor errs by the square of the distance: here 27 mm at 1,050 mm, and 6 mm at 500."""
+
+    def measure(depth, view=0):
+        return depth + 27 * (depth / 1050) ** 2
+
+    correction = fit_depth(samples(measure, near=920, far=1140)).correction
+    for true, bound in ((1000.0, 0.3), (500.0, 4.0)):
+        raw = np.full(CAMERA.size[::-1], measure(true), np.float32)
+        corrected = DepthResampler(CAMERA, correction)(raw, 1.0, (0, 0, *CAMERA.size))
+        assert corrected[270, 320] == pytest.approx(true, abs=bound)
+    assert abs(correction.slope * measure(500.0) + correction.offset - 500) > 6
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_window_depends_only_on_what_it_says_it_reads(seed):
     random = np.random.default_rng(seed)

@@ -4,9 +4,6 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
-from viewsphere.localization.aspects import cameras_round
-from viewsphere.localization.frame import BACKGROUND, Frame
-from viewsphere.localization.solids import Solid
 
 from benchmarks.pose_scenes import catalogue, write_scenes
 from drivers.mock.clutter import resting
@@ -16,12 +13,14 @@ from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
-from viewsphere.geometry.surface import Cloud, spread_directions
+from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import apply, mean_shift, orbit, rigid, turn
 from viewsphere.localization.cues import Cues
 from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
+from viewsphere.search.aspects import cameras_round
+from viewsphere.search.frame import Frame
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART = part_mesh(2)
@@ -44,7 +43,7 @@ def shot(placed, colours=(RED,), K=K, size=SIZE):
 
 
 def nearest(found, T):
-    return min(mean_shift(each.T_camera_model, T, PART.vertices) for each in found)
+    return min(mean_shift(each.T_world_model, T, PART.vertices) for each in found)
 
 
 @pytest.fixture(scope="module")
@@ -92,7 +91,7 @@ def test_a_sheet_whose_origin_is_far_away(make):
     sheet = box(80, 50, 0).transformed(rigid(translation=(500, 0, 200)))
     T = orbit(65, 20, 650, (500, 0, 200))
     (found,) = make({1: sheet}).find(*shot([(sheet, T)]), {1: 1})
-    assert cdist(apply(found.T_camera_model, sheet.vertices), apply(T, sheet.vertices)).min(1).max() < 4
+    assert cdist(apply(found.T_world_model, sheet.vertices), apply(T, sheet.vertices)).min(1).max() < 4
 
 
 def test_templates_from_training_images_know_the_colour(templates):
@@ -114,43 +113,19 @@ def test_a_part_that_is_mostly_hidden_is_found(pairs):
     T = orbit(35, 0, 650)
     plain, hidden = T @ resting(PART, 0, -110, 30), T @ resting(PART, -50, 20, 20)
     wall = box(20, 70, 70), T @ rigid(translation=(10, 36, 35))
-    image = shot([(PART, plain), (PART, hidden), wall, (TABLE[0], T @ TABLE[1])])
+    image = shot([(PART, plain), (PART, hidden), wall, (TABLE[0], T @ TABLE[1])], (RED, RED, BLUE, BLUE // 2))
     assert 0.15 < instance_masks(PART, hidden, K, image[1]).visible_fraction < 0.45
     found = pairs.find(*image, {2: 2})
     assert nearest(found[:1], plain) < 1 and nearest(found[1:], hidden) < 4
     assert found[0].score > found[1].score > 0
 
 
-def test_a_part_of_another_colour_is_doubted_but_found(pairs):
-    poses = [rigid(translation=(x, y, 0)) @ orbit(40, 30, 650) for x in (-110, 0, 110) for y in (-60, 60)]
-    image = shot([(PART, T) for T in poses], [BLUE] + [RED] * 5)
-    assert nearest(pairs.find(*image, {2: 6})[-1:], poses[0]) < 2
-
-
-def test_the_table_is_background_but_two_flush_parts_are_not():
-    T, block = orbit(50, 10, 650), box(70, 40, 30)
-    placed = [TABLE, *((block, resting(block, x)) for x in (-35, 35))]
-    image = render([(mesh, T @ pose) for mesh, pose in placed], K, SIZE)
-    frame = Frame.of(np.zeros((300, 400, 3), np.uint8), image.depth, K, 40)
-    state, planes = frame.without_background(block.diameter)
-    assert (state == BACKGROUND)[image.instance == 0].mean() > 0.97
-    assert (state == BACKGROUND)[image.instance > 0].mean() < 0.1
-    assert planes[0] == pytest.approx([*T[:3, 2], -T[:3, 2] @ T[:3, 3]], abs=0.2)
-
-
-def test_a_box_lies_on_its_faces_and_overlaps_as_boxes_do():
-    block, T = box(60, 40, 20), orbit(50, 10, 650)
-    solid, table = Solid(block, Cloud(*block.sample(3000))), np.append(T[:3, 2], -T[:3, 2] @ T[:3, 3])
-    assert np.abs(solid.ups).max(1) == pytest.approx(1) and (np.abs(solid.ups[:, 2]) > 0.9).mean() > 0.5
-    seen = Cloud(np.array([[5.0, 8, 12]]), np.array([[0.6, 0.8, 0]])).transformed(T)
-    poses = solid.laid_on(table, seen, 50, np.random.default_rng(0))
-    assert apply(np.linalg.inv(T) @ poses, block.vertices)[..., 2].min(1) == pytest.approx(0, abs=1e-3)
-    inside = np.abs(apply(np.linalg.inv(poses), seen.points)[:, 0]) - (30, 20, 10)
-    assert inside.max(1) == pytest.approx(0, abs=0.01)
-    lift, upright = solid.stance(np.array([T @ rigid(translation=(0, 0, 17))]), table)
-    assert (lift[0], upright[0]) == pytest.approx((7, 1))
-    shifted = np.array([rigid(translation=(x, 0, 0)) for x in (0, 30, 61, 500)])
-    assert solid.overlap(shifted, [(solid.walls, solid.volume)]) == pytest.approx([1, 0.5, 0, 0], abs=0.15)
+def test_a_model_with_colours_goes_to_the_instance_of_its_colour():
+    shades = np.where(PART.vertices[:, :1] > 0, RED, RED // 10 * 9)
+    localizer = PairLocalizer({2: Mesh(PART.vertices, PART.faces, shades)})
+    left, right = (rigid(translation=(x, 0, 0)) @ orbit(40, 30, 650) for x in (-70, 70))
+    for colours, red in (((RED, BLUE), left), ((BLUE, RED), right)):
+        assert nearest(localizer.find(*shot([(PART, left), (PART, right)], colours), {2: 1}), red) < 2
 
 
 @pytest.mark.slow
@@ -164,4 +139,4 @@ def test_recall_in_clutter(tmp_path):
 def test_recall_on_the_real_image(shared):
     root = shared / "data/tless"
     scores = evaluate_poses(root, localize(root).estimates)
-    assert scores.targets == 18 and scores.recall_adi >= 0.5
+    assert scores.targets == 18 and scores.recall_adi >= 12 / 18

@@ -1,0 +1,23 @@
+"""The search and the verdict under real sensors' faults, as the simulator has them, in a cluttered room."""
+
+import pytest
+
+from benchmarks.annotation_scenes import errors_of, hand_held_parts
+from tests.viewsphere.annotation.scenes import model
+from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.scene import Scene
+
+
+@pytest.mark.parametrize(("seed", "views"), [(20, 8), (21, 8), (22, 1)])
+def test_what_is_there_is_confirmed_and_what_is_not_is_left_out(seed, views):
+    """Odd seeds put a wrinkled cloth under the parts."""
+    seen, parts = hand_held_parts(seed, 3, views)
+    listed = [part.obj_id for part in parts]
+    absent = next(obj_id for obj_id in (3, 2, 6, 12) if obj_id not in listed)
+    models = {obj_id: model(obj_id) for obj_id in [*listed, absent]}
+    *findings, stranger, surplus = find_in(Scene(seen), models, [*listed, absent, listed[0]])
+    assert all(found.confirmed for found in findings), [found.flags for found in findings]
+    errors = errors_of(findings, parts, {i: model(i).symmetries for i in listed}, on_surface=True)
+    # One view's camera pose is itself a few millimetres off.
+    assert errors.max() < (2.5 if views > 1 else 8)
+    assert not stranger.confirmed and not surplus.confirmed

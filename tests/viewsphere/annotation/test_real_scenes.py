@@ -1,0 +1,109 @@
+"""`annotate` on real and path-traced scenes, against published or independently made poses."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks import real_scenes
+from benchmarks.annotation_scenes import depth_residual, disturbed
+from benchmarks.bench_real_annotation import surplus_try
+from benchmarks.real_scenes import confirmed
+from drivers.mock.parts import part_mesh
+from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.snapping import snap_all
+from viewsphere.dataset.reader import open_dataset
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.search.model import Model
+
+pytestmark = pytest.mark.slow
+
+
+def exported(cli, scene, sequence, out):
+    """The tally of what the command puts in the new dataset's ground truth."""
+    cli("annotate", sequence, "--objects", ",".join(map(str, scene.listed)), "-o", out)
+    first, T_world_camera = next(iter(open_dataset(out).views())), invert(scene.views[0].T_camera_world)
+    return scene.tally((each.obj_id, T_world_camera @ each.T_camera_model) for each in first.instances)
+
+
+def test_three_cluttered_linemod_scenes(cli, shared, tmp_path):
+    folders = {number: shared / f"data/linemod/test/{number:06d}" for number in (1, 2, 3)}
+    tallies = [
+        exported(cli, real_scenes.linemod(n), folder, tmp_path / str(n)) for n, folder in folders.items()
+    ]
+    assert sum(tally["right"] for tally in tallies) >= 19 and not any(tally["wrong"] for tally in tallies)
+
+
+def test_one_image_of_eighteen_look_alikes(cli, shared, tmp_path):
+    tally = exported(cli, real_scenes.tless(), shared / "data/tless/test_primesense/20", tmp_path / "out")
+    assert tally["right"] >= 14 and not tally["wrong"]
+
+
+def test_too_many_of_one_object_are_not_put_on_its_unlisted_look_alikes(cli, shared, tmp_path):
+    scene = real_scenes.tless()
+    only_twos = replace(scene, truth=[placed for placed in scene.truth if placed[0] == 2])
+    cli(
+        "annotate",
+        shared / "data/tless/test_primesense/20",
+        "--objects",
+        "2,2,2,2,2,2,2",
+        "-o",
+        tmp_path / "out",
+    )
+    first, T_world_camera = (
+        next(iter(open_dataset(tmp_path / "out").views())),
+        invert(scene.views[0].T_camera_world),
+    )
+    tally = only_twos.tally((each.obj_id, T_world_camera @ each.T_camera_model) for each in first.instances)
+    assert tally["right"] >= 2 and not tally["wrong"]
+
+
+def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
+    scene, source = real_scenes.desk(tmp_path), shared / "data/desk"
+    options = ("--models", source / "models", "--objects", "1,2", "--unit", "m", "--json")
+    instances = cli("annotate", tmp_path / "desk", *options).json["instances"]
+    assert [each["in_ground_truth"] for each in instances] == [True, True]
+    for each, (obj_id, reference) in zip(instances, scene.truth, strict=True):
+        assert scene.models[obj_id].apart(np.reshape(each["T_world_model"], (4, 4)), reference) < 12
+    assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 1
+
+
+def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
+    scene = real_scenes.eraser(tmp_path)
+    found, second = find_in(Scene(scene.views), scene.models, [1, 1])
+    assert found.confirmed and not second.confirmed
+    # The markers lie on the sheet in a ring round the eraser, which stands on end.
+    corners = apply(found.fit.T_world_model, scene.models[1].mesh.vertices)
+    assert np.hypot(*corners[:, :2].T).max() < 80 and corners[:, 2].min() == pytest.approx(0, abs=8)
+    assert np.ptp(corners[:, 2]) == pytest.approx(75, abs=3)
+
+
+@pytest.mark.parametrize(("name", "least"), [("matte", 6), ("mixed", 3)])
+def test_traced_parts_are_right_or_left_out(shared, tmp_path, name, least):
+    scene = real_scenes.traced(name, tmp_path)
+    tally = scene.tally(confirmed(find_in(Scene(scene.views), scene.models, scene.listed)))
+    assert tally["right"] >= least and not tally["wrong"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_absent_object_or_one_too_many_adds_no_pose_to_one_real_image(shared, seed):
+    scene = real_scenes.linemod(1 + seed % 3, slice(3 * seed, 3 * seed + 1))
+    tally = surplus_try(scene, [Model(part_mesh(obj_id)) for obj_id in (2, 4, 8)], seed)
+    assert tally["right"] >= 4 and not tally["wrong"]
+
+
+def test_disturbed_poses_of_a_real_image_return_to_the_published_depth_residual(shared):
+    scene, random = real_scenes.tless(), np.random.default_rng(7)
+    (view,), meshes = scene.views, {obj_id: model.mesh for obj_id, model in scene.models.items()}
+    findings = snap_all(Scene([view]), scene.models, [(i, disturbed(T, random)) for i, T in scene.truth])
+    refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
+    theirs, ours = (
+        depth_residual(view, meshes, [(i, view.T_camera_world @ T) for i, T in poses])
+        for poses in (scene.truth, refined)
+    )
+    assert all(ours[key] <= theirs[key] for key in ("std_mm", "mean_abs_mm", "median_abs_mm"))
+    # A fit to depth alone meets that too, but strays from the outlines by 5 mm.
+    gaps = [scene.models[i].apart(T, S) for (i, T), (_, S) in zip(scene.truth, refined, strict=True)]
+    assert np.median(gaps) < 3
