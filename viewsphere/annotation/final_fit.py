@@ -8,14 +8,14 @@ import numpy as np
 from viewsphere.annotation.findings import UNCERTAIN, Finding, Fit
 from viewsphere.annotation.objections import visible_shares
 from viewsphere.annotation.pictures import Picture
-from viewsphere.annotation.places import SAME_POSE, Place
+from viewsphere.annotation.places import Place
 from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import spans
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
-from viewsphere.search.inspection import inspect
+from viewsphere.search.inspection import SAME_POSE, inspect
 
 LARGEST_ERROR_MM = 0.5
 _SLIP_NOISE_PX = 0.5

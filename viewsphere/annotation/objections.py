@@ -12,7 +12,6 @@ from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.search.evidence import (
     AREA,
-    BESIDE,
     BURIED,
     COLOUR_FOUND,
     COLOURED,
@@ -24,6 +23,7 @@ from viewsphere.search.evidence import (
     OVERHANG,
     SHOWN,
     THROUGH,
+    UNTOLD,
 )
 from viewsphere.search.explanation import BLURRING_TOLERANCE, Explanation
 from viewsphere.search.inspection import Inspection
@@ -57,7 +57,7 @@ def objections(pose: Inspection, model: Model, known: Explanation) -> Iterator[s
             yield f"depth agrees with only {evidence[ON] / shown:.0%} of its surface"
         if evidence[OVERHANG] > max(rim, _STRAY_PIXELS) + _STRAY_PIXELS:
             yield "the surface there runs on past its outline, so it is part of something larger"
-        elif evidence[DROP] + evidence[BESIDE] < _LEAST_DROP * min(evidence[OUTLINE], shown):
+        elif evidence[DROP] + evidence[UNTOLD] < _LEAST_DROP * min(evidence[OUTLINE], shown):
             yield "it does not stand out in depth from what surrounds it"
     if evidence[BURIED] + evidence[FLUSH] > 0.02 and _is_sunk(pose, model, known):
         yield "it would lie inside the surface that things stand on"

@@ -6,24 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewsphere.annotation.duels import refutes
-from viewsphere.annotation.findings import Placed
 from viewsphere.arrays import Array
 from viewsphere.search.aspects import SURFACE_POINTS
-from viewsphere.search.choosing import are_near
 from viewsphere.search.explanation import Explanation, Found
 from viewsphere.search.hypotheses import polish
-from viewsphere.search.inspection import Inspection, inspect
+from viewsphere.search.inspection import SAME_POSE, Inspection, contenders, inspect
 from viewsphere.search.model import Model
 from viewsphere.search.structure import structure_match
 
-SAME_POSE = 0.08
-"""In diameters. Poses closer than this are one answer: benchmarks forgive a tenth."""
-_OUT_OF_REACH = 0.3
-"""A pose whose merit is this far below the best one's cannot catch up on inspection."""
 _MOST_INSPECTIONS = 36
 """Over all views. Few views need more contenders inspected, and leave the time for it."""
-_SAME_PLACE = 0.25
-"""Of the sum of two diameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +44,10 @@ def inspect_place(
     wanted: Collection[int],
 ) -> Place:
     """The best pose is of a `wanted` object; the rivals are of any."""
+    most = int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))
     inspected = [
         inspect(obj_id, models[obj_id], _polished(models[obj_id], T, known), known)
-        for obj_id, T in _contenders(found, pools, models, known)
+        for obj_id, T in contenders(found, pools, models, known)[:most]
     ]
     inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)
@@ -74,30 +67,10 @@ def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
     """In one or two views a pose's score depends much on the hollow in which ICP stopped, so try others."""
     if len(known.views) > 2:
         return T_world_model
-    polished = polish(model, T_world_model[None], known, 4, np.random.default_rng(0), apart=0.01)
+    polished = polish(model, T_world_model[None], known, 4, 400, np.random.default_rng(0), apart=0.01)
     poses = [
         T_world_model,
         *(T for T in polished if model.apart(T, T_world_model) < SAME_POSE * model.diameter),
     ]
     lines = [np.mean([structure_match(model, T, view) for view in known.views]) for T in poses]
     return poses[np.argmax(known.merit(model, np.array(poses), SURFACE_POINTS) + lines)]
-
-
-def _contenders(
-    found: Found, pools: Mapping[int, Array], models: Mapping[int, Model], known: Explanation
-) -> list[Placed]:
-    """The best pose there of the found object, and then the poses of any object that fit nearly as well."""
-    ranked = []
-    for obj_id, pool in pools.items():
-        model = models[obj_id]
-        if (
-            len(pool)
-            and (near := are_near(model, pool, models[found.obj_id], found.T_world_model, _SAME_PLACE)).any()
-        ):
-            merits = known.merit(model, pool[near], SURFACE_POINTS)
-            poses, merits = pool[near][np.argsort(-merits)], -np.sort(-merits)
-            ranked += [(merits[i], obj_id, poses[i]) for i in model.distinct(poses, 1.2 * SAME_POSE, 8)]
-    ranked.sort(key=lambda each: -each[0])
-    own = ranked.pop([obj_id for _, obj_id, _ in ranked].index(found.obj_id))
-    close = [(obj_id, T) for merit, obj_id, T in [own, *ranked] if merit > own[0] - _OUT_OF_REACH]
-    return close[: int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))]

@@ -6,7 +6,7 @@ import numpy as np
 
 from viewsphere.annotation.final_fit import finish
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
-from viewsphere.annotation.places import SAME_POSE, Place
+from viewsphere.annotation.places import Place
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verdict import doubts, least_lead
 from viewsphere.arrays import Array
@@ -17,7 +17,7 @@ from viewsphere.search.aspects import SURFACE_POINTS
 from viewsphere.search.conditions import learn_conditions
 from viewsphere.search.explanation import Explanation, Found
 from viewsphere.search.hypotheses import COARSE, FINE, MOST_TWINS, settle, shaken, twins
-from viewsphere.search.inspection import inspect
+from viewsphere.search.inspection import SAME_POSE, inspect
 from viewsphere.search.model import Model
 from viewsphere.search.search import unexplained
 

@@ -11,7 +11,7 @@ from viewsphere.search.explanation import Found
 from viewsphere.search.frame import Frame
 from viewsphere.search.model import Model
 from viewsphere.search.scene_points import looking_distance
-from viewsphere.search.search import PreparedView, Search, prepare_view
+from viewsphere.search.search import QUICK, PreparedView, Search, prepare_view
 
 
 def lone_view(rgb: Array, depth: Array, K: Array, models: Mapping[int, Model]) -> tuple[Frame, PreparedView]:
@@ -29,4 +29,4 @@ class PairLocalizer:
     def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
         """At most `counts[obj_id]` poses of each object, in the camera's frame."""
         models = {obj_id: self._models[obj_id] for obj_id in counts}
-        return Search([lone_view(rgb, depth, K, models)[1]], models, counts).run()
+        return Search([lone_view(rgb, depth, K, models)[1]], models, counts).run(QUICK)

@@ -18,7 +18,7 @@ from viewsphere.progress import parallel_map
 from viewsphere.search.choosing import choose
 from viewsphere.search.conditions import learn_conditions
 from viewsphere.search.explanation import Found
-from viewsphere.search.hypotheses import settle, sift
+from viewsphere.search.hypotheses import polish, settle, sift
 from viewsphere.search.model import Model
 from viewsphere.search.search import unexplained
 from viewsphere.search.view_maps import FREE
@@ -62,7 +62,7 @@ class ObjectTemplates:
         keys, features, edge_mm, self.captured = [], [], [np.inf], 0
         for view in template_views(model.mesh, training):
             if (usable := view.cues.frame.valid).any():
-                centre = apply(view.T_camera_model, model.centre)
+                centre = apply(view.T_camera_model, model.aspects.centre)
                 frames = facing_frames(centre) @ _ROLLS
                 keys.append(self._keys(view.cues, np.tile(centre, (len(_ROLLS), 1)), frames))
                 features.append(_features(view, centre, random))
@@ -150,7 +150,7 @@ class ObjectTemplates:
         matches = np.mean(tests, axis=2)
         poses = np.tile(np.eye(4), (len(centres), 1, 1))
         poses[:, :3, :3] = turns.swapaxes(1, 2) @ wanted.rotation
-        poses[:, :3, 3] = centres - poses[:, :3, :3] @ self.model.centre
+        poses[:, :3, 3] = centres - poses[:, :3, :3] @ self.model.aspects.centre
         return poses, matches.sum(0) * (right_size & (matches >= _LEAST_MATCH).all(0))
 
 
@@ -191,15 +191,12 @@ class TemplateLocalizer:
         """At most `counts[obj_id]` poses of each object."""
         models = {obj_id: self.objects[obj_id].model for obj_id in counts}
         frame, view = lone_view(rgb, depth, K, models)
-        cues, known, free, pools = (
-            Cues(frame),
-            unexplained([view]),
-            frame.valid & (view.maps.state == FREE),
-            {},
-        )
+        cues, known, pools = Cues(frame), unexplained([view]), {}
+        free = frame.valid & (view.maps.state == FREE)
         for obj_id, count in counts.items():
             rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
-            pools[obj_id] = sift(models[obj_id], rough, known, 6 + 4 * count, np.random.default_rng(0))
+            sifted = sift(models[obj_id], rough, known, kept := 8 + 6 * count)
+            pools[obj_id] = polish(models[obj_id], sifted, known, kept, 16 * kept, np.random.default_rng(0))
         best = [(models[f.obj_id], f.T_world_model) for f in choose(models, pools, counts, known)]
         known = learn_conditions(best[: len(best) // 2 + 1], known, view.planes)
         pools = {obj_id: settle(models[obj_id], pool, known, len(pool)) for obj_id, pool in pools.items()}

@@ -40,11 +40,12 @@ past it. COVERED: a surface lies just in front of it. BURIED and FLUSH: it lies 
 it. SHARED: it lies on another instance. The last two are hidden, by an instance or by anything else; what is
 outside the image counts as behind clutter.
 """
-OUTLINE, OUTLINE_FOUND, DROP, BESIDE, OVERHANG = range(9, 14)
+OUTLINE, OUTLINE_FOUND, DROP, UNTOLD, OVERHANG = range(9, 14)
 """Shares of the outline.
 
 OUTLINE: it is not hidden. OUTLINE_FOUND: it has an edge in the colour image. DROP: depth falls away there.
-BESIDE: another instance is next to it. OVERHANG: the surface goes on, in depth and in colour.
+OVERHANG: the surface goes on, in depth and in colour. UNTOLD: depth cannot tell, since the outline borders on
+another instance or sinks into the background.
 """
 CREASES, CREASES_FOUND = range(14, 16)
 """As the first two of those, for the creases, and as shares of all contours."""
@@ -177,7 +178,10 @@ def _weigh_silhouette(T: Array, rows: Array, view: ViewMaps, found: Array, step:
         a, b, c = moved_row(T, rows, i, OUTWARDS, 0.0)
         v, u = pixel_of(K, x - step / 3 * a, y - step / 3 * b, z - step / 3 * c, state.shape)
         t, s = pixel_of(K, x + step * a, y + step * b, z + step * c, state.shape)
-        if v < 0 or t < 0 or state[v, u] != FREE or abs(points[v, u, 2] - z) > 2.5 * step:
+        if v < 0 or t < 0:
+            continue
+        if state[v, u] != FREE or abs(points[v, u, 2] - z) > 2.5 * step:
+            out[UNTOLD] += state[v, u] == BACKGROUND
             continue
         rise = cosine = change = 0.0
         for k in range(3):
@@ -191,6 +195,6 @@ def _weigh_silhouette(T: Array, rows: Array, view: ViewMaps, found: Array, step:
         elif points[t, s, 2] == 0 or points[t, s, 2] > z + 0.83 * step or state[t, s] == BACKGROUND:
             out[DROP] += 1
         elif state[t, s] == CLAIMED:
-            out[BESIDE] += 1
-    for column in (DROP, BESIDE, OVERHANG):
+            out[UNTOLD] += 1
+    for column in (DROP, UNTOLD, OVERHANG):
         out[column] /= max(silhouette, 1)

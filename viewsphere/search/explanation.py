@@ -26,6 +26,7 @@ BLURRING_TOLERANCE = 0.004
 """Sensors with this tolerance or more match windows of pixels, and so lose rims and thin parts."""
 EDGE_TOLERANCE_PX = 3.0
 """How far a contour may lie from its edge, allowing for a hand-held camera's pose."""
+_USUAL_TOLERANCE = 0.0045
 _PLAY = 0.025
 """In diameters: how far a pose may reach into the table or another instance."""
 _OVERLAP, _SUNK, _LYING = -0.7, -0.3, 0.05
@@ -146,7 +147,10 @@ class Explanation:
         return evidence.mean(0)
 
     def merit_from(self, model: Model, poses: Array, evidence: Array) -> Array:
-        merits = merit_of(evidence) + _OVERLAP * model.solid.overlap(poses, self.solids).clip(0, 0.4)
+        sharpness = max(_USUAL_TOLERANCE / min(view.tolerance for view in self.views), 1.0)
+        merits = merit_of(evidence, sharpness) + _OVERLAP * model.solid.overlap(poses, self.solids).clip(
+            0, 0.4
+        )
         if self.table is not None:
             lift, upright = model.solid.stance(poses, self.table)
             lift /= _PLAY * model.diameter

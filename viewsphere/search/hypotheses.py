@@ -31,19 +31,19 @@ def guesses(
     points: Cloud,
     supports: Sequence[Array],
     known: Explanation,
-    effort: int,
+    voters: int,
     random: np.random.Generator,
 ) -> Array:
-    """A pose from the point-pair votes of each of `effort` points, and poses that rest on a support.
+    """A pose from the point-pair votes of each of the first points, and poses that rest on a support.
 
     A part that is small, or mostly hidden, has too few pairs, but is likely to lie on the table.
     """
     if len(points) < 10:
         return np.zeros((0, 4, 4))
-    poses = [model.pairs.vote(points, effort)[0]]
+    poses = [model.pairs.vote(points, voters)[0]]
     for support in supports:
         laid = model.solid.laid_on(
-            support, points[: 4 * effort], _LAID_PER_VOTE * effort // len(supports), random
+            support, points[: 4 * voters], _LAID_PER_VOTE * voters // len(supports), random
         )
         laid = _best(model, laid, known.some_views(2), 24, len(laid) // 4, _ROUGH)
         poses.append(_best(model, laid, known.some_views(_FEW_VIEWS), 48, len(laid) // 4, _ROUGH))
@@ -75,24 +75,16 @@ def slid(model: Model, T_world_model: Array, count: int, random: np.random.Gener
     return T_world_model @ step_about(steps, model.centre)
 
 
-def sift(
-    model: Model,
-    poses: Array,
-    known: Explanation,
-    kept: int,
-    random: np.random.Generator,
-    to_beat: float = -np.inf,
-) -> Array:
+def sift(model: Model, poses: Array, known: Explanation, kept: int, to_beat: float = -np.inf) -> Array:
     """The best `kept` distinct poses that the guesses lead to, the best first.
 
     Each stage uses more views and points on fewer poses, and drops those that cannot come near `to_beat`.
     """
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
-    poses = _best(model, few.refine(model, poses, 48, COARSE), few, 60, 12 * kept, _ROUGH, 0.06)
-    poses = _best(
-        model, few.refine(model, poses, 100, FINE), more, 120, 3 * kept, 1, _APART, to_beat - _HOPELESS
+    poses = _best(model, few.refine(model, poses, 48, COARSE), few, 60, 8 * kept, _ROUGH, 0.06)
+    return _best(
+        model, few.refine(model, poses, 100, FINE), more, 120, 2 * kept, 1, _APART, to_beat - _HOPELESS
     )
-    return polish(model, poses, known, kept, random)
 
 
 def polish(
@@ -100,20 +92,25 @@ def polish(
     poses: Array,
     known: Explanation,
     kept: int,
+    restarts: int,
     random: np.random.Generator,
     apart: float = _APART,
 ) -> Array:
-    """Edges hold ICP in the nearest of many small hollows, so it is restarted round the best poses."""
+    """Edges hold ICP in the nearest of many small hollows, so it is restarted round the best poses.
+
+    One view leaves more hollows than three do, and leaves the time to try them: the views share the restarts.
+    """
     if not len(poses):
         return poses
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
     if len(poses) > 3 * kept:
         poses = _best(model, few.refine(model, poses, 100, FINE), more, 200, 3 * kept, 1, apart)
-    # One view leaves more hollows than three do, and leaves the time to try them.
-    for parents in (len(poses), kept, kept // 2 + 1)[: 5 - len(few.views)]:
-        restarts = shaken(model, poses[:parents], 36 * kept // len(few.views), random)
-        restarts = _best(model, few.refine(model, restarts, 100, FINE), few, 120, 2 * kept, 1, 0.02)
-        poses = _best(model, np.vstack([poses, restarts]), more, 200, 2 * kept, 1, apart)
+    for parents in (kept + 2, kept // 2 + 1) if restarts else ():
+        shifted = few.refine(
+            model, shaken(model, poses[:parents], restarts // 2 // len(few.views), random), 100, FINE
+        )
+        poses = np.vstack([poses, _best(model, shifted, few, 120, kept, 1, 0.02)])
+        poses = _best(model, poses, more, 200, kept + 2, 1, apart)
     return settle(model, poses[: kept + 2], known, kept, apart)
 
 

@@ -1,5 +1,6 @@
 """A close look at one pose: the model is rendered for each view, in place of its nearest stored aspect."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,12 +8,19 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import invert
 from viewsphere.search.aspects import SURFACE_POINTS
+from viewsphere.search.choosing import are_near
 from viewsphere.search.evidence import AREA, OUTLINE
-from viewsphere.search.explanation import Explanation
+from viewsphere.search.explanation import Explanation, Found
 from viewsphere.search.hypotheses import FINEST
 from viewsphere.search.model import Model
 from viewsphere.search.structure import structure_match
 
+SAME_POSE = 0.08
+"""In diameters. Poses closer than this are one answer: benchmarks forgive a tenth."""
+_OUT_OF_REACH = 0.3
+"""A pose whose merit is this far below the best one's cannot catch up on inspection."""
+_SAME_PLACE = 0.25
+"""Of the sum of two diameters."""
 _DETAIL = 3
 
 
@@ -51,3 +59,22 @@ def inspect(
     return Inspection(
         obj_id, poses[0], evidence, known.merit_from(model, poses.repeat(len(eyes), 0), evidence) + lines
     )
+
+
+def contenders(
+    found: Found, pools: Mapping[int, Array], models: Mapping[int, Model], known: Explanation
+) -> list[tuple[int, Array]]:
+    """The best pose there of the found object, and then the poses of any object that fit nearly as well."""
+    ranked = []
+    for obj_id, pool in pools.items():
+        model = models[obj_id]
+        if (
+            len(pool)
+            and (near := are_near(model, pool, models[found.obj_id], found.T_world_model, _SAME_PLACE)).any()
+        ):
+            merits = known.merit(model, pool[near], SURFACE_POINTS)
+            poses, merits = pool[near][np.argsort(-merits)], -np.sort(-merits)
+            ranked += [(merits[i], obj_id, poses[i]) for i in model.distinct(poses, 1.2 * SAME_POSE, 8)]
+    ranked.sort(key=lambda each: -each[0])
+    own = ranked.pop([obj_id for _, obj_id, _ in ranked].index(found.obj_id))
+    return [(obj_id, T) for merit, obj_id, T in [own, *ranked] if merit > own[0] - _OUT_OF_REACH]

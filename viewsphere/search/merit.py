@@ -32,6 +32,7 @@ _WEIGHTS[[THROUGH, COVERED, BURIED, FLUSH, SHARED]] = -1.7, -0.9, -0.6, -0.3, -0
 _WEIGHTS[[OUTLINE, OUTLINE_FOUND, DROP, OVERHANG]] = -0.2, 1.0, 0.05, -1.6
 _WEIGHTS[[CREASES, CREASES_FOUND]] = -0.35, 1.1
 _WEIGHTS[[COLOURED, COLOUR_FOUND]] = -0.4, 0.45
+_MISFITS = np.where(np.isin(range(EVIDENCE_COLUMNS), [THROUGH, COVERED, OVERHANG]), _WEIGHTS, 0)
 _SURFACE, _PATTERN = 0.45, 0.5
 _PLAIN = 0.03**2
 """Colours that vary less than this are plain: shading and noise would hide their pattern."""
@@ -44,7 +45,12 @@ def pattern_match(evidence: Array) -> Array:
     return evidence[..., COVARIANCE] / np.sqrt(spreads)
 
 
-def merit_of(evidence: Array) -> Array:
+def merit_of(evidence: Array, sharpness: float = 1.0) -> Array:
+    """`sharpness` is how much finer the depth is than a usual sensor's. Misfits count that much more."""
     # The first pixels that agree say most, which lets a hidden instance beat a visible look-alike.
     surface = _SURFACE * np.sqrt(evidence[..., ON])
-    return surface + evidence @ _WEIGHTS + _PATTERN * evidence[..., COLOURED] * pattern_match(evidence)
+    return (
+        surface
+        + evidence @ (_WEIGHTS + (sharpness - 1) * _MISFITS)
+        + _PATTERN * evidence[..., COLOURED] * pattern_match(evidence)
+    )

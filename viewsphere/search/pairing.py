@@ -27,6 +27,8 @@ from viewsphere.search.view_maps import (
     pixel_of,
 )
 
+_CLEAR_EDGE = 0.6
+"""A fainter match may be a neighbouring edge, and would overstate the noise."""
 _DROP_WEIGHT = 0.3
 """Of a pair at the silhouette against one on the surface. Depth's edges stray further than its faces."""
 
@@ -113,7 +115,7 @@ def residuals(
     find_contour_edges(T, contours, view, reach_px, edges)
     for i in range(len(contours)):
         match, gap, x, y = edges[i, 0], edges[i, 1], edges[i, 2], edges[i, 3]
-        if match > 0.25 and contours[i, KIND] != CREASE:
+        if match > _CLEAR_EDGE and contours[i, KIND] != CREASE:
             scale = math.hypot(x, y)
             on_edges[found, 0], on_edges[found, 1], on_edges[found, 2] = x / scale, y / scale, gap * scale
             found += 1

@@ -7,8 +7,9 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.planes import on_plane
 from viewsphere.geometry.surface import Cloud
-from viewsphere.geometry.transforms import apply, invert
+from viewsphere.geometry.transforms import invert
 from viewsphere.search.explanation import Explanation
 from viewsphere.search.model import Model
 from viewsphere.search.view_maps import FREE, ViewMaps
@@ -36,7 +37,7 @@ class ScenePoints:
     cloud: Cloud
     colours: Array
     interest: Array
-    """From 0 to 1: how near to the middle of the views each point lies."""
+    """Greater for points that lie near the middle of the views, and near the cameras."""
     px_per_mm: Array
     """In the view that shows each point largest."""
     pixels: list[Array]
@@ -59,16 +60,22 @@ class ScenePoints:
             np.column_stack([np.bincount(cells, column) for column in rows.T]) / np.bincount(cells)[:, None]
         )
         cloud = Cloud(means[:, :3], unit(means[:, 3:6]))
-        interest = np.mean([_centrality(view, cloud.points) for view in known.views], axis=0)
-        scales = [v.edge_K[0, 0] / apply(v.T_camera_world, cloud.points)[:, 2].clip(1) for v in known.views]
-        return cls(cloud, means[:, 6:].astype(np.float32), interest, np.max(scales, axis=0), pixels, cells)
+        centralities, scales = np.transpose(
+            [_prominence(view, cloud.points) for view in known.views], (1, 0, 2)
+        )
+        interest = np.mean(centralities * scales**2, axis=0) + 1e-12
+        return cls(cloud, means[:, 6:].astype(np.float32), interest, scales.max(0) + 1e-12, pixels, cells)
 
     def unexplained(self, known: Explanation) -> Array:
-        """The indices of the points that no instance has claimed."""
+        """The indices of the points that no instance has claimed, and that are not the table's."""
         states = np.concatenate(
             [view.state.take(p) for view, p in zip(known.views, self.pixels, strict=True)]
         )
-        return np.flatnonzero(np.bincount(self.cell_of_pixel, 0.5 - (states != FREE), len(self.cloud)) > 0)
+        free = np.bincount(self.cell_of_pixel, 0.5 - (states != FREE), len(self.cloud)) > 0
+        if known.table is not None:
+            tolerance = known.views[0].tolerance * known.views[0].edge_K[0, 0] / self.px_per_mm
+            free &= ~on_plane(known.table, self.cloud.points, self.cloud.normals, tolerance)
+        return np.flatnonzero(free)
 
     def for_model(self, model: Model, chosen: Array, random: np.random.Generator) -> Cloud:
         """Of the chosen points, those that could be the model's, at the spacing of its point pairs.
@@ -92,11 +99,14 @@ def _foreground(view: ViewMaps) -> Array:
     return _EVERY * (rows * depth.shape[1] + columns)
 
 
-def _centrality(view: ViewMaps, points: Array) -> Array:
-    """1 in the middle of the image, a quarter half-way to its side, and a twenty-fifth there."""
+def _prominence(view: ViewMaps, points: Array) -> tuple[Array, Array]:
+    """How central each point is in a view, and at how many pixels to the millimetre it shows, or 0 if not.
+
+    Centrality is 1 in the middle of the image, a quarter half-way to its side, and a twenty-fifth there.
+    """
     P, (height, width) = view.K @ view.T_camera_world[:3], view.state.shape
     x, y, z = P[:, :3] @ points.T + P[:, 3:]
-    z = np.maximum(z, 1.0)
-    return (
-        1 / (1 + ((x / z - width / 2) ** 2 + (y / z - height / 2) ** 2) / (max(width, height) / 4) ** 2) ** 2
-    )
+    across, down = np.array([x, y]) / np.maximum(z, 1.0) - [[width / 2], [height / 2]]
+    in_view = (z > 1) & (np.abs(across) < width / 2 + 1) & (np.abs(down) < height / 2 + 1)
+    centrality = 1 / (1 + (across**2 + down**2) / (max(width, height) / 4) ** 2) ** 2
+    return centrality, in_view * view.edge_K[0, 0] / np.maximum(z, 1.0)

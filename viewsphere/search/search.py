@@ -17,12 +17,10 @@ from viewsphere.search.model import Model
 from viewsphere.search.scene_points import ScenePoints
 from viewsphere.search.view_maps import ViewMaps
 
-_CONTEST_EFFORT, _CONTEST_ROUNDS = 120, 3
+_CONTEST_VOTERS, _CONTEST_RESTARTS, _CONTEST_ROUNDS = 120, 400, 3
 _SURE, _LIKELY, _POSSIBLE = 0.75, 0.5, 0.25
 """Shares of the usual score. A likely instance hides what is behind it, and a possible one is worth
 contesting."""
-_ROUNDS = (300, _SURE), (600, _SURE), (800, _SURE), (800, _LIKELY)
-"""How many points vote for each model, and how good an instance must be for its pixels to be passed over."""
 _GOOD_SCORE = 0.7
 _TEACHING = 0.3
 """The least score of an instance from which conditions are learnt. Clutter reaches a little less."""
@@ -31,6 +29,19 @@ _POINT_SPACING = 0.04
 _MOST_SUPPORTS = 3
 _RIVAL_SIZES = 0.75, 1.8
 """Of an instance's diameter. A smaller model does not fill its outline, and a larger one may be its whole."""
+
+
+class Round(NamedTuple):
+    voters: int
+    """How many of the scene's points vote for each model."""
+    restarts: int
+    """Of ICP, for each pose that is kept."""
+    good_enough: float
+    """The share of the usual score above which an instance's pixels are passed over."""
+
+
+QUICK = Round(120, 0, _SURE), Round(300, 0, _SURE), Round(400, 0, _LIKELY)
+THOROUGH = Round(300, 6, _SURE), Round(600, 6, _SURE), Round(800, 6, _SURE), Round(800, 6, _LIKELY)
 
 
 class PreparedView(NamedTuple):
@@ -76,15 +87,15 @@ class Search:
         """All poses that came through sifting, by object. The chosen ones' rivals are among them."""
         self.found: list[Found] = []
 
-    def run(self) -> list[Found]:
+    def run(self, rounds: Sequence[Round] = THOROUGH) -> list[Found]:
         """At most the listed number of each object, doubtful poses included."""
         before: list[Found] = []
-        for attempt, (effort, good_enough) in enumerate(_ROUNDS):
+        for attempt, effort in enumerate(rounds):
             # What several views agree on, and a harder search could not better, is as good as it gets.
             stable = [
                 new for new in self._better_than(_POSSIBLE) if any(self._same(new, old) for old in before)
             ]
-            sure = list(dict.fromkeys(self._better_than(good_enough) + stable))
+            sure = list(dict.fromkeys(self._better_than(effort.good_enough) + stable))
             before = self.found if len(self.start.views) > 2 else []
             if not (lacking := self.counts - Counter(found.obj_id for found in sure)):
                 break
@@ -141,26 +152,27 @@ class Search:
         return [found for found in self.found if found.score > share * usual]
 
     def _guesses(
-        self, model: Model, among: Array, known: Explanation, effort: int, random: np.random.Generator
+        self, model: Model, among: Array, known: Explanation, voters: int, random: np.random.Generator
     ) -> Array:
         supports = self._planes[:_MOST_SUPPORTS] if known.table is None else [known.table]
-        return guesses(model, self._points.for_model(model, among, random), supports, known, effort, random)
+        return guesses(model, self._points.for_model(model, among, random), supports, known, voters, random)
 
-    def _look_for(self, lacking: Counter[int], known: Explanation, attempt: int, effort: int) -> None:
+    def _look_for(self, lacking: Counter[int], known: Explanation, attempt: int, effort: Round) -> None:
         rest = self._points.unexplained(known)
         known = known.some_views(len(known.views), 3 * attempt)
 
         def look(obj_id: int) -> tuple[int, Array]:
             model, random = self.models[obj_id], np.random.default_rng([obj_id, attempt])
-            poses = [self._guesses(model, rest, known, effort, random)]
+            poses = [self._guesses(model, rest, known, effort.voters, random)]
             for doubtful in [found for found in self.found if found.obj_id == obj_id][-lacking[obj_id] :]:
                 poses += [
                     twins(model, doubtful.T_world_model),
                     slid(model, doubtful.T_world_model, 60, random),
                 ]
-            return obj_id, sift(
-                model, np.vstack(poses), known, 6 + 3 * lacking[obj_id] + lacking.total() // 2, random
-            )
+            kept = 4 + 2 * lacking[obj_id] + lacking.total() // 3
+            sifted = sift(model, np.vstack(poses), known, kept)
+            restarts = effort.restarts * kept * min(len(known.views), 3)
+            return obj_id, polish(model, sifted, known, kept, restarts, random)
 
         self._add(list(self._spread(look, sorted(lacking))))
 
@@ -173,12 +185,15 @@ class Search:
             if not _RIVAL_SIZES[0] < model.diameter / own.diameter < _RIVAL_SIZES[1]:
                 continue
             random = np.random.default_rng(obj_id)
-            poses = self._guesses(model, rest, known, _CONTEST_EFFORT // min(len(known.views), 2), random)
+            poses = self._guesses(model, rest, known, _CONTEST_VOTERS // min(len(known.views), 2), random)
             if model is own:
                 poses = np.vstack([poses, slid(model, T, 60, random)])
                 # Look-alike poses are sifted by themselves, so that the best of them are kept as rivals.
-                rivals.append((obj_id, polish(model, twins(model, T), known, 4, random, apart=0.1)))
-            rivals.append((obj_id, sift(model, poses, known, 4, random, instance.score)))
+                rivals.append(
+                    (obj_id, polish(model, twins(model, T), known, 4, _CONTEST_RESTARTS, random, apart=0.1))
+                )
+            sifted = sift(model, poses, known, 6, instance.score)
+            rivals.append((obj_id, polish(model, sifted, known, 4, _CONTEST_RESTARTS, random)))
         return rivals
 
     def _add(self, poses: Iterable[tuple[int, Array]]) -> None:

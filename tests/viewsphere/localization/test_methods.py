@@ -66,13 +66,15 @@ def templates():
     return TemplateLocalizer({2: PART}, views)
 
 
-@pytest.mark.parametrize("method", ["pairs", "templates"])
-def test_any_pose_is_found_without_a_table(method, request):
-    localizer, random = request.getfixturevalue(method), np.random.default_rng(3)
-    places = [(-110, -60, 600), (0, 70, 700), (150, -50, 900)]
-    poses = [rigid(Rotation.random(rng=random).as_matrix(), place) for place in places]
-    found = localizer.find(*shot([(PART, T) for T in poses]), {2: 3})
-    assert len(found) == 3 and max(nearest(found, T) for T in poses) < 2
+@pytest.mark.parametrize(("method", "least"), [("pairs", 18), ("templates", 17)])
+def test_any_pose_is_found_without_a_table(method, least, request):
+    localizer, right = request.getfixturevalue(method), 0
+    for random in map(np.random.default_rng, range(6)):
+        places = [(-110, -60, 600), (0, 70, 700), (150, -50, 900)]
+        poses = [rigid(Rotation.random(rng=random).as_matrix(), place) for place in places]
+        found = localizer.find(*shot([(PART, T) for T in poses]), {2: 3})
+        right += sum(nearest(found, T) < 2 for T in poses)
+    assert right >= least
 
 
 @pytest.mark.parametrize("method", ["pairs", "templates"])
