@@ -52,15 +52,14 @@ def show_instances(annotations: "Annotations", as_json: bool) -> None:
         print_json({"instances": _as_json(placements)})
         return
     _print_table(placements)
-    if doubtful := sum(p.doubtful for p in placements):
-        left_out = sum(not p.in_ground_truth for p in placements)
+    if left_out := sum(not p.in_ground_truth for p in placements):
         note(
-            f"{doubtful} of {len(placements)} in doubt; {left_out} left out of the ground truth until placed"
-            " or accepted. Use `viewsphere ui` or `viewsphere edit`."
+            f"{left_out} of {len(placements)} are left out of the ground truth until placed or accepted."
+            " Use `viewsphere ui` or `viewsphere edit`."
         )
 
 
-def _show_arrangements(arrangements: Sequence["Arrangement"], as_json: bool) -> None:
+def _show_arrangements(arrangements: Sequence["Arrangement"], refined: bool, as_json: bool) -> None:
     from acquisition.annotations import Placement
 
     documents = []
@@ -68,10 +67,13 @@ def _show_arrangements(arrangements: Sequence["Arrangement"], as_json: bool) -> 
         flipped, numbered = arrangement.views[0].flipped, enumerate(arrangement.findings, 1)
         placements = [Placement.of(found, flipped, id=i) for i, found in numbered]
         numbers = sorted({view.number for view in arrangement.views})
-        documents.append({"views": numbers, "instances": [p.model_dump() for p in placements]})
+        documents.append({"views": numbers, "instances": _as_json(placements)})
         if not as_json:
             print(f"{arrangement.name}:")
             _print_table(placements)
+            if doubtful := sum(not p.in_ground_truth for p in placements):
+                fate = "keep the dataset's own pose" if refined else "are left out of the new dataset"
+                note(f"{doubtful} of {len(placements)} are not confirmed, and {fate}.")
     if as_json:
         print_json({"arrangements": documents})
 
@@ -120,4 +122,5 @@ def annotate(
         raise typer.BadParameter("for a dataset, give either --objects, or --refine to improve its own poses")
     from viewsphere.annotation.datasets import annotate_sequences
 
-    _show_arrangements(annotate_sequences(sources, output, wanted, models_dir=models, unit=unit), as_json)
+    arrangements = annotate_sequences(sources, output, wanted, models_dir=models, unit=unit)
+    _show_arrangements(arrangements, refine, as_json)

@@ -45,7 +45,7 @@ def test_instances_are_picked_dragged_added_removed_and_accepted(console, annota
     page, editor = console(annotated, "#review"), Editor(annotated / "scene-1")
     rows = page.get_by_label("Instances").get_by_role("option")
     expect(rows).to_have_text(
-        [re.compile("Object 2.*in doubt"), re.compile("Object 1"), re.compile("Object 3")]
+        [re.compile("Object 2.*left out"), re.compile("Object 1"), re.compile("Object 3")]
     )
     expect(page.get_by_text("<b>object 9</b> fits here")).to_be_visible()
     showing(page, "upright")

@@ -14,6 +14,7 @@ const NUDGE_KEYS = [
 function badge(instance) {
   if (!instance.T) return ["fault", "missing"];
   if (instance.accepted) return ["ok", "accepted"];
+  if (!instance.counts) return ["fault", "left out"];
   return instance.doubtful ? ["gap", "in doubt"] : ["plain", instance.source];
 }
 
