@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from acquisition.annotate import annotate_recording
@@ -15,7 +16,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.symmetry import stored
-from viewsphere.geometry.transforms import apply, invert, rigid
+from viewsphere.geometry.transforms import apply, invert, rigid, turn
 from viewsphere.reconstruction.flip import align_halves
 from viewsphere.reconstruction.halves import Half, PlacedHalf, halves_of
 from viewsphere.reconstruction.results import Reconstruction
@@ -101,7 +102,7 @@ def _on_cad(
 
 
 def _as_model(draft: Draft, obj_id: int, halves: Mapping[bool, Half], voxel: float | None) -> Reconstruction:
-    """The model gets the axes of the upright half's world. The user's own alignment is kept."""
+    """The model's z is the upright half's. The user's own alignment of the halves is kept."""
     afresh = not any(placement.protected for placement in draft.instances)
     if afresh:
         draft.instances, draft.history = [], []
@@ -117,9 +118,16 @@ def _as_model(draft: Draft, obj_id: int, halves: Mapping[bool, Half], voxel: flo
     solid = fuse_halves(placed, voxel)
     if afresh:
         draft.instances = [p.model_copy(update={"flags": p.flags + solid.flags}) for p in draft.instances]
-    centring = rigid(None, -solid.mesh.bounds.mean(0))
+    centring = _into_tightest_box(solid.mesh)
     draft.reframe(obj_id, centring)
     flags = tuple(dict.fromkeys(_doubts(draft) + solid.flags))
     return Reconstruction(
         solid.mesh.transformed(centring), obj_id, len(halves), None, flags, solid.seen_fraction
     )
+
+
+def _into_tightest_box(mesh: Mesh) -> Array:
+    """The least turn about z after which the bounding box gives the object's own size, and then centring."""
+    degrees = cv2.minAreaRect(mesh.hull_vertices[:, :2].astype(np.float32))[2]
+    turned = turn((0, 0, 1), 45 - (degrees + 45) % 90)
+    return rigid(None, -mesh.transformed(turned).bounds.mean(0)) @ turned

@@ -21,7 +21,10 @@ from viewsphere.search.model import Model
 from viewsphere.search.search import Search
 
 _MOST_UNLISTED = 12
-_NOT_FOUND = f"{MISSING}: nothing that is left in the scene fits this model. Check the list and the unit"
+_NOT_FOUND = (
+    f"{MISSING}: nothing that is left in the scene fits this model. Check the list, the model's unit, and"
+    " that its colours, if it has any, are the real ones"
+)
 
 
 def find_instances(
