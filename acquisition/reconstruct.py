@@ -14,6 +14,7 @@ from acquisition.revising import Draft, revising
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
+from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import apply, invert, rigid, turn

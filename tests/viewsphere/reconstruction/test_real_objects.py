@@ -26,6 +26,7 @@ def test_an_eraser_on_a_bed_sheet_becomes_a_watertight_model_with_its_masks(cli,
     dataset = open_dataset(tmp_path / "dataset")
     mesh, (sequence,) = dataset.model(1), dataset.sequences
     assert is_watertight(mesh) and sides_of(mesh) == pytest.approx(ERASER_MM, abs=4)
+    assert sorted(np.ptp(mesh.bounds, axis=0)) == pytest.approx(sorted(ERASER_MM), abs=4)
 
     to_box, sides = trimesh.bounds.oriented_bounds(mesh.hull_vertices)
     box = trimesh.creation.box(np.sort(ERASER_MM)[np.argsort(np.argsort(sides))], np.linalg.inv(to_box))
