@@ -155,7 +155,7 @@ class Explanation:
             lift, upright = model.solid.stance(poses, self.table)
             lift /= _PLAY * model.diameter
             lying = np.exp(300 * (upright - 1) - lift**2) * (5 * evidence[:, ON]).clip(0, 1)
-            merits += _SUNK * (-lift / 4 - 0.25).clip(0, 1) + _LYING * lying
+            merits += _SUNK * (-lift / 4 - 0.25).clip(0, 1) + _LYING * sharpness * lying
         return merits
 
 

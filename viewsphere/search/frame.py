@@ -21,6 +21,8 @@ _PLANES, _LEAST_PLANE_PIXELS = 4, 1500
 _USUAL_FOCAL_PX = 600
 _FLATNESS = 0.008
 """Of the distance: how far the depth of a plane strays from it, on any sensor in use."""
+_IN_MEDIANS = 8.0
+"""How far it strays on this sensor, in median distances. Waves and warp make the tails long."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,9 +97,14 @@ class Frame:
             if len(places := np.flatnonzero(untried)) < _LEAST_PLANE_PIXELS:
                 break
             points, normals = self.surface(places[:: len(places) // 5000 + 1])
-            plane = dominant_plane(points, normals, _FLATNESS * points[:, 2])[0]
+            plane, inliers = dominant_plane(points, normals, _FLATNESS * points[:, 2])
+            heights = np.abs(points[inliers] @ plane[:3] + plane[3]) / points[inliers, 2]
+            # A sharp sensor shows the feet of things, which a wide band would take for the table.
+            share = np.clip(_IN_MEDIANS * np.median(heights) / _FLATNESS, 0.4, 1) if len(heights) else 1
             normal, offset = plane[:3].astype(np.float32), np.float32(plane[3])
-            near = untried & (np.abs(self._along(self.points, normal) + offset) < tolerance)
+            near = untried & (
+                np.abs(self._along(self.points, normal) + offset) < np.float32(share) * tolerance
+            )
             untried &= ~near
             planes.append(plane)
             facing = near & (self._along(self.normals, normal) > 0.8)

@@ -7,6 +7,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.search.evidence import (
+    BEHIND_INSTANCE,
     BURIED,
     COLOUR_FOUND,
     COLOURED,
@@ -32,7 +33,8 @@ _WEIGHTS[[THROUGH, COVERED, BURIED, FLUSH, SHARED]] = -1.7, -0.9, -0.6, -0.3, -0
 _WEIGHTS[[OUTLINE, OUTLINE_FOUND, DROP, OVERHANG]] = -0.2, 1.0, 0.05, -1.6
 _WEIGHTS[[CREASES, CREASES_FOUND]] = -0.35, 1.1
 _WEIGHTS[[COLOURED, COLOUR_FOUND]] = -0.4, 0.45
-_MISFITS = np.where(np.isin(range(EVIDENCE_COLUMNS), [THROUGH, COVERED, OVERHANG]), _WEIGHTS, 0)
+_IF_SHARP = np.where(np.isin(range(EVIDENCE_COLUMNS), [THROUGH, COVERED, OVERHANG]), _WEIGHTS, 0)
+_IF_SHARP[BEHIND_INSTANCE] = 0.12  # with sharp depth, the little that shows of such a pose can be believed
 _SURFACE, _PATTERN = 0.45, 0.5
 _PLAIN = 0.03**2
 """Colours that vary less than this are plain: shading and noise would hide their pattern."""
@@ -51,6 +53,6 @@ def merit_of(evidence: Array, sharpness: float = 1.0) -> Array:
     surface = _SURFACE * np.sqrt(evidence[..., ON])
     return (
         surface
-        + evidence @ (_WEIGHTS + (sharpness - 1) * _MISFITS)
+        + evidence @ (_WEIGHTS + (sharpness - 1) * _IF_SHARP)
         + _PATTERN * evidence[..., COLOURED] * pattern_match(evidence)
     )
