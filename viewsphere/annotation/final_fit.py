@@ -22,8 +22,11 @@ _SLIP_NOISE_PX = 0.5
 """A view's offset is measured to about this."""
 
 
-def finish(place: Place, flags: Sequence[str], scene: Scene, pictures: Sequence[Picture]) -> Finding:
-    fit, slips = _fitted(place, pictures), _slips(place, scene)
+def finish(
+    place: Place, flags: Sequence[str], scene: Scene, pictures: Sequence[Picture], turns: bool = True
+) -> Finding:
+    """`turns` lets the pose turn by a symmetry, if the model's details then fit better."""
+    fit, slips = _fitted(place, pictures, turns), _slips(place, scene)
     fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, 2 * np.sqrt(np.mean(slips**2)))))
     if not flags and fit.error_mm > LARGEST_ERROR_MM:
         flag = f"{UNCERTAIN}: the views fix the pose to ±{fit.error_mm:.1f} mm"
@@ -35,7 +38,7 @@ def finish(place: Place, flags: Sequence[str], scene: Scene, pictures: Sequence[
     return Finding(place.best.obj_id, fit, float(visible_shares(place.best).mean()), tuple(flags))
 
 
-def _fitted(place: Place, pictures: Sequence[Picture]) -> Fit:
+def _fitted(place: Place, pictures: Sequence[Picture], turns: bool) -> Fit:
     """What was judged must be what is stored.
 
     So a fit that leaves its own error bar and scores worse for it, as when it follows a screw's thread or
@@ -43,6 +46,12 @@ def _fitted(place: Place, pictures: Sequence[Picture]) -> Fit:
     """
     best, model = place.best, place.model
     fit = refine_pose(model, best.T_world_model, pictures)
+    if turns and fit.error_mm <= LARGEST_ERROR_MM and not model.aspects.coloured:
+        # So fine a fit shows the small details that a symmetry forgives.
+        turned = (refine_pose(model, fit.T_world_model @ S, pictures) for S in model.rough_symmetries)
+        fit = min(
+            [fit, *turned], key=lambda each: (each.depth_residual_mm or 1) * (each.contour_residual_px or 1)
+        )
     moved = model.apart(fit.T_world_model, best.T_world_model)
     if moved > max(fit.error_mm, SAME_POSE / 4 * model.diameter):
         after = inspect(best.obj_id, model, fit.T_world_model, place.known, refine=False)

@@ -62,7 +62,7 @@ def snap_all(
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
         place = Place(model, inspect(obj_id, model, found.T_world_model, known), [], known)
-        return finish(place, doubts(place) or _better_twin(place), scene, pictures)
+        return finish(place, doubts(place) or _better_twin(place), scene, pictures, turns=False)
 
     return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))
 

@@ -1,6 +1,6 @@
 """One number for ranking poses, from the evidence of the views. What to trust is decided elsewhere.
 
-The weights are rounded from a conditional logit fit to right and wrong poses in real and simulated scenes.
+The weights were chosen on real and simulated scenes, guided by a conditional logit fit.
 """
 
 import numpy as np

@@ -19,6 +19,8 @@ from viewsphere.search.voting import PairTable
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
 """In diameters."""
 _PALETTE_SIZE = 40
+_DETAIL, _MOST_ROUGH_SYMMETRIES = 0.003, 3
+"""In diameters, the least that counts as a detail; and a limit, since each takes a fit of its own."""
 
 
 class Model(Shape):
@@ -36,6 +38,13 @@ class Model(Shape):
     @cached_property
     def symmetries(self) -> Symmetries:
         return find_symmetries(self) if self._stated is None else self._stated
+
+    @cached_property
+    def rough_symmetries(self) -> Array:
+        """A few of the discrete symmetries that move some small detail, which images can still show."""
+        turns = np.reshape(self.symmetries.symmetries_discrete, (-1, 4, 4))
+        moves = np.quantile(self.deviations(turns), 0.99, axis=1) if len(turns) else np.zeros(0)
+        return turns[moves > _DETAIL][:_MOST_ROUGH_SYMMETRIES]
 
     @cached_property
     def edges(self) -> Edges:

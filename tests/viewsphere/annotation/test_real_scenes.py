@@ -10,12 +10,15 @@ from benchmarks import real_scenes
 from benchmarks.annotation_scenes import depth_residual, disturbed
 from benchmarks.bench_real_annotation import surplus_try
 from benchmarks.real_scenes import confirmed
+from drivers.mock.clutter import resting
 from drivers.mock.parts import part_mesh
+from drivers.mock.world import Part
+from tests.viewsphere.annotation.scenes import views_of
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
-from viewsphere.geometry.transforms import apply, invert
+from viewsphere.geometry.transforms import apply, invert, mean_shift
 from viewsphere.search.model import Model
 
 pytestmark = pytest.mark.slow
@@ -107,3 +110,13 @@ def test_disturbed_poses_of_a_real_image_return_to_the_published_depth_residual(
     # A fit to depth alone meets that too, but strays from the outlines by 5 mm.
     gaps = [scene.models[i].apart(T, S) for (i, T), (_, S) in zip(scene.truth, refined, strict=True)]
     assert np.median(gaps) < 3
+
+
+def test_a_nearly_symmetric_model_is_turned_so_that_its_details_fit(shared):
+    """T-LESS's object 25 counts as symmetric, but a half turn moves some of it. The views are simulated."""
+    model = real_scenes.dataset_models(shared / "data/tless")[25]
+    assert len(model.rough_symmetries) == 1
+    for degrees in (20, 200):
+        part = Part(25, model.mesh, resting(model.mesh, 0, 0, degrees))
+        (found,) = find_in(Scene(views_of([part], crop=(260, 260))), {25: model}, [25])
+        assert mean_shift(found.fit.T_world_model, part.T_world_model, model.landmarks) < 0.3
