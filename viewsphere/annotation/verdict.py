@@ -125,7 +125,8 @@ def _other_pose(place: Place) -> list[str]:
 
 
 def _other_place(place: Place, spares: Sequence[Place]) -> list[str]:
-    if any(place.best.score - spare.best.score < 2 * least_lead(place.known) for spare in spares):
+    # Two true instances differ in score by their light and their neighbours, however many views there are.
+    if any(place.best.score - spare.best.score < 2 * _LEAST_LEAD for spare in spares):
         return [
             f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that"
             " the scene holds, or accept the right one"
