@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.interpolation import bilinear
 from viewsphere.progress import parallel_map
 from viewsphere.reconstruction.grid import Grid
 from viewsphere.reconstruction.silhouettes import Silhouette
@@ -74,12 +75,9 @@ def _rank_distances(
             v = (P[1, 0] * x + P[1, 1] * y + P[1, 2] * z + P[1, 3]) / depth
             if not (depth > 0 and 0 <= u < width - 1 and 0 <= v < height - 1):
                 continue
-            i, j = int(v), int(u)
-            if depth > occluders[i, j]:
+            if depth > occluders[int(v), int(u)]:
                 continue
-            upper = distance[i, j] + (u - j) * (distance[i, j + 1] - distance[i, j])
-            lower = distance[i + 1, j] + (u - j) * (distance[i + 1, j + 1] - distance[i + 1, j])
-            value = (upper + (v - i) * (lower - upper)) * depth * per_focal
+            value = bilinear(distance, u, v) * depth * per_focal
             for place in range(last + 1):
                 if value > largest[y, z, place]:
                     value, largest[y, z, place] = largest[y, z, place], value

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.interpolation import bilinear
 from viewsphere.progress import parallel_map
 from viewsphere.reconstruction.grid import Grid
 
@@ -83,13 +84,10 @@ def _add(
             v = (P[1, 0] * x + P[1, 1] * y + P[1, 2] * z + P[1, 3]) / along
             if not (along > 0 and 0 <= u < width - 1 and 0 <= v < height - 1):
                 continue
-            i, j = int(v), int(u)
             cosine = cosines[int(v + 0.5), int(u + 0.5)]
             if cosine == 0:
                 continue
-            upper = depth[i, j] + (u - j) * (depth[i, j + 1] - depth[i, j])
-            lower = depth[i + 1, j] + (u - j) * (depth[i + 1, j + 1] - depth[i + 1, j])
-            ahead = upper + (v - i) * (lower - upper) - along
+            ahead = bilinear(depth, u, v) - along
             if ahead * cosine > band:
                 empty[y, z] += 1
                 weights[y, z] += cosine

@@ -55,10 +55,15 @@ class Aspects(NamedTuple):
 def cameras_round(mesh: Mesh, directions: Array, pixels: int) -> tuple[Array, Iterator[Array]]:
     """K of a square image that holds the model, and T_camera_model from each direction."""
     centre, distance = mesh.bounds.mean(0), _DISTANCE_IN_DIAMETERS * mesh.diameter
-    focal = 0.45 * pixels * distance / np.linalg.norm(mesh.hull_vertices - centre, axis=1).max()
-    K = np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
+    K = _framing(mesh, distance, pixels)
     angles = np.degrees([np.arcsin(directions[:, 2]), np.arctan2(directions[:, 1], directions[:, 0])]).T
     return K, (orbit(elevation, azimuth, distance, centre) for elevation, azimuth in angles)
+
+
+def _framing(mesh: Mesh, distance: float, pixels: int) -> Array:
+    """K of a square image that holds the model from this far off its centre."""
+    focal = 0.45 * pixels * distance / np.linalg.norm(mesh.hull_vertices - mesh.bounds.mean(0), axis=1).max()
+    return np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
 
 
 class AspectSampler:
@@ -77,8 +82,7 @@ class AspectSampler:
         """The one exact aspect from a point in the model's frame, with `detail` times the usual points."""
         x, y, z = eye - self.centre
         distance, pixels = max(math.hypot(x, y, z), self.mesh.diameter), 3 * _PIXELS // 2
-        focal = 0.45 * pixels * distance / np.linalg.norm(self.mesh.hull_vertices - self.centre, axis=1).max()
-        K = np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
+        K = _framing(self.mesh, distance, pixels)
         elevation, azimuth = np.degrees([math.atan2(z, math.hypot(x, y)), math.atan2(y, x)])
         T = orbit(elevation, azimuth, distance, self.centre)
         return self._sampled([(K, T)], pixels, detail, np.zeros((1, 1, 1), np.int16))

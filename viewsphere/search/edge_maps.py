@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.interpolation import bilinear
 
 _BLUR_PX = 0.7
 _SURROUND_PX = 15
@@ -53,14 +54,6 @@ def _colour_gradients(rgb: Array, edges: Array, slopes: Array) -> None:
 
 
 @kernel
-def _between(image: Array, x: float, y: float) -> float:
-    u, v = int(x), int(y)
-    upper = image[v, u] + (x - u) * (image[v, u + 1] - image[v, u])
-    lower = image[v + 1, u] + (x - u) * (image[v + 1, u + 1] - image[v + 1, u])
-    return upper + (y - v) * (lower - upper)
-
-
-@kernel
 def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> None:
     """Fits a parabola to the slope across each edge."""
     for v in range(2, slopes.shape[0] - 2):
@@ -68,7 +61,7 @@ def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> 
             here, x, y = slopes[v, u], edges[v, u, 0], edges[v, u, 1]
             if here < noise / 2:
                 continue
-            before, after = _between(slopes, u - x, v - y), _between(slopes, u + x, v + y)
+            before, after = bilinear(slopes, u - x, v - y), bilinear(slopes, u + x, v + y)
             bend = 2 * here - before - after
             if abs(after - before) < 2 * _BAND_PX * bend:
                 standing_out = (here * here / (noise * noise + surround[v, u] ** 2)) ** 2
