@@ -11,7 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from acquisition.anchors import Anchors, world_change
 from acquisition.recording import Recording
-from viewsphere.annotation.findings import UNCONFIRMED, Finding, confirms
+from viewsphere.annotation.findings import UNCONFIRMED, Displacement, Finding, confirms
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
@@ -43,6 +43,26 @@ class StoredModel(Schema):
         return self
 
 
+class StoredDisplacement(Schema):
+    """Views `first` to `last`, in which an instance has a pose of its own, or none."""
+
+    first: int = Field(ge=0)
+    last: int = Field(ge=0)
+    T_world_model: StoredTransform | None = None
+    error_mm: float | None = None
+
+    @classmethod
+    def of(cls, found: Displacement) -> Self:
+        if found.fit is None:
+            return cls(first=found.first, last=found.last)
+        pose, error_mm = stored(found.fit.T_world_model), round(found.fit.error_mm, 4)
+        return cls(first=found.first, last=found.last, T_world_model=pose, error_mm=error_mm)
+
+    @property
+    def pose(self) -> Array | None:
+        return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
+
+
 class Placement(Schema):
     """One instance. An object recording has one for each half."""
 
@@ -61,6 +81,8 @@ class Placement(Schema):
     """The share of the model that is not hidden, on average over the views."""
     flags: tuple[str, ...] = ()
     """Why the pose is in doubt; each is a word, a colon and a sentence."""
+    displacements: tuple[StoredDisplacement, ...] = ()
+    """The stretches of views in which the instance stood elsewhere."""
 
     @classmethod
     def of(cls, finding: Finding, flipped: bool, **others: object) -> Self:
@@ -75,7 +97,8 @@ class Placement(Schema):
             evidence = {name: round(value, 4) for name, value in figures.items() if value is not None}
         pose = stored(fit.T_world_model) if fit else None
         fields = {"obj_id": finding.obj_id, "flipped": flipped, "T_world_model": pose, "flags": finding.flags}
-        return cls.model_validate(fields | evidence | others)
+        displacements = {"displacements": tuple(map(StoredDisplacement.of, finding.displacements))}
+        return cls.model_validate(fields | displacements | evidence | others)
 
     def at(self, T_world_model: Array) -> Self:
         return self.model_copy(update={"T_world_model": stored(T_world_model)})
@@ -83,6 +106,23 @@ class Placement(Schema):
     @property
     def pose(self) -> Array | None:
         return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
+
+    def transformed(self, T_new_world: Array, T_model_new: Array) -> Self:
+        """Every pose of this instance, after a change of the world's frame and of the model's."""
+
+        def moved(part: "Placement | StoredDisplacement") -> dict[str, object]:
+            return (
+                {} if part.pose is None else {"T_world_model": stored(T_new_world @ part.pose @ T_model_new)}
+            )
+
+        displacements = tuple(each.model_copy(update=moved(each)) for each in self.displacements)
+        return self.model_copy(update=moved(self) | {"displacements": displacements})
+
+    def in_view(self, number: int | None) -> "Placement | StoredDisplacement":
+        """What holds the pose and the error bar for this view. None asks for the main pose."""
+        if number is None:
+            return self
+        return next((each for each in self.displacements if each.first <= number <= each.last), self)
 
     @property
     def protected(self) -> bool:
@@ -99,9 +139,11 @@ class Placement(Schema):
         return self.T_world_model is not None and (self.accepted or confirms(self.flags))
 
 
-def ground_truth(placements: Sequence[Placement], flipped: bool) -> list[tuple[int, Array]]:
+def ground_truth(
+    placements: Sequence[Placement], flipped: bool, view: int | None = None
+) -> list[tuple[int, Array]]:
     chosen = (p for p in placements if p.flipped == flipped and p.in_ground_truth)
-    return [(p.obj_id, p.pose) for p in chosen if p.pose is not None]
+    return [(p.obj_id, pose) for p in chosen if (pose := p.in_view(view).pose) is not None]
 
 
 class AnnotationFile(Schema):
@@ -133,9 +175,9 @@ class Annotations:
         """Every instance with its evidence, the missing ones too."""
         return self.stored.instances
 
-    def instances(self, flipped: bool = False) -> list[tuple[int, Array]]:
-        """(obj_id, T_world_model) of the ground truth in this half."""
-        return ground_truth(self.placements, flipped)
+    def instances(self, flipped: bool = False, view: int | None = None) -> list[tuple[int, Array]]:
+        """(obj_id, T_world_model) of the ground truth in this half: the main poses, or those in one view."""
+        return ground_truth(self.placements, flipped, view)
 
     @cached_property
     def models(self) -> dict[str, dict[int, Mesh]]:
@@ -179,7 +221,7 @@ def _in_new_world(state: Sequence[Placement], T_new_old: Array, left_over: float
             return p
         if left_over > _LARGEST_FIELD_CHANGE_MM and _OUTDATED not in p.flags:
             p = p.model_copy(update={"flags": (*p.flags, _OUTDATED), "accepted": False})
-        return p.at(T_new_old @ p.pose)
+        return p.transformed(T_new_old, np.eye(4))
 
     return tuple(map(moved, state))
 

@@ -160,7 +160,6 @@ class _SequenceJob:
         recording, annotations = built.recording, built.annotations
         models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})
         self._meshes = leading_models(models)
-        self._placed = {half: annotations.instances(half) if annotations else [] for half in (False, True)}
         default = _default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
         self._crop = None if crop == "full" else crop or default
         self._undistorter = Undistorter(recording, built.calibration, sensor)
@@ -207,7 +206,8 @@ class _SequenceJob:
         self, stored: StoredView, pose: FramePose, frame: LoadedFrame | None, masked: bool = True
     ) -> PosedView:
         view = self._undistorter.view(stored, pose, self._crop, frame)
-        placed = self._placed[stored.flipped]
+        annotations = self._built.annotations
+        placed = annotations.instances(stored.flipped, stored.number) if annotations else []
         view = replace(
             view, instances=tuple(Instance(obj_id, view.T_camera_world @ T) for obj_id, T in placed)
         )

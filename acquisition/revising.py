@@ -98,8 +98,7 @@ class Draft:
 
         def moved(state: Sequence[Placement]) -> tuple[Placement, ...]:
             return tuple(
-                p.at(p.pose @ invert(T_new_old)) if p.obj_id == obj_id and p.pose is not None else p
-                for p in state
+                p.transformed(np.eye(4), invert(T_new_old)) if p.obj_id == obj_id else p for p in state
             )
 
         self.instances, self.history = list(moved(self.instances)), [moved(state) for state in self.history]

@@ -106,7 +106,8 @@ def _annotated_frames(recording: Recording, sensor: str) -> list[Frame]:
     meshes, frames = leading_models(annotations.models), []
     for view in posed_views(recording)[sensor]:
         placed = [
-            (meshes[obj_id], view.T_camera_world @ T) for obj_id, T in annotations.instances(view.flipped)
+            (meshes[obj_id], view.T_camera_world @ T)
+            for obj_id, T in annotations.instances(view.flipped, view.number)
         ]
         frame = Frame(
             f"{view.number:04d}", recording.path / f"view {view.number}", partial(_posed_cloud, view)

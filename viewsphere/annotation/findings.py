@@ -27,6 +27,17 @@ class Fit:
 
 
 @dataclass(frozen=True, eq=False)
+class Displacement:
+    """A stretch of views in which an instance is not at its main pose, as after a bump."""
+
+    first: int
+    last: int
+    """View numbers, both included."""
+    fit: Fit | None
+    """The pose in these views. None if they confirm no pose, so the instance is left out of them."""
+
+
+@dataclass(frozen=True, eq=False)
 class Finding:
     obj_id: int
     fit: Fit | None
@@ -34,6 +45,7 @@ class Finding:
     seen: float | None = None
     """The share of the model that is not hidden, on average over the views."""
     flags: tuple[str, ...] = ()
+    displacements: tuple[Displacement, ...] = ()
 
     @property
     def confirmed(self) -> bool:

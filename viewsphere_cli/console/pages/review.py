@@ -83,7 +83,7 @@ class ReviewPage:
         if layer == "depth":
             return pictures.jpeg(pictures.coloured_depth(pictures.depth_of(posed)))
         annotations = review.annotations
-        placed = annotations.instances(posed.flipped) if annotations else []
+        placed = annotations.instances(posed.flipped, posed.number) if annotations else []
         instances = tuple(Instance(obj_id, posed.T_camera_world @ T) for obj_id, T in placed)
         posed = dataclasses.replace(posed, instances=instances)
         meshes = leading_models(annotations.models) if annotations else {}
