@@ -179,6 +179,11 @@ class Annotations:
         """(obj_id, T_world_model) of the ground truth in this half: the main poses, or those in one view."""
         return ground_truth(self.placements, flipped, view)
 
+    def error_bars(self, flipped: bool, view: int) -> list[float | None]:
+        """The 95% error bar in the world of each of `instances`, in mm. None for a pose that has none."""
+        held = (p.in_view(view) for p in self.placements if p.flipped == flipped and p.in_ground_truth)
+        return [each.error_mm for each in held if each.pose is not None]
+
     @cached_property
     def models(self) -> dict[str, dict[int, Mesh]]:
         """The listed objects' meshes by kind, "cad" and "reconst". A kind without meshes is left out."""

@@ -7,6 +7,7 @@ from typing import Literal
 
 from acquisition.annotations import Annotations, load_annotations
 from acquisition.loaded_frame import LoadedFrame
+from acquisition.pose_errors import POSE_ERRORS, made_from_frames, pose_errors_text
 from acquisition.posed import Undistorter
 from acquisition.poses import FramePose, RecordingPoses
 from acquisition.recording import Recording, Sensor, StoredView
@@ -17,19 +18,16 @@ from viewsphere.dataset.layout import layout_named
 from viewsphere.dataset.models import leading_models
 from viewsphere.dataset.views import DatasetFormat, Instance, PosedView, SequenceId
 from viewsphere.dataset.writer import SequenceWriter
-from viewsphere.documents import read_text
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
 from viewsphere.images import Size
 
-POSE_ERRORS = "pose_errors.yml"
 Crop = Size | Literal["full"] | None
 _CROPS = {("object", True): (400, 400), ("object", False): (1900, 1900)}
 _CROPS |= {("scene", True): (720, 540), ("scene", False): (2560, 1920)}
 """T-LESS's, by kind of recording and whether the sensor has depth."""
 _TLESS_FOCAL_PX = {True: 1076, False: 3630}
-_CHECKSUM_DIGITS = 12
 
 
 @dataclass
@@ -104,19 +102,12 @@ def _check_destinations(
             folder = layout_named(format).sequence_folder(out, _sequence_id(recording, sensor))
             if sources.setdefault(folder, recording) is not recording:
                 raise InputError(f"{sources[folder].path} and {recording.path} would both become {folder}.")
-            if folder.is_dir() and any(folder.iterdir()) and not replace_others:
-                earlier = (
-                    set(read_text(folder / POSE_ERRORS).split('"'))
-                    if (folder / POSE_ERRORS).exists()
-                    else set()
+            frames = (view.frames[sensor] for view in views if sensor in view.frames)
+            if any(folder.glob("*")) and not replace_others and not made_from_frames(folder, frames):
+                raise InputError(
+                    f"{folder} was made from other images than {recording.path}. Give the recording"
+                    " another number, or pass --replace."
                 )
-                if earlier.isdisjoint(
-                    v.frames[sensor].checksum[:_CHECKSUM_DIGITS] for v in views if sensor in v.frames
-                ):
-                    raise InputError(
-                        f"{folder} was made from other images than {recording.path}. Give the recording"
-                        " another number, or pass --replace."
-                    )
 
 
 def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[str]:
@@ -181,7 +172,7 @@ class _SequenceJob:
             result.poses, result.gaps = dict(sorted(result.poses.items())), dict(sorted(result.gaps.items()))
             if not result.poses:
                 raise FitError(f"{self._sensor}: no view can be used. {next(iter(result.gaps.values()), '')}")
-            self._writer.attach(POSE_ERRORS, _pose_errors(result.poses))
+            self._writer.attach(POSE_ERRORS, pose_errors_text(result.poses, views, self._built.annotations))
         result.reused = len(self._writer.reused)
         self._built.notices += self._notices()
         return result
@@ -230,15 +221,3 @@ class _SequenceJob:
         outlines = (apply(i.T_camera_model, self._meshes[i.obj_id].hull_vertices) for i in view.instances)
         pixels = (project_pinhole(view.K, outline) for outline in outlines)
         return any((p < 0).any() or (p > view.size).any() for p in pixels)
-
-
-def _pose_errors(poses: dict[int, FramePose]) -> str:
-    lines = ["# viewsphere pose errors, format 1. error_mm is a 95% bound; see docs/calibration.md."]
-    for number, pose in poses.items():
-        if pose.borrowed_from:
-            evidence = f'borrowed_from: "{pose.borrowed_from}"'
-        else:
-            evidence = f"residual_px: {pose.residual_px:.3f}, markers: {len(pose.markers)}"
-        frame = pose.checksum[:_CHECKSUM_DIGITS]
-        lines.append(f'{number}: {{error_mm: {pose.error_mm:.4f}, {evidence}, frame: "{frame}"}}')
-    return "\n".join(lines) + "\n"

@@ -13,10 +13,9 @@ from viewsphere.annotation.fusion import coloured, fuse
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
-from viewsphere.files import digest, staged_file
+from viewsphere.files import staged_file
 from viewsphere.geometry.mesh import Mesh
-
-_CACHE_VERSION = 2
+from viewsphere.provenance import cache_key
 
 
 def halves_of(recording: Recording) -> list[bool]:
@@ -49,7 +48,7 @@ def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = Tr
 
 def _fused(recording: Recording, flipped: bool, colours: bool, views: list[PosedView]) -> Mesh:
     file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
-    inputs = digest(_CACHE_VERSION, *(part for v in views for part in (v.fingerprint, v.T_camera_world)))
+    inputs = cache_key(*(part for v in views for part in (v.fingerprint, v.T_camera_world)))
     mesh = None
     with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
         if kept["inputs"] == inputs:

@@ -18,6 +18,7 @@ from viewsphere.files import digest
 from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.transforms import view_angles
 from viewsphere.images import Size
+from viewsphere.provenance import cache_key
 from viewsphere.resampling import Window, resample_rgb
 
 
@@ -29,7 +30,9 @@ class Undistorter:
         own = calibration.sensors[sensor]
         self.camera, self._correction = own.camera, own.depth.correction if own.depth else DepthCorrection()
         self._depth_scale = recording.manifest.sensors[sensor].depth_scale
-        self._fingerprint = digest(fingerprint(self.camera), fingerprint(self._correction), self._depth_scale)
+        self._fingerprint = cache_key(
+            fingerprint(self.camera), fingerprint(self._correction), self._depth_scale
+        )
 
     @cached_property
     def _map(self) -> Array:

@@ -20,6 +20,7 @@ from viewsphere.errors import InputError
 from viewsphere.files import digest, write_file
 from viewsphere.geometry.transforms import invert
 from viewsphere.progress import parallel_map, report
+from viewsphere.provenance import cache_key
 
 _RUNS, _LONGEST_RUN = 12, 36
 """A thread tracks a run of views in turn. The runs do not depend on the cores, so neither do the results."""
@@ -65,7 +66,7 @@ class RecordingPoses:
 
     def __init__(self, recording: Recording, calibration: RigCalibration) -> None:
         self.recording, self.calibration, self.views = recording, calibration, recording.views()
-        self._fingerprint = fingerprint(calibration)
+        self._fingerprint = cache_key(fingerprint(calibration))
         self._own: dict[str, dict[int, FramePose]] = {}
 
     def _seal(self, poses: dict[int, FramePose]) -> str:

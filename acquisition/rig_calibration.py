@@ -22,6 +22,7 @@ from viewsphere.files import digest
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.images import to_grey
 from viewsphere.progress import parallel_map
+from viewsphere.provenance import cache_key
 
 STORED_CALIBRATION = "prior-calibration.json"
 _DRAWN_VIEWS, _LOOSE_VIEWS, _CHECKED_VIEWS = 36, 80, 12
@@ -58,7 +59,7 @@ def calibration_of(recording: Recording) -> RigCalibration:
         (n, {name: frame.checksum for name, frame in view.frames.items()})
         for n, view in recording.views().items()
     ]
-    inputs = digest(
+    inputs = cache_key(
         recording.manifest.model_dump_json(), drawing_digest(recording.field()), frames, fingerprint(prior)
     )
     for cached in recording.derived.glob(f"calibration-{inputs}-*.json"):

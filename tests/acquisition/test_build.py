@@ -1,6 +1,7 @@
 """From the simulated rig to a checked dataset."""
 
 import errno
+import json
 import re
 import shutil
 import subprocess
@@ -16,7 +17,7 @@ from acquisition.capture import capture
 from acquisition.recording import frame_checksum
 from tests.acquisition.capture import labs
 from tests.calibration.scenes import gap
-from viewsphere import open_dataset, render
+from viewsphere import open_dataset, provenance, render
 from viewsphere.dataset import writer
 from viewsphere.geometry.transforms import view_angles
 from viewsphere.images import encode_image, read_rgb, write_image
@@ -89,6 +90,31 @@ def test_every_pose_has_its_error_bar_beside_the_dataset(made):
     errors = yaml.safe_load((made / "set/test_kinect/01/pose_errors.yml").read_text())
     assert list(errors) == list(range(8))
     assert all(0.01 < entry["error_mm"] < 3 and entry["markers"] > 10 for entry in errors.values())
+
+
+def test_each_instance_has_its_error_bar_in_the_order_of_the_ground_truth(copy, cli):
+    file = copy / "rec/annotations/annotations.json"
+    stored = json.loads(file.read_text())
+    first, second, third = stored["instances"]
+    first.update(error_mm=0.4, displacements=[{"first": 6, "last": 7}])
+    moved = {"first": 7, "last": 7, "T_world_model": third["T_world_model"], "error_mm": 2.0}
+    third.update(error_mm=0.8, displacements=[moved])
+    second.pop("error_mm", None)
+    file.write_text(json.dumps(stored))
+    cli("build", copy / "rec", "-o", copy / "set")
+    errors = yaml.safe_load((copy / "set/test_kinect/01/pose_errors.yml").read_text())
+    for view, bars in ((0, [0.4, None, 0.8]), (6, [None, 0.8]), (7, [None, 2.0])):
+        total = [bar and pytest.approx(np.hypot(bar, errors[view]["error_mm"]), abs=1e-3) for bar in bars]
+        assert errors[view]["objects_mm"] == total
+        assert len(sequence_of(copy, "kinect")[view].instances) == len(bars)
+
+
+def test_nothing_computed_outlives_an_upgrade(copy, cli, monkeypatch):
+    before = contents(copy / "rec/derived")
+    monkeypatch.setattr(provenance, "program", lambda: "a later release")
+    result = cli("build", copy / "rec", "-o", copy / "set", "--json").json
+    assert [sequence["reused"] for sequence in result["sequences"]] == [0, 0, 0]
+    assert before and before.items().isdisjoint(contents(copy / "rec/derived").items())
 
 
 def test_a_second_build_reuses_everything_and_reports_in_one_file(copy, cli):

@@ -19,10 +19,11 @@ from viewsphere.dataset.staging import Stage, checksums, dataset_lock
 from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
 from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
 from viewsphere.errors import InputError
-from viewsphere.files import digest, staged_file
+from viewsphere.files import staged_file
 from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.images import encode_image, quantise_depth
 from viewsphere.png import encode_png
+from viewsphere.provenance import cache_key
 
 
 class SequenceWriter:
@@ -124,7 +125,7 @@ class SequenceWriter:
         inputs = [self._stage.fingerprint, *(self._meshes[i].vertices for i in staged.obj_ids)]
         if donor:
             inputs += [dict(donor.cameras), [path.stat().st_size for path in donor.depth_files.values()]]
-        if not self._stage.reuse(key := f"labels {digest(*inputs)}"):
+        if not self._stage.reuse(key := f"labels {cache_key(*inputs)}"):
             occlusion = Occlusion(staged, self._meshes.__getitem__, donor)
             self._stage.record(key, write_labels(staged, occlusion.masks))
 
