@@ -1,5 +1,6 @@
 """Finding files, and writing them so that they appear whole or not at all."""
 
+import errno
 import glob
 import hashlib
 import os
@@ -11,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from viewsphere.errors import InputError
+
+DISK_FULL = errno.ENOSPC, errno.EDQUOT
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:
@@ -61,16 +64,28 @@ def _hidden_sibling(path: Path) -> Path:
 
 
 @contextmanager
+def naming_failures(path: Path, scratch: Path | None = None) -> Iterator[None]:
+    """Puts `path` into an OSError that names no file, as a full disk's does, or only the scratch copy."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL and error.filename2:  # a copy names its source first
+            error.filename, error.filename2 = error.filename2, None
+        if error.strerror and not isinstance(error.filename, str | Path):
+            error.filename = str(path)
+        elif error.strerror and scratch and Path(error.filename).is_relative_to(scratch):
+            error.filename = str(path / Path(error.filename).relative_to(scratch))
+        raise
+
+
+@contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """Yields a scratch path with the same suffix, which becomes `path` if the block succeeds."""
     scratch = _hidden_sibling(path)
     try:
-        yield scratch
-        scratch.replace(path)
-    except OSError as error:
-        if error.strerror and error.filename in (None, str(scratch)):
-            error.filename = str(path)  # the name that the user knows
-        raise
+        with naming_failures(path, scratch):
+            yield scratch
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -103,10 +118,12 @@ def staged_folder(path: Path) -> Iterator[Path]:
         with suppress(Timeout, OSError), FileLock(left.parents[1] / "lock", timeout=0):
             shutil.rmtree(left.parents[1], ignore_errors=True)
     holder = _hidden_sibling(path)
-    holder.mkdir()
+    scratch = holder / "staged" / path.name
+    with naming_failures(path, holder):
+        holder.mkdir()
     try:
-        with FileLock(holder / "lock"):
-            (scratch := holder / "staged" / path.name).mkdir(parents=True)
+        with naming_failures(path, scratch), FileLock(holder / "lock"):
+            scratch.mkdir(parents=True)
             yield scratch
             scratch.replace(path)
     finally:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from viewsphere.arrays import Array
-from viewsphere.files import write_file
 from viewsphere.images import encode_image
+from viewsphere.outputs import HTML, Output
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -21,6 +21,13 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_COMMANDS = {
+    "check.html": "check",
+    "intrinsics.html": "calibrate intrinsics",
+    "poses.html": "evaluate poses",
+    "rig.html": "calibrate rig",
+    "segmentation.html": "evaluate segmentation",
+}
 
 
 def new_figure(width: float = 5.2, height: float = 3.6) -> "Figure":
@@ -39,6 +46,21 @@ def image_url(rgb: Array) -> str:
     return "data:image/jpeg;base64," + base64.b64encode(encode_image(rgb, ".jpg", 85)).decode()
 
 
+def report_output(path: Path, template: str) -> Output:
+    """The file of a report, for its command to `check` before the work."""
+    if template == "build.html":
+        return Output(path, "build", HTML, _is_unsealed_build_report)
+    return Output(path, _COMMANDS[template], HTML)
+
+
+def _is_unsealed_build_report(page: bytes) -> bool:
+    """The first release left such a page in every dataset, which must still be extended."""
+    return (
+        b"<title>Dataset report</title>\n<style>\n  body { font: 15px/1.5" in page
+        and b"checksum" not in page[-80:]
+    )
+
+
 def write_page(path: Path, template: str, title: str, **values: Any) -> None:
     """`template` is a file in templates/ that extends base.html."""
-    write_file(path, _TEMPLATES.get_template(template).render(title=title, **values))
+    report_output(path, template).write(_TEMPLATES.get_template(template).render(title=title, **values))
