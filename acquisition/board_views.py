@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from acquisition.capture.camera_process import CameraProcess
+from acquisition.capture.operators import operator_in
 from acquisition.rig import Rig
 from calibration.intrinsics.picker import Verdict, ViewPicker
 from viewsphere.errors import InputError
@@ -36,7 +37,7 @@ def take_board_views(
     name, context = _sensor_name(rig, sensor), rig.context()
     if folder.exists() and list_files(folder, IMAGE_SUFFIXES):
         raise InputError(f"{folder} holds earlier images. Calibrate from that folder, or remove it first.")
-    lab, clock = context.simulation, context.clock
+    operator, clock = operator_in(context), context.clock
     files: list[Path] = []
     with ExitStack() as cleanup:
         camera = cleanup.enter_context(closing(CameraProcess(rig, name, clock)))
@@ -45,14 +46,12 @@ def take_board_views(
             camera.ask(method, *arguments, **options)
             return camera.answer()
 
-        if lab:
-            cleanup.callback(lab.hold_up, None, 0)
+        cleanup.callback(operator.hold_up, None, 0)
         camera.ask_to_open()
         camera.answer()
         last_kept, showing = clock.now(), 0
         while not picker.done and clock.now() - last_kept < patience:
-            if lab:
-                lab.hold_up(picker.board, showing)
+            operator.hold_up(picker.board, showing)
             call("expose_after", clock.now(), patience=2 * rig.config.checks.timeout)
             frame = call("pixels")
             verdict = picker.offer(frame.rgb)

@@ -10,8 +10,8 @@ from typing import Literal
 from acquisition.capture.bearing import clockwise_turn
 from acquisition.capture.checks import flaws
 from acquisition.capture.estimate import estimate, readable_size
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.capture.setup import prior_calibration
-from acquisition.capture.shots import Shot
 from acquisition.capture.station import TABLE, Station
 from acquisition.plan import Plan
 from acquisition.rig import Rig, load_rig
@@ -57,7 +57,7 @@ def _attempt(subject: str, action: Callable[[], object]) -> list[Finding]:
     return []
 
 
-def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, Shot]:
+def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, MeasuredFrame]:
     """Each failure closes a camera, so in the end the working ones are left."""
     while True:
         try:
@@ -69,7 +69,7 @@ def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, S
 
 
 def _sensor_findings(
-    station: Station, name: str, shot: Shot | None, failure: ViewsphereError | None
+    station: Station, name: str, shot: MeasuredFrame | None, failure: ViewsphereError | None
 ) -> Iterator[Finding]:
     rig, info = station.rig, station.infos.get(name)
     file = rig.config.sensors[name].camera
@@ -104,7 +104,7 @@ def _gaps(info: CameraInfo, several_emitters: bool, has_camera_file: bool) -> It
         yield f"Its depth drifts when cold, so a capture first waits {info.warm_up / 60:.0f} min."
 
 
-def _view_findings(station: Station, name: str, shot: Shot) -> Iterator[Finding]:
+def _view_findings(station: Station, name: str, shot: MeasuredFrame) -> Iterator[Finding]:
     quality = shot.quality
     problems = flaws(quality, station.rig.config.checks)
     yield from (Finding("fault", name, problem) for problem in problems)
@@ -118,7 +118,7 @@ def _view_findings(station: Station, name: str, shot: Shot) -> Iterator[Finding]
 
 
 def _table_findings(
-    station: Station, shots: dict[str, Shot], failure: ViewsphereError | None
+    station: Station, shots: dict[str, MeasuredFrame], failure: ViewsphereError | None
 ) -> Iterator[Finding]:
     config, info = station.rig.config, station.table_info
     if failure:
@@ -145,12 +145,12 @@ def _table_findings(
 
 
 def _trial_turn(station: Station, sensor: str) -> Finding:
-    table, start, poses = station.rig.config.table, station.drive("angle"), []
+    table, start, poses = station.rig.config.table, station.table.angle(), []
     assert table is not None
     for angle in (start, start + _TRIAL_TURN):
-        station.drive("move_to", angle)
+        station.table.move_to(angle)
         poses.append(station.look(station.clock.now() + table.settle)[sensor].T_camera_world)
-    station.drive("move_to", start)
+    station.table.move_to(start)
     if poses[0] is None or poses[1] is None:
         return Finding("fault", "table", f"{sensor} lost the field when the table turned. Clear its view.")
     turned = clockwise_turn(poses[0], poses[1])

@@ -1,7 +1,7 @@
 from .controls import CaptureStoppedError as CaptureStoppedError
 from .controls import Event as Event
 from .controls import Request as Request
+from .measuring import MeasuredFrame as MeasuredFrame
 from .session import Session as Session
 from .session import capture as capture
-from .shots import Shot as Shot
 from .station import Station as Station

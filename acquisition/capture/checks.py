@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from statistics import median
 
-from acquisition.capture.shots import Shot
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.rig import Checks
 from viewsphere.errors import ViewsphereError
 
@@ -55,11 +55,11 @@ class Inspector:
         """After a change to the set-up, earlier frames say nothing of how the next should look."""
         self._recent.clear()
 
-    def remember(self, shots: Mapping[str, Shot]) -> None:
+    def remember(self, shots: Mapping[str, MeasuredFrame]) -> None:
         for name, shot in shots.items():
             self._seen[name].extend(shot.fingerprints)
 
-    def inspect(self, shots: Mapping[str, Shot]) -> None:
+    def inspect(self, shots: Mapping[str, MeasuredFrame]) -> None:
         problems, stuck = [], []
         for name, shot in shots.items():
             found = flaws(shot.quality, self._checks)
@@ -74,7 +74,7 @@ class Inspector:
         for name, shot in shots.items():
             self._recent[name].append(shot.quality)
 
-    def _surprises(self, name: str, shot: Shot) -> list[str]:
+    def _surprises(self, name: str, shot: MeasuredFrame) -> list[str]:
         if not self._recent[name]:
             return []
         usual = {key: median(q[key] for q in self._recent[name]) for key in ("blur_px", "brightness")}

@@ -29,7 +29,7 @@ class Event:
     """By sensor, for a view that was stored."""
 
 
-Operator = Callable[[Request], None]
+RequestHandler = Callable[[Request], None]
 """Returns when the request is met, or raises `CaptureStoppedError`."""
 
 
@@ -40,7 +40,7 @@ def nobody(request: Request) -> None:
 class Controls:
     """`pause`, `resume` and `stop` may be called from any thread, and act before the next exposure."""
 
-    def __init__(self, operator: Operator | None, listener: Callable[[Event], None] | None) -> None:
+    def __init__(self, operator: RequestHandler | None, listener: Callable[[Event], None] | None) -> None:
         self.request: Request | None = None
         self.paused = False
         self._stopped = False

@@ -13,7 +13,7 @@ _SECONDS_TO_CHECK = 0.4
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CaptureCost:
     views: int
     sensors: int
     seconds: float
@@ -43,7 +43,7 @@ def spin_speed(plan: Plan, cameras: Mapping[str, CameraInfo], table: TableInfo) 
 
 def estimate(
     plan: Plan, views: int, cameras: Mapping[str, CameraInfo], table: TableInfo | None, settle: float
-) -> Estimate:
+) -> CaptureCost:
     waits = [camera.latency + camera.streams * camera.frame_period / 2 for camera in cameras.values()]
     emitters = [(c, wait) for c, wait in zip(cameras.values(), waits, strict=True) if c.has_depth]
     in_turn = sum(wait for camera, wait in emitters if camera.emitter_switch)
@@ -57,4 +57,4 @@ def estimate(
         c.size[0] * c.size[1] * ((_PNG_BYTES if c.streams else _JPEG_BYTES) + c.has_depth * _DEPTH_BYTES)
         for c in cameras.values()
     )
-    return Estimate(views, len(cameras), views * seconds, round(views * size))
+    return CaptureCost(views, len(cameras), views * seconds, round(views * size))

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from acquisition.capture import setup
 from acquisition.capture.bearing import Anchor, Direction
-from acquisition.capture.shots import Shot
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.plan import Plan, Ring, View
 from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView, frame_checksum
 from acquisition.rig import Rig
@@ -91,7 +91,7 @@ class Ledger:
     def unfinished(self, ring: Ring) -> bool:
         return ring.index not in self._checked or bool(self.missing(ring.views))
 
-    def write(self, view: View, sensor: str, shot: Shot) -> StoredFrame:
+    def write(self, view: View, sensor: str, shot: MeasuredFrame) -> StoredFrame:
         """Stores a shot's files, which belong to the recording once `commit` has named them."""
         frame, scale = shot.frame, self.recording.manifest.sensors[sensor].depth_scale
         files = {"rgb": frame.jpeg or encode_image(frame.rgb, ".png")}

@@ -10,7 +10,7 @@ from acquisition.plan import View
 _RUN_UP_SECONDS = 1.5
 
 
-class Motion:
+class TableMover:
     def __init__(self, station: Station, bearing: Bearing) -> None:
         self._station, self._bearing, self._config = station, bearing, station.rig.config
         self.angle = 0.0
@@ -28,7 +28,7 @@ class Motion:
         self.settled = self._station.clock.now() + (self._config.table.settle if self._config.table else 0)
 
     def turn_to(self, angle: float) -> None:
-        self._station.drive("move_to", angle)
+        self._station.table.move_to(angle)
         self.angle, self.slack_taken_up = angle, True
         self.stir()
 
@@ -47,19 +47,19 @@ class Motion:
         station = self._station
         self.turn_to(first - speed * _RUN_UP_SECONDS)
         try:
-            station.drive("spin", speed)
+            station.table.spin(speed)
             yield
         finally:
             if station.table_is_open:
-                station.drive("stop")
-                self.angle, self.slack_taken_up = station.drive("angle"), False
+                station.table.stop()
+                self.angle, self.slack_taken_up = station.table.angle(), False
                 self.stir()
 
     def time_of(self, angle: float, speed: float) -> float | None:
         """When the spinning table will reach `angle`, from a reading shortly before. None if it is past."""
         clock = self._station.clock
         for last_reading in (False, True):
-            asked, at = clock.now(), self._station.drive("angle")
+            asked, at = clock.now(), self._station.table.angle()
             moment = (asked + clock.now()) / 2 + (angle - at) / speed
             if not last_reading:
                 clock.sleep(moment - _RUN_UP_SECONDS / 4 - clock.now())

@@ -8,8 +8,8 @@ from acquisition.capture.checks import FaultError, Inspector
 from acquisition.capture.controls import Controls, Event, Request
 from acquisition.capture.estimate import spin_speed
 from acquisition.capture.ledger import Ledger
-from acquisition.capture.motion import Motion
-from acquisition.capture.shots import Shot
+from acquisition.capture.measuring import MeasuredFrame
+from acquisition.capture.motion import TableMover
 from acquisition.capture.station import Exposure, Station
 from acquisition.capture.watch import PartsWatch
 from acquisition.plan import Plan, Ring, View
@@ -38,7 +38,7 @@ class Scheduler:
         self._config = station.rig.config
         self._inspector = Inspector(self._config.checks)
         self._bearing = Bearing(self._config, plan, ledger.anchors, ledger.direction)
-        self._motion = Motion(station, self._bearing)
+        self._mover = TableMover(station, self._bearing)
         self._watch = PartsWatch(station, plan, ledger)
         self._faults: list[str] = []
         """Since the last progress."""
@@ -76,7 +76,7 @@ class Scheduler:
 
     def _reopen(self) -> None:
         if self._plan.rings and not self._station.table_is_open:
-            self._motion.start_again()
+            self._mover.start_again()
             self._elevation = None
         self._station.open()
 
@@ -108,18 +108,16 @@ class Scheduler:
         self._bearing.lose()
         self._parts_in_doubt, self._elevation = True, None
 
-    def _request(self, message: str) -> None:
-        """A simulated lab is its own operator, unless it is set to wait for one."""
-        if self._station.lab is None or self._station.lab.asks:
-            self._controls.ask(Request("step", message))
+    def _after_change(self) -> None:
+        """The jig or the parts were moved on purpose: pictures may look different, and must settle."""
         self._inspector.forget()
-        self._motion.stir()
+        self._mover.stir()
 
     def _snapshot(self, view: View) -> None:
         if self._arranged != view:
-            self._request(f"Set up arrangement {view.number + 1} of {self._plan.snapshots}, and step back.")
-            if self._station.lab:
-                self._station.lab.arrange(view.number)
+            request = f"Set up arrangement {view.number + 1} of {self._plan.snapshots}, and step back."
+            self._station.operator.arrange(view.number, request)
+            self._after_change()
             self._arranged = view
         self._finish(self._expose(_Take(view, 0.0)))
 
@@ -143,12 +141,11 @@ class Scheduler:
             self._close(ring)
 
     def _flip(self, ring: Ring, request: str) -> None:
-        self._request(request)
-        if self._station.lab:
-            self._station.lab.flip(ring.flipped)
+        self._station.operator.flip(ring.flipped, request)
+        self._after_change()
         self._flipped = ring.flipped
 
-    def _seems_unturned(self, ring: Ring, shots: dict[str, Shot]) -> bool:
+    def _seems_unturned(self, ring: Ring, shots: dict[str, MeasuredFrame]) -> bool:
         before = self._plan.rings[ring.index - 1]
         turned_here = ring.flipped and not before.flipped and before.elevation == ring.elevation
         return turned_here and self._watch.on and not self._watch.moved_since(before.views[0], shots)
@@ -157,23 +154,19 @@ class Scheduler:
         """Brings the jig to the ring's elevation, and makes sure of the table's angle."""
         if self._elevation != ring.elevation:
             if self._has_tilt_motor:
-                self._station.tilt(ring.elevation)
-                self._inspector.forget()
-                self._motion.stir()
+                self._station.table.tilt_to(ring.elevation)
+                self._after_change()
             elif reason := self._reason_to_tilt(ring):
-                self._request(f"Tilt the jig to {ring.elevation:g}°. {reason}")
-                if self._station.lab:
-                    self._station.tilt(ring.elevation)
+                self._station.operator.tilt(ring.elevation, f"Tilt the jig to {ring.elevation:g}°. {reason}")
+                self._after_change()
             self._elevation = ring.elevation
         for attempt in range(3):
             if self._bearing.lost:
-                if attempt or not self._motion.slack_taken_up:
-                    self._motion.turn_to(
-                        self._motion.angle + bool(attempt) * min(self._plan.azimuth_step, 30)
-                    )
+                if attempt or not self._mover.slack_taken_up:
+                    self._mover.turn_to(self._mover.angle + bool(attempt) * min(self._plan.azimuth_step, 30))
                 first, second = _poses(self._look()), _poses(self._look())
                 check_unmoved(first, second)  # one late frame would shift all later views
-                self._bearing.find(second, self._motion.angle, ring.index)
+                self._bearing.find(second, self._mover.angle, ring.index)
         if self._bearing.lost:
             raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
 
@@ -184,22 +177,22 @@ class Scheduler:
     def _reason_to_tilt(self, ring: Ring) -> str | None:
         if self._elevation is not None or not self._config.checks.elevation_tolerance:
             return "Do not touch the parts."
-        shots = self._station.look(self._motion.settled)
+        shots = self._station.look(self._mover.settled)
         self._inspector.remember(shots)
         if any(shot.T_camera_world is None for shot in shots.values()):
             return "Not every sensor sees the field."
         return self._bearing.elevation_error(_poses(shots), ring.elevation)
 
-    def _look(self) -> dict[str, Shot]:
-        shots = self._station.look(self._motion.settled)
+    def _look(self) -> dict[str, MeasuredFrame]:
+        shots = self._station.look(self._mover.settled)
         self._inspector.inspect(shots)
         return shots
 
-    def _look_from(self, view: View) -> tuple[float, dict[str, Shot]]:
+    def _look_from(self, view: View) -> tuple[float, dict[str, MeasuredFrame]]:
         """Shots that are checked like the view's but not stored, and the azimuth that they show."""
-        self._motion.turn_to_view(view)
+        self._mover.turn_to_view(view)
         shots = self._look()
-        return self._check_place(view, shots, self._motion.angle), shots
+        return self._check_place(view, shots, self._mover.angle), shots
 
     def _step_through(self, ring: Ring) -> None:
         """The table goes on to the next view while the last is checked and written.
@@ -209,17 +202,17 @@ class Scheduler:
         cautious = bool(self._faults) or self._station.turned_by_hand
         take = None
         for view in self._ledger.missing(ring.views):
-            self._motion.turn_to_view(view)
+            self._mover.turn_to_view(view)
             if take:
                 self._finish(take)
             if self._controls.interrupted:
                 return
-            take = self._expose(_Take(view, self._motion.angle))
+            take = self._expose(_Take(view, self._mover.angle))
             if cautious:
                 break
         if take:
             if not cautious:
-                self._motion.turn_to_view(ring.views[0])
+                self._mover.turn_to_view(ring.views[0])
             self._finish(take)
 
     def _spin_through(self, ring: Ring) -> None:
@@ -228,23 +221,23 @@ class Scheduler:
         if len(views) >= _FEWEST_VIEWS_TO_SPIN:
             assert station.table_info is not None
             speed = spin_speed(self._plan, station.infos, station.table_info)
-            first = self._motion.angle_of(views[0])
-            with self._motion.spinning(first, speed):
+            first = self._mover.angle_of(views[0])
+            with self._mover.spinning(first, speed):
                 for view in views:
                     if self._controls.interrupted:
                         return
                     angle = first + (view.azimuth or 0.0) - (views[0].azimuth or 0.0)
-                    if (moment := self._motion.time_of(angle, speed)) is not None:
+                    if (moment := self._mover.time_of(angle, speed)) is not None:
                         self._finish(self._expose(_Take(view, angle, moment)))
         self._spun.add(ring.index)
 
     def _expose(self, take: _Take) -> _Take:
         spinning = take.moment is not None
-        moment = take.moment or max(self._motion.settled, self._station.clock.now())
+        moment = take.moment or max(self._mover.settled, self._station.clock.now())
         take.exposure = self._station.expose(moment, partial(self._write, take), nearest=spinning)
         return take
 
-    def _write(self, take: _Take, sensor: str, shot: Shot) -> None:
+    def _write(self, take: _Take, sensor: str, shot: MeasuredFrame) -> None:
         take.frames[sensor] = self._ledger.write(take.view, sensor, shot)
 
     def _finish(self, take: _Take) -> None:
@@ -269,7 +262,9 @@ class Scheduler:
         self._controls.tell(Event("view", f"View {view.number} is stored.", view.number, quality))
         self._watch.note(view, shots)
 
-    def _check_place(self, view: View, shots: dict[str, Shot], angle: float, slack: float = 1) -> float:
+    def _check_place(
+        self, view: View, shots: dict[str, MeasuredFrame], angle: float, slack: float = 1
+    ) -> float:
         if error := self._bearing.elevation_error(_poses(shots), view.elevation or 0.0):
             self._elevation = None
             raise FaultError(f"{error} Check the jig.")
@@ -315,5 +310,5 @@ class Scheduler:
         report("Capturing", len(self._ledger.stored - self._ledger.wanted_again), total)
 
 
-def _poses(shots: dict[str, Shot]) -> Poses:
+def _poses(shots: dict[str, MeasuredFrame]) -> Poses:
     return {name: shot.T_camera_world for name, shot in shots.items() if shot.T_camera_world is not None}

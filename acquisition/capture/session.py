@@ -7,11 +7,11 @@ from contextlib import closing
 from pathlib import Path
 
 from acquisition.capture import setup
-from acquisition.capture.controls import Controls, Event, Operator, Request, nobody
-from acquisition.capture.estimate import Estimate, counted, estimate, readable_size
+from acquisition.capture.controls import Controls, Event, Request, RequestHandler, nobody
+from acquisition.capture.estimate import CaptureCost, counted, estimate, readable_size
 from acquisition.capture.ledger import Ledger
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.capture.scheduler import Scheduler
-from acquisition.capture.shots import Shot
 from acquisition.capture.station import Station
 from acquisition.plan import Plan
 from acquisition.recording import Recording
@@ -34,12 +34,12 @@ class Session(Controls):
         plan: Plan,
         out: Path | str,
         *,
-        operator: Operator | None = None,
+        operator: RequestHandler | None = None,
         listener: Callable[[Event], None] | None = None,
     ) -> None:
         super().__init__(operator, listener)
         self.rig, self.plan = rig if isinstance(rig, Rig) else load_rig(rig), plan
-        self.estimate: Estimate | None = None
+        self.estimate: CaptureCost | None = None
         """Of the views still to take, once the devices are open."""
         for key in ("table", "field"):
             if plan.rings and getattr(self.rig.config, key) is None:
@@ -49,7 +49,7 @@ class Session(Controls):
         self._station = Station(self.rig, table=bool(plan.rings), poses=bool(plan.rings), prompt=self._prompt)
 
     @property
-    def latest(self) -> dict[str, Shot]:
+    def latest(self) -> dict[str, MeasuredFrame]:
         """Each sensor's newest shot."""
         return dict(self._station.latest)
 
@@ -58,7 +58,7 @@ class Session(Controls):
         """What each sensor is, once it is open."""
         return dict(self._station.infos)
 
-    def look(self, only: Collection[str] | None = None) -> dict[str, Shot]:
+    def look(self, only: Collection[str] | None = None) -> dict[str, MeasuredFrame]:
         """Fresh shots, to guide whoever meets a request. Only the `operator` function may call this."""
         return self._station.look(only=only)
 
@@ -87,8 +87,7 @@ class Session(Controls):
             self._state_cost()
             if not dry:
                 ledger.begin(setup.describe(station, self.plan))
-                if station.lab:
-                    station.lab.place(self.plan.kind, self.plan.number, fresh=not ledger.begun)
+                station.operator.place(self.plan.kind, self.plan.number, fresh=not ledger.begun)
                 self._warm_up()
                 scheduler.run()
         return ledger.recording
@@ -140,7 +139,7 @@ def capture(
     plan: Plan,
     out: Path | str,
     *,
-    operator: Operator = nobody,
+    operator: RequestHandler = nobody,
     listener: Callable[[Event], None] | None = None,
 ) -> Recording:
     """Takes the views that `out` still lacks. What needs a person goes to `operator`."""

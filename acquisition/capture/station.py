@@ -9,10 +9,12 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from acquisition.capture.camera_process import CameraProcess
-from acquisition.capture.shots import Gauge, Shot
+from acquisition.capture.measuring import Gauge, MeasuredFrame
+from acquisition.capture.operators import operator_in
+from acquisition.capture.table_connection import TableConnection
 from acquisition.rig import Rig, Simulation
 from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo, TableInfo, Turntable
+from drivers.protocols import CameraInfo, TableInfo
 from viewsphere.documents import validate
 from viewsphere.errors import InputError, ViewsphereError
 from viewsphere.geometry.camera import CameraModel
@@ -20,7 +22,7 @@ from viewsphere.images import size_of
 
 TABLE = "the table"
 """Its key among the failures, which no sensor's name can be."""
-Exposure = dict[str, Future[Shot]]
+Exposure = dict[str, Future[MeasuredFrame]]
 """Frames that are exposed, and are being measured in the background."""
 
 
@@ -47,7 +49,7 @@ class Station:
         self.field = rig.field() if poses else None
         self.infos: dict[str, CameraInfo] = {}
         self.table_info: TableInfo | None = None
-        self.latest: dict[str, Shot] = {}
+        self.latest: dict[str, MeasuredFrame] = {}
         """Each sensor's newest shot, for a live view."""
         self.gauges: dict[str, Gauge] = {}
         self.failures: dict[str, ViewsphereError] = {}
@@ -55,7 +57,8 @@ class Station:
         self.clock = self._context.clock
         self.lab: Simulation | None = self._context.simulation
         self._wants_table = table and rig.config.table is not None
-        self._table: Turntable | None = None
+        self.table = TableConnection(rig, self._context)
+        self.operator = operator_in(self._context)
         self._cameras: dict[str, CameraProcess] = {}
         self._exposure: Exposure = {}
         self._held = ExitStack()
@@ -91,7 +94,7 @@ class Station:
         self._cameras |= {name: CameraProcess(self.rig, name, self.clock) for name in closed}
         for name in closed:
             self._cameras[name].ask_to_open()
-        if self._wants_table and self._table is None:
+        if self._wants_table and not self.table.is_open:
             self._open_table()
         for name, info in self._answers(closed).items():
             try:
@@ -104,7 +107,7 @@ class Station:
     def close(self) -> None:
         """The table stops first."""
         try:
-            self.release_table()
+            self.table.close()
         finally:
             for camera in self._cameras.values():
                 camera.hang_up()
@@ -129,45 +132,31 @@ class Station:
 
     @property
     def table_is_open(self) -> bool:
-        return self._table is not None
+        return self.table.is_open
 
     @property
     def turned_by_hand(self) -> bool:
         return self.table_info is not None and self.table_info.model == "manual"
 
-    def drive(self, method: str, *arguments: float) -> Any:
-        """Calls a method of the `Turntable`."""
-        if self._table is None:
-            raise DeviceError(f"{self.rig.path}: no table is open.")
-        try:
-            return getattr(self._table, method)(*arguments)
-        except DeviceError:
-            self.release_table()
-            raise
-
-    def release_table(self) -> None:
-        table, self._table = self._table, None
-        if table:
-            table.close()
-
     def jog(self, degrees: float) -> None:
-        self.drive("move_to", self.drive("angle") + degrees)
+        """Turns the table by so many degrees from where it stands."""
+        self.table.move_to(self.table.angle() + degrees)
 
     def tilt(self, elevation: float) -> None:
         """With the table's second axis, or by the simulated operator."""
         if self.lab and not (self.table_info and self.table_info.can_tilt):
             self.lab.tilt(elevation)
         else:
-            self.drive("tilt_to", elevation)
+            self.table.tilt_to(elevation)
 
-    def look(self, after: float = 0.0, only: Collection[str] | None = None) -> dict[str, Shot]:
+    def look(self, after: float = 0.0, only: Collection[str] | None = None) -> dict[str, MeasuredFrame]:
         """A fresh shot from each open camera, or `only` from some."""
         return self.collect(self.expose(max(after, self.clock.now()), only=only))
 
     def expose(
         self,
         moment: float,
-        then: Callable[[str, Shot], None] | None = None,
+        then: Callable[[str, MeasuredFrame], None] | None = None,
         *,
         nearest: bool = False,
         only: Collection[str] | None = None,
@@ -207,7 +196,7 @@ class Station:
     def finish_exposure(self) -> None:
         wait(self._exposure.values())
 
-    def collect(self, exposure: Exposure) -> dict[str, Shot]:
+    def collect(self, exposure: Exposure) -> dict[str, MeasuredFrame]:
         wait(exposure.values())
         self._raise_failures()
         return {name: future.result() for name, future in exposure.items()}
@@ -222,10 +211,8 @@ class Station:
         return max(moment - self.clock.now(), 0) + 1.25 * self.rig.config.checks.timeout
 
     def _open_table(self) -> None:
-        assert self.rig.config.table is not None
-        self._table = self.rig.build("turntables", self.rig.config.table, self._context)
         try:
-            self.table_info = self.drive("open")
+            self.table_info = self.table.open()
         except DeviceError as error:
             self.failures[TABLE] = error
 
@@ -254,7 +241,9 @@ class Station:
         """Closes a camera that answers but whose frames are wrong, for `open` to start it afresh."""
         self._drop(name, DeviceError("Its frames were wrong."))
 
-    def _develop(self, name: str, time: float, then: Callable[[str, Shot], None] | None) -> Shot:
+    def _develop(
+        self, name: str, time: float, then: Callable[[str, MeasuredFrame], None] | None
+    ) -> MeasuredFrame:
         self._cameras[name].ask("pixels")
         frame = self._answers([name]).get(name)
         if frame and size_of(frame.rgb) != self.infos[name].size:

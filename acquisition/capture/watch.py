@@ -6,8 +6,8 @@ import numpy as np
 
 from acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, sight_corners
 from acquisition.capture.ledger import Ledger
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.capture.parts import Picture, find_movement
-from acquisition.capture.shots import Shot
 from acquisition.capture.station import Station
 from acquisition.plan import Plan, Ring, View
 from viewsphere.arrays import Array
@@ -30,7 +30,7 @@ class PartsWatch:
         self._poses: dict[tuple[View, str], Array | None] = {}
         """Of sampled views, so that they need not be searched again."""
 
-    def moved_since(self, view: View, shots: Mapping[str, Shot]) -> str | None:
+    def moved_since(self, view: View, shots: Mapping[str, MeasuredFrame]) -> str | None:
         """`shots` are taken from the view's place."""
         assert self._station.field is not None
         for name, shot in shots.items():
@@ -41,7 +41,7 @@ class PartsWatch:
                     return f"The parts have moved since view {view.number}: {_place(name, at)}. {_REMEDY}"
         return None
 
-    def note(self, view: View, shots: Mapping[str, Shot]) -> None:
+    def note(self, view: View, shots: Mapping[str, MeasuredFrame]) -> None:
         """Does a stored view's share of `moved_before` now, while the table settles."""
         if self.on and view in _samples(ring := self._plan.ring_of(view.number)):
             self._poses |= {(view, name): shot.T_camera_world for name, shot in shots.items()}

@@ -24,7 +24,7 @@ _LEAST_DAMPING = 1e-5
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class BoardShape:
     """How a board may differ from its drawing: by `modes` @ coefficients, each about 1 in size."""
 
     name: str
@@ -37,11 +37,11 @@ class Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class BoardFit:
     observed: Array
     lens: Lens
     T_camera_board: Array
-    shape: Shape
+    shape: BoardShape
     coefficients: Array
 
     @cached_property
@@ -80,17 +80,17 @@ class Fit:
     def sigma(self) -> float:
         return robust_sigma(self.residuals[self.seen].ravel(), _MIN_SIGMA_PX)
 
-    def with_shape(self, shape: Shape) -> "Fit":
+    def with_shape(self, shape: BoardShape) -> "BoardFit":
         return replace(self, shape=shape, coefficients=np.zeros(shape.modes.shape[2]))
 
-    def of_views(self, keep: Array) -> "Fit":
+    def of_views(self, keep: Array) -> "BoardFit":
         return replace(self, observed=self.observed[keep], T_camera_board=self.T_camera_board[keep])
 
 
 class Linearised:
     """The normal equations at a fit, in the lens's parameters and then the shape's."""
 
-    def __init__(self, fit: Fit, damping: float = 0.0) -> None:
+    def __init__(self, fit: BoardFit, damping: float = 0.0) -> None:
         self.fit, self.damping, views = fit, damping, len(fit.observed)
         usable = fit.seen & (fit.in_camera[..., 2] > 0)
         # Wider than usual, so that the result stays near that of plain least squares.
@@ -151,7 +151,7 @@ class Linearised:
         residuals = self._residuals[views] + self._by_lens[views] @ lens_step[:, None] + moved
         return residuals.reshape(len(residuals), -1, 1)
 
-    def stepped(self, poses_only: bool) -> Fit:
+    def stepped(self, poses_only: bool) -> BoardFit:
         fit = self.fit
         step = 0 * self._pull if poses_only else self._step(self.equations)
         explained = self._pose_basis @ self._after(step, slice(None))
@@ -160,7 +160,9 @@ class Linearised:
         poses[:, :3, :3] = poses[:, :3, :3] @ fit.T_camera_board[:, :3, :3]
         poses[:, :3, 3] += fit.T_camera_board[:, :3, 3]
         lens_step, shape_step = np.split(step, [len(fit.lens.parameters)])
-        return Fit(fit.observed, fit.lens.moved(lens_step), poses, fit.shape, fit.coefficients + shape_step)
+        return BoardFit(
+            fit.observed, fit.lens.moved(lens_step), poses, fit.shape, fit.coefficients + shape_step
+        )
 
     @cached_property
     def _fold_steps(self) -> list[tuple[slice, Array]]:
@@ -206,7 +208,7 @@ class Linearised:
         return formal * max(1.0, float(np.mean(jackknife / np.diag(formal)[:4])))
 
 
-def _cost(fit: Fit, sigma: float) -> float:
+def _cost(fit: BoardFit, sigma: float) -> float:
     """The loss whose reweighted form `robust_weights` is."""
     width = _ROBUST_WIDTH * sigma
     at_zero, at_width = robust_weights(np.array([0, width]), width)
@@ -215,7 +217,7 @@ def _cost(fit: Fit, sigma: float) -> float:
     return float(data + fit.lens.stiffness @ fit.lens.parameters**2 + fit.coefficients @ fit.coefficients)
 
 
-def adjust(fit: Fit, iterations: int = 60, poses_only: bool = False) -> Linearised:
+def adjust(fit: BoardFit, iterations: int = 60, poses_only: bool = False) -> Linearised:
     """Levenberg-Marquardt. The result's `fit` is the optimum."""
     system = Linearised(fit)
     for _ in range(iterations):

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration.intrinsics.adjustment import Fit, adjust
+from calibration.intrinsics.adjustment import BoardFit, adjust
 from calibration.intrinsics.board import Board
-from calibration.intrinsics.corners import Sighting, find_board
+from calibration.intrinsics.corners import BoardDetection, find_board
 from calibration.intrinsics.result import IntrinsicCalibration
 from calibration.intrinsics.selection import Choice, choose, fixed_shape
 from calibration.intrinsics.start import first_fit
@@ -49,7 +49,7 @@ def calibrate_intrinsics(images: Iterable[Path | str], board: Board) -> Intrinsi
         raise InputError(f"{paths[0]}: {skipped[str(paths[0])]}.")
     size = sizes.most_common(1)[0][0]
 
-    def look(path: Path) -> Sighting | str:
+    def look(path: Path) -> BoardDetection | str:
         try:
             return find_board(read_grey(path, size), board)
         except InputError as error:
@@ -116,7 +116,7 @@ def _distinct(views: Mapping[str, Array], skipped: dict[str, str]) -> list[str]:
     return kept
 
 
-def _require_fit(fit: Fit, board: Board) -> None:
+def _require_fit(fit: BoardFit, board: Board) -> None:
     normals = fit.T_camera_board[:, :3, 2]
     spread = np.degrees(np.arccos(np.abs(normals @ normals.T).min().clip(0, 1)))
     if not spread >= _MIN_TILT_SPREAD_DEGREES:
@@ -131,7 +131,7 @@ def _require_fit(fit: Fit, board: Board) -> None:
 
 
 def _fit_without_outliers(
-    fit: Fit, board: Board, names: list[str], skipped: dict[str, str]
+    fit: BoardFit, board: Board, names: list[str], skipped: dict[str, str]
 ) -> tuple[Choice, list[str]]:
     while True:
         choice = choose(fit, board)

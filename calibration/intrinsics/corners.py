@@ -21,14 +21,14 @@ _STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 
 
 @dataclass(frozen=True, eq=False)
-class Sighting:
+class BoardDetection:
     corners: Array | None
     """(board's corners, 2) pixels, NaN for those not seen. None if the board was not found."""
     other_size: tuple[int, int] | None = None
     """The inner corners of a different checkerboard that was found instead."""
 
 
-def find_board(image: Array, board: Board) -> Sighting:
+def find_board(image: Array, board: Board) -> BoardDetection:
     """A checkerboard must be seen whole; a ChArUco board may be cut off or covered."""
     grey = to_grey(image)
     return _find_charuco(grey, board) if board.dictionary else _find_checkerboard(grey, board)
@@ -104,7 +104,7 @@ def _whole_board(points: Array, grid: Array, dark: Array, board: Board) -> Array
     return points[numbers]
 
 
-def _find_checkerboard(grey: Array, board: Board) -> Sighting:
+def _find_checkerboard(grey: Array, board: Board) -> BoardDetection:
     first = _halvings_to(_FIRST_SEARCH_PIXELS, grey)
     finest = -1 if grey.size < _LAST_SEARCH_PIXELS / 8 else _halvings_to(_LAST_SEARCH_PIXELS, grey)
     other = (0, 0)
@@ -116,14 +116,14 @@ def _find_checkerboard(grey: Array, board: Board) -> Sighting:
         for grid, dark in _lattices(links):
             rough = _whole_board(points, grid, dark, board)
             if rough is not None and np.isfinite(corners := refine_corners(grey, rough, board)).all():
-                return Sighting(corners)
+                return BoardDetection(corners)
             rows, columns = (int(((grid >= 0).mean(axis) > 0.6).sum()) for axis in (1, 0))
             if rough is None and rows * columns > other[0] * other[1] and min(rows, columns) >= 3:
                 other = max(rows, columns), min(rows, columns)
-    return Sighting(None, other if other[0] else None)
+    return BoardDetection(None, other if other[0] else None)
 
 
-def _find_charuco(grey: Array, board: Board) -> Sighting:
+def _find_charuco(grey: Array, board: Board) -> BoardDetection:
     halvings = _halvings_to(_CHARUCO_PIXELS, grey)
     small, pattern = _resized(grey, halvings), board.charuco()
     settings = cv2.aruco.CharucoParameters()
@@ -139,8 +139,8 @@ def _find_charuco(grey: Array, board: Board) -> Sighting:
         corners = refine_corners(grey, rough, board)
         seen = board.points[np.isfinite(corners[:, 0]), :2]
         if len(seen) >= max(MIN_CORNERS, len(ids) / 2) and _spans_plane(seen / board.square):
-            return Sighting(corners)
-    return Sighting(None)
+            return BoardDetection(corners)
+    return BoardDetection(None)
 
 
 def _spans_plane(places: Array) -> bool:

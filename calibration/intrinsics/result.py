@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from calibration.intrinsics.adjustment import Fit
+from calibration.intrinsics.adjustment import BoardFit
 from calibration.intrinsics.board import Board
 from calibration.intrinsics.coverage import missing_views
 from viewsphere.arrays import Array
@@ -25,7 +25,7 @@ _MAP_CELLS = 48
 @dataclass(frozen=True, eq=False)
 class IntrinsicCalibration:
     board: Board
-    fit: Fit
+    fit: BoardFit
     views: list[str]
     """The names of the views used, in the fit's order."""
     skipped: dict[str, str]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.intrinsics.adjustment import Fit, Linearised, Shape, adjust
+from calibration.intrinsics.adjustment import BoardFit, BoardShape, Linearised, adjust
 from calibration.intrinsics.board import Board
 from calibration.intrinsics.lenses import LENS_MODELS, LensModel
 from viewsphere.arrays import Array
@@ -31,24 +31,24 @@ class Choice:
     """Mean held-out RMS of a view in pixels, by the name of each candidate."""
 
 
-def fixed_shape(points: Array, name: str = "flat") -> Shape:
-    return Shape(name, points, np.zeros((len(points), 3, 0)))
+def fixed_shape(points: Array, name: str = "flat") -> BoardShape:
+    return BoardShape(name, points, np.zeros((len(points), 3, 0)))
 
 
-def _shapes(board: Board) -> list[Shape]:
+def _shapes(board: Board) -> list[BoardShape]:
     points = board.points
     diagonal = float(np.linalg.norm(np.ptp(points, axis=0)))
     x, y, _ = 2 * (points - points.mean(0)).T / diagonal
     bows = [np.outer(z - z.mean(), (0, 0, _FLEX)) for z in (x * x, x * y, y * y)]
     stretches = [_STRETCH * np.column_stack([a, b, 0 * x]) for a, b in ((x, -y), (y, x))]
     smooth = np.dstack(bows + stretches) * diagonal
-    shapes = [Shape("bowed and stretched", points, smooth)]
+    shapes = [BoardShape("bowed and stretched", points, smooth)]
     if len(points) <= _MOST_FREE_CORNERS:
         # One coefficient per coordinate, with the covariance of the smooth modes and the corner's own.
         modes = smooth.reshape(points.size, -1)
         covariance = modes @ modes.T + np.eye(points.size) * (_CORNER * diagonal) ** 2
         shapes.append(
-            Shape("each corner free", points, np.linalg.cholesky(covariance).reshape(-1, 3, points.size))
+            BoardShape("each corner free", points, np.linalg.cholesky(covariance).reshape(-1, 3, points.size))
         )
     return shapes
 
@@ -62,7 +62,7 @@ def _handicapped(system: Linearised) -> float:
 
 
 def _choose_lens(
-    fit: Fit, models: Sequence[LensModel], starts: dict[str, Fit]
+    fit: BoardFit, models: Sequence[LensModel], starts: dict[str, BoardFit]
 ) -> tuple[Linearised, dict[str, float]]:
     """With the board's shape held. `starts` keeps each model's last fit, to go on from."""
     held = fit.with_shape(fixed_shape(fit.board_points, fit.shape.name))
@@ -78,7 +78,7 @@ def _choose_lens(
     return min(systems, key=_handicapped), {system.fit.lens.model.name: system.score for system in systems}
 
 
-def choose(fit: Fit, board: Board) -> Choice:
+def choose(fit: BoardFit, board: Board) -> Choice:
     first = _choose_among(fit, board, LENS_MODELS)
     lens = first.system.fit.lens
     if not lens.folds_within(fit.observed):
@@ -88,8 +88,8 @@ def choose(fit: Fit, board: Board) -> Choice:
     return min(first, second, key=lambda choice: _handicapped(choice.system))
 
 
-def _choose_among(fit: Fit, board: Board, models: Sequence[LensModel]) -> Choice:
-    starts: dict[str, Fit] = {}
+def _choose_among(fit: BoardFit, board: Board, models: Sequence[LensModel]) -> Choice:
+    starts: dict[str, BoardFit] = {}
     flat, lens_scores = _choose_lens(fit.with_shape(fixed_shape(board.points)), models, starts)
     best, shape_scores = flat, {flat.fit.shape.name: flat.score}
     for shape in _shapes(board):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from calibration.intrinsics.adjustment import Fit, Shape, adjust
+from calibration.intrinsics.adjustment import BoardFit, BoardShape, adjust
 from calibration.intrinsics.lenses import FISHEYE_START, Lens
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
@@ -35,16 +35,16 @@ def poses_from_rays(rays: Array, points: Array) -> Array:
     return T
 
 
-def posed(observed: Array, lens: Lens, shape: Shape) -> Fit:
+def posed(observed: Array, lens: Lens, shape: BoardShape) -> BoardFit:
     """Closed-form poses of the drawn board under a given lens."""
     seen = np.isfinite(observed[..., :1])
     rays = lens.camera.rays(np.where(seen, observed, lens.parameters[2:4]))
     reached = np.abs(lens.camera.project(rays) - observed).max(2, keepdims=True) < 1
     poses = poses_from_rays(np.where(reached, rays, np.nan), shape.drawn)
-    return Fit(observed, lens, poses, shape, np.zeros(shape.modes.shape[2]))
+    return BoardFit(observed, lens, poses, shape, np.zeros(shape.modes.shape[2]))
 
 
-def _trial(observed: Array, size: tuple[int, int], flat: Shape, focal: float, pinhole: bool) -> Fit:
+def _trial(observed: Array, size: tuple[int, int], flat: BoardShape, focal: float, pinhole: bool) -> BoardFit:
     centre = (np.array(size) - 1) / 2
     offsets = (observed - centre) / focal
     radii = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-12
@@ -53,10 +53,10 @@ def _trial(observed: Array, size: tuple[int, int], flat: Shape, focal: float, pi
     lens = Lens(
         FISHEYE_START, size, np.array([focal, focal, *centre, *(_PINHOLE if pinhole else _EQUIDISTANT)])
     )
-    return Fit(observed, lens, poses, flat, np.zeros(0))
+    return BoardFit(observed, lens, poses, flat, np.zeros(0))
 
 
-def first_fit(observed: Array, size: tuple[int, int], flat: Shape) -> Fit:
+def first_fit(observed: Array, size: tuple[int, int], flat: BoardShape) -> BoardFit:
     """Searches the focal length, then fits the fisheye model, which can also follow an ordinary lens."""
     sample = observed[:: -(-len(observed) // _VIEWS_FOR_SEARCH)]
     starts = [(focal, pinhole) for focal in _FOCAL_LENGTHS * np.hypot(*size) for pinhole in (False, True)]
@@ -68,4 +68,4 @@ def first_fit(observed: Array, size: tuple[int, int], flat: Shape) -> Fit:
     if not better.any():
         return fit
     poses = np.where(better[:, None, None], again.T_camera_board, fit.T_camera_board)
-    return adjust(Fit(observed, fit.lens, poses, flat, fit.coefficients)).fit
+    return adjust(BoardFit(observed, fit.lens, poses, flat, fit.coefficients)).fit

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
+from drivers.cameras.framesets import Frameset
 from drivers.cameras.sdk import lens_fields, transform_in_mm
-from drivers.cameras.shots import Shot
 from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
@@ -147,7 +147,7 @@ class AzureKinectCamera(StreamingCamera):
             self._source.exposure = round(min(max(value, 500), 1e6 / self._settings.fps, 133_330))
         return self._source.exposure
 
-    def _read(self) -> Shot | None:
+    def _read(self) -> Frameset | None:
         try:
             source = self._source
             capture = (
@@ -157,7 +157,7 @@ class AzureKinectCamera(StreamingCamera):
             return None
         if capture.color is None or capture.depth is None:
             return None
-        return Shot(capture, min(capture.color_timestamp_usec, capture.depth_timestamp_usec) / 1e6)
+        return Frameset(capture, min(capture.color_timestamp_usec, capture.depth_timestamp_usec) / 1e6)
 
     def _colour(self, images: Any) -> NDArray[Any]:
         if self._format in _TO_RGB:

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivers.cameras.framesets import Frameset, Pairing
 from drivers.cameras.sdk import Size, lens_fields
-from drivers.cameras.shots import Pairing, Shot
 from drivers.cameras.streaming import POLL_SECONDS, Depths, ReplaySettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
@@ -150,7 +150,7 @@ class CarmineCamera(StreamingCamera):
     def _lock(self, images: Any) -> bool:
         return self._set_automatic(False)
 
-    def _read(self) -> Shot | None:
+    def _read(self) -> Frameset | None:
         streams = self._streams
         if self._replay:
             # The player gives a frame of whichever stream is read, so the one that lags is.

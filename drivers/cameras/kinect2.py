@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivers.cameras.framesets import Frameset, Pairing
 from drivers.cameras.sdk import lens_fields
-from drivers.cameras.shots import Pairing, Shot
 from drivers.cameras.streaming import POLL_SECONDS, Depths, StreamingCamera, StreamSettings
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
@@ -78,7 +78,7 @@ class Kinect2Camera(StreamingCamera):
             which = f" with the serial {serial}" if serial else ""
             raise DeviceError(f"No Kinect v2{which} was found. {self.remedy}") from error
 
-    def _read(self) -> Shot | None:
+    def _read(self) -> Frameset | None:
         kinds = self._sdk.FrameType
         try:
             kind, frame = self._device.get_next_frame(POLL_SECONDS)

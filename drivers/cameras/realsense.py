@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivers.cameras.framesets import Frameset, shared_time
 from drivers.cameras.sdk import Size, lens_fields, transform_in_mm
-from drivers.cameras.shots import Shot, shared_time
 from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
 from drivers.errors import DeviceError, DeviceTimeoutError
 from drivers.protocols import CameraInfo
@@ -61,7 +61,7 @@ class RealSenseCamera(StreamingCamera):
         colour, depth = streams[rs.stream.color], streams.get(rs.stream.depth)
         self._period = 1 / min(stream.fps() for stream in (colour, depth) if stream)
         self._align = rs.align(rs.stream.color) if depth else None
-        self._unpaired: Shot | None = None
+        self._unpaired: Frameset | None = None
         factory: dict[str, Any] = {"colour": self._lens(colour)}
         if depth:
             extrinsics = depth.get_extrinsics_to(colour)
@@ -149,16 +149,16 @@ class RealSenseCamera(StreamingCamera):
     def _switch_emitter(self, on: bool) -> None:
         self._set("depth", "emitter_enabled", on)
 
-    def _read(self) -> Shot | None:
+    def _read(self) -> Frameset | None:
         ended = self._replay and self._device.current_status() == self._sdk.playback_status.stopped
         arrived, frames = self._pipeline.try_wait_for_frames(int(POLL_SECONDS * 1000))
         if not arrived:
             if ended:
                 # A recording of one frameset is still worth showing, whatever its skew.
-                shot, self._unpaired = self._unpaired, None
-                if shot is None or self._last_timestamp is not None:
+                frameset, self._unpaired = self._unpaired, None
+                if frameset is None or self._last_timestamp is not None:
                     raise EOFError
-                return shot
+                return frameset
             return None
         colour = frames.get_color_frame()
         depth = frames.get_depth_frame() if self._align else colour
@@ -170,8 +170,8 @@ class RealSenseCamera(StreamingCamera):
         depth_time = depth.timestamp / 1000 if depth.frame_timestamp_domain == domain else colour_time
         # The SDK may pair a new image with the other stream's previous one.
         if (time := shared_time(colour_time, depth_time, self._period, wraps_after)) is not None:
-            return Shot(frames, time, wraps_after)
-        self._unpaired = Shot(frames, min(colour_time, depth_time)) if self._replay else None
+            return Frameset(frames, time, wraps_after)
+        self._unpaired = Frameset(frames, min(colour_time, depth_time)) if self._replay else None
         return None
 
     def _colour(self, images: Any) -> NDArray[Any]:

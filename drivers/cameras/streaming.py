@@ -9,8 +9,8 @@ from typing import Any
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivers.cameras.framesets import Frameset, unwrapped
 from drivers.cameras.sdk import CameraSettings, SdkCamera
-from drivers.cameras.shots import Shot, unwrapped
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo, Frame
 
@@ -43,7 +43,7 @@ class ExposureSettings(ReplaySettings):
 
 
 class StreamingCamera(SdkCamera):
-    """A thread drains the SDK's queue and keeps the newest shot only: queues hold stale frames, and
+    """A thread drains the SDK's queue and keeps the newest frameset only: queues hold stale frames, and
     an SDK whose frames are retained runs out of them. A recording instead gives every frame in turn.
     """
 
@@ -55,8 +55,8 @@ class StreamingCamera(SdkCamera):
         """Starts the streams. The size, the latency and the exposure lock are filled in later."""
 
     @abstractmethod
-    def _read(self) -> Shot | None:
-        """The next whole shot, or None after about `POLL_SECONDS`. A recording ends with `EOFError`."""
+    def _read(self) -> Frameset | None:
+        """The next whole frameset, or None after about `POLL_SECONDS`. A recording ends with `EOFError`."""
 
     @abstractmethod
     def _colour(self, images: Any) -> NDArray[Any]:
@@ -88,14 +88,14 @@ class StreamingCamera(SdkCamera):
         self._last_timestamp: float | None = None
         self._reversals = 0
         info = self._connect()
-        shot = self._skip(1 if self._replay else self._settings.warm_up_frames)
-        rgb = self._colour(shot.images)
-        self._depths(shot.images)  # so that a registration that cannot work fails now
-        info = replace(info, size=(rgb.shape[1], rgb.shape[0]), device_clock=shot.timestamp is not None)
+        frameset = self._skip(1 if self._replay else self._settings.warm_up_frames)
+        rgb = self._colour(frameset.images)
+        self._depths(frameset.images)  # so that a registration that cannot work fails now
+        info = replace(info, size=(rgb.shape[1], rgb.shape[0]), device_clock=frameset.timestamp is not None)
         if self._replay:
-            self._newest: Shot | None = shot
+            self._newest: Frameset | None = frameset
             return replace(info, streams=False, exposure_locked=True, emitter_switch=False, warm_up=0.0)
-        locked = self._lock(shot.images)
+        locked = self._lock(frameset.images)
         if locked and isinstance(self._settings, ExposureSettings):
             self._set_exposure(self._settings.exposure, float(rgb.mean()))
         self._skip(_FRAMES_TO_TAKE_EFFECT)
@@ -121,8 +121,8 @@ class StreamingCamera(SdkCamera):
 
     def _grab(self, timeout: float) -> Frame:
         if self._replay:
-            shot, self._newest = self._newest or self._skip(1), None
-            shot = replace(shot, received=self._context.clock.now())
+            frameset, self._newest = self._newest or self._skip(1), None
+            frameset = replace(frameset, received=self._context.clock.now())
         else:
             with self._changed:
                 self._changed.wait_for(lambda: self._newest or self._failure, timeout)
@@ -130,40 +130,40 @@ class StreamingCamera(SdkCamera):
                     raise self._failure
                 if self._newest is None:
                     raise self._timed_out(timeout)
-                shot, self._newest = self._newest, None
-        depth, native_depth = self._depths(shot.images)
-        timestamp = shot.received if shot.timestamp is None else shot.timestamp
-        return Frame(self._colour(shot.images), depth, timestamp, shot.received, native_depth)
+                frameset, self._newest = self._newest, None
+        depth, native_depth = self._depths(frameset.images)
+        timestamp = frameset.received if frameset.timestamp is None else frameset.timestamp
+        return Frame(self._colour(frameset.images), depth, timestamp, frameset.received, native_depth)
 
-    def _skip(self, count: int) -> Shot:
-        """The last of the next `count` shots."""
+    def _skip(self, count: int) -> Frameset:
+        """The last of the next `count` framesets."""
         clock = self._context.clock
         deadline = clock.now() + _START_SECONDS
         while clock.now() < deadline:
-            if shot := self._next():
+            if frameset := self._next():
                 count, deadline = count - 1, clock.now() + _START_SECONDS
                 if count == 0:
-                    return shot
+                    return frameset
         raise self._timed_out(_START_SECONDS)
 
-    def _next(self) -> Shot | None:
-        """The next shot, unless its time stands still or goes back."""
+    def _next(self) -> Frameset | None:
+        """The next frameset, unless its time stands still or goes back."""
         try:
-            shot = self._read()
+            frameset = self._read()
         except EOFError:
             raise DeviceError(f"{self._replay} has no more frames. Replay a longer recording.") from None
-        if shot is None:
+        if frameset is None:
             return None
-        timestamp, last = shot.timestamp, self._last_timestamp
+        timestamp, last = frameset.timestamp, self._last_timestamp
         if timestamp is not None and last is not None:
-            timestamp = unwrapped(timestamp, last, shot.wraps_after)
+            timestamp = unwrapped(timestamp, last, frameset.wraps_after)
             if timestamp <= last:
                 self._reversals += 1
                 if self._reversals >= _REVERSALS_OF_A_RESTART:
                     raise DeviceError(f"The {self.name}'s clock went back, as after a restart. {self.remedy}")
                 return None
         self._last_timestamp, self._reversals = timestamp, 0
-        return replace(shot, timestamp=timestamp, received=self._context.clock.now())
+        return replace(frameset, timestamp=timestamp, received=self._context.clock.now())
 
     def _start_reader(self) -> None:
         self._newest = None
@@ -185,13 +185,13 @@ class StreamingCamera(SdkCamera):
 
     def _keep_newest(self, stopping: threading.Event) -> None:
         while not self._failure:
-            shot, failure = None, None
+            frameset, failure = None, None
             try:
-                shot = self._next()
+                frameset = self._next()
             except Exception as error:
                 failure = error
             if stopping.is_set():
                 return
             with self._changed:
-                self._newest, self._failure = shot or self._newest, failure
+                self._newest, self._failure = frameset or self._newest, failure
                 self._changed.notify_all()

@@ -8,8 +8,8 @@ import cv2
 from numpy.typing import NDArray
 from pydantic import Field
 
+from drivers.cameras.framesets import Frameset
 from drivers.cameras.sdk import Size
-from drivers.cameras.shots import Shot
 from drivers.cameras.streaming import ExposureSettings, StreamingCamera
 from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
@@ -104,14 +104,14 @@ class UvcCamera(StreamingCamera):
             self._set(cv2.CAP_PROP_EXPOSURE, max(round(value), 1))
         return self._capture.get(cv2.CAP_PROP_EXPOSURE)
 
-    def _read(self) -> Shot | None:
+    def _read(self) -> Frameset | None:
         arrived, bgr = self._capture.read()
         if not arrived and self._replay:
             raise EOFError
         self._failed_reads = 0 if arrived else self._failed_reads + 1
         if self._failed_reads >= _FAILED_READS_OF_AN_UNPLUGGING:
             raise DeviceError(f"The webcam stopped sending. {self.remedy}")
-        return Shot(bgr, None) if arrived else None
+        return Frameset(bgr, None) if arrived else None
 
     def _colour(self, images: Any) -> NDArray[Any]:
         return cv2.cvtColor(images, cv2.COLOR_BGR2RGB)

@@ -11,7 +11,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from drivers.mock.optics import pixel_rays
+from drivers.mock.optics import camera_rays
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import CameraModel
 
@@ -78,7 +78,7 @@ def fixed_pattern(camera: CameraModel, warp_mm: float, tilt_degrees: tuple[float
 
     It depends on a pixel's ray alone, so a scaled or cropped sensor keeps its pattern.
     """
-    random, rays = np.random.default_rng(0), np.nan_to_num(pixel_rays(camera))
+    random, rays = np.random.default_rng(0), np.nan_to_num(camera_rays(camera))
     pattern = rays @ (-1e-3 * np.tan(np.radians(tilt_degrees))).astype(np.float32)
     amplitude = warp_mm * 1e-6 * math.sqrt(2 / _WARP_WAVES)
     for _ in range(_WARP_WAVES if warp_mm else 0):

@@ -21,7 +21,7 @@ from drivers.mock import setups
 from drivers.mock.firmware.motors import Motion
 from drivers.mock.mishaps import Mishap, strike
 from drivers.mock.sensors import SensorModel
-from drivers.mock.stage import FieldFaults, Stage, calibration_board, plain_table
+from drivers.mock.stage import FieldFaults, SimulatedStage, calibration_board, plain_table
 from drivers.mock.world import Part, World, turntable_world
 from drivers.protocols import Context
 from viewsphere.arrays import Array
@@ -177,7 +177,7 @@ class SimulatedLab:
         return self._world[1]
 
     @cached_property
-    def _stage(self) -> Stage:
+    def _stage(self) -> SimulatedStage:
         settings = self.settings
         if settings.stage == "tabletop":
             return plain_table(1400, 1100)

@@ -33,7 +33,7 @@ def field_of_view(camera: CameraModel) -> float:
 
 
 @lru_cache(maxsize=8)
-def pixel_rays(camera: CameraModel) -> Array:
+def camera_rays(camera: CameraModel) -> Array:
     """float32 (height, width, 2): x and y at z = 1 for each pixel, NaN where the lens forms no image."""
     # Distortion is smooth, so a grid a few pixels apart is exact to a few thousandths of a pixel.
     step = max(1, int(camera.fx / 300))

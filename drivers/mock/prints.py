@@ -22,7 +22,7 @@ _STRAIGHT_PX = 3.0
 """A lens bends no line measurably over this length."""
 
 
-class Patch(NamedTuple):
+class PrintedPatch(NamedTuple):
     outline: Array
     """(n, 2, 3) segments that run anticlockwise round the patch as seen from its front."""
     normal: Array
@@ -63,7 +63,7 @@ class Prints:
     steps: Array
 
     @classmethod
-    def of(cls, patches: Sequence[Patch]) -> Self:
+    def of(cls, patches: Sequence[PrintedPatch]) -> Self:
         outlines, normals, steps = zip(*patches, strict=True)
         owners = np.repeat(np.arange(len(patches)), [len(outline) for outline in outlines])
         centres = np.array([outline.mean((0, 1)) for outline in outlines])

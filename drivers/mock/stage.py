@@ -11,7 +11,7 @@ from pydantic import Field
 from calibration.intrinsics.board import Board
 from calibration.markers.design import TableShape
 from calibration.markers.field import MarkerField
-from drivers.mock.prints import Patch, Prints, grid_outline, polygon_outline
+from drivers.mock.prints import PrintedPatch, Prints, grid_outline, polygon_outline
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema
 from viewsphere.geometry.mesh import Mesh, join
@@ -44,10 +44,10 @@ class FieldFaults(Schema):
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class SimulatedStage:
     solid: Mesh
     """What depth sensors see."""
-    patches: Sequence[Patch]
+    patches: Sequence[PrintedPatch]
     """What colour cameras see: shades on a convex body, before a dark cloth."""
     field: MarkerField | None = None
     """The markers as they truly lie. A duplicated id stands here twice."""
@@ -98,17 +98,17 @@ def _glued(field: MarkerField, table: TableShape, faults: FieldFaults, random: n
     return poses
 
 
-def _marker_patch(field: MarkerField, index: int, peeling: bool) -> Patch:
+def _marker_patch(field: MarkerField, index: int, peeling: bool) -> PrintedPatch:
     size, T = field.sizes[index], field.T_world_marker[index]
     ink = ~field.family.cells(field.ids[index])[::-1]
     outline = grid_outline((-size / 2, -size / 2), size / field.family.side, ink)
     if peeling:
         past_diagonal = np.maximum(outline[..., 0] + outline[..., 1], 0) / size
         outline[..., 2] = _PEEL_LIFT * size * past_diagonal**2
-    return Patch(apply(T, outline), T[:3, 2], INK - PAPER)
+    return PrintedPatch(apply(T, outline), T[:3, 2], INK - PAPER)
 
 
-def marker_table(table: TableShape, field: MarkerField, faults: FieldFaults | None = None) -> Stage:
+def marker_table(table: TableShape, field: MarkerField, faults: FieldFaults | None = None) -> SimulatedStage:
     """The turntable with `field` glued on, above a bench."""
     faults = faults or FieldFaults()
     random = np.random.default_rng(faults.seed)
@@ -122,8 +122,8 @@ def marker_table(table: TableShape, field: MarkerField, faults: FieldFaults | No
     ids[covered[: len(copied)]] = ids[copied]
     true_field = MarkerField(field.family, ids, field.sizes * faults.scale, poses)
 
-    def patch(corners: Array, normal: Array, step: float) -> Patch:
-        return Patch(_as_built(polygon_outline(corners), table, faults), normal, step)
+    def patch(corners: Array, normal: Array, step: float) -> PrintedPatch:
+        return PrintedPatch(_as_built(polygon_outline(corners), table, faults), normal, step)
 
     top = table.outline
     bottom = top - table.rim_height * _UP
@@ -137,21 +137,23 @@ def marker_table(table: TableShape, field: MarkerField, faults: FieldFaults | No
     body = join([_band(upper, lower) for upper, lower in pairwise(loops)])
     bench = _fan(_circle(max(_BENCH_RADIUS, table.diameter), -table.rim_height - _BENCH_BELOW_RIM, 24))
     solid = join([Mesh(_as_built(body.vertices, table, faults), body.faces), bench])
-    return Stage(solid, patches, true_field, tuple(ids[peeling].tolist()), tuple(ids[copied].tolist()))
+    return SimulatedStage(
+        solid, patches, true_field, tuple(ids[peeling].tolist()), tuple(ids[copied].tolist())
+    )
 
 
-def plain_table(width: float = 1200, length: float = 900, shade: float = 0.35) -> Stage:
+def plain_table(width: float = 1200, length: float = 900, shade: float = 0.35) -> SimulatedStage:
     """A bare table top at z = 0, above a floor."""
     half = np.array([width, length]) / 2
     top = _rectangle(-half, half)
     solid = join([_fan(top), _fan(_circle(4000, -750, 8))])
-    return Stage(solid, [Patch(polygon_outline(top), _UP, shade - CLOTH)])
+    return SimulatedStage(solid, [PrintedPatch(polygon_outline(top), _UP, shade - CLOTH)])
 
 
-def bare_floor(z: float, shade: float = 0.12) -> Stage:
+def bare_floor(z: float, shade: float = 0.12) -> SimulatedStage:
     """A level floor at this height, for a world whose parts bring their own furniture."""
     outline = _circle(4000, z, 8)
-    return Stage(_fan(outline), [Patch(polygon_outline(outline), _UP, shade - CLOTH)])
+    return SimulatedStage(_fan(outline), [PrintedPatch(polygon_outline(outline), _UP, shade - CLOTH)])
 
 
 def board_placement(board: Board) -> Array:
@@ -159,16 +161,16 @@ def board_placement(board: Board) -> Array:
     return turn((1, 0, 0), 180) @ rigid(translation=-board.points.mean(0))
 
 
-def calibration_board(board: Board, bow_mm: float = 0.0) -> Stage:
+def calibration_board(board: Board, bow_mm: float = 0.0) -> SimulatedStage:
     """A board with a white margin. `bow_mm` lifts its left and right ends."""
     T_world_board = board_placement(board)
     sheet = _rectangle(board.extent[0] - board.square, board.extent[1] + board.square)
 
-    def patch(outline: Array, step: float) -> Patch:
+    def patch(outline: Array, step: float) -> PrintedPatch:
         placed = apply(T_world_board, outline[:, ::-1])
         placed[..., 2] += bow_mm * (placed[..., 0] / ((board.columns - 1) * board.square / 2)) ** 2
-        return Patch(placed, _UP, step)
+        return PrintedPatch(placed, _UP, step)
 
     patches = [patch(polygon_outline(sheet), PAPER - CLOTH)]
     patches += [patch(grid_outline(*grid), INK - PAPER) for grid in board.black_grids()]
-    return Stage(_fan(apply(T_world_board, sheet[::-1])), patches)
+    return SimulatedStage(_fan(apply(T_world_board, sheet[::-1])), patches)

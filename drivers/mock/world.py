@@ -10,8 +10,8 @@ import numpy as np
 
 from calibration.markers.design import TableShape, design_field
 from calibration.markers.field import MarkerField
-from drivers.mock.optics import AMBIENT, LAMP, field_of_view, pinhole_over, pixel_rays
-from drivers.mock.stage import CLOTH, FieldFaults, Stage, marker_table
+from drivers.mock.optics import AMBIENT, LAMP, camera_rays, field_of_view, pinhole_over
+from drivers.mock.stage import CLOTH, FieldFaults, SimulatedStage, marker_table
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.mesh import Mesh, join
@@ -43,7 +43,7 @@ class Part:
 class World:
     """All in the table's own frame: to turn the table, move the camera. Cameras stay above the plate."""
 
-    stage: Stage
+    stage: SimulatedStage
     parts: Sequence[Part] = ()
 
     @property
@@ -75,7 +75,7 @@ class World:
 
     def depth(self, camera: CameraModel, T_camera_world: Array) -> Array:
         """float32 z in millimetres along each pixel's own ray, 0 where nothing is."""
-        rays = pixel_rays(camera)
+        rays = camera_rays(camera)
         K, size = pinhole_over(rays, camera)
         drawn = render([(self._solid, T_camera_world)], K, size)
         rotation = np.ascontiguousarray(T_camera_world[:3, :3])
@@ -83,7 +83,7 @@ class World:
 
     def labels(self, camera: CameraModel, T_camera_world: Array) -> Array:
         """uint16: 1 + the place in `parts` of the part that each pixel shows, 0 for none."""
-        rays = pixel_rays(camera)
+        rays = camera_rays(camera)
         K, size = pinhole_over(rays, camera)
         drawn = render([(part.mesh, T_camera_world @ part.T_world_model) for part in self.parts], K, size)
         return cv2.remap((drawn.instance + 1).astype(np.uint16), _places(rays, K), None, cv2.INTER_NEAREST)
@@ -94,7 +94,7 @@ class World:
         window = self._parts_window(camera, T_camera_world) if self.parts else np.s_[0:0, 0:0]
         if not grey[window].size:
             return grey, np.s_[0:0, 0:0], np.zeros((0, 0, 3), np.float32)
-        rays = pixel_rays(camera)[window]
+        rays = camera_rays(camera)[window]
         K, (width, height) = pinhole_over(rays, camera)
         samples = 1 if camera.fx > 2500 else 2 if camera.fx > 500 else 3
         fine_K, fine_size = windowed(K, 0, 0, samples), (width * samples, height * samples)

@@ -40,7 +40,7 @@ class TiltSettings(AxisSettings):
 
 
 @dataclass
-class Axis:
+class MotorAxis:
     """One motor. Degrees are the user's, units the controller's."""
 
     letter: str

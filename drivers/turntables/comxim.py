@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.turntables.axis import Axis
+from drivers.turntables.axis import MotorAxis
 from drivers.turntables.serial_table import SerialSettings, SerialTable
 
 _STOP = "CT+SETSTOP();"
@@ -38,7 +38,7 @@ class ComximTable(SerialTable):
                 raise self._garbled(line)
         self._drain()
 
-    def _move(self, axis: Axis, units: float) -> None:
+    def _move(self, axis: MotorAxis, units: float) -> None:
         target = round(units / axis.step)
         turn = target * axis.step - self._position(axis)
         if target == self._steps:
@@ -56,7 +56,7 @@ class ComximTable(SerialTable):
             raise self._lost("did not report the end of a move") from error
         self._steps = target
 
-    def _position(self, axis: Axis) -> float:
+    def _position(self, axis: MotorAxis) -> float:
         if self._steps is None:
             raise self._lost("was stopped in mid-move")
         return self._steps * axis.step

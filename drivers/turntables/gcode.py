@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from drivers.errors import DeviceError
 from drivers.protocols import Context
-from drivers.turntables.axis import Axis, TiltSettings
+from drivers.turntables.axis import MotorAxis, TiltSettings
 from drivers.turntables.link import Port
 from drivers.turntables.serial_table import SerialSettings, SerialTable
 
@@ -80,13 +80,13 @@ class TwoAxisTable(GcodeTable):
     def __init__(self, settings: TwoAxisSettings, context: Context, port: Port | None = None) -> None:
         super().__init__(settings, context, port)
         self._turn.letter = settings.axis
-        self._tilt = Axis(settings.tilt.axis, settings.tilt) if settings.tilt else None
+        self._tilt = MotorAxis(settings.tilt.axis, settings.tilt) if settings.tilt else None
 
     @abstractmethod
     def _home(self) -> None: ...
 
     @abstractmethod
-    def _queue(self, axis: Axis, units: float, rate: float) -> None:
+    def _queue(self, axis: MotorAxis, units: float, rate: float) -> None:
         """Starts a move and returns at once."""
 
     def _spin(self, rate: float) -> None:

@@ -3,7 +3,7 @@
 import re
 
 from drivers.errors import DeviceError
-from drivers.turntables.axis import Axis
+from drivers.turntables.axis import MotorAxis
 from drivers.turntables.gcode import TwoAxisTable
 from drivers.turntables.grbl_family import GrblFamilyTable
 
@@ -37,10 +37,10 @@ class GrblTable(GrblFamilyTable, TwoAxisTable):
     def _home(self) -> None:
         self._ask("$H", self._settings.home_timeout)
 
-    def _queue(self, axis: Axis, units: float, rate: float) -> None:
+    def _queue(self, axis: MotorAxis, units: float, rate: float) -> None:
         self._ask(f"G1 {axis.letter}{units:.4f} F{rate * 60:.3f}")
 
-    def _move(self, axis: Axis, units: float) -> None:
+    def _move(self, axis: MotorAxis, units: float) -> None:
         self._check_for_reset()
         self._queue(axis, units, axis.rate(axis.settings.speed))
         # `ok` only means queued, and the status may still say Idle. A dwell waits for the motion.

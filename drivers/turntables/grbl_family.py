@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 
 from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.turntables.axis import Axis
+from drivers.turntables.axis import MotorAxis
 from drivers.turntables.gcode import NUMBER, GcodeTable
 
 _HOLD, _RESET = "!", "\x18"
@@ -55,7 +55,7 @@ class GrblFamilyTable(GcodeTable):
         """A reset wipes the feed rate, and `G1` is then refused. That holds even if we miss the banner."""
         self._ask("G1")
 
-    def _position(self, axis: Axis) -> float:
+    def _position(self, axis: MotorAxis) -> float:
         return self._status()[1]["XYZ".index(axis.letter)]
 
     def _status(self) -> tuple[str, list[float]]:

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from drivers.errors import DeviceError
-from drivers.turntables.axis import Axis
+from drivers.turntables.axis import MotorAxis
 from drivers.turntables.grbl_family import GrblFamilyTable
 from drivers.turntables.serial_table import SerialSettings
 
@@ -25,7 +25,7 @@ class HorusTable(GrblFamilyTable):
     def _set_modes(self) -> None:
         self._ask("M17")
 
-    def _move(self, axis: Axis, units: float) -> None:
+    def _move(self, axis: MotorAxis, units: float) -> None:
         # `ok` comes after the motion. Naming no feed rate makes a table that was reset refuse.
         self._ask(f"G1 X{units:.4f}", axis.seconds_to(units))
 

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from drivers.errors import DeviceError, GarbledReplyError
-from drivers.turntables.axis import Axis
+from drivers.turntables.axis import MotorAxis
 from drivers.turntables.gcode import NUMBER, TwoAxisTable
 
 _MARK = 1111
@@ -48,11 +48,11 @@ class MarlinTable(TwoAxisTable):
     def _home(self) -> None:
         self._ask(f"G28 {(self._tilt or self._turn).letter}", self._settings.home_timeout)
 
-    def _queue(self, axis: Axis, units: float, rate: float) -> None:
+    def _queue(self, axis: MotorAxis, units: float, rate: float) -> None:
         self._possible[axis.letter] = [axis.units, units]
         self._ask(f"G1 {axis.letter}{units:.4f} F{rate * 60:.3f}")
 
-    def _move(self, axis: Axis, units: float) -> None:
+    def _move(self, axis: MotorAxis, units: float) -> None:
         self._position(self._turn)
         self._patience = axis.seconds_to(units)
         self._queue(axis, units, axis.rate(axis.settings.speed))
@@ -62,7 +62,7 @@ class MarlinTable(TwoAxisTable):
         super()._spin(rate)
         self._spinning = self._context.clock.now(), self._turn.units, rate
 
-    def _position(self, axis: Axis) -> float:
+    def _position(self, axis: MotorAxis) -> float:
         report = self._find(_POSITION.pattern, self._ask("M114"))[0]
         units = float(self._find(rf"{axis.letter}:({NUMBER}) ", [report])[1])
         possible = self._possible.get(axis.letter, [units])

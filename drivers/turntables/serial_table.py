@@ -10,7 +10,7 @@ from pydantic import Field
 
 from drivers.errors import DeviceError, DeviceTimeoutError, GarbledReplyError, PositionLostError
 from drivers.protocols import Context, TableInfo
-from drivers.turntables.axis import Axis, AxisSettings, TiltSettings
+from drivers.turntables.axis import AxisSettings, MotorAxis, TiltSettings
 from drivers.turntables.link import Link, Port, SerialPort
 
 _ATTEMPTS = 3
@@ -38,8 +38,8 @@ class SerialTable(ABC):
         self._name = f"The {self.model} table on {settings.port}"
         port = port or SerialPort(settings.port, settings.baud)
         self._link = Link(port, context.clock, self._name, self.terminator)
-        self._turn = Axis("X", settings)
-        self._tilt: Axis | None = None
+        self._turn = MotorAxis("X", settings)
+        self._tilt: MotorAxis | None = None
         self._unusable: DeviceError | None = DeviceError(f"{self._name} is not open.")
         self._moving = False
 
@@ -48,11 +48,11 @@ class SerialTable(ABC):
         """Wakes the controller and fills in the axes."""
 
     @abstractmethod
-    def _move(self, axis: Axis, units: float) -> None:
+    def _move(self, axis: MotorAxis, units: float) -> None:
         """Returns when the motion has ended."""
 
     @abstractmethod
-    def _position(self, axis: Axis) -> float: ...
+    def _position(self, axis: MotorAxis) -> float: ...
 
     @abstractmethod
     def _resynchronise(self) -> None:
@@ -132,14 +132,14 @@ class SerialTable(ABC):
         self._link.close()
         self._unusable = DeviceError(f"{self._name} is not open.")
 
-    def _approach(self, axis: Axis, degrees: float, floor: float = float("-inf")) -> None:
+    def _approach(self, axis: MotorAxis, degrees: float, floor: float = float("-inf")) -> None:
         if not abs(degrees) < 1e6:
             raise DeviceError(f"{self._name} cannot turn to {degrees:g}°. The limit is a million degrees.")
         self.stop()
         with self._guarded():
             self._retrying(partial(self._arrive, axis, degrees, floor))
 
-    def _arrive(self, axis: Axis, degrees: float, floor: float) -> None:
+    def _arrive(self, axis: MotorAxis, degrees: float, floor: float) -> None:
         ahead = degrees - axis.degrees
         there = abs(axis.to_units(degrees) - axis.units) <= axis.tolerance
         forwards = ahead >= axis.settings.backlash or (axis.slack_taken_up and (there or ahead > 0))
@@ -159,16 +159,16 @@ class SerialTable(ABC):
         self._moving, axis.slack_taken_up = False, True
 
     @property
-    def _axes(self) -> list[Axis]:
+    def _axes(self) -> list[MotorAxis]:
         return [axis for axis in (self._turn, self._tilt) if axis]
 
-    def _zero(self, axis: Axis, degrees: float) -> None:
+    def _zero(self, axis: MotorAxis, degrees: float) -> None:
         """Declares that the axis stands at `degrees`."""
         self._read_back(axis)
         axis.zero = axis.units - degrees / axis.settings.degrees_per_unit
         axis.slack_taken_up = False
 
-    def _read_back(self, axis: Axis) -> None:
+    def _read_back(self, axis: MotorAxis) -> None:
         axis.units = self._retrying(partial(self._position, axis))
 
     def _retrying(self, action: Callable[[], _Result]) -> _Result:

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from drivers.cameras.shots import Pairing, Shot
+from drivers.cameras.framesets import Frameset, Pairing
 from drivers.cameras.streaming import StreamingCamera, StreamSettings
 from drivers.errors import DeviceError, MissingSdkError
 from drivers.protocols import CameraInfo, Context
@@ -71,7 +71,7 @@ class Scripted(StreamingCamera):
     def _read(self):
         timestamp = next(self.times, None)
         time.sleep(0.001)
-        return None if timestamp is None else Shot(None, timestamp)
+        return None if timestamp is None else Frameset(None, timestamp)
 
     def _colour(self, images):
         return scene_colour(8, 8)

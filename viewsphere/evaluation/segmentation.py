@@ -61,7 +61,7 @@ def score_frame(truth: Array, segments: Array) -> FrameScore:
     return FrameScore(len(np.unique(annotated)), len(annotated), int((right | wrong).sum()), int(right.sum()))
 
 
-class Estimate(NamedTuple):
+class MeanWithInterval(NamedTuple):
     mean: float
     low: float
     high: float
@@ -70,11 +70,11 @@ class Estimate(NamedTuple):
         return f"{self.mean:.4f} ({self.low:.4f}, {self.high:.4f})"
 
 
-def bootstrap(values: ArrayLike) -> Estimate:
+def bootstrap(values: ArrayLike) -> MeanWithInterval:
     """The mean, with the 95% percentile interval of the means of seeded resamples."""
     values, random = np.sort(np.asarray(values, float)), np.random.default_rng(0)
     means = [random.choice(values, (100, len(values))).mean(1) for _ in range(_RESAMPLES // 100)]
-    return Estimate(float(values.mean()), *np.percentile(means, (2.5, 97.5)).tolist())
+    return MeanWithInterval(float(values.mean()), *np.percentile(means, (2.5, 97.5)).tolist())
 
 
 def f_scores(features: Array, positive: Array) -> Array:

@@ -14,15 +14,15 @@ from viewsphere.dataset.labelled_sets import LabelledSet
 from viewsphere.dataset.labels import LABEL_SUFFIXES, read_labels
 from viewsphere.dataset.tabletop import TRAIN_SHARE, draw_splits, name_groups
 from viewsphere.errors import FitError, InputError
-from viewsphere.evaluation.segmentation import Estimate, FrameScore, bootstrap, f_scores, score_frame
+from viewsphere.evaluation.segmentation import FrameScore, MeanWithInterval, bootstrap, f_scores, score_frame
 from viewsphere.images import size_of
 
 
 @dataclass(frozen=True)
 class Summary:
     frames: int
-    tp: Estimate
-    fp: Estimate
+    tp: MeanWithInterval
+    fp: MeanWithInterval
 
     @classmethod
     def of(cls, scores: Sequence[FrameScore]) -> "Summary":

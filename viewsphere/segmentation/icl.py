@@ -5,7 +5,7 @@ from scipy.sparse.csgraph import connected_components
 
 from viewsphere.arrays import Array
 from viewsphere.segmentation.pixels import dot
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.surfaces import Surfaces
 
 _EDGE_DEGREES = 22
@@ -14,7 +14,7 @@ _CURVED_VARIANCE = 0.07
 _LEAST_CUT = 0.5
 
 
-def segment_icl(scene: Scene) -> Array:
+def segment_icl(scene: TabletopScene) -> Array:
     surfaces = Surfaces.of(scene, _EDGE_DEGREES)
     if not surfaces.count:
         return surfaces.labels

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import unit
 from viewsphere.segmentation.pixels import dot, joined, mean_by, unique_pairs
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 
 VOXEL_MM = 5.0
 SEED_MM = 20.0
@@ -20,7 +20,7 @@ _LARGEST_SCRAP = 3
 _BITS = 20
 
 
-def segment_lccp(scene: Scene) -> Array:
+def segment_lccp(scene: TabletopScene) -> Array:
     labels = np.zeros(scene.objects.shape, np.int32)
     points = scene.points[scene.objects]
     if not len(points):

@@ -19,7 +19,7 @@ from viewsphere.segmentation.pixels import (
     unique_pairs,
 )
 from viewsphere.segmentation.regions import Pieces, describe_pairs
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.superpixels import superpixels
 
 _FOOT_MM = 2.7
@@ -49,7 +49,7 @@ class MergeModel:
         return (self.distant if this.distant else self.near)(features)
 
 
-def segment_by_merging(scene: Scene, model: MergeModel) -> Array:
+def segment_by_merging(scene: TabletopScene, model: MergeModel) -> Array:
     labels = superpixels(scene)
     if not labels.any():
         return labels
@@ -57,7 +57,7 @@ def segment_by_merging(scene: Scene, model: MergeModel) -> Array:
     return _down_to_the_table(scene, labels)
 
 
-def _down_to_the_table(scene: Scene, labels: Array) -> Array:
+def _down_to_the_table(scene: TabletopScene, labels: Array) -> Array:
     """Gives objects what lies too low to be told from the table: their feet, and the floors of vessels."""
     height, has_depth = scene.table.height[scene.window], scene.points[..., 2] > 0
     low = has_depth & ~scene.objects
@@ -103,7 +103,7 @@ class MergeExample:
     """(superpixels, objects): the pixels of each superpixel on each true object."""
 
     @classmethod
-    def of(cls, scene: Scene, truth: Array) -> "MergeExample | None":
+    def of(cls, scene: TabletopScene, truth: Array) -> "MergeExample | None":
         labels, truth = superpixels(scene), scene.cut(truth)
         known = (labels > 0) & (truth > 0)
         if not known.any():

@@ -18,7 +18,7 @@ from viewsphere.images import encode_image
 from viewsphere.segmentation.icl import segment_icl
 from viewsphere.segmentation.lccp import segment_lccp
 from viewsphere.segmentation.merging import MergeExample, MergeModel, segment_by_merging, train_merging
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.v4r import V4rExample, V4rModel, segment_v4r, train_v4r
 from viewsphere.segmentation.weight_files import Model, shipped_weights
 
@@ -30,7 +30,7 @@ _SIGNATURE = b"tEXtSoftware\0viewsphere segment"
 class Learner:
     name: str
     model: type[Model]
-    example: Callable[[Scene, Array], Any]
+    example: Callable[[TabletopScene, Array], Any]
     train: Callable[[Any], Model]
     uses_colour: bool
 
@@ -63,7 +63,7 @@ def method_named(name: str) -> Method:
     return METHODS[name]
 
 
-def _prepared(name: str, weights: Model | None) -> Callable[[Scene], Array]:
+def _prepared(name: str, weights: Model | None) -> Callable[[TabletopScene], Array]:
     method = method_named(name)
     if weights is not None and not (method.learner and isinstance(weights, method.learner.model)):
         raise InputError(f"These weights are not for the method '{name}'. Name the one that was trained.")
@@ -74,7 +74,7 @@ def _prepared(name: str, weights: Model | None) -> Callable[[Scene], Array]:
 
 def segment(cloud: Cloud, method: str = "default", weights: Model | None = None) -> Array:
     """uint16 labels: 0 for no object, then 1 for the largest. Raises FitError if the frame has no table."""
-    run, scene = _prepared(method, weights), Scene.of(cloud)
+    run, scene = _prepared(method, weights), TabletopScene.of(cloud)
     return scene.label_image(run(scene))
 
 
@@ -126,7 +126,7 @@ def collect_examples(frames: Sequence[Frame], method: str, problems: list[str]) 
 
     def example(frame: Frame) -> Any:
         cloud = frame.cloud(learner.uses_colour)
-        return learner.example(Scene.of(cloud), frame.truth(cloud.depth > 0))
+        return learner.example(TabletopScene.of(cloud), frame.truth(cloud.depth > 0))
 
     return [found for _, found in for_each_frame(example, frames, problems, "Measuring the frames") if found]
 

@@ -151,7 +151,7 @@ def border_pixels(points: Array, labels: Array) -> Array:
     return found[:count]
 
 
-def without_specks(points: Array, labels: Array, wanted: Array, least: int, steps: int = 3) -> Array:
+def absorb_small_components(points: Array, labels: Array, wanted: Array, least: int, steps: int = 3) -> Array:
     """Connected pieces numbered from 1, with those under `least` pixels given to their neighbours."""
     pieces = split_connected(points, labels)
     large = np.bincount(pieces.ravel()) >= least

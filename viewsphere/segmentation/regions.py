@@ -12,7 +12,7 @@ import numpy as np
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import unit
 from viewsphere.segmentation.pixels import border_pixels, depth_jumps, dot, mean_by, sum_by, unique_pairs
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 
 FEATURE_COUNT = 119
 _SAMPLES = 20
@@ -41,7 +41,7 @@ class Pieces:
     depth: Array
 
     @classmethod
-    def of(cls, scene: Scene, labels: Array) -> Self:
+    def of(cls, scene: TabletopScene, labels: Array) -> Self:
         count, R = int(labels.max()), scene.table.T_table_camera[:3, :3]
         at = np.flatnonzero(labels)
         owner = labels.take(at) - 1

@@ -11,19 +11,19 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.point_clouds import Cloud, pinhole_fit
 from viewsphere.errors import FitError
 from viewsphere.segmentation.pixels import estimate_normals, grow
-from viewsphere.segmentation.table import Table, find_table
+from viewsphere.segmentation.table import TableSurface, find_table
 
 _WORKING_FOCAL_PX = 550
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class TabletopScene:
     given: Cloud
     step: int
     """Every `step`-th pixel is used, so that sizes in pixels mean the same for any camera."""
     cloud: Cloud
     focal: float
-    table: Table
+    table: TableSurface
 
     @classmethod
     def of(cls, given: Cloud) -> Self:

@@ -3,17 +3,17 @@
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
-from viewsphere.segmentation.pixels import without_specks
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.pixels import absorb_small_components
+from viewsphere.segmentation.scene import TabletopScene
 
 _SPACING_PX = 11
 _LEAST_PIXELS = 10
 
 
-def superpixels(scene: Scene) -> Array:
+def superpixels(scene: TabletopScene) -> Array:
     """int32 labels from 1, and 0 off the objects."""
     clusters = _cluster(scene.points, scene.normals, scene.objects, _SPACING_PX, scene.focal)
-    return without_specks(scene.points, clusters, scene.objects, _LEAST_PIXELS)
+    return absorb_small_components(scene.points, clusters, scene.objects, _LEAST_PIXELS)
 
 
 @kernel

@@ -9,8 +9,15 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import border_pixels, depth_jumps, dot, grow, mean_by, without_specks
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.pixels import (
+    absorb_small_components,
+    border_pixels,
+    depth_jumps,
+    dot,
+    grow,
+    mean_by,
+)
+from viewsphere.segmentation.scene import TabletopScene
 
 _LEAST_PIXELS = 25
 _MOST_PATCHES = 250
@@ -20,14 +27,14 @@ _SAMPLES = 150
 
 @dataclass(frozen=True, eq=False)
 class Surfaces:
-    scene: Scene
+    scene: TabletopScene
     cores: Array
     """Labels from 1, largest first, with 0 on the edges."""
     labels: Array
     """The same, with the edge pixels given to the nearest patch."""
 
     @classmethod
-    def of(cls, scene: Scene, edge_degrees: float) -> Self:
+    def of(cls, scene: TabletopScene, edge_degrees: float) -> Self:
         """An edge is where the normals two pixels to either side differ by more than `edge_degrees`."""
         normals = cv2.GaussianBlur(scene.normals, (3, 3), 0)
         normals /= np.sqrt(dot(normals, normals) + 1e-12)[..., None]
@@ -38,7 +45,7 @@ class Surfaces:
                 padded[row:, column:][:height, :width], padded[4 - row :, 4 - column :][:height, :width]
             )
             smooth &= (cosine > np.cos(np.radians(edge_degrees))) | (cosine == 0)
-        cores = without_specks(scene.points, smooth.astype(np.int32), smooth, _LEAST_PIXELS, 0)
+        cores = absorb_small_components(scene.points, smooth.astype(np.int32), smooth, _LEAST_PIXELS, 0)
         rank = 1 + np.argsort(np.argsort(-np.bincount(cores.ravel())[1:], kind="stable"))
         cores = np.r_[0, rank * (rank <= _MOST_PATCHES)].astype(np.int32).take(cores)
         return cls(scene, cores, grow(scene.points, cores, scene.objects, 30))

@@ -26,7 +26,7 @@ _LARGEST_OBJECT_MM = 450
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TableSurface:
     T_table_camera: Array
     """The table's plane is z = 0, and z points up."""
     height: Array
@@ -58,7 +58,7 @@ def filter_cloud(cloud: Cloud) -> Cloud:
     return cloud.only(table.surface | table.objects)
 
 
-def find_table(cloud: Cloud) -> Table:
+def find_table(cloud: Cloud) -> TableSurface:
     step = max(1, round(np.sqrt(cloud.depth.size / _GRID_POINTS)))
     grid = np.ascontiguousarray(cloud.points[step // 2 :: step, step // 2 :: step])
     plane = _choose_table(_large_planes(grid), grid[grid[..., 2] > 0])
@@ -72,7 +72,7 @@ def find_table(cloud: Cloud) -> Table:
     level = (depth > 0) & ~raised & (height > -3 * tolerance)
     surface = level.copy()
     surface[level] = _margin(plane.outline, upright[level]) > -40
-    return Table(
+    return TableSurface(
         T_table_camera, height, surface, _standing(cloud, upright, raised, height > 2 * tolerance, plane)
     )
 

@@ -15,7 +15,7 @@ from viewsphere.segmentation.relations import (
     compare_appearance,
     structural_relations,
 )
-from viewsphere.segmentation.scene import Scene
+from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.surfaces import Surfaces
 from viewsphere.segmentation.svm import Svm, train_svm
 
@@ -34,7 +34,7 @@ class V4rModel:
         return self.svms.get(f"{level}_colour", self.svms[level]) if colour else self.svms[level]
 
 
-def segment_v4r(scene: Scene, model: V4rModel, levels: int) -> Array:
+def segment_v4r(scene: TabletopScene, model: V4rModel, levels: int) -> Array:
     surfaces = Surfaces.of(scene, _EDGE_DEGREES)
     if not surfaces.count:
         return surfaces.labels
@@ -65,7 +65,7 @@ class V4rExample:
     colour: bool
 
     @classmethod
-    def of(cls, scene: Scene, truth: Array) -> "V4rExample | None":
+    def of(cls, scene: TabletopScene, truth: Array) -> "V4rExample | None":
         surfaces = Surfaces.of(scene, _EDGE_DEGREES)
         if not surfaces.count:
             return None

@@ -4,7 +4,7 @@ import threading
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
-from acquisition.capture import Shot
+from acquisition.capture import MeasuredFrame
 from acquisition.rig import Rig
 from drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import InputError
@@ -37,7 +37,7 @@ class Activity(ABC):
         return self.job.error if self.job else None
 
     @property
-    def shots(self) -> dict[str, Shot]:
+    def shots(self) -> dict[str, MeasuredFrame]:
         """Each sensor's newest."""
         return {}
 

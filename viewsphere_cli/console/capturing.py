@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
 
-from acquisition.capture import CaptureStoppedError, Event, Request, Session, Shot
+from acquisition.capture import CaptureStoppedError, Event, MeasuredFrame, Request, Session
 from acquisition.plan import Plan
 from acquisition.recording import Recording
 from acquisition.rig import Checks, Rig
@@ -58,7 +58,7 @@ class Capturing(Activity):
             self.retake(view)
 
     @property
-    def shots(self) -> dict[str, Shot]:
+    def shots(self) -> dict[str, MeasuredFrame]:
         return self.session.latest
 
     @property

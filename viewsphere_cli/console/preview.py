@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from acquisition.capture import Shot, Station
-from acquisition.capture.shots import Gauge
+from acquisition.capture import MeasuredFrame, Station
+from acquisition.capture.measuring import Gauge
 from acquisition.rig import Rig
 from drivers.protocols import CameraInfo
 from viewsphere.errors import InputError, ViewsphereError
@@ -36,7 +36,7 @@ class Preview(Activity):
         self._wants_stills = True
 
     @property
-    def shots(self) -> dict[str, Shot]:
+    def shots(self) -> dict[str, MeasuredFrame]:
         return dict(self.station.latest)
 
     @property
@@ -103,16 +103,16 @@ class Preview(Activity):
         info = self.station.table_info
         self.to_turn = to_turn
         if spinning and info:
-            self.station.drive("spin", info.degrees_per_second / 2)
+            self.station.table.spin(info.degrees_per_second / 2)
         elif self.spinning:
-            self.station.drive("stop")
+            self.station.table.stop()
         self.spinning = spinning
         self.problems.pop("table", None)
 
     def _drive(self) -> None:
         while self.has_motor and not self.stopping.is_set():
             try:
-                self.angle = self.station.drive("angle")
+                self.angle = self.station.table.angle()
                 with suppress(queue.Empty):
                     self._orders.get(timeout=0 if self.to_turn else _ANGLE_SECONDS)()
                     continue

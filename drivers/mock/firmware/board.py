@@ -14,7 +14,7 @@ Waiting = Generator[float, None, _Result]
 """Firmware code. It yields the time at which it wants to go on, and is also woken by any input."""
 
 
-class Board(ABC):
+class ImitationBoard(ABC):
     """A controller that is also the `Port` to itself: `GrblTable(settings, context, port=board)`.
 
     `start` is where the axes truly stand; `on_motion` hears of every change in their true motion.

@@ -3,12 +3,12 @@
 import math
 import re
 
-from drivers.mock.firmware.board import Board, Waiting
+from drivers.mock.firmware.board import ImitationBoard, Waiting
 
 _SPEED, _ACCELERATION, _RESOLUTION = 10.0, 60.0, 0.1
 
 
-class ImitationComxim(Board):
+class ImitationComxim(ImitationBoard):
     line_end = terminators = ";"
 
     def _boot(self) -> Waiting[None]:

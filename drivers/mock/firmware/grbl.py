@@ -5,7 +5,7 @@ from collections import deque
 from typing import Any
 
 from drivers.clock import Clock
-from drivers.mock.firmware.board import Board, Waiting
+from drivers.mock.firmware.board import ImitationBoard, Waiting
 from drivers.mock.firmware.gcode import NUMBER, RefusalError, format_position, parse_words
 from drivers.mock.firmware.motors import Position, shifted
 
@@ -25,7 +25,7 @@ _MODAL_GROUPS |= {54: "frame", 90: "distance", 91: "distance", 94: "feed"}
 _CYCLE_START_DELAY, _SWITCH_POLL = 1e-4, 3e-4
 
 
-class ImitationGrbl(Board):
+class ImitationGrbl(ImitationBoard):
     """`settings` are GRBL's `$` numbers; None is a blank EEPROM. `switches` are true positions."""
 
     work_offset = _ORIGIN

@@ -2,7 +2,7 @@
 
 import math
 
-from drivers.mock.firmware.board import Board, Waiting
+from drivers.mock.firmware.board import ImitationBoard, Waiting
 from drivers.mock.firmware.gcode import RefusalError, format_position, parse_words
 
 _STEPS_PER_DEGREE, _TOP_SPEED, _ACCELERATION = 3200 / 360, 180.0, 180.0
@@ -47,7 +47,7 @@ _LISTING = [
 ]
 
 
-class ImitationHorus(Board):
+class ImitationHorus(ImitationBoard):
     blank = False
     """Whether the next start finds a blank EEPROM."""
     motor_on = _held = _locked = False

@@ -1,13 +1,13 @@
 """An imitation of Marlin 2 with its default soft limits, written from its source and manual."""
 
-from drivers.mock.firmware.board import Board, Waiting
+from drivers.mock.firmware.board import ImitationBoard, Waiting
 from drivers.mock.firmware.gcode import RefusalError, parse_words
 
 _STEPS_PER_UNIT, _TOP_SPEED, _ACCELERATION, _TRAVEL = 80, 60.0, 500.0, 200.0
 _KEEP_ALIVE_SECONDS, _QUICK_STOP_SECONDS = 2.0, 1.0
 
 
-class ImitationMarlin(Board):
+class ImitationMarlin(ImitationBoard):
     """Its switches are at the true position 0."""
 
     line_end = "\n"

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from acquisition.capture.checks import flaws
-from acquisition.capture.shots import Gauge, edge_blur
+from acquisition.capture.measuring import Gauge, edge_blur
 from acquisition.rig import Checks
 from drivers.protocols import Frame
 from viewsphere.images import read_rgb

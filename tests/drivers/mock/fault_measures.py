@@ -17,7 +17,7 @@ BLURS_PX = (0.01, 0.5, 1, 1.5, 2, 2.5, 3, 3.5, 4, 5, 6)
 WIDTHS_PX = (4, 8, 12, 16)
 
 
-class Shot(NamedTuple):
+class DepthShot(NamedTuple):
     K: np.ndarray
     T_camera_world: np.ndarray
     rgb: np.ndarray

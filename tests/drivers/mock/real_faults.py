@@ -16,7 +16,7 @@ from drivers.mock.sensors import KINECT_V1
 from drivers.mock.world import Part
 from tests.conftest import SHARED
 from tests.drivers.mock import fault_measures as measures
-from tests.drivers.mock.fault_measures import Shot
+from tests.drivers.mock.fault_measures import DepthShot
 from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.geometry.planes import dominant_plane
@@ -31,7 +31,7 @@ def read_depth(file):
 
 
 def read_shot(camera, labels, models, rgb, depth):
-    return Shot(
+    return DepthShot(
         np.reshape(camera["cam_K"], (3, 3)),
         rigid(camera["cam_R_w2c"], camera["cam_t_w2c"]),
         cv2.imread(str(rgb), cv2.IMREAD_COLOR_RGB),
@@ -68,7 +68,7 @@ def simulated(shots, seed=0):
         pose_error_degrees=HAND_HELD_ERROR_DEGREES,
         seed=seed,
     )
-    return [Shot.of(view, parts) for view in scene.views]
+    return [DepthShot.of(view, parts) for view in scene.views]
 
 
 def noise_figures(depths, flats):

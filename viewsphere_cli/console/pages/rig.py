@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 from starlette.responses import Response
 
-from acquisition.capture import Shot
+from acquisition.capture import MeasuredFrame
 from acquisition.capture.checks import flaws
 from acquisition.doctor import examine
 from acquisition.rig import Rig, load_rig
@@ -44,7 +44,7 @@ class Examination(Activity):
 class RigPage:
     def __init__(self, folder: Folder, bench: Bench) -> None:
         self._folder, self._bench = folder, bench
-        self._pictures: dict[tuple[str, Layer], tuple[Shot, float, Response]] = {}
+        self._pictures: dict[tuple[str, Layer], tuple[MeasuredFrame, float, Response]] = {}
         self._drawing = threading.Lock()
 
     @acts
@@ -153,7 +153,7 @@ def _table(preview: Preview) -> dict[str, Any]:
     }
 
 
-def _draw(shot: Shot, layer: Layer, rig: Rig | None) -> Array:
+def _draw(shot: MeasuredFrame, layer: Layer, rig: Rig | None) -> Array:
     """With the `rig`'s markers, for which a capture has no time to spare."""
     if layer == "depth":
         if shot.frame.depth is None:

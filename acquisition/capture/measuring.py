@@ -21,7 +21,7 @@ _SMALLEST_REGION = 32
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class MeasuredFrame:
     frame: Frame
     time: float
     """Host seconds at which the exposure began."""
@@ -43,7 +43,7 @@ class Gauge:
         pose = self._tracker.locate(image) if self._tracker else None
         return None if pose is None else pose.T_camera_world
 
-    def measure(self, frame: Frame, time: float) -> Shot:
+    def measure(self, frame: Frame, time: float) -> MeasuredFrame:
         grey, quality, T = to_grey(frame.rgb), {}, None
         if self._tracker:
             pose = self._tracker.locate(grey, self._predicted())
@@ -60,7 +60,9 @@ class Gauge:
             layers.append(frame.depth)
         rows = max(len(grey) // 128, 1)
         fingerprints = frozenset(digest(layer[::rows]) for layer in layers)
-        return Shot(frame, time, T, {name: round(value, 3) for name, value in quality.items()}, fingerprints)
+        return MeasuredFrame(
+            frame, time, T, {name: round(value, 3) for name, value in quality.items()}, fingerprints
+        )
 
     def _predicted(self) -> Array | None:
         """As if the table had repeated its last move."""

@@ -8,7 +8,7 @@ _IMAGES_WAITING = 10
 
 
 @dataclass(frozen=True)
-class Shot:
+class Frameset:
     """Images as the SDK holds them. They are converted only if someone asks for them."""
 
     images: Any
@@ -23,7 +23,7 @@ def unwrapped(seconds: float, near: float, period: float | None) -> float:
 
 
 def shared_time(first: float, second: float, frame_period: float, wraps_after: float | None) -> float | None:
-    """The earlier of two times, if they are of one shot. Unsynchronised streams differ by half a frame."""
+    """The earlier time, if both are of one frameset. Unsynchronised streams differ by half a frame."""
     second = unwrapped(second, first, wraps_after)
     return min(first, second) if abs(first - second) < 0.75 * frame_period else None
 
@@ -35,7 +35,7 @@ class Pairing:
         self._frame_period, self._wraps_after = frame_period, wraps_after
         self._waiting: list[deque[tuple[float, Any]]] = [deque(maxlen=_IMAGES_WAITING) for _ in range(2)]
 
-    def add(self, stream: int, time: float, image: Any) -> Shot | None:
+    def add(self, stream: int, time: float, image: Any) -> Frameset | None:
         """`stream` is 0 for colour and 1 for depth."""
         others = self._waiting[1 - stream]
         for index, (other_time, other) in enumerate(others):
@@ -43,6 +43,6 @@ class Pairing:
                 self._waiting[stream].clear()
                 for _ in range(index + 1):
                     others.popleft()
-                return Shot((other, image) if stream else (image, other), earlier, self._wraps_after)
+                return Frameset((other, image) if stream else (image, other), earlier, self._wraps_after)
         self._waiting[stream].append((time, image))
         return None
