@@ -24,6 +24,7 @@ _Model = TypeVar("_Model", bound=pydantic.BaseModel)
 
 
 def read_text(path: Path) -> str:
+    """UTF-8 text without a byte order mark, and with plain newlines. Else it raises `InputError`."""
     try:
         text = read_bytes(path, limits.MAX_TEXT_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -32,6 +33,8 @@ def read_text(path: Path) -> str:
 
 
 class _Loader(yaml.CSafeLoader):
+    """Safe YAML that refuses repeated keys, reads numbers as people mean them, and knows OpenCV's tag."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key_node, _ in node.value:
@@ -93,6 +96,7 @@ def _syntax_error(source: Path, text: str, line: int, problem: str) -> InputErro
 
 
 def parse_yaml(text: str, source: Path) -> Any:
+    """The document in `text`. Bad syntax or a size past the limits raises `InputError` on `source`."""
     try:
         _check_yaml_size(text)
         return yaml.load(text, Loader=_Loader)
@@ -116,6 +120,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def parse_json(text: str, source: Path) -> Any:
+    """The document in `text`. Bad syntax or a repeated key raises `InputError` on `source`."""
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:

@@ -1,14 +1,21 @@
 """Colour and depth image files. In memory colour is RGB and depth is float32 millimetres, 0 for none."""
 
 import io
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import (
+    BmpImagePlugin,
+    Image,
+    JpegImagePlugin,
+    PngImagePlugin,
+    PpmImagePlugin,
+    TiffImagePlugin,
+    WebPImagePlugin,
+)
 
 from viewsphere import limits
 from viewsphere.arrays import Array
@@ -22,18 +29,25 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".p
 Size = tuple[int, int]
 """Width, height."""
 
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "PPM")
-_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9", "MPO": b"\xff\xd9"}
+_HEADER_READERS = (
+    PngImagePlugin.PngImageFile,
+    JpegImagePlugin.JpegImageFile,
+    TiffImagePlugin.TiffImageFile,
+    BmpImagePlugin.BmpImageFile,
+    PpmImagePlugin.PpmImageFile,
+    WebPImagePlugin.WebPImageFile,
+)
+"""`Image.open` would apply Pillow's limit on size, which is the host program's and may be below ours."""
+_ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
+"""The last bytes of a whole file."""
 _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
 _FRAME_PIXEL_BYTES = {
     _AS_STORED | cv2.IMREAD_IGNORE_ORIENTATION: 2,
     cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION: 3,
 }
+"""By OpenCV's flags: the bytes per pixel of the PNG that our own decoder reads in its place."""
 _MAX_FILE_BYTES = 6 * limits.MAX_IMAGE_PIXELS
-# Our own limit applies, with a message; Pillow would warn of sizes that labs do bring.
-Image.MAX_IMAGE_PIXELS = None
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # of metadata that we do not use
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+"""The largest image allowed, as uncompressed 16-bit RGB."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +62,20 @@ class ImageFile:
         return cls(path, read_bytes(path, _MAX_FILE_BYTES))
 
     def header(self) -> Image.Image:
-        try:
-            image = Image.open(io.BytesIO(self.data), formats=_FORMATS)
-        except (OSError, ValueError, SyntaxError, OverflowError) as error:
-            raise InputError(f"{self.path}: not an image, or a corrupt one.") from error
+        """The image's size, mode and format, with no pixel decoded. Refuses one that is past our limits."""
+        for reader in _HEADER_READERS:
+            try:
+                image = reader(io.BytesIO(self.data))
+                break
+            except Image.DecompressionBombError as error:  # WebP's reader applies Pillow's limit itself
+                raise InputError(
+                    f"{self.path}: too large for a WebP image. Save it as PNG,"
+                    f" within the limit of {limits.MAX_IMAGE_PIXELS // 10**6} megapixels."
+                ) from error
+            except (OSError, ValueError, SyntaxError, OverflowError):
+                continue
+        else:
+            raise InputError(f"{self.path}: not an image, or a corrupt one.")
         if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
             raise InputError(
                 f"{self.path}: {image.width}×{image.height} is past the limit of"
@@ -60,6 +84,7 @@ class ImageFile:
         return image
 
     def rgb(self, size: Size | None = None) -> Array:
+        """uint8 (height, width, 3), whatever the file's depth and channels."""
         return self._decode(cv2.IMREAD_COLOR_RGB, size)
 
     def grey(self, size: Size | None = None) -> Array:
@@ -109,6 +134,7 @@ def image_size(path: Path) -> Size:
 
 
 def size_of(image: Array) -> Size:
+    """An image's width and height, which is the reverse of its shape."""
     return image.shape[1], image.shape[0]
 
 
@@ -135,6 +161,7 @@ def to_grey(image: Array) -> Array:
 
 
 def read_values(path: Path, size: Size | None = None) -> Array:
+    """One channel with its stored values and type: raw depth, labels or a mask."""
     return ImageFile.read(path).values(size)
 
 
@@ -143,6 +170,7 @@ def read_raw_depth(path: Path, size: Size | None = None) -> Array:
 
 
 def read_depth(path: Path, mm_per_unit: float, size: Size | None = None) -> Array:
+    """float32 millimetres, 0 for none, from a file whose values count `mm_per_unit` each."""
     return read_raw_depth(path, size) * np.float32(mm_per_unit)
 
 

@@ -10,8 +10,11 @@ from viewsphere.arrays import Array, kernel
 _NONE, _PAETH = 0, 4
 _LEVEL = 1
 _WAYS = {1: [(_NONE, 9)], 2: [(_PAETH, 15), (_NONE, 15)], 3: [(_PAETH, 9), (_PAETH, 15)]}
-"""Filters and window bits to try on a band, by a pixel's bytes. Depth with few distinct values packs best
-unfiltered. Far matches in a camera's noise cost more bits than they save, unless JPEG has smoothed it."""
+"""The PNG filters and deflate window bits to try on a band of rows, by the bytes of a pixel.
+
+Depth with few distinct values packs best unfiltered. Far matches in a camera's noise cost more bits than they
+save, unless JPEG has smoothed it.
+"""
 _TRIAL_ROWS = 12
 
 
@@ -32,6 +35,7 @@ def encode_png(image: Array) -> bytes:
 
 
 def _deflated(rows: Array, step: int, method: int, window_bits: int) -> bytes:
+    """The rows as a zlib stream, after one PNG filter. `step` is the bytes of a pixel."""
     filtered = np.empty((len(rows), rows.shape[1] + 1), np.uint8)
     filtered[:, 0] = method
     if method == _NONE:
@@ -47,7 +51,7 @@ def _deflated(rows: Array, step: int, method: int, window_bits: int) -> bytes:
 
 @kernel
 def _subtract_paeth(rows: Array, step: int, filtered: Array) -> None:
-    """Fills all but the first row and column. Slices and 16-bit sums let the loop be vectorised."""
+    """PNG's Paeth filter for all but the first row and column. 16-bit sums let it be vectorised."""
     for y in range(1, len(rows)):
         here, left, up, corner = rows[y, step:], rows[y], rows[y - 1, step:], rows[y - 1]
         out = filtered[y, step + 1 :]

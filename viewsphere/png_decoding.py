@@ -11,7 +11,7 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.resampling import Window
 
 _PIXEL_BYTES = {b"\x10\x00\x00\x00\x00": 2, b"\x08\x02\x00\x00\x00": 3}
-"""By the end of the header: 16-bit grey and 8-bit RGB, not interlaced."""
+"""The bytes of a pixel, by the last five bytes of IHDR: 16-bit grey or 8-bit RGB, not interlaced."""
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
 
 
@@ -21,7 +21,10 @@ def pixel_bytes(data: bytes) -> int | None:
 
 
 def decode_png(data: bytes, needed: Window | None = None) -> Array | None:
-    """None if the file is corrupt or cut short anywhere. Outside `needed` the image may be left 0."""
+    """uint16 depth or uint8 RGB, or None if the file is corrupt or cut short anywhere.
+
+    Outside the window `needed` the image may be left 0.
+    """
     (width, height), step = struct.unpack_from(">II", data, 16), _PIXEL_BYTES[data[24:29]]
     left, top, across, down = needed or (0, 0, width, height)
     right, bottom = min(left + across, width), min(top + down, height)
@@ -35,6 +38,7 @@ def decode_png(data: bytes, needed: Window | None = None) -> Array | None:
 
 
 def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | None:
+    """The first `count` filtered rows of `length` bytes, or None if a checksum or a length is wrong."""
     parts, at, whole = [], 8, memoryview(data)
     while (name := data[at + 4 : at + 8]) != b"IEND":
         end = at + 8 + int.from_bytes(data[at : at + 4])
@@ -56,7 +60,10 @@ def _inflated(data: bytes, count: int, length: int, to_end: bool) -> Array | Non
 
 @kernel
 def _unfilter(rows: Array, lanes: tuple[int, ...], width: int, pixels: Array) -> None:
-    """The bytes of a pixel are as many as `lanes`, so that the compiler knows. Depth's are swapped."""
+    """Undoes PNG's row filters into `pixels`, and makes 16-bit values little-endian.
+
+    `lanes` has one entry for each byte of a pixel: a tuple's length is known when the kernel is compiled.
+    """
     step = len(lanes)
     up, out = np.zeros(width * step, np.uint8), np.empty(width * step, np.uint8)
     for y in range(len(rows)):
@@ -79,7 +86,7 @@ def _unfilter(rows: Array, lanes: tuple[int, ...], width: int, pixels: Array) ->
 
 @kernel
 def _restore_row(method: int, given: Array, up: Array, lanes: tuple[int, ...], out: Array) -> None:
-    """Each byte waits for the one a pixel before, so those stay in registers."""
+    """Undoes one row's filter. Each byte depends on the pixel before, so that stays in registers."""
     step = len(lanes)
     a0 = a1 = a2 = c0 = c1 = c2 = np.int64(0)
     for pixel in range(len(out) // step):
@@ -94,7 +101,10 @@ def _restore_row(method: int, given: Array, up: Array, lanes: tuple[int, ...], o
 
 @kernel
 def _restored(method: int, given: int, a: Any, b: Any, c: Any) -> tuple[Any, Any]:
-    """From the bytes to the left, above and above left. It returns the next pixel's `a` and `c`."""
+    """One unfiltered byte, and `b`: the next pixel's `a` and `c`.
+
+    As in the PNG standard, `a`, `b` and `c` are the bytes to the left, above and above left.
+    """
     if method == _PAETH:
         # Paeth's choice, in a form without branches: noise would make them unpredictable.
         threshold, low, high = 3 * c - a - b, min(a, b), max(a, b)

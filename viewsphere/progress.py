@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,6 +18,8 @@ _Result = TypeVar("_Result")
 Listener = Callable[[str, int, int], None]
 """Called with a description, the steps done and the steps in all."""
 _listener: ContextVar[Listener | None] = ContextVar("progress", default=None)
+_MOST_THREADS = 16
+"""Each thread holds two results, which are often whole images, so memory grows with their number."""
 
 
 @contextmanager
@@ -31,11 +33,13 @@ def reporting_to(listener: Listener) -> Iterator[None]:
 
 
 def report(description: str, done: int, total: int) -> None:
+    """Tells the listener, if there is one, that `done` of `total` steps are done."""
     if description and (listener := _listener.get()):
         listener(description, done, total)
 
 
 def track(items: Sequence[_Item], description: str) -> Iterator[_Item]:
+    """Yields the items, and reports each as a step."""
     for done, item in enumerate(items):
         report(description, done, len(items))
         yield item
@@ -44,12 +48,6 @@ def track(items: Sequence[_Item], description: str) -> Iterator[_Item]:
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _reuse_freed_memory() -> None:
-    """Once glibc has freed so large a block, it keeps smaller ones. Else each image costs its page faults."""
-    bytes(31 << 20)
 
 
 @lru_cache(1)
@@ -61,10 +59,13 @@ def _thread_pools(modules_loaded: int) -> ThreadpoolController:
 def parallel_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], description: str = ""
 ) -> Iterator[_Result]:
-    """Results in order, from one thread per core, with only a few held at a time."""
+    """Yields `function(item)` for each item in order, from one thread per core.
+
+    Only a few results are held at a time. Meanwhile BLAS is kept to one thread, and afterwards set back. With
+    a `description`, progress is reported.
+    """
     todo = list(items)
-    _reuse_freed_memory()
-    workers = min(core_count(), 16)
+    workers = min(core_count(), _MOST_THREADS)
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:

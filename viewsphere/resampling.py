@@ -1,5 +1,6 @@
-"""Bilinear resampling through a map. A row's scattered reads come first, so that the rest is vectorised."""
+"""Bilinear resampling through a map: of colour by OpenCV, and the steps that our own kernels share."""
 
+import cv2
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
@@ -7,23 +8,18 @@ from viewsphere.arrays import Array, kernel
 Window = tuple[int, int, int, int]
 """Left, top, width, height."""
 
-_BYTES = np.uint64(0x00FF_00FF_00FF)
-_HALVES = np.uint64(0x0080_0080_0080)
-_THIRD = np.uint64(0xFFFF_0000_0000)
-_8, _16, _32 = map(np.uint64, (8, 16, 32))
-
 
 def resample_rgb(rgb: Array, source: Array, window: Window) -> Array:
-    """A window of what `cv2.remap` gives, in under half its time. `source` is (2, height, width)."""
+    """A `window` of the image whose pixels come from the places `source` in `rgb`.
+
+    `source` is float32 (2, height, width): a column and a row for each pixel. The outermost pixels of `rgb`
+    reach half a pixel past their centres, and beyond that the result is black.
+    """
     left, top, width, height = window
-    row, count = rgb.shape[1], rgb[..., 0].size - rgb.shape[1] - 1
-    out = np.zeros((height, width, 3), np.uint8)
-    if min(rgb.shape[:2]) >= 2:
-        rgb = np.ascontiguousarray(rgb)
-        # One word holds two neighbours. The lower word starts early, so as to end inside the image.
-        upper, lower = (np.ndarray(count, "<u8", rgb, start, 3) for start in (0, 3 * row - 2))
-        _resample_rgb(upper, lower, row, len(rgb), source, left, top, out)
-    return out
+    us, vs = source[:, top : top + height, left : left + width]
+    inside = cv2.inRange(us, -0.5, rgb.shape[1] - 0.5) & cv2.inRange(vs, -0.5, rgb.shape[0] - 0.5)
+    resampled = cv2.remap(rgb, us, vs, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return resampled if inside.all() else cv2.copyTo(resampled, inside)
 
 
 def pixel_pairs(image: Array) -> Array:
@@ -34,7 +30,11 @@ def pixel_pairs(image: Array) -> Array:
 
 @kernel
 def split_places(us: Array, vs: Array, width: int, height: int, index: Array, s: Array, t: Array) -> None:
-    """Each place becomes the index of the top left of four pixels, and what is left over across and down."""
+    """Prepares bilinear reads at the columns `us` and rows `vs`.
+
+    Fills `index` with the flat index of the top left of each place's four pixels, and `s` and `t` with the
+    place's offset from that pixel, across and down.
+    """
     last_u, last_v, zero = np.float32(width - 2), np.float32(height - 2), np.float32(0)
     for i in range(len(index)):
         u, v = us[i], vs[i]
@@ -45,50 +45,6 @@ def split_places(us: Array, vs: Array, width: int, height: int, index: Array, s:
 
 @kernel
 def is_inside(s: float, t: float) -> np.bool:
-    """Whether what `split_places` left over reaches no further than the image's edge."""
+    """Whether the offsets from `split_places` reach no further than the image's edge."""
     half = np.float32(0.5)
     return (abs(s - half) <= 1) & (abs(t - half) <= 1)
-
-
-@kernel
-def _resample_rgb(
-    upper: Array, lower: Array, width: int, height: int, source: Array, left: int, top: int, pixels: Array
-) -> None:
-    count = pixels.shape[1]
-    index, blended = np.empty(count, np.uint32), np.empty(count, np.uint32)
-    s, t = np.empty(count, np.float32), np.empty(count, np.float32)
-    above, below = np.empty(count, np.uint64), np.empty(count, np.uint64)
-    for row in range(len(pixels)):
-        split_places(source[0, top + row, left:], source[1, top + row, left:], width, height, index, s, t)
-        for i in range(count):
-            above[i], below[i] = upper[index[i]], lower[index[i]]
-        for i in range(count):
-            pixel = _blend(above[i], below[i] >> _16, _weight(s[i]), _weight(t[i]))
-            blended[i] = pixel if is_inside(s[i], t[i]) else np.uint64(0)
-        out = pixels[row].ravel()
-        for i in range(count):
-            out[3 * i], out[3 * i + 1], out[3 * i + 2] = blended[i], blended[i] >> 8, blended[i] >> 16
-
-
-@kernel
-def _weight(share: float) -> np.uint64:
-    zero, one = np.float32(0), np.float32(1)
-    held = (share if share < one else one) if share > zero else zero
-    return np.uint64(np.uint32(np.int32(held * np.float32(256) + np.float32(0.5))))
-
-
-@kernel
-def _mix(first: np.uint64, second: np.uint64, weight: np.uint64) -> np.uint64:
-    """Three channels at once, each in 16 bits of the word."""
-    return ((first << _8) + (second - first) * weight + _HALVES) >> _8 & _BYTES
-
-
-@kernel
-def _blend(above: np.uint64, below: np.uint64, across: np.uint64, down: np.uint64) -> np.uint64:
-    """The words' bytes are RGBrgb: the even ones hold R, B, g and the odd ones G, r, b."""
-    even, odd = (
-        _mix(above & _BYTES, below & _BYTES, down),
-        _mix(above >> _8 & _BYTES, below >> _8 & _BYTES, down),
-    )
-    mixed = _mix(even & ~_THIRD | odd << _32 & _THIRD, odd >> _16 | even & _THIRD, across)
-    return mixed & ~_THIRD | mixed >> _32 << _8

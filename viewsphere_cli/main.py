@@ -5,6 +5,7 @@ import gc
 import importlib
 import os
 import pkgutil
+import warnings
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -18,10 +19,18 @@ for _module in pkgutil.iter_modules(commands.__path__):
     importlib.import_module(f"{commands.__name__}.{_module.name}")
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def _tune_process() -> None:
+    """The command owns its process. The library is a guest in its caller's, and changes none of this."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices here are small, and idle threads spin
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # a corrupt image gets our own message
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # of metadata that we do not use
+    bytes(31 << 20)  # once glibc has freed so large a block it keeps smaller ones, which saves page faults
     gc.set_threshold(100_000)  # at the default, a fifth of the start-up goes to scanning imported modules
     atexit.register(gc.freeze)  # else leaving takes 0.4 s, to free what the system frees anyway
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    _tune_process()
     try:
         with closing(ProgressBars()) as bars, reporting_to(bars):
             app(arguments, prog_name="viewsphere")

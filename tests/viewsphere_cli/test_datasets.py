@@ -58,7 +58,7 @@ def test_the_pose_benchmark_page(cli, dataset):
     assert (alone.json["recall_adi"], alone.json["ar"]) == (1, 1)
     assert re.search(r"theirs: .*\n.*ADI.* 66\.7%", both.out)
     page = Path("scores.html").read_text(encoding="utf-8")
-    assert (page.count("data:image/png"), page.count("data:image/jpeg")) == (3, 6)
+    assert (page.count("<svg"), page.count("data:image/jpeg")) == (3, 6)
     exec(block("pose-benchmark.md", "python"), names := {})
     assert [each.recall_adi for each in names["both"]] == pytest.approx([1, 1 / 18])
     Path("example.csv").write_text(block("pose-benchmark.md", "csv"))

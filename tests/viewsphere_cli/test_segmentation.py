@@ -46,7 +46,8 @@ def test_from_capture_to_report_by_the_commands_in_the_docs(cli, tmp_path, monke
     assert list(results["methods"]) == ["default", "lccp", "icl", "v4r", "v4r2"]
     assert results["tp"] > 0.9 and len(results["groups"]) > 1
     assert results["features"]["structural"]["f_scores"]["cu3"] > 0
-    assert Path("study/report.html").read_text().count("<img") == 4 + 5 * 3
+    page = Path("study/report.html").read_text()
+    assert (page.count("<svg"), page.count("<img")) == (4, 5 * 3)
     for path in Path("set/label").iterdir():
         assert (read(path) != read(Path("lab/labels/snapshots-1-kinect") / path.name)).mean() < 0.001
 

@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from viewsphere.annotation.masks import enclosing, projected_window
 from viewsphere.dataset.overlays import GREEN, MAGENTA, close_up, draw_outlines
 from viewsphere.dataset.reader import Dataset
 from viewsphere.evaluation.poses.matching import Miss
 from viewsphere.evaluation.poses.scores import PoseScores
-from viewsphere_cli.reports.page import figure_url, image_url, new_figure, write_page
+from viewsphere_cli.reports.charts import BAR_WIDTH, Chart, ChartAxis
+from viewsphere_cli.reports.page import image_url, write_page
 
 _PICTURES = 9
+_PAGE_WIDTH = 1000
 _PLOTS = {"by_object": "Object", "by_scene": "Scene", "by_visibility": "Visible fraction, %"}
 
 
@@ -27,25 +26,20 @@ def write_pose_report(
     write_page(path, "poses.html", title, scores=scores, labels=labels, plots=plots, worst=worst)
 
 
-def _plot(scores: Sequence[PoseScores], field: str, label: str) -> str:
-    figure = new_figure(10.5, 2.9)
-    axes = figure.subplots()
-    keys = list(getattr(scores[0], field))
-    width = 0.8 / len(scores)
-    bars: list[Any] = []
+def _plot(scores: Sequence[PoseScores], field: str, label: str) -> Chart:
+    """A bar with its interval for each method, in each group of the breakdown `field`."""
+    names = [
+        f"{key}–{key + 10}" if field == "by_visibility" else str(key) for key in getattr(scores[0], field)
+    ]
+    chart = Chart(ChartAxis.of_categories(label, names), ChartAxis.between("Recall, %", 0, 100), _PAGE_WIDTH)
+    width = BAR_WIDTH / len(scores)
     for index, each in enumerate(scores):
-        rows = getattr(each, field).values()
-        recalls = 100 * np.array([row["recall_adi"] for row in rows])
-        spread = np.abs(100 * np.array([row["intervals"]["recall_adi"] for row in rows]).T - recalls)
-        places = np.arange(len(keys)) + (index + 0.5) * width - 0.4
-        bars.append(axes.bar(places, recalls, width, yerr=spread, error_kw={"linewidth": 0.8}))
-    names = [f"{key}–{key + 10}" if field == "by_visibility" else str(key) for key in keys]
-    axes.set_xticks(range(len(keys)), names)
-    axes.set(xlabel=label, ylabel="Recall, %", ylim=(0, 102))
-    legend = figure.legend(bars, [each.method for each in scores], loc="outside upper center", ncols=4)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    return figure_url(figure)
+        colour = chart.add_series(each.method)
+        for place, row in enumerate(getattr(each, field).values()):
+            left, recall = place - BAR_WIDTH / 2 + index * width, 100 * row["recall_adi"]
+            chart.box(left, 0, left + width, recall, colour, f"{each.method}: {recall:.1f}%")
+            chart.line([(left + width / 2, 100 * end) for end in row["intervals"]["recall_adi"]], "#1c2430")
+    return chart
 
 
 def _worst(misses: list[Miss]) -> list[Miss]:

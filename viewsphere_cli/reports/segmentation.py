@@ -6,7 +6,6 @@ from typing import Any
 
 import cv2
 import numpy as np
-from matplotlib import colormaps
 
 from viewsphere.arrays import Array
 from viewsphere.dataset.frames import Frame
@@ -15,11 +14,17 @@ from viewsphere.errors import InputError
 from viewsphere.evaluation.segmentation import judge_pixels
 from viewsphere.evaluation.segmentation_study import Evaluation, FeatureScores, Study
 from viewsphere.segmentation.relations import FEATURES
-from viewsphere_cli.reports.page import figure_url, image_url, new_figure, write_page
+from viewsphere_cli.reports.charts import BAR_WIDTH, PALETTE, Chart, ChartAxis
+from viewsphere_cli.reports.page import image_url, write_page
 
 _WORST_FRAMES = 3
 _PANEL_WIDTH = 390
 _GREEN, _RED = (20, 200, 60), (240, 30, 30)
+_RATE_NAMES = {"tp": "True positive rate", "fp": "False positive rate"}
+_METHOD_SPACING = 0.06
+"""In groups: methods stand side by side, so that their intervals do not cover each other."""
+_HUE_STEP = 67
+"""Of OpenCV's 180 hues: near the golden angle, and coprime, so that all are used before one repeats."""
 
 
 def write_segmentation_report(path: Path, study: Study) -> None:
@@ -39,32 +44,36 @@ def write_segmentation_report(path: Path, study: Study) -> None:
     )
 
 
-def _plot_rates(evaluations: list[Evaluation], rate: str) -> str:
+def _plot_rates(evaluations: list[Evaluation], rate: str) -> Chart:
+    """Each method's "tp" or "fp" with its interval, by the number of objects."""
     groups = list(dict.fromkeys(name for evaluation in evaluations for name in evaluation.groups))
-    figure = new_figure()
-    axes = figure.subplots()
-    for index, evaluation in enumerate(evaluations):
-        mean, low, high = np.transpose([getattr(summary, rate) for summary in evaluation.groups.values()])
-        places = np.array([groups.index(name) for name in evaluation.groups]) + 0.06 * (
-            index - (len(evaluations) - 1) / 2
-        )
-        label = " " + evaluation.name.replace("$", r"\$")
-        axes.errorbar(places, mean, np.abs([mean - low, high - mean]), marker="o", capsize=3, label=label)
-    axes.set_xticks(range(len(groups)), [f"{name} objects" for name in groups], parse_math=False)
-    axes.set(
-        ylabel={"tp": "True positive rate", "fp": "False positive rate"}[rate], xlim=(-0.5, len(groups) - 0.5)
+    rates = [{name: getattr(summary, rate) for name, summary in e.groups.items()} for e in evaluations]
+    chart = Chart(
+        ChartAxis.of_categories("", [f"{name} objects" for name in groups]),
+        ChartAxis.around(_RATE_NAMES[rate], [each for own in rates for each in own.values()]),
     )
-    axes.grid(axis="y", alpha=0.3)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, fontsize=8)
-    return figure_url(figure)
+    for index, (evaluation, own) in enumerate(zip(evaluations, rates, strict=True)):
+        colour, shift = chart.add_series(evaluation.name), _METHOD_SPACING * (index - (len(rates) - 1) / 2)
+        places = {groups.index(name) + shift: each for name, each in own.items()}
+        chart.line([(x, each.mean) for x, each in places.items()], colour)
+        for x, each in places.items():
+            chart.line([(x, each.low), (x, each.high)], colour)
+            chart.dot(x, each.mean, colour, f"{evaluation.name}: {each}", radius=3)
+    return chart
 
 
-def _plot_features(level: str, scores: FeatureScores) -> str:
-    figure = new_figure()
-    axes = figure.subplots()
-    axes.bar(list(scores.f_scores), list(scores.f_scores.values()), log=any(scores.f_scores.values()))
-    axes.set(title=f"{level.capitalize()} level", xlabel="Feature", ylabel="F-score")
-    return figure_url(figure)
+def _plot_features(level: str, scores: FeatureScores) -> Chart:
+    """On a logarithmic scale, where a score of 0 has no bar."""
+    positive = [score for score in scores.f_scores.values() if score > 0]
+    chart = Chart(
+        ChartAxis.of_categories(f"Feature of the {level} level", list(scores.f_scores)),
+        ChartAxis.of_decades("F-score", positive or [1]),
+    )
+    for place, score in enumerate(scores.f_scores.values()):
+        if score > 0:
+            left, right = place - BAR_WIDTH / 2, place + BAR_WIDTH / 2
+            chart.box(left, chart.y.start, right, np.log10(score), PALETTE[0], f"{score:.3g}")
+    return chart
 
 
 def _worst_frames(evaluation: Evaluation, frames: dict[str, Frame]) -> list[dict[str, Any]]:
@@ -111,7 +120,8 @@ def _picture(frame: Frame, truth: Array) -> Array:
 
 
 def _coloured(labels: Array) -> Array:
-    ranks = np.searchsorted(np.unique(labels), labels)
-    return np.where(
-        labels[..., None] > 0, colormaps["tab20"](ranks * 7 % 20, bytes=True)[..., :3], np.uint8(45)
-    )
+    """A hue for each label, far from that of the next, on dark grey."""
+    hues = np.searchsorted(np.unique(labels), labels) * _HUE_STEP % 180
+    on_object = labels > 0
+    hsv = np.dstack([hues, 150 * on_object, np.where(on_object, 230, 45)])
+    return cv2.cvtColor(hsv.astype(np.uint8), cv2.COLOR_HSV2RGB)

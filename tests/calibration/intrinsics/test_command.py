@@ -45,7 +45,7 @@ def test_a_folder_of_a_wide_lens_gives_a_ros_file_and_a_report(cli, folder, tmp_
     assert np.abs(again[0] - pixels).max() < 0.15
     assert read_camera_file(tmp_path / "camera.yml").camera.distortion == tuple(outcome.json["distortion"])
     page = (tmp_path / "camera.html").read_text()
-    assert page.count("data:image/png") == 4 and "&lt;b&gt;blank" in page
+    assert page.count("<svg") == 4 and "&lt;b&gt;blank" in page
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ def _model_params(model_type: str | None) -> dict[str, Any]:
 
 
 def _split_params(template: dict[str, Any], split: str, split_type: str | None) -> dict[str, Any]:
+    """The toolkit's description of one of our splits, from `template`, which is that of LINEMOD's."""
     from PIL import Image
 
     folder = _folder(split, split_type)
@@ -72,6 +73,7 @@ def _split_params(template: dict[str, Any], split: str, split_type: str | None) 
 
 
 def _register() -> None:
+    """Wraps four functions of the toolkit, so that they answer for our dataset and pass on all others."""
     from bop_toolkit_lib import dataset_params as params
     from bop_toolkit_lib import inout
 

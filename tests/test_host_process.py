@@ -1,0 +1,77 @@
+"""The library is a guest in its caller's process, and leaves that process's settings alone."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from viewsphere.errors import InputError
+from viewsphere.images import read_rgb
+
+HOST = """
+import gc, os, sys, warnings
+import cv2, numba, numpy as np, pypcd4, scipy.optimize, scipy.spatial, scipy.special, threadpoolctl, trimesh
+from PIL import Image
+
+def settings():
+    return {
+        "Pillow's limit": Image.MAX_IMAGE_PIXELS,
+        "OpenCV": (cv2.utils.logging.getLogLevel(), cv2.getNumThreads()),
+        "warnings": list(warnings.filters),
+        "environment": dict(os.environ),
+        "NumPy's errors": np.geterr(),
+        "collector": gc.get_threshold(),
+        "BLAS": [pool["num_threads"] for pool in threadpoolctl.threadpool_info()],
+    }
+
+def is_mapped_afresh():
+    # glibc maps a large block outside its heap, until it has once freed a larger one.
+    block = np.empty(30 << 20, np.uint8)
+    heap = next(line for line in open("/proc/self/maps") if "[heap]" in line).split()[0]
+    start, end = (int(address, 16) for address in heap.split("-"))
+    return not start <= block.ctypes.data < end
+
+before = settings()
+import acquisition.capture, calibration, drivers, viewsphere
+for package in (acquisition, acquisition.capture, calibration, drivers, viewsphere):
+    for name in package.__all__:
+        getattr(package, name)
+from viewsphere.progress import parallel_map
+assert viewsphere.check_dataset(sys.argv[1] + "/datasets/bop-1").sequences
+list(parallel_map(viewsphere.read_cloud, [sys.argv[1] + "/segmentation/set-1/cloud_raw/0.pcd"] * 8))
+after = settings()
+assert after == before, {key: (before[key], after[key]) for key in before if before[key] != after[key]}
+assert sys.platform != "linux" or is_mapped_afresh()
+"""
+
+
+def test_importing_and_using_the_api_changes_no_setting(request):
+    samples = request.config.rootpath / "tests" / "samples"
+    done = subprocess.run([sys.executable, "-c", HOST, samples], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "bmp", "ppm"])
+def test_the_hosts_limit_for_pillow_is_not_ours(tmp_path, monkeypatch, suffix):
+    Image.fromarray(np.zeros((20, 30, 3), np.uint8)).save(file := tmp_path / f"a.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert read_rgb(file).shape == (20, 30, 3)
+
+
+def test_a_webp_past_pillows_limit_is_refused_in_our_words(tmp_path, monkeypatch):
+    Image.new("RGB", (30, 20)).save(tmp_path / "a.webp")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(InputError, match="Save it as PNG"):
+        read_rgb(tmp_path / "a.webp")
+
+
+def test_the_command_keeps_opencvs_log_out_of_its_message(tmp_path):
+    Image.fromarray(np.zeros((20, 30, 3), np.uint8)).save(file := tmp_path / "a.bmp")
+    file.write_bytes(file.read_bytes()[:-200])
+    done = subprocess.run(
+        [sys.executable, "-m", "viewsphere_cli", "detect", file], capture_output=True, text=True
+    )
+    assert done.stderr.splitlines() == [f"error: {file}: the image is corrupt or cut short."]
