@@ -45,4 +45,6 @@ def _calibrate_lenses(rig: Rig) -> None:
     for name in track(list(rig.config.sensors), "Calibrating lenses"):
         picker = ViewPicker(_BOARD, _BOARD_VIEWS)
         take_board_views(rig, name, picker, rig.folder / "boards" / name)
-        picker.calibrate().write(rig.file(rig.config.sensors[name].camera or f"{name}.yaml"))
+        camera_file = rig.file(rig.config.sensors[name].camera or f"{name}.yaml")
+        camera_file.unlink(missing_ok=True)
+        picker.calibrate().write(camera_file)

@@ -17,7 +17,7 @@ from calibration.markers.field import MarkerField, encode_field, read_field
 from viewsphere import limits
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
-from viewsphere.files import digest, read_bytes, write_file
+from viewsphere.files import digest, naming_failures, read_bytes, write_file
 from viewsphere.geometry.camera import CameraModel
 
 # Sensor names become folder names, and parts of BOP result names, which cannot hold "_", "." or "-".
@@ -182,7 +182,8 @@ class Recording:
     def log(self, *events: Schema | Mapping[str, Any]) -> None:
         """Commits events to the journal. A view's frames must be stored first."""
         records = (e.model_dump(exclude_none=True) if isinstance(e, Schema) else dict(e) for e in events)
-        with (self.path / "journal.jsonl").open("a+b") as file:
+        journal = self.path / "journal.jsonl"
+        with naming_failures(journal), journal.open("a+b") as file:
             file.seek(max(file.tell() - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)

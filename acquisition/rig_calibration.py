@@ -36,7 +36,7 @@ def calibrate_rig(
     opened = [Recording.open(r) for r in recordings]
     calibration = _solve(opened, length)
     for recording in opened:
-        calibration.write(recording.path / STORED_CALIBRATION)
+        calibration.store(recording.path / STORED_CALIBRATION)
     return calibration
 
 
@@ -47,7 +47,7 @@ def reuse_calibration(file: Path | str, recordings: Sequence[Recording | Path | 
         if cause := _misfit(calibration, recording):
             raise FitError(f"{file} does not fit {recording.path}: {cause}. Calibrate again, without --use.")
     for recording in opened:
-        calibration.write(recording.path / STORED_CALIBRATION)
+        calibration.store(recording.path / STORED_CALIBRATION)
     return calibration
 
 
@@ -70,7 +70,7 @@ def calibration_of(recording: Recording) -> RigCalibration:
     with recording.unless_read_only():
         for outdated in recording.derived.glob("calibration-*.json"):
             outdated.unlink(missing_ok=True)
-        calibration.write(recording.derived / f"calibration-{inputs}-{fingerprint(calibration)}.json")
+        calibration.store(recording.derived / f"calibration-{inputs}-{fingerprint(calibration)}.json")
     return calibration
 
 

@@ -18,6 +18,7 @@ from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.outputs import JSON, Output, without_seal
 
 
 def pack_draws(draws: Array) -> str:
@@ -94,9 +95,18 @@ class RigCalibration(Schema):
         )
         return [*self.notices, *of_depth]
 
-    def write(self, path: Path) -> None:
+    @staticmethod
+    def output(path: Path | str) -> Output:
+        return Output(Path(path), "calibrate rig", JSON)
+
+    def write(self, path: Path | str) -> None:
+        """Writes a file for the user. Raises InputError rather than replace a foreign or edited one."""
+        self.output(path).write(self.model_dump_json(indent=1, exclude_none=True))
+
+    def store(self, path: Path) -> None:
+        """Writes one of a recording's own files, whatever is there."""
         write_file(path, self.model_dump_json(indent=1, exclude_none=True), durable=True)
 
     @classmethod
     def read(cls, path: Path | str) -> Self:
-        return validate(cls, read_json(Path(path)), path)
+        return validate(cls, without_seal(read_json(Path(path))), path)

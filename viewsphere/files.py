@@ -63,6 +63,12 @@ def _hidden_sibling(path: Path) -> Path:
     return path.parent / (f".{path.stem[:40]}.{uuid.uuid4().hex[:8]}.partial{path.suffix}")
 
 
+def describe_failure(error: OSError) -> str:
+    """One sentence for the user, with the path where the error has one."""
+    cause = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+    return cause + " Make room on that disk, and run the command again." * (error.errno in DISK_FULL)
+
+
 @contextmanager
 def naming_failures(path: Path, scratch: Path | None = None) -> Iterator[None]:
     """Puts `path` into an OSError that names no file, as a full disk's does, or only the scratch copy."""

@@ -14,11 +14,12 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from viewsphere.errors import InputError
 from viewsphere.files import staged_file, write_file
 
-JSON_SEAL_KEY = "written_by"
+_JSON_KEY = "written_by"
 _DIGITS = 16
 _SEAL = re.compile(rb"viewsphere (?P<command>[a-z_ ]{1,40}), checksum (?P<checksum>\d{%d})" % _DIGITS)
 _LARGEST_OUTPUT = 2 << 30
@@ -30,8 +31,8 @@ _PNG_END_BYTES = 12
 class Format:
     """Where a file format has room for the seal."""
 
-    position: Callable[[bytes], int]
-    """The offset in the unsealed content."""
+    position: Callable[[bytes], int | None]
+    """The offset in the unsealed content, or None if that has no room."""
     wrap: Callable[[bytes], bytes]
     """Makes the seal's text into what readers of the format pass over."""
     displaced: bytes = b""
@@ -48,21 +49,22 @@ def _png_text_chunk(seal: bytes) -> bytes:
 HTML = Format(len, lambda seal: b"\n<!-- %s -->\n" % seal)
 TEXT = Format(len, lambda seal: b"# %s\n" % seal)
 """YAML, field files and whatever else ends in a newline and takes comments after a `#`."""
-JSON = Format(lambda _: 1, lambda seal: b'\n "%s": "%s",' % (JSON_SEAL_KEY.encode(), seal))
-"""An object with at least one key. Its reader must pass over `JSON_SEAL_KEY`."""
+JSON = Format(lambda _: 1, lambda seal: b'\n "%s": "%s",' % (_JSON_KEY.encode(), seal))
+"""An object with at least one key. Its reader calls `without_seal`."""
 PLY = Format(lambda data: data.index(b"\nelement") + 1, lambda seal: b"comment %s\n" % seal)
 PDF = Format(lambda data: data.rindex(b"startxref"), lambda seal: b"%% %s\n" % seal)
 PNG = Format(lambda data: len(data) - _PNG_END_BYTES, _png_text_chunk)
 ZIP = Format(lambda data: len(data) - 2, lambda seal: struct.pack("<H", len(seal)) + seal, b"\0\0")
 """The archive's comment, whose length is the last field of an archive without one."""
 CSV = Format(
-    lambda data: data.rindex(b","),
-    lambda seal: seal[-_DIGITS:],
+    lambda data: data.rindex(b",") if data.count(b"\n") > 1 else None,
+    lambda seal: b"0" * _DIGITS + seal[-_DIGITS:],
     pattern=re.compile(rb"(?P<checksum>\d{%d})(?=,[^,]*\Z)" % _DIGITS),
 )
 """A table takes no comments, so the checksum alone becomes further decimals of the last cell but one.
 
-That cell must end in a number with so many decimals that further ones mean nothing.
+That cell must end in a number with a decimal point and no exponent. Zeros put the checksum beyond what a
+double holds, so readers get the same number. A table with only its header stays unsealed.
 """
 
 
@@ -94,7 +96,8 @@ class Output:
     def sealed(self, content: bytes | str) -> bytes:
         """The content as it is written."""
         data = content.encode() if isinstance(content, str) else content
-        at = self.format.position(data)
+        if (at := self.format.position(data)) is None:
+            return data
         seal = b"viewsphere %s, checksum %s" % (self.command.encode(), self._checksum(data))
         return data[:at] + self.format.wrap(seal) + data[at + len(self.format.displaced) :]
 
@@ -130,6 +133,11 @@ class Output:
             if (seal := _SEAL.search(data)) and seal["command"].decode() == self.command:
                 return f"was changed after `{self.command}` wrote it, and is kept. {remedy}"
         return f"exists, and is not as `{self.command}` wrote it, so it is kept. {remedy}"
+
+
+def without_seal(document: Any) -> Any:
+    """A parsed JSON output, as it was before it was sealed."""
+    return {k: v for k, v in document.items() if k != _JSON_KEY} if isinstance(document, dict) else document
 
 
 def check_outputs(*outputs: Output | None) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from viewsphere.errors import ViewsphereError
+from viewsphere.files import describe_failure
 from viewsphere.progress import reporting_to
 from viewsphere_cli import commands
 from viewsphere_cli.app import app, note
@@ -38,5 +39,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         note(f"error: {error}")
         raise SystemExit(1) from None
     except OSError as error:
-        note(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}.")
+        note(f"error: {describe_failure(error)}")
         raise SystemExit(1) from None

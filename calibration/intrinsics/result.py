@@ -13,9 +13,9 @@ from calibration.intrinsics.adjustment import BoardFit
 from calibration.intrinsics.board import Board
 from calibration.intrinsics.coverage import missing_views
 from viewsphere.arrays import Array
-from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import cross_matrix
+from viewsphere.outputs import TEXT, Output
 
 FORMAT_VERSION = 1
 _POOR_RMS_PX, _AT_WIDTH_PX = 1.0, 1600
@@ -112,8 +112,15 @@ class IntrinsicCalibration:
             "advice": self.advice,
         }
 
+    @staticmethod
+    def output(path: Path | str) -> Output:
+        return Output(Path(path), "calibrate intrinsics", TEXT)
+
     def write(self, path: Path | str) -> None:
-        """ROS `camera_info` YAML. ROS ignores the last key, which holds the evidence."""
+        """Writes ROS `camera_info` YAML. ROS ignores the last key, which holds the evidence.
+
+        Raises InputError rather than replace a file that was written otherwise, or edited since.
+        """
 
         def matrix(values: Array) -> dict[str, Any]:
             return {"rows": values.shape[0], "cols": values.shape[1], "data": values.ravel().tolist()}
@@ -137,4 +144,4 @@ class IntrinsicCalibration:
                 "covariance": matrix(self.covariance),
             },
         }
-        write_file(path, yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=110))
+        self.output(path).write(yaml.safe_dump(document, sort_keys=False, default_flow_style=None, width=110))

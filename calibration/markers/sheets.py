@@ -4,23 +4,19 @@ A plate larger than the paper is cut into pieces along the gaps between markers,
 seam moves whole markers, which the survey measures, and never tears one.
 """
 
-from contextlib import ExitStack
 from itertools import pairwise
-from pathlib import Path
 
 import cv2
 import numpy as np
 from manifold3d import CrossSection
 from scipy.spatial import Voronoi
 
-from calibration.intrinsics.board import DEFAULT_DICTIONARY, Board
+from calibration.intrinsics.board import Board
 from calibration.markers.design import TableShape
-from calibration.markers.field import MarkerField, encode_field
+from calibration.markers.field import MarkerField
 from calibration.markers.pages import PLOTTER, Page, cell_squares, encode_pdf, printable
 from viewsphere.arrays import Array
-from viewsphere.documents import read_text, validate
 from viewsphere.errors import InputError
-from viewsphere.files import staged_file, write_file
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert
 
@@ -198,29 +194,3 @@ def board_sheet(board: Board, paper: str = "a4") -> bytes:
     squares -= board.extent.mean(0)
     page.fill(squares[..., ::-1] if upright else squares * [1, -1])
     return encode_pdf([page])
-
-
-def write_field_kit(
-    path: Path, table: TableShape, field: MarkerField, board: Board, paper: str = "a4", replace: bool = False
-) -> list[Path]:
-    """Writes the field file, its sheets and both calibration boards, and returns their paths."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'field.cfg'}.")
-    path = path.with_suffix(".cfg") if path.suffix.lower() == ".pdf" else path
-    text = encode_field(field)
-    if path.exists() and not replace and read_text(path) != text:
-        raise InputError(
-            f"{path} holds another field, which may be glued to a table. Choose a new name, or add --force."
-        )
-    charuco = validate(Board, {**dict(board), "dictionary": DEFAULT_DICTIONARY}, "The ChArUco board")
-    contents: dict[Path, bytes | str] = {
-        path: text,
-        path.with_name(f"{path.stem}.pdf"): field_sheets(table, field, paper),
-        path.with_name(f"{path.stem}-checkerboard.pdf"): board_sheet(board, paper),
-        path.with_name(f"{path.stem}-charuco.pdf"): board_sheet(charuco, paper),
-    }
-    # All are written before any appears, so the sheets always show the field file beside them.
-    with ExitStack() as staging:
-        for file, content in contents.items():
-            write_file(staging.enter_context(staged_file(file)), content)
-    return list(contents)

@@ -39,7 +39,12 @@ SAMPLES = {
         700,
     ),
     "npz": (outputs.ZIP, archive(), read_archive, [0, 1, 2]),
-    "csv": (outputs.CSV, b"1,2.5000000000,3\n", lambda p: np.loadtxt(p, delimiter=",").tolist(), [1, 2.5, 3]),
+    "csv": (
+        outputs.CSV,
+        b"#a,b,c\n1,2.5000000000,3\n",
+        lambda p: np.loadtxt(p, delimiter=",").tolist(),
+        [1, 2.5, 3],
+    ),
 }
 
 

@@ -8,12 +8,12 @@ from typing import Literal, get_args
 
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.errors import InputError
-from viewsphere.evaluation.poses.results import Estimate, read_results, write_results
+from viewsphere.evaluation.poses.results import Estimate, encode_results, results_output
 from viewsphere.evaluation.poses.task import Task, TaskImage, find_task
-from viewsphere.files import staged_file
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
+from viewsphere.outputs import check_outputs
 from viewsphere.progress import parallel_map
 
 Method = Literal["pairs", "templates"]
@@ -41,23 +41,21 @@ def localize(
 ) -> Localization:
     """The method sees each image, its K, and how many of which objects it holds; nothing else.
 
-    `out` is a BOP results file to write. Its name may give split and sensor, as it does for scoring.
+    `out` is a BOP results file to write. Its name may give split and sensor, as it does for scoring. An
+    existing file is replaced only if `localize` wrote it; otherwise InputError is raised before the search.
     """
     if method not in get_args(Method):
         raise InputError(f"'{method}' is not a method. Use pairs or templates.")
+    output = None if out is None else results_output(out, "localize")
+    check_outputs(output)
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
-    path = None if out is None else Path(out)
-    task = find_task(data, split, sensor, path)
+    task = find_task(data, split, sensor, output.path if output else None)
     images = _images(data, task, scenes)
     obj_ids = sorted({obj_id for image in images for obj_id in image.announced})
     meshes = {obj_id: _model(data, obj_id) for obj_id in obj_ids}
-    if path is None:
-        return _run(data, task, images, meshes, method)
-    _refuse_to_replace(path)
-    with staged_file(path) as scratch:
-        write_results(scratch, [])  # a place that cannot be written shows before the work, not after it
-        done = _run(data, task, images, meshes, method)
-        write_results(scratch, done.estimates)
+    done = _run(data, task, images, meshes, method)
+    if output:
+        output.write(encode_results(done.estimates))
     return done
 
 
@@ -126,13 +124,3 @@ def _model(data: Dataset, obj_id: int) -> Mesh:
             f" {_DIAMETERS_MM[0]:g} to {_DIAMETERS_MM[1]:g} is expected. Save it in millimetres."
         )
     return mesh
-
-
-def _refuse_to_replace(path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file, such as {path / 'results.csv'}.")
-    if path.is_file() and path.stat().st_size:
-        try:
-            read_results(path)
-        except InputError:
-            raise InputError(f"{path} exists and is not a results file. Choose another name.") from None

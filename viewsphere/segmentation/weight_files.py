@@ -11,7 +11,8 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
-from viewsphere.files import read_bytes, write_file
+from viewsphere.files import read_bytes
+from viewsphere.outputs import ZIP, Output
 from viewsphere.segmentation.merging import MergeModel
 from viewsphere.segmentation.network import Network
 from viewsphere.segmentation.regions import FEATURE_COUNT
@@ -26,7 +27,12 @@ _MAX_BYTES = 64 << 20
 _SVM_PARTS = ("scale", "vectors", "weights")
 
 
+def weights_output(path: Path | str) -> Output:
+    return Output(Path(path), "train", ZIP)
+
+
 def write_weights(path: Path | str, model: Model) -> None:
+    """Raises InputError rather than replace a file that was written otherwise, or changed since."""
     if isinstance(model, MergeModel):
         arrays = {
             f"{name}.{i}": layer for name, net in vars(model).items() for i, layer in enumerate(net.layers)
@@ -38,7 +44,7 @@ def write_weights(path: Path | str, model: Model) -> None:
     file = io.BytesIO()
     stored = {name: array.astype(np.float32) for name, array in arrays.items()}
     np.savez_compressed(file, allow_pickle=False, format_version=FORMAT_VERSION, **stored)
-    write_file(Path(path), file.getvalue())
+    weights_output(path).write(file.getvalue())
 
 
 def read_weights(path: Path | str) -> Model:

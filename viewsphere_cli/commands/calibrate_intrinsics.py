@@ -37,16 +37,22 @@ def intrinsics(
         raise typer.BadParameter("--marker goes with --charuco, and --sensor with --rig.")
     from calibration.intrinsics.board import parse_board
     from calibration.intrinsics.calibrate import calibrate_intrinsics
+    from calibration.intrinsics.result import IntrinsicCalibration
     from viewsphere.images import IMAGE_SUFFIXES
+    from viewsphere.outputs import check_outputs
 
-    # "-o *.jpg" would otherwise overwrite the first picture.
     if output.is_dir() or output.suffix.lower() in (*IMAGE_SUFFIXES, ".html", ".json", ".xml"):
         raise InputError(f"{output}: the output is a YAML file. Give it a name such as camera.yml.")
+    page, page_output = output.with_suffix(".html"), None
+    if report:
+        from viewsphere_cli.reports.page import report_output
+
+        page_output = report_output(page, "intrinsics.html")
+    check_outputs(IntrinsicCalibration.output(output), page_output)
     target = parse_board(board, square, charuco, marker)
     if rig:
         images = _take_live(rig, sensor, target, views, output.with_name(f"{output.stem}-images"))
     result = calibrate_intrinsics(images or [], target)
-    page = output.with_suffix(".html")
     if report:
         from viewsphere_cli.reports.intrinsics import write_intrinsics_report
 

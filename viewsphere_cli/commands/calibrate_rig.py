@@ -30,10 +30,16 @@ def rig(
         raise typer.BadParameter("--use takes the scale from that calibration, so leave out --length.")
 
     from acquisition.rig_calibration import calibrate_rig, reuse_calibration
+    from calibration.rig import RigCalibration
     from calibration.survey.survey import MeasuredLength
     from viewsphere.documents import validate
+    from viewsphere.outputs import check_outputs
     from viewsphere_cli.reports.calibration import write_calibration_report
+    from viewsphere_cli.reports.page import report_output
 
+    check_outputs(
+        RigCalibration.output(out) if out else None, report_output(report, "rig.html") if report else None
+    )
     given = dict(zip(MeasuredLength.model_fields, length, strict=True)) if length else None
     measured = validate(MeasuredLength, given, "--length") if given else None
     result = reuse_calibration(use, recordings) if use else calibrate_rig(recordings, measured)

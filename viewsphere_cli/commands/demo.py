@@ -23,7 +23,9 @@ def demo(
     from viewsphere.dataset.check import check_dataset
     from viewsphere.dataset.reader import open_dataset
     from viewsphere_cli.reports.build import write_build_report
+    from viewsphere_cli.reports.page import report_output
 
+    report_output(out / "report.html", "build.html").check()
     with stopping_cleanly("Stopped. The same command goes on from here."):
         built = run_demo(out, scale)
     write_build_report(out / "report.html", built, [_REMARK])

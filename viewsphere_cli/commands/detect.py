@@ -20,10 +20,14 @@ def detect(
     from calibration.markers.detect import detect_markers, likely_family
     from calibration.markers.drawing import draw_detections
     from calibration.markers.families import marker_family
-    from viewsphere.images import read_rgb, write_image
+    from viewsphere.images import encode_image, read_rgb
+    from viewsphere.outputs import PNG, Output, check_outputs
     from viewsphere.progress import parallel_map
 
     codes, stems = marker_family(family), [path.stem for path in images]
+    names = [stem if stems.count(stem) == 1 else f"{stem}-{index}" for index, stem in enumerate(stems)]
+    overlays = [Output(draw / f"{name}-markers.png", "detect", PNG) for name in names] if draw else []
+    check_outputs(*overlays)
 
     def search(index: int) -> dict | InputError:
         try:
@@ -31,9 +35,8 @@ def detect(
         except InputError as error:
             return error
         found = detect_markers(rgb, codes)
-        if draw:
-            name = stems[index] if stems.count(stems[index]) == 1 else f"{stems[index]}-{index}"
-            write_image(draw / f"{name}-markers.png", draw_detections(rgb, found))
+        if overlays:
+            overlays[index].write(encode_image(draw_detections(rgb, found), ".png"))
         if not found and index < 3 and (other := likely_family(rgb)):
             note(f"notice: {images[index]} seems to show {other} markers. Try --family {other}.")
         markers = [{"id": marker.id, "corners": marker.corners.round(3).tolist()} for marker in found]

@@ -29,6 +29,10 @@ def poses(
     from viewsphere.dataset.reader import open_dataset
     from viewsphere.evaluation.poses.evaluate import compare_poses
 
+    if report:
+        from viewsphere_cli.reports.page import report_output
+
+        report_output(report, "poses.html").check()
     distinct = len({path.stem for path in results}) == len(results)
     opened = open_dataset(dataset)
     methods = {path.stem if distinct else str(path): path for path in results}

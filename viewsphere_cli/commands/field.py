@@ -29,11 +29,12 @@ def field(
     """Design a marker field, and write true-size PDF sheets of it and of the calibration boards."""
     from calibration.intrinsics.board import parse_board
     from calibration.markers.design import code_distance, design_field, table_for
-    from calibration.markers.sheets import write_field_kit
+    from calibration.markers.kit import FieldKit
 
+    kit = FieldKit(output)
     table = table_for(diameter, marker_size, free_diameter, rim_height, facets)
     markers = design_field(table, family, marker_size, seed)
-    files = write_field_kit(output, table, markers, parse_board(board, square), paper, replace=force)
+    files = kit.write(table, markers, parse_board(board, square), paper, replace=force)
     bits = code_distance(markers.family, markers.ids)
     if as_json:
         written = [str(file) for file in files]

@@ -48,10 +48,13 @@ def reconstruct(
     if any(not view.is_integer() for view, _, _ in pixels):
         raise typer.BadParameter("the first number is a view's, so it is whole", param_hint="--click")
     from acquisition.reconstruct import reconstruct_recording
-    from viewsphere.geometry.mesh_files import write_ply
+    from viewsphere.geometry.mesh_files import encode_ply
+    from viewsphere.outputs import PLY, Output
     from viewsphere.reconstruction.selection import Click
     from viewsphere.reconstruction.sequences import reconstruct_sequences
 
+    mesh_file = Output(output, "reconstruct", PLY)
+    mesh_file.check()
     clicks = [Click(int(view), x, y) for view, x, y in pixels]
     if is_recording(sources):
         result = reconstruct_recording(
@@ -61,7 +64,7 @@ def reconstruct(
         result = reconstruct_sequences(sources, voxel, keep_table, corners, clicks)
     else:
         raise typer.BadParameter("a dataset's own poses place its objects", param_hint="--models")
-    write_ply(output, result.mesh)
+    mesh_file.write(encode_ply(result.mesh))
     counts = {"vertices": len(result.mesh.vertices), "faces": len(result.mesh.faces)}
     if as_json:
         print_json({"file": str(output)} | counts | {k: v for k, v in vars(result).items() if k != "mesh"})

@@ -126,6 +126,10 @@ def segmentation(
     from viewsphere.dataset.labelled_sets import open_labelled_set
     from viewsphere.evaluation.segmentation_study import Study, evaluate_segmentation
 
+    if report:
+        from viewsphere_cli.reports.page import report_output
+
+        report_output(report, "segmentation.html").check()
     study = Study(open_labelled_set(truth, _camera_source(camera, camera_name, depth_scale), convention))
     for folder in results:
         study.add(evaluate_segmentation(study.truth, folder, split))
@@ -152,10 +156,11 @@ def train(
     """Train a segmenter on labelled frames, leaving out those of the test split."""
     from viewsphere.dataset.labelled_sets import open_labelled_set
     from viewsphere.segmentation.methods import train_segmenter
-    from viewsphere.segmentation.weight_files import write_weights
+    from viewsphere.segmentation.weight_files import weights_output, write_weights
 
     if out.suffix.lower() != ".npz":
         raise typer.BadParameter("the weights file's name must end in .npz.")
+    weights_output(out).check()
     truth = open_labelled_set(labelled, _camera_source(camera, camera_name, depth_scale), convention)
     frames, problems = [frame for frame in truth.frames if frame.split != "test"], list[str]()
     if not frames:

@@ -117,7 +117,7 @@ def test_images_without_depth_are_named_and_the_rest_go_on(scene, copy, method):
 def test_what_cannot_be_done_is_refused_and_nothing_is_lost(cli, scene, copy, tmp_path):
     out, truth = tmp_path / "out/results.csv", copy / "test_primesense/01/gt.yml"
     before = truth.read_bytes()
-    assert "not a results file" in cli("localize", copy, "-o", truth, status=1).err
+    assert "is kept" in cli("localize", copy, "-o", truth, status=1).err
     assert truth.read_bytes() == before
     assert "is a folder" in cli("localize", copy, "-o", tmp_path, status=1).err
     assert "no scene 7" in cli("localize", copy, "-o", out, "--scene", 7, status=1).err

@@ -10,8 +10,8 @@ from pathlib import Path
 from viewsphere.arrays import Array
 from viewsphere.documents import read_text
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
 from viewsphere.geometry.transforms import is_rotation, rigid
+from viewsphere.outputs import CSV, Output
 
 _COUNTS = {"scene_id": 1, "im_id": 1, "obj_id": 1, "score": 1, "r": 9, "t": 3, "time": 1}
 _HEADER = "scene_id,im_id,obj_id,score,R,t,time"
@@ -100,12 +100,23 @@ def _numbers(name: str, cell: str) -> list[float]:
     return numbers
 
 
+def results_output(path: Path | str, command: str) -> Output:
+    # A file without rows has no room for a seal, and nothing to lose.
+    return Output(Path(path), command, CSV, lambda content: content.strip() == _HEADER.encode())
+
+
 def write_results(path: Path | str, estimates: Iterable[Estimate]) -> None:
+    """Writes a BOP results file.
+
+    Raises InputError rather than replace a file that this function did not write, or that was edited since.
+    """
+    results_output(path, "write_results").write(encode_results(estimates))
+
+
+def encode_results(estimates: Iterable[Estimate]) -> str:
     lines = [_HEADER]
     for e in estimates:
-        R, t = (
-            " ".join(f"{x:.10g}" for x in part.flat)
-            for part in (e.T_camera_model[:3, :3], e.T_camera_model[:3, 3])
-        )
+        R = " ".join(f"{x:.10g}" for x in e.T_camera_model[:3, :3].flat)
+        t = " ".join(f"{x:.9f}" for x in e.T_camera_model[:3, 3])  # the seal continues the last decimals
         lines.append(f"{e.scene_id},{e.im_id},{e.obj_id},{e.score:.10g},{R},{t},{e.seconds:.6g}")
-    write_file(Path(path), "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"

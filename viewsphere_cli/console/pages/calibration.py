@@ -93,6 +93,7 @@ class CalibrationPage:
             from viewsphere_cli.reports.calibration import write_calibration_report  # loads slowly
 
             page = recording.derived / "rig-calibration.html"
+            page.unlink(missing_ok=True)  # derived/ holds nothing of the user's
             write_calibration_report(page, calibration_of(recording))
             return self._folder.name(page)
 
