@@ -56,6 +56,8 @@ PDF = Format(lambda data: data.rindex(b"startxref"), lambda seal: b"%% %s\n" % s
 PNG = Format(lambda data: len(data) - _PNG_END_BYTES, _png_text_chunk)
 ZIP = Format(lambda data: len(data) - 2, lambda seal: struct.pack("<H", len(seal)) + seal, b"\0\0")
 """The archive's comment, whose length is the last field of an archive without one."""
+UNSEALED = Format(lambda _: None, bytes)
+"""For a file that is replaced only where `Output.expendable` says so."""
 CSV = Format(
     lambda data: data.rindex(b",") if data.count(b"\n") > 1 else None,
     lambda seal: b"0" * _DIGITS + seal[-_DIGITS:],

@@ -8,7 +8,7 @@ from calibration.markers.field import MarkerField, encode_field, parse_field
 from calibration.markers.sheets import board_sheet, field_sheets
 from viewsphere.documents import read_text, validate
 from viewsphere.errors import InputError
-from viewsphere.outputs import PDF, TEXT, Output, check_outputs, write_together
+from viewsphere.outputs import PDF, UNSEALED, Output, check_outputs, write_together
 
 
 class FieldKit:
@@ -18,7 +18,7 @@ class FieldKit:
             raise InputError(f"{path} is a folder. Name a file, such as {path / 'field.cfg'}.")
         path = path.with_suffix(".cfg") if path.suffix.lower() == ".pdf" else path
         # Whoever wrote a field file, it is replaced only by the same field or on request: see `write`.
-        self._field_file = Output(path, "field", TEXT, _is_field)
+        self._field_file = Output(path, "field", UNSEALED, _is_field)
         self._sheets, self._checkerboard, self._charuco = pdfs = [
             Output(path.with_name(f"{path.stem}{ending}.pdf"), "field", PDF)
             for ending in ("", "-checkerboard", "-charuco")
@@ -30,8 +30,7 @@ class FieldKit:
     ) -> list[Path]:
         """Returns the files' paths. Another field's file is replaced only with `replace`."""
         path, text = self._field_file.path, encode_field(field)
-        same = "", text, self._field_file.sealed(text).decode()
-        if path.exists() and not replace and read_text(path) not in same:
+        if path.exists() and not replace and read_text(path) not in ("", text):
             raise InputError(
                 f"{path} holds another field, which may be glued to a table. Choose a new name,"
                 " or add --force."

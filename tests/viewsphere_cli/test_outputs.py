@@ -23,11 +23,12 @@ INPUTS = {
         "path",
     ),
     *("poses", "recording", "recordings", "results", "rgb", "rig", "source", "sources", "truth", "use"),
-    *("weights", "import folder"),
+    *("weights", "import folder", "doctor out"),
 }
 # A command line for each output, and the user's files that stand in its way, one at a time. Where the input
 # is `absent`, a refusal that names the user's file shows that it came before any work.
 OUTPUTS = {
+    "annotate output": ("annotate bop/test_primesense/000001 --refine -o mine", "a.txt"),
     "build report": ("build rec -o new --report mine/a.html", "a.html"),
     "build out": ("build rec -o mine", "report.html"),
     "calibrate intrinsics output": ("calibrate intrinsics absent -o mine/a.yml", "a.yml a.html"),
