@@ -1,12 +1,12 @@
 """A user's folder of colour and depth images: which files are the views, and which go together."""
 
-import re
 from collections import Counter
 from pathlib import Path
 
+from acquisition.frame_pairs import Pair, in_order_taken, pair_frames
 from viewsphere import limits
 from viewsphere.errors import InputError
-from viewsphere.files import list_files, natural_key, subfolder
+from viewsphere.files import list_files, subfolder
 from viewsphere.images import IMAGE_SUFFIXES, Size, image_size
 
 _COLOUR_FOLDERS = ("rgb", "color", "colour")
@@ -25,8 +25,8 @@ _UNREADABLE_SUFFIXES = (
 )
 
 
-def paired_files(folder: Path) -> tuple[list[tuple[Path, Path | None]], bool]:
-    """Each view's colour and depth file, and whether there is depth at all."""
+def paired_files(folder: Path) -> tuple[list[Pair], bool]:
+    """Each view's colour and depth file in the order taken, and whether there is depth at all."""
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder.")
     if (colour_folder := subfolder(folder, _COLOUR_FOLDERS)) is None:
@@ -38,30 +38,11 @@ def paired_files(folder: Path) -> tuple[list[tuple[Path, Path | None]], bool]:
             f"{colour_folder}: {len(colours)} images; a recording takes 1 to {limits.MAX_VIEWS:,}."
         )
     if not depths:
-        return [(path, None) for path in colours], False
-    # They go together by name, or by the numbers in their names, or else by order.
-    for key in (_name, _numbers):
-        colour_of, depth_of = {key(path): path for path in colours}, {key(path): path for path in depths}
-        distinct = len(colour_of) == len(colours) and len(depth_of) == len(depths)
-        if distinct and 2 * len(colour_of.keys() & depth_of.keys()) >= min(len(colours), len(depths)):
-            # A depth image whose colour is missing keeps its place, so that later views keep their numbers.
-            lost = [colour_folder / path.name for name, path in depth_of.items() if name not in colour_of]
-            ordered = sorted(colours + lost, key=_numbers if lost and key is _numbers else natural_key)
-            return [(path, depth_of.get(key(path))) for path in ordered], True
-    if len(colours) != len(depths):
-        raise InputError(
-            f"{folder}: {len(colours)} colour and {len(depths)} depth images, and their names do not tell"
-            " which go together. Give each pair the same name."
-        )
-    return list(zip(colours, depths, strict=True)), True
-
-
-def _name(path: Path) -> tuple[str | int, ...]:
-    return (path.stem.casefold(),)
-
-
-def _numbers(path: Path) -> tuple[str | int, ...]:
-    return tuple(map(int, re.findall("[0-9]+", path.stem)))
+        return [(path, None) for path in in_order_taken(colours)], False
+    pairs = pair_frames(colours, depths)
+    if len(pairs) > limits.MAX_VIEWS:
+        raise InputError(f"{folder}: {len(pairs)} views; a recording takes up to {limits.MAX_VIEWS:,}.")
+    return pairs, True
 
 
 def _images(folder: Path) -> list[Path]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from acquisition.frame_pairs import Pair
 from acquisition.image_folders import commonest_size, paired_files
 from acquisition.recording import (
     Manifest,
@@ -68,7 +69,7 @@ def import_folder(
         if value is not None and not 1e-4 <= value <= 1e4:
             raise InputError(f"{option} {value:g} is not a usable length in millimetres.")
     pairs, has_depth = paired_files(folder)
-    size = commonest_size([rgb for rgb, _ in pairs[:9]])
+    size = commonest_size([rgb for rgb, _ in pairs if rgb][:9])
     described = read_camera_file(camera, camera_name, size, sensor=sensor)
     scale = (depth_scale or described.depth_scale or 1.0) if has_depth else None
     drawing = read_field(field, family) if field else None
@@ -174,12 +175,14 @@ def _copy_frames(
     recording: Recording,
     name: str,
     sensor: Sensor,
-    pairs: list[tuple[Path, Path | None]],
+    pairs: list[Pair],
     first: int,
     flipped: bool,
 ) -> tuple[list[StoredView], dict[int, str]]:
     def copy(index: int) -> StoredView | str:
         colour, depth = pairs[index]
+        if colour is None:
+            return f"{depth}: its colour image is missing."
         try:
             files = {"rgb": (colour, read_image_bytes(colour, sensor.camera.size))}
             if sensor.depth_scale is not None:

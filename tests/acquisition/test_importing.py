@@ -82,7 +82,7 @@ def test_folders_as_people_keep_them(run, colour, depth):
 @pytest.mark.parametrize(
     "spoil, cause",
     [
-        (lambda: Path("mes vues/rgb/colour_2.png").unlink(), "2.png: No such file"),
+        (lambda: Path("mes vues/rgb/colour_2.png").unlink(), "depth_2.png: its colour image is missing"),
         (lambda: Path("mes vues/depth/depth_2.png").unlink(), "colour_2.png: its depth image is missing"),
         (lambda: write_file(Path("mes vues/rgb/colour_2.png"), b"text"), "colour_2.png: not an image"),
         (lambda: put("depth/depth_2.png", 5, (32, 24)), "depth_2.png: the image is 32×24, not 64×48"),
