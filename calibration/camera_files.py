@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 
 from calibration.camera_documents import read_camera_document
+from calibration.camera_keys import (
+    COEFFICIENT_NAMES,
+    DISTORTION_KEYS,
+    MATRIX_KEYS,
+    could_be_distortion,
+    is_beside_the_lens,
+    numbers_in,
+    plain,
+    spellings,
+)
 from viewsphere.documents import validate
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
 
-# Keys are compared in lower case, without spaces or underscores.
-_MATRIX_KEYS = ("cameramatrix", "k", "camk", "intrinsicmatrix", "mtx", "m", "intrinsics")
-_DISTORTION_KEYS = (
-    "distortioncoefficients", "distortioncoeffs", "distcoeffs", "distcoeff", "distcoefs", "distcoef",
-    "distortion", "coeffs", "dist", "d",
-)  # fmt: skip
-_COEFFICIENT_NAMES = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
 _OPENCV_LENSES = (
     "plumbbob",
     "rationalpolynomial",
@@ -64,12 +67,13 @@ def read_camera_file(
     `name` must be one of the file's cameras. Without it, `sensor` picks among several if it names one.
     """
     path = Path(path)
-    cameras = dict(_cameras(read_camera_document(path), {}, ""))
+    document = read_camera_document(path)
+    cameras = dict(_cameras(document, {}, ""))
     if not cameras:
         raise InputError(
             f"{path}: no camera matrix or fx, fy, cx, cy found. See docs/input-files.md for the forms."
         )
-    wanted = _plain(name or sensor)
+    wanted = plain(name or sensor)
     matching = [entries for key, entries in cameras.items() if wanted and wanted in _aliases(key)]
     first, *others = cameras.values()
     if not matching and (not name or "" in cameras):
@@ -80,19 +84,23 @@ def read_camera_file(
         names = ", ".join(list(cameras)[:12]) + ", ..." * (len(cameras) > 12)
         problem = f"has no camera '{name}'" if name else "holds several cameras"
         raise InputError(f"{path} {problem}. Name one with --camera-name, or as the sensor's name: {names}.")
+    entries = _with_distortion_ungrouped(matching[0])
     try:
-        return CameraFile(path, _camera(matching[0], size, path), _depth_scale(matching[0]))
+        file = CameraFile(path, _camera(entries, size, path), _depth_scale(entries))
     except ValueError as error:
         raise InputError(f"{path}: {error}.") from error
-
-
-def _plain(key: object) -> str:
-    return re.sub(r"[\s_-]", "", str(key)).lower()
+    if unread := next(_unread(entries, file.camera), None):
+        raise InputError(
+            f"{path}: '{next(spellings(document, unread), unread)}' is not a known key, or contradicts one,"
+            " and its numbers could be the lens's distortion. If they are, give them as"
+            " distortion_coefficients, in OpenCV's order (k1, k2, p1, p2, k3). If not, remove the key."
+        )
+    return file
 
 
 def _aliases(key: str) -> set[str]:
     """OpenCV's stereo sample numbers its cameras, so "1", "M1" and "cam1" all name the first."""
-    return {_plain(key)} | (
+    return {plain(key)} | (
         {prefix + key for prefix in ("m", "k", "cam", "camera")} if key.isdigit() else set()
     )
 
@@ -101,16 +109,22 @@ def _cameras(node: Any, inherited: _Entries, name: str) -> Iterator[tuple[str, _
     """Every camera in the document, with the entries round it, such as a shared image size."""
     if not isinstance(node, dict) or name.count(".") > 3:
         return
-    own = {_plain(key): value for key, value in node.items()}
+    own = {plain(key): value for key, value in node.items()}
     entries = inherited | own
-    if "fx" in own or any(_holds_numbers(own.get(key)) for key in _MATRIX_KEYS):
+    if "fx" in own or any(_holds_numbers(own.get(key)) for key in MATRIX_KEYS):
         yield name, entries
         return
-    for key in own:
-        match = re.fullmatch(r"(cameramatrix|mtx|m|k)(\d+|left|right|l|r)", key)
-        if match and _holds_numbers(own[key]):
-            suffix = match[2]
-            yield suffix, entries | {k.removesuffix(suffix): v for k, v in own.items() if k.endswith(suffix)}
+    stereo = (re.fullmatch(r"(cameramatrix|mtx|m|k)(\d+|left|right|l|r)", key) for key in own)
+    suffixes = tuple(match[2] for match in stereo if match and _holds_numbers(own[match[0]]))
+    for suffix in suffixes:
+        its_own = {key.removesuffix(suffix): value for key, value in own.items() if key.endswith(suffix)}
+        # A key such as "r" or "dist_vector" only seems to end in a camera's suffix.
+        shared = {
+            key: value
+            for key, value in entries.items()
+            if key in DISTORTION_KEYS or not key.endswith(suffixes)
+        }
+        yield suffix, shared | {key: value for key, value in its_own.items() if key}
     for key, child in node.items():
         yield from _cameras(child, entries, f"{name}.{key}".lstrip("."))
 
@@ -143,7 +157,7 @@ def _pinhole(entries: _Entries) -> list[float | None]:
     """fx, fy, cx, cy."""
     if "fx" in entries:
         return [_number(entries, *keys) for keys in (["fx"], ["fy"], ["cx", "ppx"], ["cy", "ppy"])]
-    values = _first(entries, _MATRIX_KEYS) or []
+    values = _first(entries, MATRIX_KEYS) or []
     if len(values) == 4:
         return list(values)
     if len(values) != 9:
@@ -155,30 +169,46 @@ def _pinhole(entries: _Entries) -> list[float | None]:
     return [K[0, 0], K[1, 1], K[0, 2], K[1, 2]]
 
 
+def _with_distortion_ungrouped(entries: _Entries) -> _Entries:
+    """For files such as `distortion: {model: ..., k1: ...}`."""
+    for key in DISTORTION_KEYS:
+        if isinstance(group := entries.get(key), dict) and "data" not in group:
+            entries = entries | {key: None} | {plain(inner): value for inner, value in group.items()}
+    return entries
+
+
+def _unread(entries: _Entries, camera: CameraModel) -> Iterator[str]:
+    """The keys whose numbers did not go into `camera`, and might have been meant to."""
+    distortion = np.trim_zeros(list(camera.distortion), "b")
+    for key, value in entries.items():
+        numbers = numbers_in(value)
+        if key in DISTORTION_KEYS and np.trim_zeros(numbers, "b") == distortion:
+            continue
+        if key in MATRIX_KEYS and (len(numbers) == 9 or numbers[:1] == [camera.fx]):
+            continue
+        if could_be_distortion(key, value, lists_only=bool(distortion)):
+            yield key
+        for group in value if isinstance(value, list) else [value]:
+            is_group = isinstance(group, dict) and "data" not in group and not is_beside_the_lens(key)
+            if is_group and not any(_cameras(group, {}, "")):
+                yield from _unread({plain(inner): held for inner, held in group.items()}, camera)
+
+
 def _lens(entries: _Entries) -> tuple[str, list[float]]:
     projection = str(entries.get("cameramodel", "pinhole"))
-    if _plain(projection) != "pinhole":
+    if plain(projection) != "pinhole":
         raise ValueError(
             f"the lens model '{projection}' is not supported. Use `viewsphere calibrate intrinsics`"
         )
-    for key in _DISTORTION_KEYS:  # as in distortion: {model: ..., k1: ...}
-        if isinstance(group := entries.get(key), dict) and "data" not in group:
-            entries = entries | {key: None} | {_plain(inner): value for inner, value in group.items()}
-    coefficients = _first(entries, _DISTORTION_KEYS) or []
-    if not coefficients and "k1" not in entries:
-        for key, value in entries.items():
-            if re.search("dist[oc]|coef", key) and _holds_numbers(value) and value:
-                raise ValueError(
-                    f"'{key}' is not a known key. Give distortion_coefficients, in OpenCV's order"
-                )
+    coefficients = next(filter(None, (_first(entries, (key,)) for key in DISTORTION_KEYS)), [])
     stated = str(entries.get("distortionmodel") or entries.get("model") or "opencv")
     stated = _REALSENSE_LENSES.get(stated, stated) if "ppx" in entries else stated
-    model = _plain(stated).removeprefix("distortion.").removeprefix("rs2distortion")
+    model = plain(stated).removeprefix("distortion.").removeprefix("rs2distortion")
     if model in _FISHEYE_LENSES or _number(entries, "fisheyemodel", "fisheye"):
         coefficients = coefficients or [_number(entries, f"k{i}") or 0.0 for i in (1, 2, 3, 4)]
         return "fisheye", coefficients if any(coefficients[4:]) else coefficients[:4]
-    if not coefficients and "k1" in entries:
-        coefficients = [_number(entries, key) or 0.0 for key in _COEFFICIENT_NAMES]
+    if not coefficients and entries.keys() & COEFFICIENT_NAMES:
+        coefficients = [_number(entries, key) or 0.0 for key in COEFFICIENT_NAMES]
     # RealSense's variants project as OpenCV does, but for a second-order term in the tangential part.
     known = model.removeprefix("inverse").removeprefix("modified") in _OPENCV_LENSES
     if not known and (any(coefficients) or "distortionmodel" in entries or model == "ftheta"):

@@ -65,6 +65,14 @@ def test_real_ros_and_kalibr_files(shared, file, lens, values, distortion):
     assert (*pinhole(camera), *camera.distortion) == pytest.approx((*values, *distortion))
 
 
+def test_every_real_camera_file_opens(shared):
+    patterns = "charuco/*camera*.yml", "*/*/recording/camera.yml", "tless/**/camera*.yml", "desk/camera.json"
+    files = [file for pattern in patterns for file in (shared / "data").glob(pattern)]
+    files += [shared / "data/linemod/test/000001/scene_camera.json", shared / "data/awkward/dist_matrix.json"]
+    cameras = [read_camera_file(file, size=(640, 480)).camera for file in files]
+    assert len(cameras) > 12 and cameras[-1].distortion == (0.1, -0.2, 0, 0, 0.05)
+
+
 def test_real_depth_scales(shared):
     assert read_camera_file(shared / "data/aruco_rgbd/intrinsics.json").depth_scale == 1
     assert read_camera_file(shared / "data/tless/cam/camera_kinect.yml").depth_scale == 0.1
@@ -88,6 +96,9 @@ def test_one_of_several_cameras_must_be_named(tmp_path):
         PLAIN | dict(zip(("k1", "k2", "p1", "p2", "k3"), D, strict=True)),
         PLAIN | {"distortion": dict(zip(("k1", "k2", "p1", "p2", "k3"), D, strict=True))},
         PLAIN | {"dist_coeffs": [D + [0] * 9]},
+        *(PLAIN | {key: D} for key in ("dist_matrix", "dist_params", "kc", "cam_dist", "distCoeffs")),
+        PLAIN | {"dist": [], "kc": D},
+        PLAIN | {"D": D, "dist": [*D, 0, 0, 0], "R": [1, 0, 0] * 3, "rvecs": [[1, 2, 3]], "spare": [0, 0]},
         REALSENSE | {"model": 2},
         {"image_size": SIZE, "color": {"mtx": np.reshape(K, (3, 3)).tolist(), "dist": D}},
     ],
@@ -103,7 +114,16 @@ def test_distortion_is_never_lost(tmp_path, document):
         (PLAIN | {"distortion_model": "fov", "distortion_coeffs": [0.9]}, "'fov' is not supported"),
         (REALSENSE | {"model": 3}, "'ftheta' is not supported"),
         (PLAIN | {"dist": [0.1] * 12}, "thin-prism"),
-        (PLAIN | {"RadialDistortion": [0.1, 0.2]}, "'radialdistortion' is not a known key"),
+        (PLAIN | {"RadialDistortion": [0.1, 0.2]}, "'RadialDistortion' is not a known key"),
+        (PLAIN | {"Lens_Terms": D}, "'Lens_Terms' is not a known key"),
+        (PLAIN | {"lens": {"terms": [D]}}, "'terms' is not a known key"),
+        (PLAIN | {"terms": "-0.1 0.06 0 0"}, "'terms' is not a known key"),
+        (PLAIN | {"k": D[:2], "p": D[2:4]}, "'k' is not a known key"),
+        (PLAIN | {"dist": [*D[:2], 0, 0], "tangential": D[2:4]}, "'tangential' is not a known key"),
+        (PLAIN | {"dist": [0] * 5, "kc": D}, "'kc' is not a known key, or contradicts"),
+        (PLAIN | {"dist_k1": 0.1}, "'dist_k1' is not a known key"),
+        ({"color": PLAIN, "color_lens": D}, "'color_lens' is not a known key"),
+        ("<a><K>61.5 0 32 0 61 24 0 0 1</K><terms>0.1 0.2 0 0</terms></a>", "'terms' is not a known key"),
         (PLAIN | {"dist": [0.1] * 3}, "3 distortion coefficients"),
         (PLAIN | {"fx": "61,5"}, "'fx' must hold numbers, not 61,5"),
         (PLAIN | {"fy": None}, "fy is missing"),
