@@ -9,7 +9,7 @@ from acquisition.annotations import Annotations, load_annotations
 from acquisition.loaded_frame import LoadedFrame
 from acquisition.pose_errors import POSE_ERRORS, made_from_frames, pose_errors_text
 from acquisition.posed import Undistorter
-from acquisition.poses import FramePose, RecordingPoses
+from acquisition.poses import FramePose, RecordingPoses, zoom_notices
 from acquisition.recording import Recording, Sensor, StoredView
 from acquisition.rig_calibration import calibration_of
 from acquisition.training import faded
@@ -35,7 +35,7 @@ class BuiltSequence:
     id: SequenceId
     folder: Path
     poses: dict[int, FramePose] = field(default_factory=dict)
-    """Of the views written."""
+    """Of the views written. Their error bars include the scale's."""
     gaps: dict[int, str] = field(default_factory=dict)
     """Why each of the other views is missing."""
     views: dict[int, PosedView] = field(default_factory=dict)
@@ -190,7 +190,7 @@ class _SequenceJob:
         except InputError as error:
             self._result.gaps[stored.number] = str(error)
         else:
-            self._result.poses[stored.number] = pose
+            self._result.poses[stored.number] = pose.with_scale_error(self._built.calibration)
             self._result.views[stored.number] = self._view(stored, pose, None, masked=False)
 
     def _view(
@@ -207,6 +207,7 @@ class _SequenceJob:
     def _notices(self) -> list[str]:
         result, name, notices = self._result, self._sensor, []
         notices += [f"{name}: view {number} is left out: {cause}" for number, cause in result.gaps.items()]
+        notices += [f"{name}: {notice}" for notice in zoom_notices(result.poses)]
         if 0 not in result.poses:
             notices.append(f"{name}: there is no view 0, which the T-LESS toolkit's checker reads.")
         if borrowed := sum(pose.borrowed_from is not None for pose in result.poses.values()):

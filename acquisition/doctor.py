@@ -15,6 +15,7 @@ from acquisition.capture.setup import prior_calibration
 from acquisition.capture.station import TABLE, Station
 from acquisition.plan import Plan
 from acquisition.rig import Rig, load_rig
+from calibration.scale import longest_length
 from drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import ViewsphereError
 
@@ -45,6 +46,7 @@ def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool 
         for name in station.names:
             findings += _sensor_findings(station, name, shots.get(name), failures.get(name))
         findings += _table_findings(station, shots if move else {}, failures.get(TABLE))
+        findings += _scale_findings(station)
         findings.append(_disk_finding(station, Path(out or rig.folder)))
     return findings
 
@@ -161,6 +163,22 @@ def _trial_turn(station: Station, sensor: str) -> Finding:
     if table.direction not in (None, direction):
         return Finding("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")
     return Finding("ok", "table", told)
+
+
+def _scale_findings(station: Station) -> list[Finding]:
+    if (field := station.field) is None or len(field) < 2:
+        return []
+    if faults := _attempt("scale", station.rig.length):
+        return faults
+    if length := station.rig.length():
+        return [Finding("ok", "scale", f"The field measures {length.ratio(field):.2%} of its drawn size.")]
+    drawn = longest_length(field)
+    message = (
+        "The print's scale is unchecked, and 1% of it is 1% of every distance. Measure between the centres of"
+        f" markers {drawn.first} and {drawn.second}, drawn {drawn.millimetres:.1f} mm apart, and add to the"
+        f" rig file `length: {{first: {drawn.first}, second: {drawn.second}, millimetres: YOURS}}`."
+    )
+    return [Finding("gap", "scale", message)]
 
 
 def _disk_finding(station: Station, out: Path) -> Finding:

@@ -1,20 +1,26 @@
 """The camera pose of every frame of a recording: tracked, borrowed from another sensor, or a stated gap."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import cached_property
-from typing import Literal
+from functools import cache, cached_property
+from itertools import groupby
+from typing import Literal, Self
 
 import numpy as np
 
 from acquisition.loaded_frame import LoadedFrame
 from acquisition.recording import Recording, StoredView
-from acquisition.rig_calibration import fingerprint, spread, table_speed
+from acquisition.rig_calibration import spread, table_speed
 from calibration.extrinsics import SensorPose, at_lead
+from calibration.pose.locator import Locator
 from calibration.pose.tracker import predict_next
+from calibration.pose.uncertainty import SIGMAS_IN_BAR, reference_distance
+from calibration.pose.zoom import MeasuredZoom, Zoom, zooms_of
 from calibration.rig import RigCalibration
 from calibration.solve import locator_for
 from viewsphere.arrays import Array
+from viewsphere.dataset.sequence import spans
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.files import digest, write_file
@@ -33,7 +39,10 @@ class FramePose(Schema):
     checksum: str
     T_camera_world: tuple[float, ...] | None = None
     error_mm: float | None = None
-    """The 95% error bar."""
+    """The 95% error bar, at the field's scale."""
+    zoom: Zoom = Zoom()
+    """The change of the calibrated focal length that the frame is posed with."""
+    measured_zoom: MeasuredZoom | None = None
     residual_px: float | None = None
     markers: tuple[int, ...] = ()
     borrowed_from: str | None = None
@@ -49,6 +58,32 @@ class FramePose(Schema):
     def firm(self) -> bool:
         """Whether it stands on enough markers that another sensor has nothing to offer."""
         return self.T_camera_world is not None and len(self.markers) >= _ENOUGH_MARKERS
+
+    def with_zoom(self, zoom: Zoom) -> Self:
+        """Of a pose that was found with this zoom: its own measure is added to it, and its bar widened."""
+        if self.pose is None or self.measured_zoom is None:
+            return self
+        measured = self.measured_zoom._replace(change=zoom.change + self.measured_zoom.change)
+        of_zoom = SIGMAS_IN_BAR * zoom.sigma * reference_distance(self.pose)
+        error_mm = math.hypot(self.error_mm or 0.0, of_zoom)
+        return self.model_copy(update={"zoom": zoom, "measured_zoom": measured, "error_mm": error_mm})
+
+    def with_scale_error(self, calibration: RigCalibration) -> Self:
+        """With the whole error bar, which is the one to publish. Views share the scale's part of it."""
+        assert self.pose is not None and self.error_mm is not None
+        error_mm = math.hypot(self.error_mm, calibration.scale.error * reference_distance(self.pose))
+        return self.model_copy(update={"error_mm": error_mm})
+
+
+def zoom_notices(poses: Mapping[int, FramePose]) -> list[str]:
+    """One for each stretch of views that has a focal length of its own."""
+    stretches = groupby(poses, lambda number: poses[number].zoom.change)
+    return [
+        f"the focal length has changed by {change:+.2%} in {spans(set(numbers))}, so these have a lens of"
+        " their own. Lock the focus and the zoom."
+        for change, numbers in stretches
+        if change
+    ]
 
 
 class _PoseFile(Schema):
@@ -66,7 +101,7 @@ class RecordingPoses:
 
     def __init__(self, recording: Recording, calibration: RigCalibration) -> None:
         self.recording, self.calibration, self.views = recording, calibration, recording.views()
-        self._fingerprint = cache_key(fingerprint(calibration))
+        self._fingerprint = cache_key(calibration.model_dump_json(exclude={"scale", "scale_from", "length"}))
         self._own: dict[str, dict[int, FramePose]] = {}
 
     def _seal(self, poses: dict[int, FramePose]) -> str:
@@ -89,22 +124,6 @@ class RecordingPoses:
         if is_new and self.calibration.drawing is None and locator.correction:
             locator.learn_scene(self._scene_frames(sensor, views))
 
-        def located(frame: LoadedFrame, recent: list[Array]) -> FramePose:
-            checksum = frame.stored.checksum
-            predicted = predict_next(*recent[-2:]) if len(recent) >= 2 else None
-            try:
-                found = locator.locate(frame.rgb(), frame.depth, predicted)
-            except InputError as error:
-                return FramePose(checksum=checksum, problem=str(error), unreadable=True)
-            if found is None or not found[1] < MAX_ERROR_MM:
-                where = self.recording.path / frame.stored.rgb
-                return FramePose(checksum=checksum, problem=f"{where}: too few markers in view for a pose.")
-            pose, error_mm = found
-            return FramePose(
-                checksum=checksum, T_camera_world=tuple(pose.T_camera_world.flat), error_mm=error_mm,
-                residual_px=pose.residual_px, markers=pose.marker_ids,
-            )  # fmt: skip
-
         def track_run(start: int) -> dict[int, FramePose]:
             poses: dict[int, FramePose] = {}
             recent: list[Array] = []
@@ -112,7 +131,8 @@ class RecordingPoses:
                 frame = LoadedFrame(self.recording, sensor, view.frames[sensor])
                 pose = known.get(view.number)
                 if pose is None or pose.checksum != frame.stored.checksum or pose.pose is None:
-                    pose = located(frame, recent)
+                    predicted = predict_next(*recent) if len(recent) == 2 else None
+                    pose = self._located(locator, frame, predicted)
                 poses[view.number] = pose
                 recent = [] if pose.pose is None else [*recent[-1:], pose.pose]
                 if visit:
@@ -125,10 +145,57 @@ class RecordingPoses:
             poses.update(run)
             report(description, len(poses), len(views))
         if poses != known:
+            poses = self._with_own_zooms(sensor, locator, poses, visit)
             sealed = _PoseFile(seal=self._seal(poses), frames=poses)
             with self.recording.unless_read_only():
                 write_file(file, sealed.model_dump_json(exclude_defaults=True))
         self._own[sensor] = poses
+        return poses
+
+    def _located(self, locator: Locator, frame: LoadedFrame, predicted: Array | None) -> FramePose:
+        checksum = frame.stored.checksum
+        try:
+            found = locator.locate(frame.rgb(), frame.depth, predicted)
+        except InputError as error:
+            return FramePose(checksum=checksum, problem=str(error), unreadable=True)
+        if found is None or not found.error_mm < MAX_ERROR_MM:
+            where = self.recording.path / frame.stored.rgb
+            return FramePose(checksum=checksum, problem=f"{where}: too few markers in view for a pose.")
+        return FramePose(
+            checksum=checksum, T_camera_world=tuple(found.pose.T_camera_world.flat), error_mm=found.error_mm,
+            residual_px=found.pose.residual_px, markers=found.pose.marker_ids, measured_zoom=found.zoom,
+        )  # fmt: skip
+
+    def _with_own_zooms(
+        self, sensor: str, locator: Locator, poses: dict[int, FramePose], visit: Visitor | None
+    ) -> dict[int, FramePose]:
+        """Poses again each frame whose focal length, judged with its neighbours', is not the one used."""
+        locator_for_zoom, first = cache(locator.zoomed), poses
+
+        def posed_again(job: tuple[int, FramePose, Zoom, bool]) -> FramePose:
+            number, before, zoom, is_final = job
+            frame = LoadedFrame(self.recording, sensor, self.views[number].frames[sensor])
+            start = np.array(before.pose)
+            start[2, 3] *= (1 + zoom.change) / (1 + before.zoom.change)
+            pose = self._located(locator_for_zoom(zoom.change), frame, start).with_zoom(zoom)
+            if pose.pose is None:  # the start is right to first order
+                pose = before.model_copy(update={"T_camera_world": tuple(start.flat), "zoom": zoom})
+            if visit and is_final:
+                visit(self.views[number], pose, frame)
+            return pose
+
+        # A frame measures its zoom best when it is posed with nearly the right one, hence two rounds.
+        for is_final in (False, True):
+            measured = {number: pose.measured_zoom for number, pose in poses.items() if pose.measured_zoom}
+            zooms = zooms_of(list(measured.values()), self.calibration.sensors[sensor].zooms)
+            jobs = [
+                (number, poses[number], zoom, is_final)
+                for number, zoom in zip(measured, zooms, strict=True)
+                if zoom != poses[number].zoom or poses[number] is not first[number]
+            ]
+            if not jobs:
+                break
+            poses = poses | dict(zip((job[0] for job in jobs), parallel_map(posed_again, jobs), strict=True))
         return poses
 
     def _scene_frames(self, sensor: str, views: list[StoredView]) -> Iterable[tuple[Array, Array]]:
@@ -174,5 +241,6 @@ class RecordingPoses:
                 )
                 yield FramePose(
                     checksum=frames[sensor].checksum, T_camera_world=T.ravel().tolist(), borrowed_from=name,
+                    zoom=self._tracked(sensor)[number].zoom,
                     error_mm=lender.error_mm + float(np.hypot(mounting.error_mm, of_lender.error_mm)),
                 )  # fmt: skip

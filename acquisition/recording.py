@@ -14,6 +14,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from calibration.markers.families import DEFAULT_FAMILY
 from calibration.markers.field import MarkerField, encode_field, read_field
+from calibration.scale import MeasuredLength
 from viewsphere import limits
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
@@ -54,6 +55,8 @@ class Manifest(Schema):
     family: str = DEFAULT_FAMILY
     marker_size: float | None = Field(default=None, gt=0)
     """Millimetres, for loose markers. A field states its own sizes."""
+    length: MeasuredLength | None = None
+    """As measured on the printed field."""
 
 
 class StoredFrame(Schema):

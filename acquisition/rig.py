@@ -13,11 +13,12 @@ import configs
 from acquisition.recording import SensorName
 from calibration.camera_files import read_camera_file
 from calibration.markers.field import MarkerField, read_field
+from calibration.scale import MeasuredLength
 from drivers.clock import Clock
 from drivers.protocols import Context
 from drivers.registry import Kind, driver_class
 from viewsphere.documents import Schema, read_yaml, validate
-from viewsphere.errors import InputError
+from viewsphere.errors import FitError, InputError
 from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
 
@@ -67,6 +68,8 @@ class RigConfig(Schema):
     field: str | None = None
     family: str | None = None
     """For a field file that does not name its marker family."""
+    length: MeasuredLength | None = None
+    """Measured on the printed field, to check its scale. `doctor` names two markers for it."""
     calibration: str | None = None
     """A stored result of `calibrate rig`, which each recording gets a copy of."""
     warm_up: float | None = Field(default=None, ge=0, le=86_400)
@@ -119,6 +122,16 @@ class Rig:
 
     def field(self) -> MarkerField | None:
         return read_field(self.file(self.config.field), self.config.family) if self.config.field else None
+
+    def length(self) -> MeasuredLength | None:
+        """The measured length, if there is one. Raises `InputError` unless it suits the field."""
+        length, field = self.config.length, self.field()
+        try:
+            if length and field:
+                length.check(field)
+        except FitError as error:
+            raise InputError(f"{self.path}: {error}.") from error
+        return length
 
     def stated_camera(self, sensor: str, size: tuple[int, int] | None = None) -> CameraModel | None:
         """From the sensor's camera file, if it names one."""

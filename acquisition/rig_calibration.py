@@ -8,14 +8,16 @@ from pathlib import Path
 import numpy as np
 
 from acquisition.loaded_frame import LoadedFrame
+from acquisition.model_sizes import read_model_sizes
 from acquisition.recording import Recording, StoredView
 from calibration.markers.detect import search_in_stages
 from calibration.markers.families import marker_family
 from calibration.markers.field import drawing_digest
+from calibration.rescaling import with_weighed_scale
 from calibration.rig import RigCalibration
+from calibration.scale import MeasuredLength
 from calibration.shots import Shot
 from calibration.solve import misfit_of, solve_rig
-from calibration.survey.survey import MeasuredLength
 from viewsphere.documents import Schema
 from viewsphere.errors import FitError, InputError
 from viewsphere.files import digest
@@ -34,7 +36,7 @@ def calibrate_rig(
 ) -> RigCalibration:
     """Calibrates from these recordings together, and stores the result in each of them."""
     opened = [Recording.open(r) for r in recordings]
-    calibration = _solve(opened, length)
+    calibration = _weighed(_solve(opened, length), opened)
     for recording in opened:
         calibration.store(recording.path / STORED_CALIBRATION)
     return calibration
@@ -52,7 +54,22 @@ def reuse_calibration(file: Path | str, recordings: Sequence[Recording | Path | 
 
 
 def calibration_of(recording: Recording) -> RigCalibration:
-    """The stored calibration if it still fits, else one from the recording itself. Computed once."""
+    """The recording's calibration, at the scale that all its sources favour."""
+    return _weighed(_solved_once(recording), [recording])
+
+
+def _weighed(calibration: RigCalibration, recordings: Sequence[Recording]) -> RigCalibration:
+    length = calibration.length or _measured_length(recordings)
+    models = [size for recording in recordings for size in read_model_sizes(recording)]
+    return with_weighed_scale(calibration.model_copy(update={"length": length}), models)
+
+
+def _measured_length(recordings: Sequence[Recording]) -> MeasuredLength | None:
+    return next((r.manifest.length for r in recordings if r.manifest.length), None)
+
+
+def _solved_once(recording: Recording) -> RigCalibration:
+    """The stored calibration if it still fits, else one from the recording itself."""
     stored = recording.path / STORED_CALIBRATION
     prior = RigCalibration.read(stored) if stored.exists() else None
     frames = [
@@ -105,7 +122,9 @@ def _solve(recordings: Sequence[Recording], length: MeasuredLength | None) -> Ri
     shots = _shots(recordings, _DRAWN_VIEWS if drawing else _LOOSE_VIEWS)
     family, size = marker_family(first.manifest.family), first.manifest.marker_size
     try:
-        return solve_rig(shots, _cameras(recordings), family, drawing, size, length)
+        return solve_rig(
+            shots, _cameras(recordings), family, drawing, size, length or _measured_length(recordings)
+        )
     except FitError as error:
         raise FitError(f"{', '.join(str(r.path) for r in recordings)}: {error}.") from error
 

@@ -8,4 +8,4 @@ from .markers.field import read_field as read_field
 from .pose.tracker import PoseTracker as PoseTracker
 from .pose.tracker import predict_next as predict_next
 from .rig import RigCalibration as RigCalibration
-from .survey.survey import MeasuredLength as MeasuredLength
+from .scale import MeasuredLength as MeasuredLength

@@ -50,6 +50,13 @@ def robust_step(
     return step, residuals, weights
 
 
+def marginalised(form: Array, kept: Array) -> Array:
+    """The Schur complement: a quadratic form in the `kept` variables, with the others at their best."""
+    others = np.setdiff1d(np.arange(len(form)), kept)
+    coupling = form[np.ix_(others, kept)]
+    return form[np.ix_(kept, kept)] - coupling.T @ np.linalg.solve(form[np.ix_(others, others)], coupling)
+
+
 def held_out_gain(simple: Array, rich: Array) -> float:
     """The share of the cost that a richer model saves on held-out views, or 0 if that could be chance."""
     saved = simple - rich

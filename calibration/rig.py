@@ -12,13 +12,22 @@ from calibration.depth.fit import DepthFit
 from calibration.extrinsics import Mounting, TableAxis
 from calibration.markers.field import MarkerField, parse_field
 from calibration.pose.uncertainty import DRAW_COUNT, ModelDoubt
-from calibration.survey.survey import MarkerFinding, MeasuredLength
+from calibration.scale import FieldScale, MeasuredLength, ScaleSource, marker_size
+from calibration.survey.survey import MarkerFinding
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.outputs import JSON, Output, without_seal
+
+_SOURCE_NAMES = {
+    "markers": "the print as stated",
+    "length": "the measured length",
+    "depth": "depth",
+    "models": "the CAD models",
+}
+_NOTABLE_SCALE_ERROR = 0.003
 
 
 def pack_draws(draws: Array) -> str:
@@ -38,6 +47,10 @@ class SensorCalibration(Schema):
     """The given one, unless refining it helped on held-out views."""
     lens_gain: float = 0.0
     """The share of the held-out cost that refining the lens saves."""
+    zooms: tuple[float, ...] = ()
+    """The changes of focal length that stretches of the shots showed: 0.01 is 1% longer."""
+    depth_follows_zoom: bool = True
+    """False if depth stayed registered to the unchanged lens in those stretches."""
     shots: int = 0
     residual_px: float | None = None
     """The median over the shots of each pose's RMS."""
@@ -51,12 +64,13 @@ class SensorCalibration(Schema):
 
 
 class RigCalibration(Schema):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     field_cfg: str
     drawing: str | None = None
     """A digest of the field as drawn; None for loose markers."""
     surveyed: bool
-    scale_from: Literal["markers", "length", "depth"] = "markers"
+    scale_from: ScaleSource = "markers"
+    scale: FieldScale = FieldScale()
     length: MeasuredLength | None = None
     markers: tuple[MarkerFinding, ...] = ()
     sensors: dict[str, SensorCalibration]
@@ -79,12 +93,32 @@ class RigCalibration(Schema):
     def field(self) -> MarkerField:
         return parse_field(self.field_cfg, Path("field_cfg"))
 
+    @property
+    def marker_samples(self) -> Array | None:
+        """(draws, markers, 6), unpacked."""
+        return None if self.marker_draws is None else _unpack_draws(self.marker_draws, len(self.field), 6)
+
     def doubt(self, sensor: str) -> ModelDoubt:
         own = self.sensors[sensor]
         if own.draws is None or self.marker_draws is None or own.correlation is None:
             return ModelDoubt.without_survey(own.camera)
-        markers = _unpack_draws(self.marker_draws, len(self.field), 6)
-        return ModelDoubt(_unpack_draws(own.draws, 10), markers, max(own.correlation, 1.0))
+        return ModelDoubt(_unpack_draws(own.draws, 10), self.marker_samples, max(own.correlation, 1.0))
+
+    def scale_statement(self) -> str:
+        """Where the scale comes from, and how sure it is."""
+        size, stated = marker_size(self.field), self.scale.stated_marker_mm
+        source, error = _SOURCE_NAMES[self.scale_from], f"±{self.scale.error:.2%}"
+        if stated and self.scale_from != "markers":
+            return f"The field is {size / stated:.2%} of its stated size, {error}, going by {source}."
+        return f"The scale comes from {source}, {error}: markers of {size:.2f} mm."
+
+    def _scale_notices(self) -> list[str]:
+        if self.scale.error > _NOTABLE_SCALE_ERROR:
+            return [
+                f"The field's scale is known only to ±{self.scale.error:.1%}, and so is every distance."
+                " Measure between two markers for `calibrate rig --length`, or annotate CAD models."
+            ]
+        return []
 
     def all_notices(self) -> list[str]:
         of_depth = (
@@ -93,7 +127,7 @@ class RigCalibration(Schema):
             if own.depth
             for notice in own.depth.notices
         )
-        return [*self.notices, *of_depth]
+        return [*self._scale_notices(), *self.notices, *of_depth]
 
     @staticmethod
     def output(path: Path | str) -> Output:
@@ -109,4 +143,11 @@ class RigCalibration(Schema):
 
     @classmethod
     def read(cls, path: Path | str) -> Self:
-        return validate(cls, without_seal(read_json(Path(path))), path)
+        """Raises `InputError` for a damaged file, or one from a newer release."""
+        stored = validate(cls, without_seal(read_json(Path(path))), path)
+        return stored._from_version_1() if stored.format_version == 1 else stored
+
+    def _from_version_1(self) -> Self:
+        """Version 1 kept the stated size of the markers only where it gave the scale."""
+        stated = marker_size(self.field) if self.scale_from == "markers" else None
+        return self.model_copy(update={"format_version": 2, "scale": FieldScale(stated_marker_mm=stated)})

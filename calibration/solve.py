@@ -1,6 +1,7 @@
 """From shots to a rig's calibration, and whether an earlier calibration still fits them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import numpy as np
 
@@ -12,12 +13,13 @@ from calibration.markers.field import MarkerField, drawing_digest, encode_field
 from calibration.pose.locator import Locator
 from calibration.pose.tracker import CameraPose, PoseTracker
 from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel
+from calibration.rescaling import with_weighed_scale
 from calibration.rig import RigCalibration, SensorCalibration, pack_draws
+from calibration.scale import FieldScale, MeasuredLength, marker_size
 from calibration.shots import Shot
 from calibration.survey.survey import (
     MAX_MARKERS,
     MIN_SHOTS,
-    MeasuredLength,
     Survey,
     survey_drawn,
     survey_loose,
@@ -29,6 +31,7 @@ from viewsphere.progress import parallel_map
 
 _NOTABLE_PX = 0.5
 _Posed = list[tuple[Shot, CameraPose]]
+_Zooms = Mapping[Shot, float]
 
 
 def solve_rig(
@@ -36,25 +39,25 @@ def solve_rig(
     cameras: Mapping[str, CameraModel],
     family: Family,
     drawing: MarkerField | None,
-    marker_size: float | None = None,
+    stated_size: float | None = None,
     length: MeasuredLength | None = None,
 ) -> RigCalibration:
     """`shots` are in the order taken. Without a `drawing`, the markers are surveyed from nothing."""
     survey: Survey | None
     if drawing is None:
-        survey = survey_loose(shots, family, marker_size, cameras, length)
+        survey = survey_loose(shots, family, stated_size, cameras, length)
     else:
-        survey = survey_drawn(shots, drawing, cameras, length)
+        survey = survey_drawn(shots, drawing, cameras)
     if survey:
-        base = _surveyed(survey, drawing, length)
-    elif length or drawing is None:
-        raise FitError(f"a measured length needs a survey, and that needs {MIN_SHOTS} views with markers")
+        base = _surveyed(survey, drawing)
     else:
+        assert drawing is not None
         base = _as_drawn(drawing, cameras)
     starts = {view.shot: view.T_camera_world for view in survey.bundle.posed} if survey else {}
+    zooms = {view.shot: view.zoom for view in survey.bundle.posed if view.zoom} if survey else {}
     sensors, poses = {}, {}
     for name, own in base.sensors.items():
-        posed = _pose_all([shot for shot in shots if shot.sensor == name], base, name, starts)
+        posed = _pose_all([shot for shot in shots if shot.sensor == name], base, name, starts, zooms)
         poses[name] = _with_error_bars(posed, base, name)
         update: dict[str, object] = {"shots": len(posed), "residual_px": _median_residual(posed)}
         if survey and drawing:
@@ -63,9 +66,7 @@ def solve_rig(
             update["drawn_residual_px"] = _median_residual([(shot, pose) for shot, pose in tried if pose])
         if any(shot.depth is not None for shot in shots if shot.sensor == name):
             try:
-                update["depth"] = fit_depth(
-                    _depth_samples(posed, base, name), unit_slope=base.scale_from == "depth"
-                )
+                update["depth"], update["depth_follows_zoom"] = _fit_depth(posed, base, name, zooms)
             except FitError as error:
                 raise FitError(f"sensor {name}: {error}") from error
         sensors[name] = own.model_copy(update=update)
@@ -78,7 +79,9 @@ def solve_rig(
     axis = fit_table_axis(next(iter(poses.values())))
     for name, mounting in fit_mountings(poses, axis).items():
         sensors[name] = sensors[name].model_copy(update={"mounting": mounting})
-    return base.model_copy(update={"sensors": sensors, "axis": axis})
+    scale = FieldScale(stated_marker_mm=marker_size(base.field) if base.scale_from == "markers" else None)
+    solved = {"sensors": sensors, "axis": axis, "length": length, "scale": scale}
+    return with_weighed_scale(base.model_copy(update=solved))
 
 
 def _as_drawn(drawing: MarkerField, cameras: Mapping[str, CameraModel]) -> RigCalibration:
@@ -95,13 +98,14 @@ def _as_drawn(drawing: MarkerField, cameras: Mapping[str, CameraModel]) -> RigCa
     )
 
 
-def _surveyed(survey: Survey, drawing: MarkerField | None, length: MeasuredLength | None) -> RigCalibration:
+def _surveyed(survey: Survey, drawing: MarkerField | None) -> RigCalibration:
     bundle, at = survey.bundle, survey.bundle.unknowns
     sensors = {
         name: SensorCalibration(
             given_camera=bundle.given[name],
             camera=bundle.cameras[name],
             lens_gain=survey.lens_gains.get(name, 0.0),
+            zooms=_zoom_levels([view.zoom for view in bundle.posed if view.shot.sensor == name]),
             correlation=bundle.correlation[name],
             draws=pack_draws(survey.draws[:, np.r_[at.size, at.lens(index)]]),
         )
@@ -113,22 +117,22 @@ def _surveyed(survey: Survey, drawing: MarkerField | None, length: MeasuredLengt
         for name, own in sensors.items()
         if (moved := _pixels_moved(own.given_camera, own.camera)) > _NOTABLE_PX
     ]
-    if survey.scale_from == "depth":
-        size = np.median(bundle.field.sizes)
-        notices.append(
-            f"No marker size was given, so the scale is taken from depth: markers of {size:.1f} mm."
-        )
     return RigCalibration(
         field_cfg=encode_field(bundle.field),
         drawing=drawing_digest(drawing),
         surveyed=True,
         scale_from=survey.scale_from,
-        length=length,
         markers=tuple(survey.findings),
         sensors=sensors,
         notices=tuple(notices),
         marker_draws=pack_draws(survey.draws[:, at.markers]),
     )
+
+
+def _zoom_levels(zooms: Sequence[float | None]) -> tuple[float, ...]:
+    """One for each run of shots that have a zoom of their own."""
+    runs = ([zoom for zoom in run if zoom] for _, run in groupby(zooms, bool))
+    return tuple(float(np.median(run)) for run in runs if run)
 
 
 def _pixels_moved(before: CameraModel, after: CameraModel) -> float:
@@ -137,17 +141,18 @@ def _pixels_moved(before: CameraModel, after: CameraModel) -> float:
     return float(np.linalg.norm(after.project(before.rays(pixels)) - pixels, axis=-1).max())
 
 
-def _pose_all(shots: Sequence[Shot], calibration: RigCalibration, sensor: str, starts: Mapping) -> _Posed:
-    tracker = PoseTracker(calibration.field, calibration.sensors[sensor].camera)
+def _pose_all(
+    shots: Sequence[Shot], calibration: RigCalibration, sensor: str, starts: Mapping, zooms: _Zooms
+) -> _Posed:
+    usual = PoseTracker(calibration.field, calibration.sensors[sensor].camera)
 
     def pose_of(shot: Shot) -> CameraPose | None:
+        tracker = PoseTracker(usual.field, usual.camera.zoomed(zooms[shot])) if shot in zooms else usual
         started = shot in starts and tracker.fit_edges(shot.grey, starts[shot], searched=False)
         return started or tracker.from_detections(shot.grey, shot.detections)
 
     found = zip(shots, parallel_map(pose_of, shots), strict=True)
-    return [
-        (shot, pose) for shot, pose in found if pose and len(pose.marker_ids) >= min(2, len(tracker.field))
-    ]
+    return [(shot, pose) for shot, pose in found if pose and len(pose.marker_ids) >= min(2, len(usual.field))]
 
 
 def _with_error_bars(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[SensorPose]:
@@ -166,10 +171,28 @@ def _median_residual(posed: _Posed) -> float | None:
     return float(np.median([pose.residual_px for _, pose in posed])) if posed else None
 
 
-def _depth_samples(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[DepthSamples]:
+def _fit_depth(
+    posed: _Posed, calibration: RigCalibration, sensor: str, zooms: _Zooms
+) -> tuple[DepthFit, bool]:
+    """The fit, and whether depth follows the zoom. A sensor that registers it by factory values does not."""
+    fits = [
+        fit_depth(
+            _depth_samples(posed, calibration, sensor, tried), unit_slope=calibration.scale_from == "depth"
+        )
+        for tried in ([zooms, {}] if zooms else [zooms])
+    ]
+    best = min(fits, key=lambda fit: fit.after_mm or 0.0)
+    return best, best is fits[0]
+
+
+def _depth_samples(
+    posed: _Posed, calibration: RigCalibration, sensor: str, zooms: _Zooms
+) -> list[DepthSamples]:
     camera, field = calibration.sensors[sensor].camera, calibration.field
     return [
-        shot.depth_samples(camera, field, pose.T_camera_world, np.unique(pose.sightings.marker))
+        shot.depth_samples(
+            camera.zoomed(zooms.get(shot, 0.0)), field, pose.T_camera_world, np.unique(pose.sightings.marker)
+        )
         for shot, pose in posed
         if shot.depth is not None
     ]
@@ -198,7 +221,7 @@ def misfit_of(
         own = calibration.sensors.get(name)
         if own is None or own.given_camera != camera:
             return f"it was made without {name}'s present camera file"
-        posed = _pose_all([shot for shot in shots if shot.sensor == name], calibration, name, {})
+        posed = _pose_all([shot for shot in shots if shot.sensor == name], calibration, name, {}, {})
         poses[name] = {p.view: p for p in _with_error_bars(posed, calibration, name)}
         if cause := _sensor_misfit(calibration, name, posed):
             return cause
@@ -225,7 +248,7 @@ def _sensor_misfit(calibration: RigCalibration, name: str, posed: _Posed) -> str
     for marker_id, seen in offsets.items():
         if len(seen) >= 3 and np.percentile(seen, 30) > 3 * usual + 0.2:
             return f"marker {marker_id} has moved"
-    samples = _depth_samples(posed, calibration, name)
+    samples = _depth_samples(posed, calibration, name, {})
     if sum(len(view.marker) for view in samples) >= 3:
         if own.depth is None or own.depth.after_mm is None:
             return f"it has no depth correction for {name}"

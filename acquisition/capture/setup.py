@@ -37,7 +37,8 @@ def describe(station: Station, plan: Plan) -> Manifest:
     }
     field = station.rig.field()
     family = {"family": field.family.name} if field else {}
-    return Manifest.model_validate({"kind": plan.kind, "number": plan.number, "sensors": sensors, **family})
+    stated = {"kind": plan.kind, "number": plan.number, "sensors": sensors, "length": station.rig.length()}
+    return Manifest.model_validate(stated | family)
 
 
 def write_setup(out: Path, rig: Rig, plan: Plan, manifest: Manifest) -> Recording:

@@ -18,7 +18,9 @@ _PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 0.02, 0.02, 10
 MIN_SPAN_MM = 100.0
 _MIN_VIEWS, _FOLDS = 3, 4
 _MIN_GAIN = 0.05
-_SUSPECT_SCALE, _IMPOSSIBLE_SCALE = 0.022, 0.25
+_IMPOSSIBLE_SCALE = 0.25
+ON_MARKER_MM = 50.0
+"""Where corrected depth is further off, something other than the marker was measured."""
 _PLOTTED = 400
 
 
@@ -43,7 +45,8 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     view = np.concatenate([np.full(len(v.marker), i) for i, v in enumerate(views)])
     centres, normals = np.vstack([v.centres for v in views]), np.vstack([v.normals for v in views])
     measured = np.concatenate([v.measured for v in views])
-    notices = _scale_notices(float(np.median(measured / centres[:, 2])))
+    _check_unit(float(np.median(measured / centres[:, 2])))
+    notices = []
     near, far = np.percentile(measured, [2, 98]) + np.array([-1, 1])
     rows, facing = _rows(centres, normals, measured, view / max(view.max(), 1), near, far)
 
@@ -75,7 +78,7 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
             )
     before, after = rows[:, 0] / facing, errors / facing
     plotted = np.column_stack([measured, before, after])[:: -(-len(measured) // _PLOTTED)].round(2)
-    kept = np.abs(after) < 50  # beyond that, something other than the marker was measured
+    kept = np.abs(after) < ON_MARKER_MM
     return DepthFit(
         correction=_correction(_solve(rows, used), used, near, far),
         before_mm=np.abs(before[kept]).mean() if kept.any() else None,
@@ -90,18 +93,12 @@ def _gain(before: Array, after: Array, view: Array) -> float:
     return held_out_gain(np.bincount(view, np.abs(before)), np.bincount(view, np.abs(after)))
 
 
-def _scale_notices(ratio: float) -> list[str]:
+def _check_unit(ratio: float) -> None:
     if abs(np.log(ratio)) > _IMPOSSIBLE_SCALE:
         raise FitError(
             f"depth reads {ratio:.3g} times what the markers say. Import again with the right --depth-scale"
             " (millimetres per unit), or check the markers' size"
         )
-    if abs(ratio - 1) < _SUSPECT_SCALE:
-        return []
-    return [
-        f"Depth and markers disagree on scale by {ratio - 1:+.1%}, more than sensors usually do: the sheets"
-        f" may be printed at {ratio:.0%}. Measure between two markers, for `calibrate rig --length`."
-    ]
 
 
 def _rows(

@@ -14,14 +14,16 @@ _NEAREST = 0.2
 
 
 class DepthResampler:
-    def __init__(self, camera: CameraModel, correction: DepthCorrection) -> None:
+    def __init__(self, camera: CameraModel, correction: DepthCorrection, K: Array | None = None) -> None:
+        """`K` is that of the undistorted image, by default the camera's own."""
+        to_ray = np.linalg.inv(camera.K if K is None else K)
         back, t = np.linalg.inv(correction.to_colour[:3, :3]), np.array(correction.translation)
         near, far = correction.span
         # The map is exact at mid-range; the kernel adds the parallax of other depths.
-        to_depth_ray = back @ (np.eye(3) - np.outer(t, [0, 0, 2 / (near + far)])) @ np.linalg.inv(camera.K)
+        to_depth_ray = back @ (np.eye(3) - np.outer(t, [0, 0, 2 / (near + far)])) @ to_ray
         self._map = camera.undistortion_map(np.linalg.inv(to_depth_ray), camera.size)
         self._parallax, self._middle = -t[:2] * (camera.fx, camera.fy), (near + far) / 2
-        self._numbers, self._tilt = correction.packed, (back @ np.linalg.inv(camera.K))[2]
+        self._numbers, self._tilt = correction.packed, (back @ to_ray)[2]
 
     def reads(self, window: Window) -> Window:
         """The part of a raw image that this window depends on."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from calibration.pose.residuals import POSE_COLUMNS, POSE_STIFFNESS, surface_row
 from calibration.pose.surface import Patches, Surface
 from calibration.pose.tracker import CameraPose, PoseTracker, moved_by
 from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel, ModelDoubt
+from calibration.pose.zoom import MeasuredZoom
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import invert, mean_shift
@@ -24,6 +26,13 @@ FEW_MARKERS = 16
 _MIN_DEPTH_SIGMA_MM = 0.5
 _Evidence = tuple[Array, Array | float, float]
 """Rows, their noise, and the share of an independent measurement that each is."""
+
+
+class Located(NamedTuple):
+    pose: CameraPose
+    error_mm: float
+    """The 95% error bar, at the field's scale."""
+    zoom: MeasuredZoom
 
 
 class Locator:
@@ -37,20 +46,21 @@ class Locator:
     ) -> None:
         """Without a `correction`, depth is not used."""
         self.tracker, self.correction = PoseTracker(field, camera), correction
-        self._errors = ErrorModel(self.tracker, doubt)
+        self._doubt, self._errors = doubt, ErrorModel(self.tracker, doubt)
         self._depth_sigma = max(depth_sigma_mm, _MIN_DEPTH_SIGMA_MM)
         self._surface: Surface | None = None
 
     def locate(
         self, image: Array, depth: Callable[[], Array | None], predicted: Array | None = None
-    ) -> tuple[CameraPose, float] | None:
-        """The pose and its 95% error bar in millimetres. `depth` gives measured millimetres, if needed."""
+    ) -> Located | None:
+        """None if the markers give no pose. `depth` gives measured millimetres, if needed."""
         pose = self._from_markers(image, predicted)
         if pose is None:
             return None
         markers, grams = self._errors.marker_grams(pose)
+        zoom = self._errors.zoom(markers, grams)
         if self.correction is None or len(markers) >= FEW_MARKERS or (measured := depth()) is None:
-            return pose, self._errors.error_mm(markers, grams)
+            return Located(pose, self._errors.error_mm(markers, grams), zoom)
         evidence = [self._on_markers(self.correction, measured, pose.T_camera_world, markers)]
         T, information = _helped(pose.T_camera_world, grams, evidence)
         error_mm = self._errors.error_mm(markers, grams, information)
@@ -59,7 +69,12 @@ class Locator:
             on_markers, T = T, _helped(pose.T_camera_world, grams, evidence)[0]
             # The scene's depth has faults that no residual shows, so it may move a pose but not vouch for it.
             error_mm = float(np.hypot(error_mm, mean_shift(on_markers, T, REFERENCE_POINTS)))
-        return replace(pose, T_camera_world=T), error_mm
+        return Located(replace(pose, T_camera_world=T), error_mm, zoom)
+
+    def zoomed(self, zoom: float) -> "Locator":
+        """For the frames whose focal length has changed by this share."""
+        camera = self.tracker.camera.zoomed(zoom)
+        return Locator(self.tracker.field, camera, self._doubt, self.correction, self._depth_sigma)
 
     def learn_scene(self, frames: Iterable[tuple[Array, Array]]) -> None:
         """From (image, depth) of a scene that stands still, so that all of its depth helps later poses."""

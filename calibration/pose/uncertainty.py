@@ -6,21 +6,47 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.least_squares import grams, robust_sigma, robust_weights
-from calibration.pose.residuals import LENS, POSE_COLUMNS, POSE_STIFFNESS, SIZE, TWIST, sighting_rows
+from calibration.pose.residuals import (
+    LENS,
+    POSE_COLUMNS,
+    POSE_STIFFNESS,
+    RESIDUAL,
+    SIZE,
+    TWIST,
+    sighting_rows,
+)
 from calibration.pose.tracker import CameraPose, PoseTracker
+from calibration.pose.zoom import MeasuredZoom
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.transforms import adjoint, cross_matrix
+from viewsphere.geometry.transforms import adjoint, apply, cross_matrix
 
 REFERENCE_POINTS = 50.0 * np.array(list(itertools.product((-1, 1), (-1, 1), (0, 2))))
 """An error is how far a pose moves these on average: the corners of a 100 mm cube on the table's centre."""
+SIGMAS_IN_BAR = 1.96
+"""Of a normal error in one dimension."""
 DRAW_COUNT = 128
+LENS_NUMBERS = LENS.stop - LENS.start
 _MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), (8, 1, 1))], 2).reshape(24, 6)
 _OWN = slice(1, POSE_COLUMNS)
 _UNSURVEYED_CORRELATION = 30.0
 _MARKERS_FOR_JACKKNIFE = 5
+_LEAST_ZOOM_INFORMATION = 1.0
+"""A flat field that faces the camera says nothing of the focal length."""
 _ENOUGH_EDGES = 1200
 """Past this many, a sample stands for them all."""
+_SYSTEMATIC_SHARE = 6e-4
+"""Of the edges' squared residuals: how much typically mimics a change of the lens in one direction."""
+
+
+def systematic_inflation(cost: float) -> float:
+    """How many times its formal variance an estimate of the lens has, from edges with this sum of squares."""
+    return 1 + _SYSTEMATIC_SHARE * cost
+
+
+def reference_distance(T_camera_world: Array) -> float:
+    """Millimetres to the reference points. An error of scale or of focal length is a share of this."""
+    return float(np.linalg.norm(apply(T_camera_world, REFERENCE_POINTS), axis=1).mean())
 
 
 def typical_lens_errors(camera: CameraModel) -> Array:
@@ -103,10 +129,27 @@ class ErrorModel:
                 information - marker_grams[:, _OWN, _OWN], marker_grams[:, _OWN, :1]
             )
             covariance = without_each[..., 0].T @ without_each[..., 0]
-        pulls = total[_OWN, SIZE : LENS.stop] @ self._doubt.size_and_lens.T
-        if self._marker_twists is not None:
-            pulls += np.tensordot(
-                marker_grams[:, _OWN, TWIST], self._marker_twists[markers], ([0, 2], [0, 1])
-            )
-        shifts = inverse @ pulls
+        shifts = inverse @ self._calibration_gradients(markers, marker_grams[:, _OWN])
         return error_bar((covariance + shifts @ shifts.T / shifts.shape[1])[:6, :6])
+
+    def zoom(self, markers: Array, marker_grams: Array) -> MeasuredZoom:
+        """The change of focal length that suits the edges best, if the pose is free to follow."""
+        total, camera = marker_grams.sum(0), self._tracker.camera
+        change = np.zeros(len(total))
+        change[LENS][:2] = camera.fx, camera.fy
+        change[_OWN] = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_STIFFNESS), total[_OWN] @ change)
+        rows = change @ marker_grams
+        information = rows.sum(0) @ change + _LEAST_ZOOM_INFORMATION
+        zoom = -rows[:, RESIDUAL].sum() / information
+        between_markers = np.linalg.norm(rows[:, RESIDUAL] + zoom * rows @ change) / information
+        of_calibration = self._calibration_gradients(markers, rows[:, None]) / information
+        of_edges = (systematic_inflation(total[RESIDUAL, RESIDUAL]) - 1) / information
+        bias = np.sqrt(np.mean(of_calibration**2) + of_edges)
+        return MeasuredZoom(float(zoom), float(max(information**-0.5, between_markers)), float(bias))
+
+    def _calibration_gradients(self, markers: Array, rows: Array) -> Array:
+        """(k, draws): what each draw of the calibration's errors adds to these (markers, k, columns) rows."""
+        gradients = rows.sum(0)[:, SIZE : LENS.stop] @ self._doubt.size_and_lens.T
+        if self._marker_twists is not None:
+            gradients += np.tensordot(rows[..., TWIST], self._marker_twists[markers], ([0, 2], [0, 1]))
+        return gradients

@@ -2,15 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from calibration.least_squares import grams, held_out_gain, robust_sigma, robust_weights
+from calibration.least_squares import (
+    grams,
+    held_out_gain,
+    marginalised,
+    robust_sigma,
+    robust_step,
+    robust_weights,
+)
 from calibration.markers.edges import Sightings
 from calibration.markers.field import MarkerField, scaled
-from calibration.pose.residuals import ALL_COLUMNS, DEPTH, marker_planes, sighting_rows, surface_rows
+from calibration.pose.residuals import (
+    ALL_COLUMNS,
+    DEPTH,
+    RESIDUAL,
+    marker_planes,
+    sighting_rows,
+    surface_rows,
+)
 from calibration.pose.tracker import PoseTracker, moved_by
+from calibration.pose.uncertainty import LENS_NUMBERS
 from calibration.survey.equations import ShotEquations, Unknowns, correlation_factor, summed
 from calibration.survey.lens import LensFreedom, supported_freedom
 from calibration.survey.placement import PosedShot
@@ -24,6 +40,7 @@ _LOOSE_STEP = np.array([0.3] * 3 + [50.0] * 3)
 _SIZE_BIAS_PER_RESIDUAL = 0.05
 """How far blur can bias a marker's apparent width, as a share of the edges' scatter."""
 _DEPTH_SIGMAS = np.array([0.1, 10.0, 0.01, 0.01, 0.01])
+_LEAST_DEPTH_SIGMA_MM = 0.5
 _FOLDS = 3
 _MIN_LENS_GAIN = 0.003
 _Lenses = dict[str, LensFreedom]
@@ -59,19 +76,22 @@ class Bundle:
     def free_lenses(self) -> set[str]:
         return {name for name, lens in self.lenses.items() if lens.is_free}
 
+    def camera_of(self, view: PosedShot) -> CameraModel:
+        return self.cameras[view.shot.sensor].zoomed(view.zoom or 0.0)
+
     def rescale(self, factor: float) -> None:
+        """For loose markers, whose size is not known beforehand."""
         self.field = scaled(self.field, factor)
-        self.drawing = self.drawing and scaled(self.drawing, factor)
         self.depth_errors[:, :2] = (self.depth_errors[:, :2] + [1, 0]) * factor - [1, 0]
         for view in self.posed:
             view.T_camera_world[:3, 3] *= factor
 
     def observe(self, on_edges: bool) -> None:
         """Takes new sightings at the present poses. A marker whose edges are not found keeps its corners."""
-        trackers = {name: PoseTracker(self.field, camera) for name, camera in self.cameras.items()}
+        tracker_for = cache(partial(PoseTracker, self.field))
 
         def sight(view: PosedShot) -> Sightings:
-            tracker = trackers[view.shot.sensor]
+            tracker = tracker_for(self.camera_of(view))
             corners = tracker.corner_sightings(view.agreeing)
             if not on_edges:
                 return corners
@@ -81,13 +101,14 @@ class Bundle:
 
         self.sightings = list(parallel_map(sight, self.posed))
 
-    def linearise(self) -> None:
+    def linearise(self, with_depth: bool = False) -> None:
+        """Depth always joins in for loose markers. With a drawing it could only blur what the edges fix."""
         planes, adjoints = marker_planes(self.field), adjoint(self.field.T_world_marker)
         seen = [np.flatnonzero(np.bincount(sightings.marker)) for sightings in self.sightings]
 
         def edge_grams(i: int) -> tuple[Array, float]:
             view, sightings = self.posed[i], self.sightings[i]
-            lens = self.cameras[view.shot.sensor].packed
+            lens = self.camera_of(view).packed
             rows = sighting_rows(sightings, planes, lens, view.T_camera_world, view.edge_bias, ALL_COLUMNS)
             sigma = robust_sigma(rows[:, 0], 0.01)
             return grams(rows, robust_weights(rows[:, 0], sigma), sightings.marker, len(planes))[
@@ -107,10 +128,13 @@ class Bundle:
             distance = np.median([np.linalg.norm(self._centres(i, seen[i]).mean(0)) for i in own])
             width_px = self.cameras[name].fx * np.median(self.field.sizes) / distance
             size_sigmas.append(_SIZE_BIAS_PER_RESIDUAL * self.residual_px[name] / width_px)
-            depth = self._depth_grams(index, own, seen)
+            depth = self._depth_grams(index, own, seen) if with_depth or self.drawing is None else {}
             for i in own:
                 total = blocks[i] / self.correlation[name] + depth.get(i, 0)
-                equations[i] = ShotEquations.of(self.unknowns, index, seen[i], total, adjoints[seen[i]])
+                shot = ShotEquations.of(
+                    self.unknowns, index, self.cameras[name], seen[i], total, adjoints[seen[i]]
+                )
+                equations[i] = shot if self.posed[i].zoom is None else shot.with_free_zoom()
         self._size_sigma = min(size_sigmas)
         self._equations = [equations[i] for i in range(len(self.posed))]
         self._form = summed(self._equations, self.unknowns)
@@ -123,8 +147,8 @@ class Bundle:
         scale, offset, *rotation = self.depth_errors[sensor]
         R = from_vector([*rotation, 0, 0, 0])[:3, :3]
         for i in shots:
-            view, camera = self.posed[i], self.cameras[self.sensors[sensor]]
-            if self.drawing is None and view.shot.depth is not None:
+            view, camera = self.posed[i], self.camera_of(self.posed[i])
+            if view.shot.depth is not None:
                 found = view.shot.depth_samples(camera, self.field, view.T_camera_world, seen[i])
                 points = replace(found, measured=found.measured * (1 + scale) + offset).points @ R.T
                 T, markers[i] = self.field.T_world_marker[found.marker], found.marker
@@ -132,9 +156,14 @@ class Bundle:
                 rows[i][:, DEPTH.start] /= 1 + scale
         if not sum(map(len, rows.values())):
             return {}
-        sigma = robust_sigma(np.concatenate([r[:, 0] for r in rows.values()]), 0.5)
+        # The sensor's own line and tilt are unknowns, so they are no part of its noise.
+        own_columns = np.vstack(list(rows.values()))[:, np.r_[RESIDUAL, DEPTH]]
+        step, residuals, _ = robust_step(own_columns, _DEPTH_SIGMAS**-2, _LEAST_DEPTH_SIGMA_MM)
+        sigma = robust_sigma(residuals, _LEAST_DEPTH_SIGMA_MM)
         return {
-            i: grams(r, robust_weights(r[:, 0], sigma), markers[i], len(self.field))[seen[i]]
+            i: grams(r, robust_weights(r[:, 0] + r[:, DEPTH] @ step, sigma), markers[i], len(self.field))[
+                seen[i]
+            ]
             for i, r in rows.items()
         }
 
@@ -194,6 +223,33 @@ class Bundle:
                     self.deviations + step[at].reshape(-1, 6), covariance[at, at], self.shot_counts
                 )
 
+    def zoom_form(self, sensor: int) -> tuple[Array, float]:
+        """The cost as a quadratic form in (1, the sensor's change from its given lens, its shots' zooms).
+
+        All other unknowns are marginalised. With it comes the sum of squares of the sensor's edges.
+        """
+        name, lens = self.sensors[sensor], self.unknowns.lens(sensor)
+        shots, lenses = (
+            [shot for shot in self._equations if shot.sensor == sensor],
+            self._all_lenses(free=True),
+        )
+        lenses[name] = replace(lenses[name], reach=np.full(LENS_NUMBERS, np.inf))
+        normal, gradient = self._with_priors(self._form, lenses)
+        form = np.zeros((1 + len(normal) + len(shots),) * 2)
+        shared = slice(1, 1 + len(normal))
+        form[shared, shared], form[0, shared], form[shared, 0] = normal, gradient, gradient
+        for own, shot in enumerate(shots, shared.stop):
+            places, coupling = np.append(0, shot.touched + 1), shot.form @ shot.zoom
+            form[own, places] = form[places, own] = coupling
+            form[own, own] = coupling @ shot.zoom
+        form = marginalised(form, np.r_[0, lens.start + 1 : lens.stop + 1, shared.stop : len(form)])
+        from_given = np.eye(len(form))
+        from_given[1 : 1 + LENS_NUMBERS, 0] = (self.given[name].packed - self.cameras[name].packed)[
+            :LENS_NUMBERS
+        ]
+        step = self._solve(self._form, self._all_lenses(free=True))
+        return from_given.T @ form @ from_given, sum(shot.cost(step) for shot in shots)
+
     def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
         """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""
         self.lenses = self._supported_lenses(refinable)
@@ -227,7 +283,9 @@ class Bundle:
         step, at = self._solve(self._form, self.lenses), self.unknowns
         for view, equations in zip(self.posed, self._equations, strict=True):
             own = equations.pose_step(step)
-            view.T_camera_world, view.edge_bias = moved_by(view.T_camera_world, own), view.edge_bias + own[6:]
+            view.T_camera_world = moved_by(view.T_camera_world, own)
+            view.edge_bias = view.edge_bias + own[6:-1]
+            view.zoom = None if view.zoom is None else view.zoom + own[-1]
         moved = self.field.T_world_marker @ from_vector(step[at.markers].reshape(-1, 6))
         self.field = replace(self.field, T_world_marker=moved, sizes=self.field.sizes * (1 + step[at.size]))
         self._size_change += step[at.size]

@@ -4,16 +4,20 @@ The unknowns that remain are, in order: the markers' apparent size; for each sen
 and five of its depth; for each marker a rotation and a translation in its own frame.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.pose.residuals import ALL_COLUMNS, POSE_COLUMNS, POSE_STIFFNESS, RESIDUAL, TWIST
+from calibration.pose.residuals import ALL_COLUMNS, LENS, POSE_COLUMNS, POSE_STIFFNESS, RESIDUAL, TWIST
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.camera import CameraModel
 
 _OWN = slice(1, POSE_COLUMNS)
 _SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])
+_FOCAL_LENGTHS = np.searchsorted(_SHARED, [LENS.start, LENS.start + 1])
 _PER_SENSOR = 14
+_WIDEST_ZOOM = 0.05
+"""A prior on one step of a shot's zoom, for a shot that does not measure it."""
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,19 @@ class ShotEquations:
     touched: Array
     form: Array
     own_step: Array
-    """Takes the same vector to the step of the shot's pose and edge biases."""
+    """Takes the same vector to the step of the shot's pose, its edge biases and its zoom."""
+    zoom: Array
+    """The value of that vector which lengthens the focal length by its own amount."""
 
     @classmethod
     def of(
-        cls, unknowns: Unknowns, sensor: int, markers: Array, grams: Array, adjoints: Array
+        cls,
+        unknowns: Unknowns,
+        sensor: int,
+        camera: CameraModel,
+        markers: Array,
+        grams: Array,
+        adjoints: Array,
     ) -> "ShotEquations":
         """`grams` has one entry for each of the `markers` seen, `adjoints` likewise."""
         count, shared = len(markers), len(_SHARED)
@@ -64,7 +76,17 @@ class ShotEquations:
         own_step = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_STIFFNESS), coupling)
         of_markers = unknowns.markers.start + (6 * markers[:, None] + np.arange(6)).ravel()
         touched = np.r_[unknowns.size, unknowns.lens(sensor), unknowns.depth(sensor), of_markers]
-        return cls(sensor, touched, form + coupling.T @ own_step, own_step)
+        zoom = np.zeros(len(form))
+        zoom[_FOCAL_LENGTHS] = camera.fx, camera.fy
+        return cls(sensor, touched, form + coupling.T @ own_step, np.vstack([own_step, 0 * zoom]), zoom)
+
+    def with_free_zoom(self) -> "ShotEquations":
+        """The same with the shot's own zoom eliminated too, so that it says nothing of the focal length."""
+        coupling = self.form @ self.zoom
+        zoom_step = -coupling / (coupling @ self.zoom + _WIDEST_ZOOM**-2)
+        own_step = self.own_step + np.outer(self.own_step @ self.zoom, zoom_step)
+        own_step[-1] = zoom_step
+        return replace(self, form=self.form + np.outer(coupling, zoom_step), own_step=own_step)
 
     def _vector(self, step: Array) -> Array:
         return np.append(1, step[self.touched])

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.pose.uncertainty import typical_lens_errors
+from calibration.pose.uncertainty import systematic_inflation, typical_lens_errors
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 
 _FREE, _HELD = 20.0, 1e-6
 """How far a lens may move, in typical errors of a calibration."""
-_SYSTEMATIC_SHARE = 6e-4
-"""Of the edges' squared residuals: how much typically mimics a change of the lens in one direction."""
 _SIGNIFICANT = 3.0
 _FEW_SAMPLES = 3.0
 """Student's t on about three samples, against the normal, as a ratio of variances at 95%."""
@@ -55,7 +53,7 @@ def supported_freedom(
     """From a fit with the whole lens free: its change, its formal covariance, and the edges' cost."""
     typical = typical_lens_errors(camera)
     formal, turn = np.linalg.eigh(np.linalg.solve(typical, np.linalg.solve(typical, covariance).T))
-    axes, variances = typical @ turn, formal * (1 + _SYSTEMATIC_SHARE * cost)
+    axes, variances = typical @ turn, formal * systematic_inflation(cost)
     moves = np.linalg.solve(axes, change)
     # The directions that can be measured show how careless the calibration was, and so speak for the others.
     measurable = variances < 1

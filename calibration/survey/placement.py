@@ -23,6 +23,8 @@ class PosedShot:
     T_camera_world: Array
     agreeing: list[Detection]
     edge_bias: Array
+    zoom: float | None = None
+    """The relative change of this shot's focal length, where that is an unknown of its own."""
 
 
 def pose_shots(

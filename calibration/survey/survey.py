@@ -5,32 +5,26 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from calibration.markers.families import Family
 from calibration.markers.field import MarkerField
 from calibration.pose.uncertainty import normal_draws
+from calibration.scale import MeasuredLength, ScaleSource
 from calibration.shots import Shot
 from calibration.survey.bundle import Bundle
 from calibration.survey.placement import natural_frame, place_markers, pose_shots, seed_field
+from calibration.survey.zoom import zoomed_stretch
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema
 from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.transforms import invert
+from viewsphere.geometry.transforms import invert, view_angles
 
 MIN_SHOTS = 4
 MAX_MARKERS = 1000
 _MIN_SHOTS_FOR_LENS = 6
+_MOST_ZOOMS = 4
 _NOMINAL_SIZE = 50.0
-
-
-class MeasuredLength(Schema):
-    """A distance that the user measured between the centres of two markers."""
-
-    first: int
-    second: int
-    millimetres: float = Field(gt=0)
 
 
 class MarkerFinding(Schema):
@@ -50,16 +44,13 @@ class Survey:
     bundle: Bundle
     findings: list[MarkerFinding]
     lens_gains: dict[str, float]
-    scale_from: Literal["markers", "length", "depth"]
+    scale_from: ScaleSource
     draws: Array
     """Equally likely errors of the bundle's unknowns."""
 
 
 def survey_drawn(
-    shots: Sequence[Shot],
-    drawing: MarkerField,
-    cameras: Mapping[str, CameraModel],
-    length: MeasuredLength | None,
+    shots: Sequence[Shot], drawing: MarkerField, cameras: Mapping[str, CameraModel]
 ) -> Survey | None:
     """None if there are too few images to improve on the drawing, or too many markers to adjust."""
     posed = pose_shots(shots, drawing, cameras)
@@ -70,7 +61,7 @@ def survey_drawn(
         posed = pose_shots(shots, field, cameras)
     bundle = Bundle(posed, field, cameras, drawing)
     bundle.iterate(2, on_edges=False)
-    return _finish(bundle, duplicated, length, "markers")
+    return _finish(bundle, duplicated, "markers")
 
 
 def survey_loose(
@@ -80,7 +71,7 @@ def survey_loose(
     cameras: Mapping[str, CameraModel],
     length: MeasuredLength | None,
 ) -> Survey:
-    """The markers must all be of one size."""
+    """The markers must all be of one size. If it is not given, the `length` or else depth sets the scale."""
     seed = max(shots, key=lambda shot: len({marker.id for marker in shot.detections}))
     field = seed_field(seed, cameras[seed.sensor], family, size or _NOMINAL_SIZE)
     duplicated: set[int] = set()
@@ -104,7 +95,9 @@ def survey_loose(
         bundle.iterate(4, on_edges=False)
         field = bundle.field
     assert bundle is not None
-    return _finish(bundle, duplicated, length, "markers" if size else "depth")
+    if size:
+        return _finish(bundle, duplicated, "markers")
+    return _finish(bundle, duplicated, "length" if length else "depth", length)
 
 
 def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
@@ -125,14 +118,20 @@ def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
 def _finish(
     bundle: Bundle,
     duplicated: set[int],
-    length: MeasuredLength | None,
-    scale_from: Literal["markers", "depth"],
+    scale_from: ScaleSource,
+    length: MeasuredLength | None = None,
 ) -> Survey:
     sensors = [view.shot.sensor for view in bundle.posed]
     refinable = {name for name in bundle.sensors if sensors.count(name) >= _MIN_SHOTS_FOR_LENS}
     bundle.iterate(1, on_edges=True)
-    for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
+    bundle.observe(on_edges=True)
+    for _ in range(_MOST_ZOOMS):
+        if not _free_zooms(bundle, refinable):
+            break
+        bundle.linearise()
+        bundle.advance()
         bundle.observe(on_edges=True)
+    for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
         bundle.linearise()
         bundle.learn_straying()
         gains = bundle.choose_lenses(refinable)
@@ -140,26 +139,38 @@ def _finish(
         if bundle.drawing and not bundle.free_lenses:
             break
         bundle.iterate(1, on_edges=True)
+        bundle.observe(on_edges=True)
     bundle.iterate(1, on_edges=True)
-    draws = normal_draws(bundle.covariance())
     if length:
-        bundle.rescale(_length_ratio(bundle.field, length))
+        bundle.rescale(length.ratio(bundle.field))
     elif scale_from == "depth":
         bundle.rescale(1 / (1 + bundle.depth_errors[bundle.depth_errors[:, 2:].any(1), 0].mean()))
+    if scale_from != "markers":
+        bundle.linearise()  # the equations hold millimetres
+    draws = normal_draws(bundle.covariance())
     if bundle.drawing is None:
         T_new_world = natural_frame(bundle.field)
         bundle.field = replace(bundle.field, T_world_marker=T_new_world @ bundle.field.T_world_marker)
         for view in bundle.posed:
             view.T_camera_world = view.T_camera_world @ invert(T_new_world)
-    return Survey(bundle, _findings(bundle, duplicated), gains, "length" if length else scale_from, draws)
+    return Survey(bundle, _findings(bundle, duplicated), gains, scale_from, draws)
 
 
-def _length_ratio(field: MarkerField, length: MeasuredLength) -> float:
-    ends = {length.first, length.second}
-    if len(ends & field.index_of.keys()) < 2:
-        raise FitError(f"the length needs two markers of the field, not {length.first} and {length.second}")
-    first, second = (field.T_world_marker[field.index_of[end], :3, 3] for end in ends)
-    return length.millimetres / float(np.linalg.norm(first - second))
+def _free_zooms(bundle: Bundle, sensors: set[str]) -> bool:
+    """Gives one more stretch of each sensor's shots a zoom of their own, if called for. False if none is."""
+    # From high above, a zoom looks like a slightly wrong aspect ratio. Depth tells the two apart.
+    bundle.linearise(with_depth=True)
+    found = False
+    for name in sensors:
+        views = [view for view in bundle.posed if view.shot.sensor == name]
+        elevations = np.array([view_angles(view.T_camera_world)[0] for view in views])
+        is_free = np.array([view.zoom is not None for view in views])
+        form, cost = bundle.zoom_form(bundle.sensors.index(name))
+        if stretch := zoomed_stretch(form, cost, bundle.given[name], elevations, is_free):
+            found = True
+            for view in views[stretch]:
+                view.zoom = view.zoom or 0.0
+    return found
 
 
 def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:

@@ -1,3 +1,4 @@
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -16,6 +17,17 @@ def test_a_sound_rig_has_gaps_but_no_fault(tmp_path, cli):
     assert "Told 10°, it turned 10.0" in shown and "anticlockwise" in shown
     assert "gap    kinect      Its emitter cannot be switched off" in shown
     assert shown.endswith("The rig is ready.\n")
+
+
+def test_it_asks_for_a_measured_length_and_checks_the_one_given(tmp_path):
+    rig = labs.tiny_rig(tmp_path)
+    [asked] = [message for subject, message in stated(examine(rig, move=False), "gap") if subject == "scale"]
+    first, second, drawn = re.search(r"markers (\d+) and (\d+), drawn ([\d.]+) mm", asked).groups()
+    text = rig.path.read_text()
+    for share, state, expected in ((0.98, "ok", "measures 98.0"), (0.1, "fault", "in millimetres")):
+        length = f"length: {{first: {first}, second: {second}, millimetres: {share * float(drawn)}}}"
+        rig.path.write_text(f"{text}\n{length}\n".replace("length: null", ""))
+        assert expected in dict(stated(examine(rig.path, move=False), state))["scale"]
 
 
 def test_all_faults_are_listed_at_once_each_with_its_remedy(tmp_path, cli, monkeypatch):

@@ -20,7 +20,10 @@ def test_it_opens_whole_and_its_calibration_still_fits(tmp_path):
     stored = RigCalibration.read(SAMPLE / "prior-calibration.json")
     assert (recording.manifest.kind, recording.manifest.number, len(recording.field())) == ("scene", 3, 4)
     assert stored.sensors["camera"].depth.correction.slope == pytest.approx(1.0241, abs=1e-4)
-    assert calibration_of(recording).model_dump() == stored.model_dump()
+    used, written = calibration_of(recording), json.loads((SAMPLE / "prior-calibration.json").read_text())
+    assert used.model_dump(exclude={"scale"}) == stored.model_dump(exclude={"scale"})
+    assert used.field_cfg == written["field_cfg"] and used.marker_draws == written["marker_draws"]
+    assert used.scale.stated_marker_mm == pytest.approx(32, abs=0.01)
     views = posed_views(recording)["camera"]
     rendered_at = [
         [162.64, 0, 260],
@@ -35,6 +38,6 @@ def test_it_opens_whole_and_its_calibration_still_fits(tmp_path):
 @pytest.mark.parametrize("name", ["recording.json", "prior-calibration.json"])
 def test_a_later_version_is_refused_by_name(tmp_path, name):
     folder = shutil.copytree(SAMPLE, tmp_path / "rec")
-    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | {"format_version": 2}))
+    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | {"format_version": 9}))
     with pytest.raises(InputError, match=f"{name}.*(newer|later)"):
         calibration_of(Recording.open(folder))

@@ -63,6 +63,10 @@ class CameraModel(Schema):
             [self.fx, self.fy, self.cx, self.cy, *self.distortion, *padding, self.lens == "fisheye"]
         )
 
+    def zoomed(self, zoom: float) -> Self:
+        """The same lens with its focal length changed by this share: 0.01 is 1% longer."""
+        return self.model_copy(update={"fx": self.fx * (1 + zoom), "fy": self.fy * (1 + zoom)})
+
     def project(self, points: ArrayLike) -> Array:
         """(..., 3) points in the camera's frame to (..., 2) pixels."""
         points = np.asarray(points, float)

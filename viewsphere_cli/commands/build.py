@@ -30,6 +30,8 @@ def summarise(built: "list[BuiltRecording]") -> list[dict]:
             "reused": sequence.reused,
             "gaps": sequence.gaps,
             "worst_error_mm": max(pose.error_mm or 0 for pose in sequence.poses.values()),
+            "scale_from": one.calibration.scale_from,
+            "scale_error": one.calibration.scale.error,
         }
         for one in built
         for sequence in one.sequences
@@ -40,6 +42,8 @@ def print_summary(built: "list[BuiltRecording]") -> None:
     for row in summarise(built):
         gaps = f", {len(row['gaps'])} left out" * bool(row["gaps"])
         print(f"{row['folder']}: {row['views']} views{gaps}; poses within {row['worst_error_mm']:.2f} mm.")
+    for statement in dict.fromkeys(one.calibration.scale_statement() for one in built):
+        print(statement)
 
 
 @app.command(rich_help_panel=DATASET)

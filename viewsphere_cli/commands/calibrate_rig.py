@@ -31,7 +31,7 @@ def rig(
 
     from acquisition.rig_calibration import calibrate_rig, reuse_calibration
     from calibration.rig import RigCalibration
-    from calibration.survey.survey import MeasuredLength
+    from calibration.scale import MeasuredLength
     from viewsphere.documents import validate
     from viewsphere.outputs import check_outputs
     from viewsphere_cli.reports.calibration import write_calibration_report
@@ -54,6 +54,7 @@ def rig(
         print_json(result.model_dump(mode="json", exclude=left_out))  # type: ignore[arg-type]
         return
     print(f"Field: {len(result.field)} markers, {'surveyed' if result.surveyed else 'as drawn'}.")
+    print(result.scale_statement())
     for name, own in result.sensors.items():
         parts = [f"{own.shots} views"]
         if own.residual_px is not None:

@@ -5,6 +5,7 @@ import pytest
 
 from calibration import MeasuredLength, RigCalibration
 from calibration.markers.field import scaled
+from calibration.scale import longest_length, marker_size
 from calibration.solve import locator_for, misfit_of, solve_rig
 from drivers.mock.sensors import KINECT
 from drivers.mock.stage import FieldFaults
@@ -22,7 +23,7 @@ def errors_and_bars(calibration, shots, poses):
     locator = locator_for(calibration, "camera")
     found = [locator.locate(shot.grey, lambda shot=shot: shot.depth) for shot in shots]
     return np.array(
-        [(gap(pose.T_camera_world, T), bar) for (pose, bar), T in zip(found, poses, strict=True)]
+        [(gap(pose.T_camera_world, T), bar) for (pose, bar, _), T in zip(found, poses, strict=True)]
     ).T
 
 
@@ -88,17 +89,22 @@ def test_a_wrong_lens_is_refined(exact):
     assert (errors < bars).all()
 
 
-def test_a_misprinted_scale_is_noticed_and_a_measured_length_mends_it(exact):
+def test_a_misprint_lies_inside_the_bar_and_a_measured_length_mends_field_and_depth():
     sensor = SENSOR.changed(depth_slope=1, depth_offset_mm=0)
-    world = turntable_world(field=drawing(), faults=FieldFaults(scale=0.96))
+    world = turntable_world(field=drawing(), faults=FieldFaults(scale=0.98))
     shots = shots_of(world, rings(step=120), sensor)
-    assert any("printed at 96%" in notice for notice in solved(shots).all_notices())
+    unmended = solved(shots)
+    assert abs(marker_size(unmended.field) / marker_size(world.field) - 1) < unmended.scale.error
+    assert "Measure between two markers" in unmended.all_notices()[0]
     centres = world.field.T_world_marker[[0, 12], :3, 3]
     first, second = world.field.ids[[0, 12]].tolist()
     length = MeasuredLength(first=first, second=second, millimetres=np.linalg.norm(centres[0] - centres[1]))
     mended = solved(shots, length=length)
     assert shape_error(mended.field, world.field) < 0.05
+    assert mended.sensors["camera"].depth.before_mm < 0.3
+    assert errors_and_bars(mended, shots, rings(step=120))[0].max() < 0.1
     assert not mended.all_notices()
+    assert mended.scale_statement().startswith("The field is 98.00% of its stated size")
 
 
 def test_few_views_take_the_field_as_drawn(exact):
@@ -121,9 +127,21 @@ def test_loose_markers_need_no_drawing(size):
     assert (calibration.field.T_world_marker[:, 2, 2] > 0.999).all()
     if size is None:
         assert calibration.sensors["camera"].depth.correction.slope == 1
-        assert "scale is taken from depth" in calibration.notices[0]
+        assert "The scale comes from depth" in calibration.scale_statement()
         with pytest.raises(FitError, match="--marker-size"):
             solve_rig([replace(shot, depth=None) for shot in shots], {"camera": CAMERA}, flat.family, None)
+
+
+def test_the_error_draws_are_in_millimetres_whatever_size_the_survey_began_with():
+    flat = drawing().subset(drawing().T_world_marker[:, 2, 2] > 0.99)
+    world = turntable_world(field=flat.subset(np.arange(len(flat)) % 4 == 0))
+    shots = shots_of(world, rings(step=120), SENSOR.changed(kind="still"))
+    sized, measured = (
+        solve_rig(shots, {"camera": CAMERA}, flat.family, None, size, length)
+        for size, length in ((32, None), (None, longest_length(world.field)))
+    )
+    slides = [calibration.marker_samples[..., 3:].std() for calibration in (sized, measured)]
+    assert slides[1] == pytest.approx(slides[0], rel=0.15)
 
 
 def test_mountings_and_the_axis_are_found_and_a_moved_sensor_is_noticed():

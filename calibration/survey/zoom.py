@@ -1,0 +1,89 @@
+"""Finding the shots of a survey in which the focal length had changed, as after a refocus or a knock.
+
+A survey that assumes one lens would bend that lens, and with it every pose, to suit such shots. On a
+turntable a ring with a longer focal length looks much like a wrong principal point, so the two explanations
+are compared by their Bayes factor. The unknowns are nine errors of the camera file and the zoom of one
+stretch of shots; poses and markers are marginalised. The priors say how often each kind of error happens.
+"""
+
+import numpy as np
+from scipy.special import logsumexp
+
+from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
+from calibration.pose.zoom import TYPICAL_ZOOM
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
+
+_CAMERA_FILES = {0.2: 0.3, 1.0: 0.4, 4.0: 0.2, 20.0: 0.1}
+"""How many times its typical error a camera file is off, and the share of files that are."""
+_REFOCUSED_SINCE = 0.05
+"""The chance that the focal length alone has changed since the camera file was made."""
+_ODDS_AT_RINGS, _ODDS_ANYWHERE = 0.2, 0.05
+"""Of a stretch of whole rings, between which the camera is handled, and of any other. They are generous: a
+zoom that is freed for nothing only costs some evidence on the lens."""
+_NEW_RING_DEGREES = 5.0
+
+
+def zoomed_stretch(
+    form: Array, cost: float, camera: CameraModel, elevations: Array, is_free: Array
+) -> slice | None:
+    """The consecutive shots that most probably have another focal length, if any do.
+
+    Args:
+        form: The cost as a quadratic form in (1, the lens's change from `camera`, each shot's zoom).
+        cost: The edges' sum of squares, from which their systematic errors are judged.
+        camera: The lens as given.
+        elevations: Of each shot, in degrees, in the order taken.
+        is_free: For each shot, whether its zoom is an unknown of the survey already.
+    """
+    count, form = len(elevations), form / systematic_inflation(cost)
+    first, beyond = np.triu_indices(count + 1, 1)
+    fixed_before = np.append(0, np.cumsum(~is_free))
+    inside = fixed_before[beyond] - fixed_before[first]
+    possible = (inside > 0) & (inside < fixed_before[-1])
+    if not possible.any():
+        return None
+    first, beyond = first[possible], beyond[possible]
+    evidence = [
+        np.log(share) + _log_evidence(form, covariance, first, beyond)
+        for share, covariance in _lens_priors(camera)
+    ]
+    unchanged, *changed = logsumexp(evidence, axis=0)
+    odds = np.array(changed) - unchanged + np.log(_prior_odds(elevations, first, beyond))
+    best = int(odds.argmax())
+    return slice(int(first[best]), int(beyond[best])) if logsumexp(odds) > 0 else None
+
+
+def _lens_priors(camera: CameraModel) -> list[tuple[float, Array]]:
+    """The components of a Gaussian mixture over the camera file's errors: share and covariance."""
+    typical = typical_lens_errors(camera)
+    zoom = TYPICAL_ZOOM * np.pad([camera.fx, camera.fy], (0, LENS_NUMBERS - 2))
+    return [
+        (share * chance, times**2 * typical @ typical.T + refocused * np.outer(zoom, zoom))
+        for times, share in _CAMERA_FILES.items()
+        for refocused, chance in enumerate((1 - _REFOCUSED_SINCE, _REFOCUSED_SINCE))
+    ]
+
+
+def _log_evidence(form: Array, covariance: Array, first: Array, beyond: Array) -> Array:
+    """The log marginal likelihood with no zoom, followed by that with a zoom in each stretch."""
+    lens, rest = np.arange(1, 1 + LENS_NUMBERS), np.r_[0, 1 + LENS_NUMBERS : len(form)]
+    root = np.linalg.cholesky(covariance)
+    precision = np.eye(LENS_NUMBERS) + root.T @ form[np.ix_(lens, lens)] @ root
+    coupling = root.T @ form[np.ix_(lens, rest)]
+    reduced = form[np.ix_(rest, rest)] - coupling.T @ np.linalg.solve(precision, coupling)
+    unchanged = -(reduced[0, 0] + np.linalg.slogdet(precision)[1]) / 2
+    # Running sums give each stretch's gradient and information without a loop.
+    gradients = np.append(0, np.cumsum(reduced[0, 1:]))
+    table = np.pad(reduced[1:, 1:].cumsum(0).cumsum(1), ((1, 0), (1, 0)))
+    gradient = TYPICAL_ZOOM * (gradients[beyond] - gradients[first])
+    information = 1 + TYPICAL_ZOOM**2 * (
+        table[beyond, beyond] - 2 * table[first, beyond] + table[first, first]
+    )
+    return unchanged + np.append(0, (gradient**2 / information - np.log(information)) / 2)
+
+
+def _prior_odds(elevations: Array, first: Array, beyond: Array) -> Array:
+    starts_ring = np.r_[True, np.abs(np.diff(elevations)) > _NEW_RING_DEGREES, True]
+    whole_rings = starts_ring[first] & starts_ring[beyond]
+    return _ODDS_ANYWHERE / len(first) + _ODDS_AT_RINGS * whole_rings / max(whole_rings.sum(), 1)
