@@ -10,6 +10,7 @@ from acquisition.annotations import MAX_INSTANCES, Annotations, Placement, annot
 from acquisition.fused_scenes import halves_of, scenes_of
 from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
+from acquisition.scale_from_models import again_if_rescaled, weigh_models
 from viewsphere.annotation.findings import Finding, Placed
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.pose_files import read_poses
@@ -23,6 +24,7 @@ from viewsphere.reconstruction.flip import agree_in_colour
 from viewsphere.search.model import Model
 
 
+@again_if_rescaled
 def annotate_recording(
     recording: Recording | Path | str,
     models_dir: Path | str,
@@ -103,6 +105,7 @@ def _add_fitted(
         flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
         for flipped, scene in scenes.items()
     }
+    weigh_models(recording, scenes, {obj_id: models[obj_id] for obj_id in cad}, findings)
     if [len(half) for half in findings.values()] == [1, 1] and not any(starts.values()):
         findings = _matched_in_colour(scenes, models, findings)
     for flipped, half in findings.items():

@@ -1,7 +1,10 @@
 """Letting fitted CAD models vote on the field's scale."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
@@ -13,16 +16,36 @@ from calibration.scale import ModelSize, marker_size
 from viewsphere.annotation.apparent_size import ApparentSize, apparent_size
 from viewsphere.annotation.findings import Finding
 from viewsphere.annotation.scene import Scene
+from viewsphere.errors import FitError
 from viewsphere.progress import parallel_map
 from viewsphere.search.model import Model
 
 _WORTH_REFITTING = 0.25
 """Of the scale's error bar. A smaller change is left, so that annotating again does not move the world."""
 _LEAST_EXTENT_MM = 1.0
+_MOST_ROUNDS = 4
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
-class ScaleChanged(Exception):
+class _ScaleChanged(Exception):
     """The recording's calibration has another scale now, so whatever was just fitted must be fitted again."""
+
+
+def again_if_rescaled(fit: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Lets a function that calls `weigh_models` start over when that changes the scale."""
+
+    @wraps(fit)
+    def until_settled(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Result:
+        for _ in range(_MOST_ROUNDS):
+            with suppress(_ScaleChanged):
+                return fit(*arguments, **named)
+        raise FitError(
+            "The CAD models do not settle on a scale for the field. Measure between two markers, for"
+            " `calibrate rig --length`."
+        )
+
+    return until_settled
 
 
 def weigh_models(
@@ -31,7 +54,7 @@ def weigh_models(
     models: Mapping[int, Model],
     findings: Mapping[bool, Sequence[Finding]],
 ) -> None:
-    """Stores the votes of these CAD `models`. Raises `ScaleChanged` if they outvote the scale in use.
+    """Stores the votes of these CAD `models`. If they outvote the scale in use, the caller starts over.
 
     A pose need not be confirmed to vote, since a wrong scale is one reason why it would not be. A model in a
     wrong place has no say, because its three axes then disagree.
@@ -45,7 +68,7 @@ def weigh_models(
     if rescaled or after.scale_from != "models" or not stored:
         write_model_sizes(recording, sizes)
     if rescaled:
-        raise ScaleChanged
+        raise _ScaleChanged
 
 
 def _measure(

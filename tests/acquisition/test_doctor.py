@@ -24,7 +24,7 @@ def test_it_asks_for_a_measured_length_and_checks_the_one_given(tmp_path):
     [asked] = [message for subject, message in stated(examine(rig, move=False), "gap") if subject == "scale"]
     first, second, drawn = re.search(r"markers (\d+) and (\d+), drawn ([\d.]+) mm", asked).groups()
     text = rig.path.read_text()
-    for share, state, expected in ((0.98, "ok", "measures 98.0"), (0.1, "fault", "in millimetres")):
+    for share, state, expected in ((0.9855, "ok", "measures 98.5"), (0.1, "fault", "in millimetres")):
         length = f"length: {{first: {first}, second: {second}, millimetres: {share * float(drawn)}}}"
         rig.path.write_text(f"{text}\n{length}\n".replace("length: null", ""))
         assert expected in dict(stated(examine(rig.path, move=False), state))["scale"]
