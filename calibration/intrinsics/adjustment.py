@@ -1,7 +1,11 @@
 """Bundle adjustment of a lens, the board's poses and the board's shape, and its cross-validation.
 
-Observations are (views, corners, 2) pixels with NaN for the unseen. Poses are eliminated view by view,
-which leaves a small system in the lens and the shape.
+The unknowns are the lens's parameters, a pose for each view, and the coefficients of the board's shape. The
+residuals are the corners' reprojection errors in pixels, under a Cauchy loss. The priors are Gaussian about
+zero: `Lens.prior_precision` on the distortion, and unit variance on each coefficient of the shape.
+
+The poses are eliminated by the Schur complement, which leaves a small system in the lens and the shape.
+Observations are (views, corners, 2) pixels, with NaN for a corner that was not seen.
 """
 
 from dataclasses import dataclass, replace
@@ -17,10 +21,20 @@ from viewsphere.geometry.transforms import apply, cross_matrix, from_vector
 
 _FOLDS = 6
 _MIN_SIGMA_PX = 0.01
+"""A floor for the noise, so that exact corners do not get infinite weights."""
 _ROBUST_WIDTH = 1.5
-_BEHIND_PX = 1e3
+"""Widens the Cauchy loss, so that the result stays near that of plain least squares."""
+_BEHIND_CAMERA_PX = 1e3
+"""The residual of a corner that a trial step has put behind the camera."""
 _CONVERGED = 1e-4
+"""The share by which the cost must change for the iteration to go on."""
 _LEAST_DAMPING = 1e-5
+_DAMPING_FALL, _DAMPING_RISE = 10, 30
+"""Factors after a step that lowered the cost, and after one that raised it."""
+_RIDGE = 1e-11
+"""As a share of the diagonal. It keeps a Cholesky factorisation possible without damping."""
+_LEAST_FREEDOM = 10
+"""At least one residual in so many counts as a degree of freedom, since the priors hold many unknowns."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +52,8 @@ class BoardShape:
 
 @dataclass(frozen=True, eq=False)
 class BoardFit:
+    """The observed corners, and one value of all the unknowns."""
+
     observed: Array
     lens: Lens
     T_camera_board: Array
@@ -58,9 +74,9 @@ class BoardFit:
 
     @cached_property
     def residuals(self) -> Array:
-        """Projected minus observed, 0 where unseen."""
+        """Projected minus observed pixels, with 0 for a corner that was not seen."""
         residuals = self.lens.camera.project(self.in_camera) - self.observed
-        residuals = np.where(self.in_camera[..., 2:] > 0, residuals, _BEHIND_PX)
+        residuals = np.where(self.in_camera[..., 2:] > 0, residuals, _BEHIND_CAMERA_PX)
         return np.where(self.seen[..., None], residuals, 0)
 
     @cached_property
@@ -69,7 +85,7 @@ class BoardFit:
 
     @property
     def rms(self) -> float:
-        """Over corners, not over coordinates, as OpenCV defines it."""
+        """The RMS reprojection error in pixels: over corners, not over coordinates, as OpenCV defines it."""
         return float(np.sqrt((self.errors**2).sum() / self.seen.sum()))
 
     @property
@@ -78,6 +94,7 @@ class BoardFit:
 
     @cached_property
     def sigma(self) -> float:
+        """The robust standard deviation of one coordinate's residual, in pixels."""
         return robust_sigma(self.residuals[self.seen].ravel(), _MIN_SIGMA_PX)
 
     def with_shape(self, shape: BoardShape) -> "BoardFit":
@@ -87,74 +104,82 @@ class BoardFit:
         return replace(self, observed=self.observed[keep], T_camera_board=self.T_camera_board[keep])
 
 
-class Linearised:
-    """The normal equations at a fit, in the lens's parameters and then the shape's."""
+class NormalEquations:
+    """The problem linearised at a fit, with Levenberg-Marquardt `damping`.
+
+    A step holds the lens's parameters and then the shape's. Each `J_` is a weighted Jacobian of the
+    residuals.
+    """
 
     def __init__(self, fit: BoardFit, damping: float = 0.0) -> None:
         self.fit, self.damping, views = fit, damping, len(fit.observed)
         usable = fit.seen & (fit.in_camera[..., 2] > 0)
-        # Wider than usual, so that the result stays near that of plain least squares.
         weights = robust_weights(fit.errors, _ROBUST_WIDTH * fit.sigma) * _ROBUST_WIDTH**2
         self._scales = np.sqrt(weights)[..., None, None] * usable[..., None, None]
-        by_lens, by_point = fit.lens.derivatives(np.where(usable[..., None], fit.in_camera, (0, 0, 1)))
-        by_point *= self._scales
+        J_lens, J_point = fit.lens.derivatives(np.where(usable[..., None], fit.in_camera, (0, 0, 1)))
+        J_point *= self._scales
         arms = fit.in_camera - fit.T_camera_board[:, None, :3, 3]
-        by_pose = np.concatenate([-by_point @ cross_matrix(arms), by_point], axis=-1).reshape(views, -1, 6)
-        self._by_lens = by_lens * self._scales
-        self._by_corner = by_point @ fit.T_camera_board[:, None, :3, :3]
+        J_pose = np.concatenate([-J_point @ cross_matrix(arms), J_point], axis=-1).reshape(views, -1, 6)
+        self._J_lens = J_lens * self._scales
+        self._J_corner = J_point @ fit.T_camera_board[:, None, :3, :3]
         self._residuals = fit.residuals[..., None] * self._scales
         # Undamped, an orthonormal basis of what each view's pose can explain.
-        gram = by_pose.transpose(0, 2, 1) @ by_pose
+        gram = J_pose.transpose(0, 2, 1) @ J_pose
         self._whitening = np.linalg.inv(
-            np.linalg.cholesky(gram * (1 + (damping + 1e-11) * np.eye(6)) + 1e-12 * np.eye(6))
+            np.linalg.cholesky(gram * (1 + (damping + _RIDGE) * np.eye(6)) + 1e-12 * np.eye(6))
         )
-        self._pose_basis = self._whitening @ by_pose.transpose(0, 2, 1)
+        self._pose_basis = self._whitening @ J_pose.transpose(0, 2, 1)
         values = np.concatenate([fit.lens.parameters, fit.coefficients])
-        self._stiffness = np.concatenate([fit.lens.stiffness, np.ones(len(fit.coefficients))])
-        self._pull = self._stiffness * values
+        self._prior_precision = np.concatenate([fit.lens.prior_precision, np.ones(len(fit.coefficients))])
+        self._prior_gradient = self._prior_precision * values
 
-    def _equations(self, views: slice) -> Array:
-        """The gram of (residual, lens, shape) over these views, with their poses eliminated."""
+    def _schur_complement(self, views: slice) -> Array:
+        """[r J]ᵀ[r J] over these views, with their poses eliminated.
+
+        Row 0 holds the cost and the gradient, and the rest is the Hessian in the lens and the shape.
+        """
         modes, basis = self.fit.shape.modes, self._pose_basis[views]
-        dense = np.concatenate([self._residuals[views], self._by_lens[views]], axis=-1)
+        dense = np.concatenate([self._residuals[views], self._J_lens[views]], axis=-1)
         count, corners, _, columns = dense.shape
         explained = (basis @ dense.reshape(count, -1, columns)).reshape(-1, columns)
         gram = dense.reshape(-1, columns).T @ dense.reshape(-1, columns)
         if modes.size:
-            flat_modes, by_corner = modes.reshape(3 * corners, -1), self._by_corner[views]
-            stacked = by_corner.transpose(1, 3, 0, 2).reshape(corners, 3, -1)
+            flat_modes, J_corner = modes.reshape(3 * corners, -1), self._J_corner[views]
+            stacked = J_corner.transpose(1, 3, 0, 2).reshape(corners, 3, -1)
             own = (stacked @ stacked.transpose(0, 2, 1) @ modes).reshape(3 * corners, -1)
             mixed = stacked @ dense.transpose(1, 0, 2, 3).reshape(corners, -1, columns)
             mixed = flat_modes.T @ mixed.reshape(-1, columns)
             gram = np.block([[gram, mixed.T], [mixed, flat_modes.T @ own]])
-            by_shape = basis.reshape(count, 6, corners, 2).transpose(0, 2, 1, 3) @ by_corner
-            by_shape = by_shape.transpose(0, 2, 1, 3).reshape(6 * count, -1) @ flat_modes
-            explained = np.hstack([explained, by_shape])
+            J_shape = basis.reshape(count, 6, corners, 2).transpose(0, 2, 1, 3) @ J_corner
+            J_shape = J_shape.transpose(0, 2, 1, 3).reshape(6 * count, -1) @ flat_modes
+            explained = np.hstack([explained, J_shape])
         return gram - explained.T @ explained
 
     @cached_property
-    def equations(self) -> Array:
-        return self._equations(slice(None))
+    def reduced(self) -> Array:
+        """The Schur complement over all views."""
+        return self._schur_complement(slice(None))
 
-    def _solve(self, equations: Array, right: Array) -> Array:
-        diagonal = self._stiffness + np.abs(np.diag(equations)[1:]) * (self.damping + 1e-11)
-        factors = cho_factor(equations[1:, 1:] + np.diag(diagonal), check_finite=False)
+    def _solve(self, reduced: Array, right: Array) -> Array:
+        diagonal = self._prior_precision + np.abs(np.diag(reduced)[1:]) * (self.damping + _RIDGE)
+        factors = cho_factor(reduced[1:, 1:] + np.diag(diagonal), check_finite=False)
         return cho_solve(factors, right, check_finite=False)
 
-    def _step(self, equations: Array) -> Array:
-        return -self._solve(equations, equations[1:, 0] + self._pull)
+    def _step(self, reduced: Array) -> Array:
+        return -self._solve(reduced, reduced[1:, 0] + self._prior_gradient)
 
-    def _after(self, step: Array, views: slice) -> Array:
+    def _residuals_after(self, step: Array, views: slice) -> Array:
         """(views, rows, 1) weighted residuals after a step, before the poses follow."""
         lens_step, shape_step = np.split(step, [len(self.fit.lens.parameters)])
-        moved = self._by_corner[views] @ (self.fit.shape.modes @ shape_step)[..., None]
-        residuals = self._residuals[views] + self._by_lens[views] @ lens_step[:, None] + moved
+        moved = self._J_corner[views] @ (self.fit.shape.modes @ shape_step)[..., None]
+        residuals = self._residuals[views] + self._J_lens[views] @ lens_step[:, None] + moved
         return residuals.reshape(len(residuals), -1, 1)
 
     def stepped(self, poses_only: bool) -> BoardFit:
+        """The fit after one step. The poses follow by back-substitution."""
         fit = self.fit
-        step = 0 * self._pull if poses_only else self._step(self.equations)
-        explained = self._pose_basis @ self._after(step, slice(None))
+        step = 0 * self._prior_gradient if poses_only else self._step(self.reduced)
+        explained = self._pose_basis @ self._residuals_after(step, slice(None))
         moves = -(self._whitening.transpose(0, 2, 1) @ explained)[..., 0]
         poses = from_vector(moves)
         poses[:, :3, :3] = poses[:, :3, :3] @ fit.T_camera_board[:, :3, :3]
@@ -169,14 +194,14 @@ class Linearised:
         """Each fold of views, and the step to the fit that would have been made without it."""
         count = min(_FOLDS, len(self.fit.observed))
         folds = [slice(first, None, count) for first in range(count)]
-        return [(fold, self._step(self.equations - self._equations(fold))) for fold in folds]
+        return [(fold, self._step(self.reduced - self._schur_complement(fold))) for fold in folds]
 
     @cached_property
     def held_out_view_rms(self) -> Array:
         """Each view's RMS under the lens and shape fitted without its fold, to first order."""
         view_rms = np.empty(len(self.fit.observed))
         for fold, step in self._fold_steps:
-            weighted, basis = self._after(step, fold), self._pose_basis[fold]
+            weighted, basis = self._residuals_after(step, fold), self._pose_basis[fold]
             weighted -= basis.transpose(0, 2, 1) @ (basis @ weighted)
             scales = self._scales[fold][..., 0, 0]
             squares = (weighted.reshape(*scales.shape, 2) ** 2).sum(2) / np.where(
@@ -197,29 +222,35 @@ class Linearised:
 
     @cached_property
     def covariance(self) -> Array:
-        """Of the lens's parameters. Errors that a whole view shares show as spread between the folds."""
-        count, size = len(self.fit.lens.parameters), len(self._pull)
-        formal = self._solve(self.equations, np.eye(size, count))[:count]
+        """The covariance of the lens's parameters.
+
+        It is the inverse Hessian times the residuals' variance. Errors that a whole view shares escape that,
+        so it is widened to the jackknife's variance over the folds if that is larger.
+        """
+        count, size = len(self.fit.lens.parameters), len(self._prior_gradient)
+        formal = self._solve(self.reduced, np.eye(size, count))[:count]
         rows = 2 * int(self.fit.seen.sum())
-        freedom = max(rows - 6 * len(self.fit.observed) - size, rows / 10)
-        formal *= max(self.equations[0, 0] / freedom, 1e-6)
+        freedom = max(rows - 6 * len(self.fit.observed) - size, rows / _LEAST_FREEDOM)
+        formal *= max(self.reduced[0, 0] / freedom, 1e-6)
         steps = np.array([step[:4] for _, step in self._fold_steps])
         jackknife = steps.var(0) * (len(steps) - 1)
         return formal * max(1.0, float(np.mean(jackknife / np.diag(formal)[:4])))
 
 
 def _cost(fit: BoardFit, sigma: float) -> float:
-    """The loss whose reweighted form `robust_weights` is."""
+    """The Cauchy loss whose reweighted form is `robust_weights`, plus the priors."""
     width = _ROBUST_WIDTH * sigma
     at_zero, at_width = robust_weights(np.array([0, width]), width)
     knee = 1 / (at_zero / at_width - 1)
     data = knee * _ROBUST_WIDTH**2 * np.log1p((fit.errors / width) ** 2 / knee).sum()
-    return float(data + fit.lens.stiffness @ fit.lens.parameters**2 + fit.coefficients @ fit.coefficients)
+    return float(
+        data + fit.lens.prior_precision @ fit.lens.parameters**2 + fit.coefficients @ fit.coefficients
+    )
 
 
-def adjust(fit: BoardFit, iterations: int = 60, poses_only: bool = False) -> Linearised:
-    """Levenberg-Marquardt. The result's `fit` is the optimum."""
-    system = Linearised(fit)
+def adjust(fit: BoardFit, iterations: int = 60, poses_only: bool = False) -> NormalEquations:
+    """Minimises the cost by Levenberg-Marquardt, and returns the undamped equations at the optimum."""
+    system = NormalEquations(fit)
     for _ in range(iterations):
         fit, damping = system.fit, system.damping
         trial = system.stepped(poses_only)
@@ -227,9 +258,9 @@ def adjust(fit: BoardFit, iterations: int = 60, poses_only: bool = False) -> Lin
         if abs(gain) < _CONVERGED and not damping:
             break
         if gain > 0:
-            system = Linearised(trial, damping / 10 if damping > _LEAST_DAMPING else 0)
+            system = NormalEquations(trial, damping / _DAMPING_FALL if damping > _LEAST_DAMPING else 0)
         elif gain > -_CONVERGED:
             break
         else:
-            system = Linearised(fit, max(30 * damping, _LEAST_DAMPING))
-    return Linearised(system.fit) if system.damping else system
+            system = NormalEquations(fit, max(_DAMPING_RISE * damping, _LEAST_DAMPING))
+    return NormalEquations(system.fit) if system.damping else system

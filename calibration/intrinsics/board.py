@@ -18,14 +18,19 @@ MARKER_SHARE = 0.7
 
 
 class Board(Schema):
-    """`columns` × `rows` inner corners. With a `dictionary`, its white squares carry ChArUco markers."""
+    """A checkerboard or ChArUco board for `calibrate_intrinsics`.
+
+    It has `columns` × `rows` inner corners, where four squares meet, and each `square` is so many millimetres
+    wide. With a `dictionary`, such as "DICT_5X5_1000", its white squares carry that OpenCV dictionary's
+    markers. Impossible values raise pydantic's `ValidationError`.
+    """
 
     columns: int = Field(default=9, ge=3, le=60)
     rows: int = Field(default=6, ge=3, le=60)
     square: float = Field(default=25, ge=1e-3, le=1e4)
     dictionary: str | None = None
     marker: float | None = Field(default=None, gt=0)
-    """The side of a ChArUco marker."""
+    """The side of a ChArUco marker in millimetres; by default 0.7 squares."""
 
     @model_validator(mode="after")
     def _check_markers(self) -> Self:
@@ -77,7 +82,7 @@ class Board(Schema):
 def parse_board(
     size: str, square: float, dictionary: str | None = None, marker: float | None = None
 ) -> Board:
-    """From a size as users write it, such as 9x6."""
+    """A board from its size as users write it, such as 9x6. Bad values raise `InputError`."""
     match = re.fullmatch(r"\s*(\d{1,6})\s*[xX×*,]\s*(\d{1,6})\s*", size)
     if not match:
         raise InputError(f"'{size}' is not a board size. Give the inner corners across and down, as in 9x6.")

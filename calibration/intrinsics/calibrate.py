@@ -11,7 +11,7 @@ from calibration.intrinsics.adjustment import BoardFit, adjust
 from calibration.intrinsics.board import Board
 from calibration.intrinsics.corners import BoardDetection, find_board
 from calibration.intrinsics.result import IntrinsicCalibration
-from calibration.intrinsics.selection import Choice, choose, fixed_shape
+from calibration.intrinsics.selection import ModelChoice, choose_models, fixed_shape
 from calibration.intrinsics.start import first_fit
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError, InputError
@@ -21,15 +21,29 @@ from viewsphere.progress import parallel_map
 
 MIN_VIEWS, MAX_IMAGES = 4, 2000
 _REPEAT_PX = 1.0
+"""Two views whose corners lie about this near, on average, are one view taken twice."""
 _OUTLIER_MEDIANS, _OUTLIER_FLOOR_PX = 4.0, 0.5
+"""A view is an outlier if its RMS is past both this many medians and the floor."""
 _MIN_TILT_SPREAD_DEGREES = 8.0
+"""Parallel boards cannot tell the focal length from their distance."""
 _MAX_FOCAL_DEVIATION = 0.02
+"""The largest standard deviation of fx, fy, cx or cy, as a share of the focal length."""
 _MAX_ERROR_IN_SQUARES = 0.06
+"""A larger median error is no noise of the corners: the images fit no single lens."""
 _VARY_VIEWS = "Tilt the board about 30° in different directions, and move it over the whole image."
 
 
 def calibrate_intrinsics(images: Iterable[Path | str], board: Board) -> IntrinsicCalibration:
-    """`images` are files or folders of one camera. One that cannot be used is skipped and named."""
+    """Calibrates one camera's lens from its pictures of `board`.
+
+    `images` are files or folders, with at least 4 different views; 20 are plenty. An image that cannot be
+    used is left out, and named in the result's `skipped`. The lens model and the board's own shape are chosen
+    by cross-validation.
+
+    The result holds the `camera`, its errors in pixels and advice, and can `write` a camera file. Raises
+    `InputError` for a missing file or a board of another size, and `FitError` if the views are too few or too
+    similar, or if no lens model fits them.
+    """
     paths: list[Path] = []
     for path in map(Path, images):
         if not path.exists():
@@ -132,9 +146,9 @@ def _require_fit(fit: BoardFit, board: Board) -> None:
 
 def _fit_without_outliers(
     fit: BoardFit, board: Board, names: list[str], skipped: dict[str, str]
-) -> tuple[Choice, list[str]]:
+) -> tuple[ModelChoice, list[str]]:
     while True:
-        choice = choose(fit, board)
+        choice = choose_models(fit, board)
         fit = choice.system.fit
         usual = float(np.median(fit.view_rms))
         wrong = fit.view_rms > max(_OUTLIER_MEDIANS * usual, _OUTLIER_FLOOR_PX)
@@ -151,7 +165,10 @@ def _fit_without_outliers(
 def calibrate_corners(
     views: Mapping[str, Array], size: Size, board: Board, skipped: Mapping[str, str] | None = None
 ) -> IntrinsicCalibration:
-    """`views` holds the corners that `find_board` gives, by name."""
+    """As `calibrate_intrinsics`, from the corners that `find_board` gave for each named view.
+
+    `size` is the images' width and height. `skipped` holds earlier reasons for leaving images out.
+    """
     skipped = dict(skipped or {})
     names = _distinct(views, skipped) if views else []
     _require_views(len(names), board, skipped)

@@ -15,9 +15,16 @@ from viewsphere.images import to_grey
 
 MIN_CORNERS = 8
 _FIRST_SEARCH_PIXELS, _LAST_SEARCH_PIXELS = 160_000, 3_000_000
+"""The image pyramid is searched from about the first size to the second, coarse to fine."""
 _CHARUCO_PIXELS = 4_000_000
 _STEPS = ((0, 1), (1, 0), (0, -1), (-1, 0))
 """(row, column) to each neighbour, clockwise."""
+_LEAST_SEARCH_SIDE = 24
+"""Pixels. A smaller image cannot hold the smallest board."""
+_FULL_LINE_SHARE = 0.6
+"""A row or column of a lattice counts towards its size if this share of its corners was found."""
+_LEAST_VARIANCE_ACROSS = 0.2
+"""In squares squared. Two full rows of corners have 0.25, and one row has none."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +36,7 @@ class BoardDetection:
 
 
 def find_board(image: Array, board: Board) -> BoardDetection:
-    """A checkerboard must be seen whole; a ChArUco board may be cut off or covered."""
+    """Finds the board in an RGB or grey image. A checkerboard must be whole; ChArUco may be cut off."""
     grey = to_grey(image)
     return _find_charuco(grey, board) if board.dictionary else _find_checkerboard(grey, board)
 
@@ -109,7 +116,7 @@ def _find_checkerboard(grey: Array, board: Board) -> BoardDetection:
     finest = -1 if grey.size < _LAST_SEARCH_PIXELS / 8 else _halvings_to(_LAST_SEARCH_PIXELS, grey)
     other = (0, 0)
     for halvings in (*range(first, finest - 1, -1), first + 1):
-        if min(grey.shape) < 24 * 2.0**halvings:
+        if min(grey.shape) < _LEAST_SEARCH_SIDE * 2.0**halvings:
             continue
         points, links = linked_saddles(_resized(grey, halvings))
         points = (points + 0.5) * 2.0**halvings - 0.5
@@ -117,7 +124,7 @@ def _find_checkerboard(grey: Array, board: Board) -> BoardDetection:
             rough = _whole_board(points, grid, dark, board)
             if rough is not None and np.isfinite(corners := refine_corners(grey, rough, board)).all():
                 return BoardDetection(corners)
-            rows, columns = (int(((grid >= 0).mean(axis) > 0.6).sum()) for axis in (1, 0))
+            rows, columns = (int(((grid >= 0).mean(axis) > _FULL_LINE_SHARE).sum()) for axis in (1, 0))
             if rough is None and rows * columns > other[0] * other[1] and min(rows, columns) >= 3:
                 other = max(rows, columns), min(rows, columns)
     return BoardDetection(None, other if other[0] else None)
@@ -144,4 +151,5 @@ def _find_charuco(grey: Array, board: Board) -> BoardDetection:
 
 
 def _spans_plane(places: Array) -> bool:
-    return bool(np.linalg.eigvalsh(np.cov(places.T))[0] > 0.2)
+    """Whether the corners lie in more than one line, as a pose needs."""
+    return bool(np.linalg.eigvalsh(np.cov(places.T))[0] > _LEAST_VARIANCE_ACROSS)

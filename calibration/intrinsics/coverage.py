@@ -36,6 +36,7 @@ def tilts(T_camera_board: Array) -> Array:
 
 
 def missing_views(observed: Array, T_camera_board: Array, size: tuple[int, int]) -> list[str]:
+    """Advice, in sentences, on the places, tilts and number of views that are still lacking."""
     counts, advice = corner_counts(observed, size), []
     if empty := [name for name, cells in _ZONES.items() if not counts[cells].any()]:
         advice.append(f"Hold the board in the image's {', '.join(empty)}.")

@@ -19,12 +19,16 @@ _STILL = 0.0015
 """The most that the corners may move between two frames, in image widths."""
 _NEW_PLACE, _NEW_TILT_DEGREES, _NEW_DISTANCE = 0.15, 15.0, 0.3
 """Each alone makes a view new: a shift in image widths, a tilt, or this share of the distance."""
+_MOST_EXTRA_VIEWS = 1.5
+"""While advice remains, picking goes on to this many times the wanted views."""
 
 
 class Verdict(NamedTuple):
+    """What became of a frame that was offered to a `ViewPicker`."""
+
     state: Literal["no board", "moving", "seen before", "kept"]
     corners: Array | None
-    """As `find_board` gives them, for drawing."""
+    """The corners as `find_board` gives them, for drawing."""
 
 
 class ViewPicker:
@@ -52,10 +56,11 @@ class ViewPicker:
 
     @property
     def done(self) -> bool:
-        """Some advice cannot be followed, such as the corners of a circular fisheye, so there is a cap."""
-        return len(self) >= self.wanted * (1.5 if self.advice else 1)
+        """Whether there are enough views. Some advice cannot be followed, as with a circular fisheye."""
+        return len(self) >= self.wanted * (_MOST_EXTRA_VIEWS if self.advice else 1)
 
     def offer(self, image: Array) -> Verdict:
+        """Keeps the frame's corners if the board is still, and its place, tilt or distance is new."""
         if len(self) and size_of(image) != self.size:
             raise InputError("The camera's resolution changed during the calibration. Start again.")
         self.size = size_of(image)
@@ -79,7 +84,7 @@ class ViewPicker:
         return calibrate_corners(views, self.size, self.board)
 
     def _describe(self, corners: Array) -> tuple[Array, Array]:
-        """The pose under a guessed ordinary lens, which is enough to tell views apart."""
+        """The board's pose under a guessed ordinary lens, and traits in which a distance of 1 is new."""
         width, height = self.size
         guess = CameraModel(width=width, height=height, fx=width, fy=width, cx=width / 2, cy=height / 2)
         pose = poses_from_rays(guess.rays(corners)[None], self.board.points)

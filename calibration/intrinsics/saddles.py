@@ -12,17 +12,27 @@ from viewsphere.arrays import Array, kernel
 
 _SMOOTHING_PX = 1.2
 _MIN_RESPONSE = 12.0
-"""Of a corner with about 15 grey levels of contrast."""
+"""The least negative determinant of the Hessian, that of a corner with about 15 grey levels of contrast."""
 _MAX_SADDLES = 4000
 _CONTRAST_RATIO = 4.0
 """The most by which neighbouring corners differ, under glare or a shadow."""
 _RING_PX, _RING_SAMPLES = 3.6, 24
+"""The radius of the ring that is sampled round a saddle point, and its number of samples."""
 _BORDER_PX = 4
 _ALIGNED = math.cos(math.radians(22))
+"""The least cosine between an edge and the line to a neighbour."""
+_MAX_RING_ASYMMETRY = 0.45
+"""The mean difference of opposite samples, as a share of the contrast. A lone square's corner has 1."""
+_LEAST_LINK_PX = 4
+"""Nearer points share their rings, and are one corner found twice."""
+_ASIDE_SHARE, _ASIDE_PX = 0.12, 1.5
+"""A link's two sides are sampled this share of its length away from it, and at least outside the blur."""
+_LEAST_LINK_CONTRAST = 0.3
+"""The share of the corners' contrast that must show across a link."""
 
 
 def linked_saddles(grey: Array) -> tuple[Array, Array]:
-    """(n, 2) pixels, and (n, 4) neighbours in clockwise order with -1 for none.
+    """The image's saddle points as (n, 2) pixels, and their (n, 4) neighbours, clockwise, -1 for none.
 
     The square between a point's neighbours 0 and 1 is dark.
     """
@@ -62,7 +72,7 @@ def _crossings(smooth: Array, points: Array) -> tuple[Array, Array, Array]:
     even -= even.min(1, keepdims=True) + contrasts[:, None] / 2
     ahead = np.roll(even, -1, 1)
     darkens, brightens = (even > 0) & (ahead <= 0), (even <= 0) & (ahead > 0)
-    keep = (darkens.sum(1) == 1) & (np.abs(first - second).mean(1) < 0.45 * contrasts)
+    keep = (darkens.sum(1) == 1) & (np.abs(first - second).mean(1) < _MAX_RING_ASYMMETRY * contrasts)
     crossing = angles[: _RING_SAMPLES // 2] + step * even / np.where(even == ahead, 1, even - ahead)
     start, end = crossing[keep][darkens[keep]], crossing[keep][brightens[keep]]
     end = start + (end - start) % np.pi
@@ -101,14 +111,17 @@ def _link(smooth: Array, points: Array, arms: Array, contrasts: Array) -> Array:
                 along = dx * arms[i, edge, 0] + dy * arms[i, edge, 1]
                 back = dx * arms[j, 1 - edge, 0] + dy * arms[j, 1 - edge, 1]
                 arm = edge if along > 0 else edge + 2
-                if min(along * along, back * back) < _ALIGNED**2 * squared or not 16 < squared < nearest[arm]:
+                if (
+                    min(along * along, back * back) < _ALIGNED**2 * squared
+                    or not _LEAST_LINK_PX**2 < squared < nearest[arm]
+                ):
                     continue
-                aside = max(0.12, 1.5 / math.sqrt(squared)) * (1 - 2 * edge)
+                aside = max(_ASIDE_SHARE, _ASIDE_PX / math.sqrt(squared)) * (1 - 2 * edge)
                 for share in (0.3, 0.5, 0.7):
                     x, y = points[i, 0] + share * dx, points[i, 1] + share * dy
                     light = sample_with_slopes(smooth, x + aside * dy, y - aside * dx)[0]
                     dark = sample_with_slopes(smooth, x - aside * dy, y + aside * dx)[0]
-                    if light - dark < 0.3 * contrast:
+                    if light - dark < _LEAST_LINK_CONTRAST * contrast:
                         break
                 else:
                     nearest[arm], links[i, arm] = squared, j

@@ -8,14 +8,19 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
 
 _FOCAL_LENGTHS = np.geomspace(0.15, 6, 15)
-"""In image diagonals."""
+"""The focal lengths that are tried, in image diagonals."""
 _VIEWS_FOR_SEARCH = 10
 _PINHOLE, _EQUIDISTANT = (0.325, 0.2), (0.0, 0.0)
 """k1 and k2 of the fisheye model; the first follows a pinhole to about 45° off the axis."""
+_CLEARLY_BETTER = 0.9
+"""A view takes its second pose if that leaves under this share of its error."""
 
 
 def poses_from_rays(rays: Array, points: Array) -> Array:
-    """T_camera_board from (views, corners, 3) directions, NaN for none, to a flat board's points."""
+    """T_camera_board of each view, from the homography that the direct linear transform gives.
+
+    `rays` are (views, corners, 3) directions, NaN for none, towards the `points` of a flat board.
+    """
     centre, scale = points.mean(0), points.std(0).max()
     board = np.column_stack([(points - centre)[:, :2] / scale, np.ones(len(points))])
     rays = unit(np.nan_to_num(rays))
@@ -45,6 +50,7 @@ def posed(observed: Array, lens: Lens, shape: BoardShape) -> BoardFit:
 
 
 def _trial(observed: Array, size: tuple[int, int], flat: BoardShape, focal: float, pinhole: bool) -> BoardFit:
+    """A fit in closed form, for an undistorted pinhole or an equidistant fisheye of this focal length."""
     centre = (np.array(size) - 1) / 2
     offsets = (observed - centre) / focal
     radii = np.linalg.norm(offsets, axis=2, keepdims=True) + 1e-12
@@ -64,7 +70,7 @@ def first_fit(observed: Array, size: tuple[int, int], flat: BoardShape) -> Board
     fit = adjust(_trial(observed, size, flat, *best)).fit
     # A pose that began on the wrong side of its two-fold ambiguity gets a second start.
     again = adjust(posed(observed, fit.lens, flat), 4, poses_only=True).fit
-    better = again.view_rms < 0.9 * fit.view_rms
+    better = again.view_rms < _CLEARLY_BETTER * fit.view_rms
     if not better.any():
         return fit
     poses = np.where(better[:, None, None], again.T_camera_board, fit.T_camera_board)

@@ -17,29 +17,46 @@ from viewsphere.arrays import Array, kernel
 _ARM = 0.3
 """How far each edge is followed, in squares."""
 _WIDEST_BAND = 0.25
+"""The greatest half-width of the band along an edge, in squares."""
 _MOST_SAMPLES = 24
 _SMOOTHING_PX = 0.8
 _SETTLED_PX = 0.01
 _MAX_ASYMMETRY = 0.7
 """The RMS difference of opposite samples, as a share of the samples' standard deviation."""
+_WARP_NEIGHBOURS = 21
+"""A 5×5 block of corners without its own four corners."""
+_WARP_RIDGE = np.diag([1e-9] * 2 + [1e-4] * 3 + [1e-2] * 4 + [1e-9])
+"""The prior on the warp's linear, square, cubic and constant terms. Few neighbours leave the high ones at 0.
+"""
+_CHARUCO_BAND = 0.4
+"""Just under half of what a marker leaves of its square, so that the band stays clear of the marker."""
+_COVERED_MEDIANS, _LEAST_ASYMMETRY_LIMIT = 3, 0.1
+"""A ChArUco corner counts as covered past this many times the median asymmetry, and past the floor."""
+_BAND_SQUARES, _BAND_PX = 0.03, 3.5
+"""Together, the half-width of the band along an edge. It holds the blurred edge, and little else."""
+_ITERATIONS = 25
+_FURTHEST_MOVE = 0.3
+"""In squares. A corner that moves further has slid to something else."""
 
 
 def _local_warps(corners: Array, places: Array) -> Array:
-    """(n, 5, 2): the pixel offsets per s, t, s², st and t², for steps (s, t) along the board."""
-    nearest = np.argsort(cdist(places, places), axis=1, kind="stable")[:, :21]
+    """A weighted cubic fit, round each corner, from steps (s, t) on the board to pixels.
+
+    Returns (n, 5, 2): the coefficients of s, t, s², st and t².
+    """
+    nearest = np.argsort(cdist(places, places), axis=1, kind="stable")[:, :_WARP_NEIGHBOURS]
     s, t = np.moveaxis(places[nearest] - places[:, None], -1, 0)
     terms = np.stack([s, t, s * s, s * t, t * t, s * s * t, s * t * t, s**3, t**3, 1 + 0 * s], axis=1)
     weighted = terms / (1 + s * s + t * t)[:, None] ** 2
-    ridge = np.diag([1e-9] * 2 + [1e-4] * 3 + [1e-2] * 4 + [1e-9])
-    gram = weighted @ terms.transpose(0, 2, 1) + ridge
+    gram = weighted @ terms.transpose(0, 2, 1) + _WARP_RIDGE
     return np.ascontiguousarray(np.linalg.solve(gram, weighted @ corners[nearest])[:, :5])
 
 
 def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
-    """NaN where `rough` is, and where the picture shows no corner."""
+    """The (n, 2) `rough` corners to a fraction of a pixel. NaN stays, and marks where no corner shows."""
     seen = np.isfinite(rough[:, 0])
     corners, places = rough[seen], board.points[seen, :2] / board.square
-    band = 0.4 * (1 - board.marker_size / board.square) if board.dictionary else _WIDEST_BAND
+    band = _CHARUCO_BAND * (1 - board.marker_size / board.square) if board.dictionary else _WIDEST_BAND
     warps = _local_warps(corners, places)
     margin = np.abs(warps[:, :2]).max() + 8
     left, top = np.maximum(corners.min(0) - margin, 0).astype(int)
@@ -49,7 +66,7 @@ def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
     limit = _MAX_ASYMMETRY
     if board.dictionary:
         # Such a board may be partly covered, and can spare the corners that the cover touches.
-        limit = min(limit, max(3 * float(np.median(asymmetry)), 0.1))
+        limit = min(limit, max(_COVERED_MEDIANS * float(np.median(asymmetry)), _LEAST_ASYMMETRY_LIMIT))
     refined = np.full_like(rough, np.nan)
     refined[seen] = np.where(asymmetry[:, None] < limit, corners + np.array([left, top]), np.nan)
     return refined
@@ -57,19 +74,23 @@ def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
 
 @kernel
 def _symmetric_points(image: Array, start: Array, warps: Array, widest: float) -> tuple[Array, Array]:
-    """Gauss-Newton on the corner and on a slope of the lighting, from bands along the four edges."""
+    """The refined corners, and the asymmetry that remains at each; infinite for one that ran away.
+
+    For each corner, Gauss-Newton solves for its two coordinates and two slopes of the lighting. A residual is
+    the difference in grey between two opposite samples, in bands along the four edges. There is no prior.
+    """
     corners, asymmetry = start.copy(), np.full(len(start), np.inf)
     row, sums = np.empty(5), np.empty((5, 5))
     for i in range(len(start)):
         w = warps[i]
         area = abs(w[0, 0] * w[1, 1] - w[0, 1] * w[1, 0])
-        for _ in range(25):
+        for _ in range(_ITERATIONS):
             sums[:] = 0
             count, total, squares = 0, 0.0, 0.0
             for edge in range(2):
                 length = math.hypot(w[edge, 0], w[edge, 1])
                 across_px = area / length
-                band = min(widest, 0.03 + 3.5 / across_px)
+                band = min(widest, _BAND_SQUARES + _BAND_PX / across_px)
                 steps = min(int(_ARM * length) + 2, _MOST_SAMPLES)
                 lanes = min(int(2 * band * across_px) + 2, _MOST_SAMPLES)
                 for k in range(steps * lanes):
@@ -103,6 +124,8 @@ def _symmetric_points(image: Array, start: Array, warps: Array, widest: float) -
             corners[i, 1] -= step_y
             if not math.hypot(step_x, step_y) > _SETTLED_PX:
                 break
-        if math.hypot(corners[i, 0] - start[i, 0], corners[i, 1] - start[i, 1]) < 0.3 * math.sqrt(area):
+        if math.hypot(corners[i, 0] - start[i, 0], corners[i, 1] - start[i, 1]) < _FURTHEST_MOVE * math.sqrt(
+            area
+        ):
             asymmetry[i] = math.sqrt(2 * abs(sums[4, 4]) / (squares - total * total / count))
     return corners, asymmetry

@@ -10,21 +10,28 @@ from calibration.markers.edges import EdgeTable
 from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from calibration.markers.field import UNIT_CORNERS
 from calibration.markers.quads import find_quads, fit_to_edges, homographies, shortest_sides, to_pixels
-from calibration.markers.reading import name_words, read_words
+from calibration.markers.reading import decode_words, read_words
 from viewsphere.arrays import Array
 from viewsphere.images import to_grey
 
 _WORKING_PIXELS = 2_200_000
+"""A larger image is halved for the first search. Edges are always measured in the whole one."""
 _MAX_QUADS = 20_000
 _USUAL_FAMILIES = (
     "bch", "simple", "bch-standard", "simple-standard", "DICT_6X6_1000", "DICT_5X5_1000",
     "DICT_APRILTAG_36H11",
 )  # fmt: skip
 _SQUARE = UNIT_CORNERS[:, :2]
+_USUAL_WINDOW, _WIDE_WINDOW, _NARROW_WINDOW, _FINE_WINDOW = 15, 31, 7, 11
+"""The adaptive threshold's window in pixels: for usual markers, large ones, crowded ones and tiny ones."""
+_LEAST_EDGE_SHARE, _SELF_CHECKING_BITS = 0.8, 36
+"""A marker with a shorter code is trusted only if this share of its cell edges is found."""
 
 
 @dataclass(frozen=True, eq=False)
 class Detection:
+    """One marker in an image."""
+
     id: int
     corners: Array
     """(4, 2) pixels, clockwise from the marker's own top left."""
@@ -33,7 +40,14 @@ class Detection:
 def detect_markers(
     image: Array, family: Family | str = DEFAULT_FAMILY, ids: Array | None = None
 ) -> list[Detection]:
-    """The markers in an RGB or grey image, by id. Knowing the field's `ids` lets more errors be corrected."""
+    """Finds the markers of one family in a uint8 RGB or grey `image`.
+
+    `family` is "bch", "simple", either with "-standard", or an OpenCV dictionary such as "DICT_6X6_250". With
+    the field's `ids`, only those are reported, and more wrong bits can be corrected.
+
+    Returns a `Detection` for each, sorted by id, with its four corners in pixels. Raises `InputError` for an
+    unknown family.
+    """
     *_, found = search_in_stages(
         to_grey(image), marker_family(family) if isinstance(family, str) else family, ids
     )
@@ -51,7 +65,9 @@ def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator
     shrink = 1
     while grey.size > _WORKING_PIXELS * shrink**2:
         shrink *= 2
-    stages = [(shrink, 15), (2 * shrink, 31), (shrink, 7)] + [(shrink // 2, 11)] * (shrink > 1)
+    stages = [(shrink, _USUAL_WINDOW), (2 * shrink, _WIDE_WINDOW), (shrink, _NARROW_WINDOW)] + [
+        (shrink // 2, _FINE_WINDOW)
+    ] * (shrink > 1)
     found: list[Detection] = []
     for factor, window in stages:
         if min(grey.shape) >= 16 * factor:
@@ -65,22 +81,23 @@ def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator
 
 
 def _identify(grey: Array, quads: Array, family: Family, ids: Array | None) -> list[Detection]:
+    """Fits each quad to its outline, decodes it, and fits those that have an id to all their cell edges."""
     if not len(quads):
         return []
     H, outlines = homographies(quads), EdgeTable.of(family, [None] * len(quads))
     for _ in range(2):
         H, _ = fit_to_edges(grey, H, outlines, wide=True)
     words, plausible = read_words(grey, H, family)
-    named, turns = name_words(words[plausible], family, ids)
-    corners = to_pixels(H[plausible][named >= 0], _SQUARE)
-    named, turns = named[named >= 0].tolist(), turns[named >= 0]
-    if not named:
+    decoded, turns = decode_words(words[plausible], family, ids)
+    corners = to_pixels(H[plausible][decoded >= 0], _SQUARE)
+    decoded, turns = decoded[decoded >= 0].tolist(), turns[decoded >= 0]
+    if not decoded:
         return []
-    H = homographies(corners[np.arange(len(named))[:, None], (np.arange(4) - turns[:, None]) % 4])
-    table = EdgeTable.of(family, named)
+    H = homographies(corners[np.arange(len(decoded))[:, None], (np.arange(4) - turns[:, None]) % 4])
+    table = EdgeTable.of(family, decoded)
     for _ in range(2):
         H, share = fit_to_edges(grey, H, table, wide=False)
     refined = to_pixels(H, _SQUARE)
-    # Small dictionaries name almost any pattern, so its edges must also be where that name puts them.
-    trusted = (share > 0.8) | (family.codes[0].size >= 36)
-    return [Detection(*marker) for *marker, keep in zip(named, refined, trusted, strict=True) if keep]
+    # A small dictionary decodes almost any pattern, so the edges must also lie where that id puts them.
+    trusted = (share > _LEAST_EDGE_SHARE) | (family.codes[0].size >= _SELF_CHECKING_BITS)
+    return [Detection(*marker) for *marker, keep in zip(decoded, refined, trusted, strict=True) if keep]

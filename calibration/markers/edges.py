@@ -18,9 +18,17 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import project_point
 
 _MIN_CELL_PX = 1.8
+"""Narrower cells blur into each other."""
 _MIN_FACING = 0.15
+"""The least ratio of a cell's width to its length in the image, which is a slant of about 81°."""
 BIASES = 4
-"""Towards black; away from a narrow cell, under slight and under heavy blur; and with a rounded corner."""
+"""The biases of an edge: towards black, away from a narrow cell (slight and heavy blur), and at a corner."""
+_LEAST_EDGES = 16
+"""The share found is taken of at least so many edges, since a handful can agree by chance."""
+_NARROW_STEP_PX, _LEAST_STEP = 3.0, 0.4
+"""Three steps of the exact search span so many pixels, but from 0.4 to 1 times half a cell."""
+_LANE_OFFSET = 0.3
+"""In half cells: a profile is the sum of two lanes, this far to either side of the edge's middle."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ def _edges_of(family: Family, marker_id: int | None) -> Array:
 
 
 def _edges_within_rows(white: Array) -> list[Array]:
-    """`white` has a margin of two cells."""
+    """The edges between neighbours in a row, as columns for `EdgeTable`. `white` has a margin of 2."""
     side, steps = len(white) - 4, np.diff(white, axis=1)
     row, left = np.nonzero(steps)
     narrow = white[row, left - 1] + white[row, left + 2] - 1
@@ -102,8 +110,7 @@ def measure_edges(
     tried = np.bincount(marker, minlength=len(planes))
     offsets = edge_offsets(grey, probes, reach)
     seen = Sightings(*_lines(marker, edge, table.edges, probes, offsets))
-    # A marker with a handful of edges in view can agree by chance.
-    return seen, np.bincount(seen.marker, minlength=len(planes)) / np.maximum(tried, 16 / stride)
+    return seen, np.bincount(seen.marker, minlength=len(planes)) / np.maximum(tried, _LEAST_EDGES / stride)
 
 
 @kernel
@@ -117,7 +124,10 @@ def _probes(
     reach: int,
     stride: int,
 ) -> tuple[Array, Array, Array]:
-    """The marker and the row of each edge in view, and its probe, followed by its normal and half a cell."""
+    """For each edge in view: its marker, its row of `edges`, and its probe.
+
+    A probe is a pixel, a step across the edge, a step along it, the edge's normal, and half a cell in pixels.
+    """
     (height, width), most, count = shape, len(edges) // stride + len(planes), 0
     marker, edge, probes = np.empty(most, np.int64), np.empty(most, np.int64), np.empty((most, 9))
     for m in range(len(planes)):
@@ -144,8 +154,8 @@ def _probes(
             half_cell = nu * au + nv * av  # negative when the marker is seen from behind
             if not (2 * half_cell >= _MIN_CELL_PX and half_cell >= _MIN_FACING * length and Z > 0):
                 continue
-            step = (1.0 if reach > 2 else min(1.0, max(3.0 / half_cell, 0.4))) / 3
-            au, av, tu, tv = au * step, av * step, tu * 0.3, tv * 0.3
+            step = (1.0 if reach > 2 else min(1.0, max(_NARROW_STEP_PX / half_cell, _LEAST_STEP))) / 3
+            au, av, tu, tv = au * step, av * step, tu * _LANE_OFFSET, tv * _LANE_OFFSET
             margin_u, margin_v = (reach + 3) * abs(au) + abs(tu), (reach + 3) * abs(av) + abs(tv)
             if margin_u <= u < width - 1 - margin_u and margin_v <= v < height - 1 - margin_v:
                 marker[count], edge[count] = m, e
@@ -157,6 +167,7 @@ def _probes(
 
 @kernel
 def _lines(marker: Array, edge: Array, edges: Array, probes: Array, offsets: Array) -> tuple[Array, Array]:
+    """The fields of `Sightings`, for the probes that found an edge."""
     found = np.flatnonzero(offsets == offsets)
     lines = np.empty((len(found), 6 + BIASES))
     for row, i in enumerate(found):

@@ -10,6 +10,7 @@ from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 
 _BCH_GENERATOR, _BCH_MASK, _SIMPLE_MASK = 0x1DB2777, 0x8F80B8750, 0x6DC269C27
+"""ARToolKitPlus's generator polynomial of its BCH(36, 12) code, and the masks that it XORs on."""
 _ARTOOLKIT_BORDERS = {"bch": 1, "simple": 1, "bch-standard": 3, "simple-standard": 3}
 DEFAULT_FAMILY = "bch"
 
@@ -22,6 +23,8 @@ def pack_bits(cells: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Family:
+    """A dictionary of square markers."""
+
     name: str
     codes: Array
     """bool (ids, n, n): the data cells of each id, True for white."""
@@ -57,6 +60,7 @@ def _simple_words() -> Array:
 
 @cache
 def marker_family(name: str) -> Family:
+    """The family of this name, in any case. An unknown name raises `InputError`."""
     if (key := name.strip().lower()) in _ARTOOLKIT_BORDERS:
         words = _bch_words() if key.startswith("bch") else _simple_words()
         codes = (words[:, None] >> np.arange(35, -1, -1) & 1).astype(bool).reshape(-1, 6, 6)

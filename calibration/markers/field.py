@@ -22,11 +22,14 @@ UNIT_CORNERS = np.array([[-0.5, 0.5, 0], [0.5, 0.5, 0], [0.5, -0.5, 0], [-0.5, -
 """Clockwise from the top left. A marker's frame has x right, y up and z out of the print."""
 _FORMAT_VERSION = 1
 _NUMBERS_PER_MARKER = 16
+"""An id, a width, a centre and a 3×4 matrix."""
 _MAX_MM = 1e6
 
 
 @dataclass(frozen=True, eq=False)
 class MarkerField:
+    """Markers of one family, each with its id, its size and its pose in the world."""
+
     family: Family
     ids: Array
     sizes: Array
@@ -39,7 +42,7 @@ class MarkerField:
 
     @cached_property
     def corners(self) -> Array:
-        """(n, 4, 3) in the world."""
+        """Each marker's corners in the world, as (n, 4, 3) millimetres in the order of `UNIT_CORNERS`."""
         return apply(self.T_world_marker, UNIT_CORNERS * self.sizes[:, None, None])
 
     @cached_property
@@ -116,7 +119,12 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
 
 
 def read_field(path: Path | str, family: str | None = None) -> MarkerField:
-    """`family` defaults to the one that the file's comment names, else BCH."""
+    """Reads an ARToolKit multi-marker `.cfg` file, whose lengths are millimetres.
+
+    `family` defaults to the one that the file's comment names, and else to "bch". Returns a `MarkerField`.
+    Raises `InputError` if the file is malformed or of a newer format, or if an id is repeated or not in the
+    family.
+    """
     return parse_field(read_text(Path(path)), Path(path), family)
 
 

@@ -8,8 +8,11 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.resampling import pixel_pairs, split_places
 
 _MIN_CONTRAST = np.float32(0.07)
+"""The least rise across an edge, in the square root of summed linear light."""
 _BATCH = 256
+"""Probes that are worked on together, so that the loops over them are vectorised."""
 _SQUARE, _CUBE, _FOURTH = map(np.float32, (0.62745 / 255**2, 0.5894 / 255**3, -0.21985 / 255**4))
+"""The coefficients of the polynomial in `_light`."""
 
 
 def edge_offsets(grey: Array, probes: Array, reach: int) -> Array:
@@ -25,6 +28,7 @@ def edge_offsets(grey: Array, probes: Array, reach: int) -> Array:
 
 @kernel
 def _search(pairs: Array, shape: tuple[int, int], probes: Array, reach: int, offsets: Array) -> None:
+    """Samples each probe's profile bilinearly, in linear light, and fills in its offset."""
     height, width = shape
     lower_pairs, own = pairs[width:], np.empty((6, _BATCH), np.float32)
     us, vs = np.empty(_BATCH, np.float32), np.empty(_BATCH, np.float32)
@@ -60,8 +64,10 @@ def _light_between(pair: int, share: float) -> float:
 
 @kernel
 def _light(grey: Any) -> Any:
-    """A gamma of 2.2, to about a grey level. Measured in grey, narrow cells would make markers 0.1% too
-    small, since lenses blur light."""
+    """Linear light from a grey level: a gamma of 2.2, to about one level.
+
+    Lenses blur light, not grey. Measured in grey, narrow cells would make markers 0.1% too small.
+    """
     return grey * grey * (_SQUARE + grey * (_CUBE + grey * _FOURTH))
 
 

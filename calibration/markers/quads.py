@@ -10,8 +10,18 @@ from viewsphere.arrays import Array, kernel
 
 _MIN_SIDE_PX = 6
 _DARKER_BY = 6
+"""Grey levels below the local mean, which keeps noise on plain paper from counting as ink."""
 _NO_LENS = np.array([1.0, 1.0] + [0.0] * 11)
+"""A `CameraModel.packed` that only divides by z, so that a homography can stand for a marker's plane."""
 _SQUARE = UNIT_CORNERS[:, :2].astype(np.float32)
+_POLYGON_TOLERANCE = 0.03
+"""Douglas and Peucker's ε, as a share of the perimeter."""
+_LEAST_FILL = 0.3
+"""The share of its quad that a contour must enclose. A broken border encloses only its own ink."""
+_STEP_PRECISION, _BIAS_PRECISION, _HELD_PRECISION = 30.0, 1.0, 1e6
+"""Inverse prior variances: a step of 0.18 marker widths, a bias of one pixel, and no bias at all."""
+_SIGMAS_PX = (1.0, 0.3)
+"""For the two rounds of reweighting: first the start's error, then that of a measured edge."""
 
 
 def find_quads(grey: Array, window: int) -> Array:
@@ -26,8 +36,8 @@ def find_quads(grey: Array, window: int) -> Array:
             continue
         # The hull closes the gaps that glare or blur open in a thin border.
         hull = cv2.convexHull(contour)
-        corners = cv2.approxPolyDP(hull, 0.03 * cv2.arcLength(hull, True), True)
-        if len(corners) == 4 and area > 0.3 * cv2.contourArea(corners):
+        corners = cv2.approxPolyDP(hull, _POLYGON_TOLERANCE * cv2.arcLength(hull, True), True)
+        if len(corners) == 4 and area > _LEAST_FILL * cv2.contourArea(corners):
             quads.append(corners[:, 0])
     found = np.reshape(quads, (-1, 4, 2)).astype(float)
     return found[shortest_sides(found) >= _MIN_SIDE_PX]
@@ -38,7 +48,7 @@ def shortest_sides(quads: Array) -> Array:
 
 
 def homographies(quads: Array) -> Array:
-    """(n, 3, 3) from marker widths to pixels."""
+    """For each quad, the 3×3 homography from marker widths to pixels."""
     return np.reshape([cv2.getPerspectiveTransform(_SQUARE, q) for q in quads.astype(np.float32)], (-1, 3, 3))
 
 
@@ -49,15 +59,20 @@ def to_pixels(H: Array, points: Array) -> Array:
 
 
 def fit_to_edges(grey: Array, H: Array, table: EdgeTable, *, wide: bool) -> tuple[Array, Array]:
-    """The homographies moved onto the edges, and the share of each marker's edges that was found."""
+    """The homographies moved onto the edges, and the share of each marker's edges that was found.
+
+    This is one Gauss-Newton step for each marker, under a Cauchy loss. The unknowns are eight entries of the
+    homography and the edges' common bias. A residual is an edge point's distance from its measured line, in
+    pixels. Gaussian priors hold the step and the bias near zero.
+    """
     seen, share = measure_edges(grey, _NO_LENS, H, table, wide=wide)
     rows = _homography_rows(seen.marker, seen.lines, H)
     residuals = rows[:, 0]
     # An outline cannot tell the edges' bias from the marker's size, so a wide search holds the bias at 0.
-    stiffness = np.diag([30.0] * 8 + [1e6 if wide else 1.0])
-    for sigma in (1.0, 0.3):
+    prior_precision = np.diag([_STEP_PRECISION] * 8 + [_HELD_PRECISION if wide else _BIAS_PRECISION])
+    for sigma in _SIGMAS_PX:
         gram = grams(rows, robust_weights(residuals, sigma), seen.marker, len(H))
-        step = -np.linalg.solve(gram[:, 1:, 1:] + stiffness, gram[:, 1:, :1])[..., 0]
+        step = -np.linalg.solve(gram[:, 1:, 1:] + prior_precision, gram[:, 1:, :1])[..., 0]
         residuals = rows[:, 0] + np.einsum("ij,ij->i", rows[:, 1:], step[seen.marker])
     step[:, 8] = 0
     return H @ (np.eye(3) + step.reshape(-1, 3, 3)), share
@@ -65,7 +80,10 @@ def fit_to_edges(grey: Array, H: Array, table: EdgeTable, *, wide: bool) -> tupl
 
 @kernel
 def _homography_rows(marker: Array, lines: Array, H: Array) -> Array:
-    """The step acts on the marker's side, H @ (I + step), where all eight entries have a like size."""
+    """Each edge's residual and its nine derivatives.
+
+    The step acts on the marker's side, H @ (I + step), where all eight entries have a like size.
+    """
     rows = np.empty((len(marker), 10))
     for i in range(len(marker)):
         M, x, y, nu, nv = H[marker[i]], lines[i, 0], lines[i, 1], lines[i, 4], lines[i, 5]

@@ -9,12 +9,24 @@ from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.surfaces import Surfaces
 
 _EDGE_DEGREES = 22
+"""Normals that differ by more than this, across four pixels, end a patch."""
 _PLANE_SLACK_MM = 6
+"""Points this near to a patch's plane count as lying in it."""
 _CURVED_VARIANCE = 0.07
+"""A patch is curved if its normals vary more than this, which is about 15° RMS."""
 _LEAST_CUT = 0.5
+"""A group is split where the links, each shared out among a patch's neighbours, weigh less than this."""
+_CUTTING_SHARE_CURVED, _CUTTING_SHARE_FLAT = 0.5, 0.15
+"""The share of a patch that must lie before another's plane. A curved patch's plane says less."""
+_PARALLEL_DEGREES = 10
+_LEAST_HISTOGRAM_OVERLAP = 0.5
+"""Two curved patches are alike if their histograms of normals intersect by this much."""
+_MOST_LINES_SEEN_THROUGH = 0.1
+"""A share of the lines between two patches, which allows for stray pixels at their edges."""
 
 
 def segment_icl(scene: TabletopScene) -> Array:
+    """int32 labels that line up with `scene.points`, with 0 for no object."""
     surfaces = Surfaces.of(scene, _EDGE_DEGREES)
     if not surfaces.count:
         return surfaces.labels
@@ -25,13 +37,19 @@ def segment_icl(scene: TabletopScene) -> Array:
     adjacent = surfaces.adjacent | surfaces.adjacent.T
 
     # A patch cuts another if that one lies in front of its plane, as a table cuts what stands on it.
-    cuts = (over > _PLANE_SLACK_MM).mean(2) > np.where(curved, 0.5, 0.15)[:, None]
+    cuts = (over > _PLANE_SLACK_MM).mean(2) > np.where(curved, _CUTTING_SHARE_CURVED, _CUTTING_SHARE_FLAT)[
+        :, None
+    ]
     links = adjacent & ~cuts & ~cuts.T
-    parallel = normals @ normals.T > np.cos(np.radians(10))
+    parallel = normals @ normals.T > np.cos(np.radians(_PARALLEL_DEGREES))
     off_plane = np.abs(over).mean(2)
     coplanar = parallel & (np.minimum(off_plane, off_plane.T) < _PLANE_SLACK_MM) & ~curved & ~curved[:, None]
     histograms = _normal_histograms(surfaces)
-    alike = (np.minimum(histograms[:, None], histograms).sum(2) > 0.5) & curved & curved[:, None]
+    alike = (
+        (np.minimum(histograms[:, None], histograms).sum(2) > _LEAST_HISTOGRAM_OVERLAP)
+        & curved
+        & curved[:, None]
+    )
     for a, b in np.argwhere(np.triu((coplanar | alike) & ~adjacent, 1)):
         links[a, b] = links[b, a] = _only_hidden_between(surfaces, a, b)
     links |= alike & adjacent & _inside_and_outside(surfaces, points)
@@ -42,6 +60,7 @@ def segment_icl(scene: TabletopScene) -> Array:
 
 
 def _normal_histograms(surfaces: Surfaces) -> Array:
+    """Each patch's share of normals in 6×6 bins of their x and y."""
     normals = surfaces.normals(surfaces.samples)
     bins = np.clip((normals[..., :2] + 1) * 3, 0, 5).astype(int) @ (6, 1)
     return (bins[..., None] == np.arange(36)).mean(1)
@@ -63,7 +82,9 @@ def _only_hidden_between(surfaces: Surfaces, a: int, b: int) -> bool:
         + along * np.array(np.divmod(ends, depth.shape[1]))[:, None]
     ).astype(int)
     expected = 1 / ((1 - along) / surfaces.points(starts)[:, 2] + along / surfaces.points(ends)[:, 2])
-    return bool((depth[rows, columns] > expected + 2 * _PLANE_SLACK_MM).any(0).mean() < 0.1)
+    return bool(
+        (depth[rows, columns] > expected + 2 * _PLANE_SLACK_MM).any(0).mean() < _MOST_LINES_SEEN_THROUGH
+    )
 
 
 def cut_graph(weights: Array, least: float) -> Array:

@@ -7,20 +7,31 @@ from scipy.sparse import csr_array
 
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import dot, joined, mean_by, unique_pairs
+from viewsphere.segmentation.pixels import dot, linked_groups, mean_by, unique_pairs
 from viewsphere.segmentation.scene import TabletopScene
 
 VOXEL_MM = 5.0
 SEED_MM = 20.0
 CONCAVITY_DEGREES = 10.0
 _NORMAL_WEIGHT = 4.0
+"""The weight of a difference in normals, against a distance of one seed spacing."""
 _STEP_VOXELS = 0.1
+"""Parallel supervoxels that lie more voxels apart than this form a step."""
 _LARGEST_SCRAP = 3
 """Supervoxels in a segment that still joins its largest neighbour."""
 _BITS = 20
+"""A voxel's key holds its three indices, in so many bits each."""
+_SANITY_DEGREES, _SANITY_ONSET_DEGREES, _SANITY_SLOPE = 60, 25, 0.25
+"""The sanity criterion's sigmoid: at a clear crease, the line between two centres must cross it this steeply.
+"""
+_GROWTH_IN_SEEDS = 1.8
+"""How far a supervoxel may spread: past the diagonal of a seed's cell, √3."""
+_VARIANCE_RIDGE_MM2 = 0.01
+"""Keeps the adjugate from vanishing where the voxels lie in one line."""
 
 
 def segment_lccp(scene: TabletopScene) -> Array:
+    """int32 labels that line up with `scene.points`, with 0 for no object."""
     labels = np.zeros(scene.objects.shape, np.int32)
     points = scene.points[scene.objects]
     if not len(points):
@@ -38,7 +49,7 @@ def segment_lccp(scene: TabletopScene) -> Array:
     between = (first >= 0) & (first < second)
     first, second, _ = unique_pairs(first[between], second[between], count)
     convex = _is_convex(supervoxels[first], supervoxels[second])
-    segments = _absorb_scraps(joined(first[convex], second[convex], count), first, second)
+    segments = _absorb_scraps(linked_groups(first[convex], second[convex], count), first, second)
     labels[scene.objects] = np.where(owned, segments[owner] + 1, 0)[voxel_of]
     return labels
 
@@ -66,16 +77,16 @@ def _touching(keys: Array) -> tuple[Array, Array]:
 
 
 def _normals(centres: Array, touching: csr_array) -> Array:
-    """From the voxels up to two steps away: the scatter's least direction, by iteration on its adjugate."""
+    """PCA normals from the voxels up to two steps away, by power iteration on the covariance's adjugate."""
     x, y, z = (centres - centres.mean(0)).T
     sums = touching @ (
         touching @ np.column_stack([np.ones(len(x)), x, y, z, x * x, y * y, z * z, x * y, x * z, y * z])
     )
     _, x, y, z, xx, yy, zz, xy, xz, yz = np.ascontiguousarray((sums / sums[:, :1]).T)
     xx, yy, zz, xy, xz, yz = (
-        xx - x * x + 0.01,
-        yy - y * y + 0.01,
-        zz - z * z + 0.01,
+        xx - x * x + _VARIANCE_RIDGE_MM2,
+        yy - y * y + _VARIANCE_RIDGE_MM2,
+        zz - z * z + _VARIANCE_RIDGE_MM2,
         xy - x * y,
         xz - x * z,
         yz - y * z,
@@ -102,7 +113,7 @@ def _grow_supervoxels(voxels: Array, starts: Array, neighbours: Array, seeds: Ar
     owner, best = np.full(len(voxels), -1), np.full(len(voxels), np.inf)
     for s in range(len(seeds)):
         owner[seeds[s]] = s
-    for _ in range(int(1.8 * SEED_MM / VOXEL_MM) - 1):
+    for _ in range(int(_GROWTH_IN_SEEDS * SEED_MM / VOXEL_MM) - 1):
         means = np.zeros((len(seeds), 7))
         for i in range(len(voxels)):
             if owner[i] >= 0:
@@ -137,12 +148,13 @@ def _is_convex(a: Array, b: Array) -> Array:
     angle = np.degrees(np.arccos(np.clip(dot(normal_a, normal_b), -1, 1)))
     convex = (dot(offset, normal_a - normal_b) >= 0) | (angle < CONCAVITY_DEGREES)
     across = np.degrees(np.arccos(np.minimum(np.abs(dot(unit(crease), unit(offset))), 1)))
-    sane = across >= 60 / (1 + np.exp(-0.25 * (angle - 25)))
+    sane = across >= _SANITY_DEGREES / (1 + np.exp(-_SANITY_SLOPE * (angle - _SANITY_ONSET_DEGREES)))
     step = np.minimum(np.abs(dot(offset, normal_a)), np.abs(dot(offset, normal_b)))
     return convex & sane & (step <= np.linalg.norm(crease, axis=1) * SEED_MM + _STEP_VOXELS * VOXEL_MM)
 
 
 def _absorb_scraps(segments: Array, first: Array, second: Array) -> Array:
+    """Joins each tiny segment to its largest neighbour, until none is left that has one."""
     while True:
         sizes = np.bincount(segments)
         a, b = segments[np.r_[first, second]], segments[np.r_[second, first]]
@@ -151,4 +163,4 @@ def _absorb_scraps(segments: Array, first: Array, second: Array) -> Array:
             return segments
         order = np.flatnonzero(scrap)[np.argsort(-sizes[b[scrap]], kind="stable")]
         best = order[np.unique(a[order], return_index=True)[1]]
-        segments = joined(a[best], b[best], len(sizes))[segments]
+        segments = linked_groups(a[best], b[best], len(sizes))[segments]

@@ -28,6 +28,8 @@ _SIGNATURE = b"tEXtSoftware\0viewsphere segment"
 
 @dataclass(frozen=True)
 class Learner:
+    """How a method is trained: `example` measures one labelled frame, and `train` makes a `model` of many."""
+
     name: str
     model: type[Model]
     example: Callable[[TabletopScene, Array], Any]
@@ -37,6 +39,8 @@ class Learner:
 
 @dataclass(frozen=True)
 class Method:
+    """A segmenter: `run` takes a `TabletopScene`, and the `model` too if there is a `learner`."""
+
     run: Callable[..., Array]
     learner: Learner | None = None
 
@@ -73,7 +77,15 @@ def _prepared(name: str, weights: Model | None) -> Callable[[TabletopScene], Arr
 
 
 def segment(cloud: Cloud, method: str = "default", weights: Model | None = None) -> Array:
-    """uint16 labels: 0 for no object, then 1 for the largest. Raises FitError if the frame has no table."""
+    """Splits what stands on a table into objects, without models of them.
+
+    `cloud` is one organised frame in the camera's frame. `method` is "default", "lccp", "icl", "v4r" or
+    "v4r2". `weights`, from `read_weights` or `train_segmenter`, replace those that are shipped.
+
+    Returns a uint16 image of the cloud's size: 0 for no object, 1 for the largest, and so on. Raises
+    `FitError` if the frame shows no table, and `InputError` for an unknown method or another method's
+    weights.
+    """
     run, scene = _prepared(method, weights), TabletopScene.of(cloud)
     return scene.label_image(run(scene))
 
@@ -122,6 +134,7 @@ def learner_of(method: str) -> Learner:
 
 
 def collect_examples(frames: Sequence[Frame], method: str, problems: list[str]) -> list[Any]:
+    """The method's training examples. Each frame that cannot be used adds a line to `problems`."""
     learner = learner_of(method)
 
     def example(frame: Frame) -> Any:

@@ -10,24 +10,31 @@ from viewsphere.arrays import Array, kernel
 
 _WIDEST_HOLE = 32
 """Pixels without depth, such as a projector's shadow, across which two patches still count as neighbours."""
+_STEEPEST_STEP, _NOISE_PER_MM = 0.008, 4e-6
+"""At a Kinect's focal length the first is a slope of 77°. The second is 4 mm at a metre, and grows as z²."""
+_RAY_RIDGE = 1e-7
+"""Keeps the fit of a normal solvable where the neighbours lie in one line."""
 
 
 @kernel
 def depth_jump(z: float) -> float:
-    """The largest step between neighbouring pixels of one surface: a steep slope, plus noise."""
-    return 0.008 * z + 4e-6 * z * z
+    """The largest step in mm between neighbouring pixels of one surface at the depth `z`."""
+    return _STEEPEST_STEP * z + _NOISE_PER_MM * z * z
 
 
 def depth_jumps(z: Array) -> Array:
+    """`depth_jump` for an array."""
     return depth_jump.py_func(z)  # type: ignore[attr-defined]
 
 
 @kernel
 def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float = 1.0) -> Array:
-    """Unit normals towards the camera, from the pixels within `reach` that no depth jump cuts off.
+    """Unit normals towards the camera at the `wanted` pixels, and zero elsewhere.
 
-    A plane's inverse depth is linear in x/z and y/z, and its noise lies along the ray, so that is fitted.
-    `coarseness` widens the jumps, for an image whose pixels cover more than a depth camera's do.
+    A plane's inverse depth is linear in x/z and y/z, and a sensor's noise lies along the ray. So the unknowns
+    are the two slopes, and the residuals are those of inverse depth at every other pixel within `reach` that
+    no depth jump cuts off. `coarseness` widens the jumps, for an image whose pixels cover more than a depth
+    camera's do.
     """
     height, width = wanted.shape
     normals = np.zeros((height, width, 3), np.float32)
@@ -58,7 +65,7 @@ def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float
                             sxw + x * w,
                             syw + y * w,
                         )
-            sxx, sxy, syy = sxx - sx * sx / n + 1e-7, sxy - sx * sy / n, syy - sy * sy / n + 1e-7
+            sxx, sxy, syy = sxx - sx * sx / n + _RAY_RIDGE, sxy - sx * sy / n, syy - sy * sy / n + _RAY_RIDGE
             sxw, syw = sxw - sx * sw / n, syw - sy * sw / n
             determinant = sxx * syy - sxy * sxy
             a, b = (sxw * syy - syw * sxy) / determinant, (syw * sxx - sxw * sxy) / determinant
@@ -70,7 +77,7 @@ def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float
 
 @kernel
 def split_connected(points: Array, labels: Array) -> Array:
-    """Numbers from 1 the pieces of each non-zero int32 label that hang together without a depth jump."""
+    """The 4-connected components, numbered from 1, of each non-zero int32 label. Depth jumps cut them."""
     height, width = labels.shape
     pieces = np.zeros((height, width), np.int32)
     stack = np.empty((height * width, 2), np.int32)
@@ -97,8 +104,8 @@ def split_connected(points: Array, labels: Array) -> Array:
 
 
 @kernel
-def grow(points: Array, labels: Array, wanted: Array, steps: int) -> Array:
-    """Gives `wanted` pixels without a label that of the labelled neighbour nearest in depth, ring by ring."""
+def grow_labels(points: Array, labels: Array, wanted: Array, steps: int) -> Array:
+    """Dilates the labels into the `wanted` pixels, `steps` times. The neighbour nearest in depth wins."""
     height, width = labels.shape
     labels = labels.copy()
     waiting = np.empty((height * width, 3), np.int32)
@@ -129,7 +136,10 @@ def grow(points: Array, labels: Array, wanted: Array, steps: int) -> Array:
 
 @kernel
 def border_pixels(points: Array, labels: Array) -> Array:
-    """(n, 3): flat indices of two pixels of different labels in a row or column, and the hole between."""
+    """The pairs of pixels that follow each other in a row or a column, and differ in their labels.
+
+    Each of the (n, 3) rows holds two flat indices, and the number of pixels without depth between them.
+    """
     height, width = labels.shape
     found = np.empty((2 * height * width, 3), np.int32)
     above = np.full(width, -_WIDEST_HOLE - 2)
@@ -152,11 +162,11 @@ def border_pixels(points: Array, labels: Array) -> Array:
 
 
 def absorb_small_components(points: Array, labels: Array, wanted: Array, least: int, steps: int = 3) -> Array:
-    """Connected pieces numbered from 1, with those under `least` pixels given to their neighbours."""
+    """Connected components from 1, with those under `least` pixels given to their neighbours."""
     pieces = split_connected(points, labels)
     large = np.bincount(pieces.ravel()) >= least
     large[0] = False
-    return grow(points, (np.cumsum(large) * large).astype(np.int32).take(pieces), wanted, steps)
+    return grow_labels(points, (np.cumsum(large) * large).astype(np.int32).take(pieces), wanted, steps)
 
 
 def sum_by(groups: Array, values: Array, count: int) -> Array:
@@ -174,7 +184,14 @@ def _sum_by(groups: Array, values: Array, count: int) -> Array:
 
 
 def mean_by(groups: Array, values: Array, count: int) -> Array:
+    """Means of the rows of (n, k) `values` in each of `count` groups, with 0 for an empty group."""
     return sum_by(groups, values, count) / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]
+
+
+def max_by(groups: Array, values: Array) -> Array:
+    """The maxima of the rows of (n, k) `values` in each group. No group may be empty."""
+    order = np.argsort(groups, kind="stable")
+    return np.maximum.reduceat(values[order], np.flatnonzero(np.diff(groups[order], prepend=-1)))
 
 
 def unique_pairs(first: Array, second: Array, count: int) -> tuple[Array, Array, Array]:
@@ -183,11 +200,12 @@ def unique_pairs(first: Array, second: Array, count: int) -> tuple[Array, Array,
     return keys // count, keys % count, which
 
 
-def joined(first: Array, second: Array, count: int) -> Array:
+def linked_groups(first: Array, second: Array, count: int) -> Array:
     """The group, numbered from 0, of each of `count` nodes once these pairs are linked."""
     links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 
 
 def dot(a: Array, b: Array) -> Array:
+    """Dot products along the last axis."""
     return np.einsum("...k,...k->...", a, b)

@@ -47,6 +47,13 @@ _FOURIER_FLOOR = 16
 """About what two grey levels of noise give, so that all plain patches have the same spectrum."""
 _FARTHEST_MM = 200
 _MOST_SEPARATE_PAIRS = 1500
+_GREATEST_STEP_MM, _GREATEST_OCCLUSION_MM = 60, 50
+"""Caps, so that a far background does not rule a mean."""
+_INSET_PX = 4
+"""Just past the window from which a normal is estimated."""
+_NEAREST_PAIRS = 10
+"""The pairs of points over which "ac" and "dn" are averaged."""
+_CANNY_THRESHOLDS = (40, 100)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +64,7 @@ class Relations:
 
 
 def structural_relations(surfaces: Surfaces, appearance: Array) -> Relations:
-    """Of the patches that touch."""
+    """The features of the structural level, for the patches that touch."""
     a, b, touching = surfaces.borders
     # The normals right on a crease are blurred, so they are read a few pixels into each patch.
     far_a, far_b = (_stepped_in(surfaces, here, there) for here, there in ((a, b), (b, a)))
@@ -65,7 +72,7 @@ def structural_relations(surfaces: Surfaces, appearance: Array) -> Relations:
     curvature = dot(surfaces.normals(far_a) - surfaces.normals(far_b), chord)
     colours = _yuv(surfaces).reshape(-1, 3)
     contrast = np.linalg.norm(colours[far_a].astype(float) - colours[far_b], axis=1) / 255
-    step = np.minimum(np.abs(surfaces.points(a)[:, 2] - surfaces.points(b)[:, 2]), 60)
+    step = np.minimum(np.abs(surfaces.points(a)[:, 2] - surfaces.points(b)[:, 2]), _GREATEST_STEP_MM)
     adjacent = surfaces.adjacent
     co3, cu3, cu3_squared = surfaces.border_means(
         np.column_stack([contrast, curvature, curvature**2]), touching
@@ -76,14 +83,15 @@ def structural_relations(surfaces: Surfaces, appearance: Array) -> Relations:
 
 
 def _stepped_in(surfaces: Surfaces, here: Array, there: Array) -> Array:
+    """The pixel a little further from the border than `here`, if that is still in its patch."""
     width = surfaces.labels.shape[1]
     stride = np.sign(here - there) * np.where(np.abs(here - there) >= width, width, 1)
-    farther = np.clip(here + 4 * stride, 0, surfaces.labels.size - 1)
+    farther = np.clip(here + _INSET_PX * stride, 0, surfaces.labels.size - 1)
     return np.where(surfaces.labels.take(farther) == surfaces.labels.take(here), farther, here)
 
 
 def assembly_relations(surfaces: Surfaces, appearance: Array) -> Relations:
-    """Of the patches that do not touch, but lie within an object's reach."""
+    """The features of the assembly level, for patches that do not touch but could be one object."""
     points, normals = surfaces.points(surfaces.samples[:, ::3]), surfaces.normals(surfaces.samples[:, ::3])
     centres = points.mean(1)
     radii = np.linalg.norm(points - centres[:, None], axis=2).max(1)
@@ -97,7 +105,9 @@ def assembly_relations(surfaces: Surfaces, appearance: Array) -> Relations:
     features = np.zeros((len(pairs), len(FEATURES["assembly"])))
     for row, (a, b) in zip(features, pairs, strict=True):
         distances = cdist(points[a], points[b])
-        i, j = np.divmod(np.argpartition(distances.ravel(), 10)[:10], distances.shape[1])
+        i, j = np.divmod(
+            np.argpartition(distances.ravel(), _NEAREST_PAIRS)[:_NEAREST_PAIRS], distances.shape[1]
+        )
         row[:] = [
             *appearance[a, b],
             distances.min(),
@@ -111,7 +121,10 @@ def assembly_relations(surfaces: Surfaces, appearance: Array) -> Relations:
 
 
 def _closure(surfaces: Surfaces, hull_a: Array, hull_b: Array, pixels: int) -> list[float]:
-    """cs, oc, as, ls and gl. The common hull's edges that lead from one patch to the other are the gaps."""
+    """The five features of the two patches' common convex hull: "cs", "oc", "as", "ls" and "gl".
+
+    The hull's edges that lead from one patch to the other are its gaps.
+    """
     corners = np.vstack([hull_a, hull_b])
     order = cv2.convexHull(corners, returnPoints=False).ravel()
     hull, following = corners[order], np.r_[order[1:], order[0]]
@@ -126,7 +139,9 @@ def _closure(surfaces: Surfaces, hull_a: Array, hull_b: Array, pixels: int) -> l
         bend += np.arccos(np.clip(-unit(around[0]) @ unit(around[1]), -1, 1)) / len(gaps)
         columns, rows = np.rint(start + along[:, None] * (end - start)).astype(int).T
         seen = depth[rows, columns]
-        nearer = np.clip(seen[0] + along * (seen[-1] - seen[0]) - seen, -50, 50)
+        nearer = np.clip(
+            seen[0] + along * (seen[-1] - seen[0]) - seen, -_GREATEST_OCCLUSION_MM, _GREATEST_OCCLUSION_MM
+        )
         occlusion += nearer[seen > 0].mean() / len(gaps)
     return [
         bend,
@@ -153,7 +168,10 @@ def _gabor_filters() -> list[Array]:
 
 
 def compare_appearance(surfaces: Surfaces) -> Array:
-    """(patches, patches, 5): co, tr, ga, fo and rs. Without colour the first four are constant."""
+    """The features "co", "tr", "ga", "fo" and "rs" of every pair, as (patches, patches, 5).
+
+    Without colour, the first four are constant.
+    """
     yuv, at, count = _yuv(surfaces), np.concatenate(surfaces.members), surfaces.count
     owner, grey = surfaces.cores.take(at) - 1, np.ascontiguousarray(yuv[..., 0])
     sizes = np.bincount(owner)
@@ -161,7 +179,7 @@ def compare_appearance(surfaces: Surfaces) -> Array:
     colours = np.sqrt(
         np.bincount(owner * 64 + bins, minlength=64 * count).reshape(count, 64) / sizes[:, None]
     )
-    edges = mean_by(owner, cv2.Canny(grey, 40, 100).take(at)[:, None] / 255, count)
+    edges = mean_by(owner, cv2.Canny(grey, *_CANNY_THRESHOLDS).take(at)[:, None] / 255, count)
     responses = [np.abs(cv2.filter2D(grey, cv2.CV_32F, taps).take(at)) for taps in _gabor_filters()]
     gabor = np.log1p(mean_by(owner, np.column_stack(responses), count))
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(grey, (3, 4), "edge"), (8, 8))

@@ -14,7 +14,7 @@ from viewsphere.segmentation.pixels import (
     border_pixels,
     depth_jumps,
     dot,
-    grow,
+    grow_labels,
     mean_by,
 )
 from viewsphere.segmentation.scene import TabletopScene
@@ -23,10 +23,18 @@ _LEAST_PIXELS = 25
 _MOST_PATCHES = 250
 """Pairs of patches are compared, so in a frame of rubble only the largest are kept."""
 _SAMPLES = 150
+_WIDEST_EDGE_PX = 30
+"""How far the patches grow to share out the edge pixels."""
+_WIDEST_HOLE_PX = 2
+"""Missing depth that may lie between two patches with a common border."""
+_LEAST_TOUCHING_PX = 4
+"""A shorter contact may be one stray pixel."""
 
 
 @dataclass(frozen=True, eq=False)
 class Surfaces:
+    """A frame's patches. Methods that take `at` take flat indices of pixels."""
+
     scene: TabletopScene
     cores: Array
     """Labels from 1, largest first, with 0 on the edges."""
@@ -48,7 +56,7 @@ class Surfaces:
         cores = absorb_small_components(scene.points, smooth.astype(np.int32), smooth, _LEAST_PIXELS, 0)
         rank = 1 + np.argsort(np.argsort(-np.bincount(cores.ravel())[1:], kind="stable"))
         cores = np.r_[0, rank * (rank <= _MOST_PATCHES)].astype(np.int32).take(cores)
-        return cls(scene, cores, grow(scene.points, cores, scene.objects, 30))
+        return cls(scene, cores, grow_labels(scene.points, cores, scene.objects, _WIDEST_EDGE_PX))
 
     @cached_property
     def count(self) -> int:
@@ -84,7 +92,7 @@ class Surfaces:
     def borders(self) -> tuple[Array, Array, Array]:
         """Flat indices of both sides of every border, the larger patch first, and whether they touch."""
         a, b, hole = border_pixels(self.scene.points, self.labels).T
-        kept = (self.labels.take(a) > 0) & (self.labels.take(b) > 0) & (hole <= 2)
+        kept = (self.labels.take(a) > 0) & (self.labels.take(b) > 0) & (hole <= _WIDEST_HOLE_PX)
         a, b = np.where(self.labels.take(a) < self.labels.take(b), (a, b), (b, a))[:, kept]
         depth_a, depth_b = self.points(a)[:, 2], self.points(b)[:, 2]
         return a, b, np.abs(depth_a - depth_b) < depth_jumps(depth_a)
@@ -102,7 +110,7 @@ class Surfaces:
     def adjacent(self) -> Array:
         """(patches, patches), above the diagonal: whether two patches touch in 3D."""
         touching = np.bincount(self._border_pairs[self.borders[2]], minlength=self.count**2)
-        return touching.reshape(self.count, self.count) >= 4
+        return touching.reshape(self.count, self.count) >= _LEAST_TOUCHING_PX
 
     def grouped(self, groups: Array) -> Array:
         """A label image from the group, numbered from 0, of each patch."""

@@ -20,7 +20,9 @@ from viewsphere.segmentation.surfaces import Surfaces
 from viewsphere.segmentation.svm import Svm, train_svm
 
 _EDGE_DEGREES = 18
+"""Normals that differ by more than this, across four pixels, end a patch."""
 _CUT_CONSTANT = 0.5
+"""Felzenszwalb and Huttenlocher's k. Two lone patches join if they are likelier one object than two."""
 _LEAST_EXAMPLES = 3
 _RELATIONS = {"structural": structural_relations, "assembly": assembly_relations}
 
@@ -35,6 +37,7 @@ class V4rModel:
 
 
 def segment_v4r(scene: TabletopScene, model: V4rModel, levels: int) -> Array:
+    """int32 labels, from the structural level alone if `levels` is 1, and from both if it is 2."""
     surfaces = Surfaces.of(scene, _EDGE_DEGREES)
     if not surfaces.count:
         return surfaces.labels
@@ -43,11 +46,14 @@ def segment_v4r(scene: TabletopScene, model: V4rModel, levels: int) -> Array:
         relations = _RELATIONS[level](surfaces, appearance)
         pairs.append(relations.pairs)
         costs.append(1 - model.svm(level, scene.cloud.rgb is not None)(relations.features))
-    return surfaces.grouped(_cut(np.vstack(pairs), np.concatenate(costs), surfaces.count))
+    return surfaces.grouped(_felzenszwalb_groups(np.vstack(pairs), np.concatenate(costs), surfaces.count))
 
 
-def _cut(pairs: Array, costs: Array, count: int) -> Array:
-    """Felzenszwalb and Huttenlocher's: an edge joins two groups if it is hardly dearer than their own."""
+def _felzenszwalb_groups(pairs: Array, costs: Array, count: int) -> Array:
+    """Felzenszwalb and Huttenlocher's graph segmentation: each patch's group, from 0.
+
+    An edge joins two groups if it costs hardly more than the dearest edge inside each.
+    """
     groups, limit = np.arange(count), np.full(count, _CUT_CONSTANT)
     for edge in np.argsort(costs, kind="stable"):
         a, b = groups[pairs[edge]]
@@ -88,6 +94,7 @@ def labelled_pairs(examples: Iterable[V4rExample], level: str) -> tuple[Array, A
 
 
 def train_v4r(examples: Iterable[V4rExample]) -> V4rModel:
+    """Trains each level's SVM, and one with colour if it can. Raises `FitError` for too few pairs."""
     examples, svms = list(examples), {}
     for level, names in FEATURES.items():
         features, same = labelled_pairs(examples, level)
