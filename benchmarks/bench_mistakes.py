@@ -22,9 +22,13 @@ def outcome_of(seed):
 def summary(outcomes):
     errors, bars = (np.concatenate([getattr(each, name) for each in outcomes]) for name in ("errors", "bars"))
     refused = sum(each.refusal is not None for each in outcomes)
-    text = f"{refused} refused; {len(errors) / sum(each.true_poses for each in outcomes):.0%} of poses written"
+    text = (
+        f"{refused} refused; {len(errors) / sum(each.true_poses for each in outcomes):.0%} of poses written"
+    )
     if len(errors):
-        text += f"; {np.mean(errors <= bars):.1%} inside their bar, the worst at {max(errors / bars):.2f} bars"
+        text += (
+            f"; {np.mean(errors <= bars):.1%} inside their bar, the worst at {max(errors / bars):.2f} bars"
+        )
         text += f"; median error {np.median(errors):.2f} mm, median bar {np.median(bars):.2f} mm"
     return text
 

@@ -1,4 +1,4 @@
-"""The table's axis and the sensors' places on the jig, from the poses that each sensor has by itself."""
+"""The table's axis and the sensors' extrinsics on the jig, from the poses that each sensor has by itself."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,9 @@ from viewsphere.geometry.transforms import invert, mean_shift, mean_transform, t
 
 _SAME_RING_DEGREES = 1.5
 _MAX_WOBBLE_MM = 5.0
+_LEAST_TURN_DEGREES = 20.0
+_UNSURE, _OUTLIER = 3.0, 4.0
+"""Multiples of the median error bar, and of the median gap, beyond which a view is left out."""
 _MAX_SCATTER_MM = 5.0
 """Sensors that disagree by more are not fixed to each other, or did not take their images together."""
 
@@ -56,7 +59,7 @@ def fit_table_axis(poses: Sequence[SensorPose]) -> TableAxis | None:
         return None
     motions = np.array([invert(a.T_camera_world) @ b.T_camera_world for a, b in pairs])
     turns = to_vector(motions)[:, :3]
-    if np.linalg.norm(turns, axis=1).max() < np.radians(20):
+    if np.linalg.norm(turns, axis=1).max() < np.radians(_LEAST_TURN_DEGREES):
         return None
     direction = np.linalg.svd(turns, full_matrices=False)[2][0]
     planned = np.radians([0 if None in (a.azimuth, b.azimuth) else b.azimuth - a.azimuth for a, b in pairs])  # type: ignore[operator]
@@ -82,8 +85,8 @@ def fit_mountings(poses: Mapping[str, Sequence[SensorPose]], axis: TableAxis | N
         if len(pairs) < 3:
             continue
         # A view in which either sensor is unsure says little about the mounting.
-        doubts = np.array([np.hypot(own.error_mm, lender.error_mm) for own, lender in pairs])
-        pairs = [pair for pair, doubt in zip(pairs, doubts, strict=True) if doubt <= 3 * np.median(doubts)]
+        bars = np.array([np.hypot(own.error_mm, lender.error_mm) for own, lender in pairs])
+        pairs = [pair for pair, bar in zip(pairs, bars, strict=True) if bar <= _UNSURE * np.median(bars)]
         own_poses = np.array([own.T_camera_world for own, _ in pairs])
         lent = np.array([at_lead(lender, own.lead, axis) for own, lender in pairs])
         keep = np.ones(len(pairs), bool)
@@ -92,7 +95,7 @@ def fit_mountings(poses: Mapping[str, Sequence[SensorPose]], axis: TableAxis | N
             gaps = np.array(
                 [mean_shift(a, T @ b, REFERENCE_POINTS) for a, b in zip(own_poses, lent, strict=True)]
             )
-            keep = gaps <= 4 * np.median(gaps)
+            keep = gaps <= _OUTLIER * np.median(gaps)
         if (scatter := float(np.percentile(gaps, 95))) < _MAX_SCATTER_MM:
             own_error = np.median([own.error_mm for own, _ in pairs])
             error = np.hypot(scatter * (1 + 2 / len(pairs)), own_error)

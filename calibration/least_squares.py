@@ -1,21 +1,28 @@
-"""Robust linear least squares on rows of the form (residual, derivatives...)."""
+"""Iteratively reweighted least squares with a Cauchy loss, on rows of the form (residual, Jacobian row).
+
+The Gram matrix of such rows holds the cost, the gradient and the normal matrix at once.
+"""
 
 import numpy as np
 
 from viewsphere.arrays import Array, kernel
 
+MAD_TO_SIGMA = 1.4826
+
 _CAUCHY_WIDTH = 2.5
 """In standard deviations: 95% as efficient as least squares on normal noise."""
+_SIGNIFICANT = 2.5
+"""Standard errors in a paired t-test."""
 
 
 def robust_sigma(residuals: Array, floor: float = 0.0) -> float:
     """The standard deviation of the bulk, from the median absolute residual."""
     middle = len(residuals) // 2
-    return max(1.4826 * float(np.partition(np.abs(residuals), middle)[middle]), floor)
+    return max(MAD_TO_SIGMA * float(np.partition(np.abs(residuals), middle)[middle]), floor)
 
 
 def robust_weights(residuals: Array, sigma: float | Array) -> Array:
-    """Inverse variances that fade for outliers."""
+    """The Cauchy loss's weights: inverse variances that fade for outliers."""
     return 1 / (sigma**2 + (residuals / _CAUCHY_WIDTH) ** 2)
 
 
@@ -34,13 +41,13 @@ def grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
 
 
 def robust_step(
-    rows: Array, stiffness: Array, sigma_floor: float, rounds: int = 4
+    rows: Array, precision: Array, sigma_floor: float, rounds: int = 4
 ) -> tuple[Array, Array, Array]:
     """The step that cancels the residuals, then the residuals and the weights that go with it.
 
-    `stiffness` holds each parameter's inverse prior variance.
+    `precision` holds each parameter's inverse prior variance.
     """
-    columns, prior = np.ascontiguousarray(rows.T), np.diag(stiffness)
+    columns, prior = np.ascontiguousarray(rows.T), np.diag(precision)
     residuals = columns[0]
     for _ in range(rounds):
         weights = robust_weights(residuals, robust_sigma(residuals, sigma_floor))
@@ -60,6 +67,6 @@ def marginalised(form: Array, kept: Array) -> Array:
 def held_out_gain(simple: Array, rich: Array) -> float:
     """The share of the cost that a richer model saves on held-out views, or 0 if that could be chance."""
     saved = simple - rich
-    if len(saved) < 3 or saved.mean() < 2.5 * saved.std(ddof=1) / np.sqrt(len(saved)):
+    if len(saved) < 3 or saved.mean() < _SIGNIFICANT * saved.std(ddof=1) / np.sqrt(len(saved)):
         return 0.0
     return float(saved.sum() / simple.sum())

@@ -11,7 +11,7 @@ from pydantic import model_validator
 from calibration.depth.fit import DepthFit
 from calibration.extrinsics import Mounting, TableAxis
 from calibration.markers.field import MarkerField, parse_field
-from calibration.pose.uncertainty import DRAW_COUNT, ModelDoubt
+from calibration.pose.uncertainty import DRAW_COUNT, CalibrationSamples
 from calibration.scale import FieldScale, MeasuredLength, ScaleSource, marker_size
 from calibration.survey.survey import MarkerFinding
 from viewsphere.arrays import Array
@@ -60,7 +60,7 @@ class SensorCalibration(Schema):
     mounting: Mounting | None = None
     correlation: float | None = None
     draws: str | None = None
-    """With `correlation`, the sensor's part of `ModelDoubt`; base64 float32."""
+    """With `correlation`, the sensor's part of `CalibrationSamples`; base64 float32."""
 
 
 class RigCalibration(Schema):
@@ -77,13 +77,13 @@ class RigCalibration(Schema):
     axis: TableAxis | None = None
     notices: tuple[str, ...] = ()
     marker_draws: str | None = None
-    """The field's part of `ModelDoubt`; base64 float32."""
+    """The field's part of `CalibrationSamples`; base64 float32."""
 
     @model_validator(mode="after")
     def _check_packed_parts(self) -> Self:
         try:
             for sensor in self.sensors:
-                self.doubt(sensor)
+                self.error_samples(sensor)
             len(self.field)
         except InputError as error:
             raise ValueError(str(error)) from error
@@ -98,11 +98,13 @@ class RigCalibration(Schema):
         """(draws, markers, 6), unpacked."""
         return None if self.marker_draws is None else _unpack_draws(self.marker_draws, len(self.field), 6)
 
-    def doubt(self, sensor: str) -> ModelDoubt:
+    def error_samples(self, sensor: str) -> CalibrationSamples:
         own = self.sensors[sensor]
         if own.draws is None or self.marker_draws is None or own.correlation is None:
-            return ModelDoubt.without_survey(own.camera)
-        return ModelDoubt(_unpack_draws(own.draws, 10), self.marker_samples, max(own.correlation, 1.0))
+            return CalibrationSamples.without_survey(own.camera)
+        return CalibrationSamples(
+            _unpack_draws(own.draws, 10), self.marker_samples, max(own.correlation, 1.0)
+        )
 
     def scale_statement(self) -> str:
         """Where the scale comes from, and how sure it is."""

@@ -30,6 +30,12 @@ from viewsphere.geometry.transforms import apply, mean_shift
 from viewsphere.progress import parallel_map
 
 _NOTABLE_PX = 0.5
+_GROWN, _RESIDUAL_MARGIN_PX, _DEPTH_MARGIN_MM = 1.3, 0.01, 0.1
+"""A median residual may grow by this factor, plus a margin for rigs that have almost none."""
+_MOVED, _MOVED_MARGIN_PX = 3.0, 0.2
+"""The same for the offset of one marker."""
+_MOST_VIEWS = 30
+"""A percentile: a marker has moved if it is off in 70% of the views that show it."""
 _Posed = list[tuple[Shot, CameraPose]]
 _Zooms = Mapping[Shot, float]
 
@@ -157,7 +163,7 @@ def _pose_all(
 
 def _with_error_bars(posed: _Posed, calibration: RigCalibration, sensor: str) -> list[SensorPose]:
     model = ErrorModel(
-        PoseTracker(calibration.field, calibration.sensors[sensor].camera), calibration.doubt(sensor)
+        PoseTracker(calibration.field, calibration.sensors[sensor].camera), calibration.error_samples(sensor)
     )
     return [
         SensorPose(
@@ -203,7 +209,7 @@ def locator_for(calibration: RigCalibration, sensor: str) -> Locator:
     # A correction from a single view has only learnt that view's pose, and cannot improve on it.
     correction = depth.correction if depth.after_mm is not None and calibration.surveyed else None
     return Locator(
-        calibration.field, own.camera, calibration.doubt(sensor), correction, depth.after_mm or 1.0
+        calibration.field, own.camera, calibration.error_samples(sensor), correction, depth.after_mm or 1.0
     )
 
 
@@ -233,7 +239,7 @@ def misfit_of(
 def _sensor_misfit(calibration: RigCalibration, name: str, posed: _Posed) -> str | None:
     own, field = calibration.sensors[name], calibration.field
     residual, usual = _median_residual(posed), own.residual_px or 0.0
-    if residual is not None and residual > 1.3 * usual + 0.01:
+    if residual is not None and residual > _GROWN * usual + _RESIDUAL_MARGIN_PX:
         return f"{name}'s residual has grown from {usual:.2f} to {residual:.2f} px"
     offsets: dict[int, list[float]] = {}
     for shot, pose in posed:
@@ -246,14 +252,14 @@ def _sensor_misfit(calibration: RigCalibration, name: str, posed: _Posed) -> str
                     float(np.linalg.norm((expected - marker.corners).mean(0)))
                 )
     for marker_id, seen in offsets.items():
-        if len(seen) >= 3 and np.percentile(seen, 30) > 3 * usual + 0.2:
+        if len(seen) >= 3 and np.percentile(seen, _MOST_VIEWS) > _MOVED * usual + _MOVED_MARGIN_PX:
             return f"marker {marker_id} has moved"
     samples = _depth_samples(posed, calibration, name, {})
     if sum(len(view.marker) for view in samples) >= 3:
         if own.depth is None or own.depth.after_mm is None:
             return f"it has no depth correction for {name}"
         error = np.median(np.concatenate([np.abs(own.depth.correction.errors(view)) for view in samples]))
-        if error > 1.3 * own.depth.after_mm + 0.1:
+        if error > _GROWN * own.depth.after_mm + _DEPTH_MARGIN_MM:
             return f"{name}'s depth is now {error:.1f} mm off"
     return None
 

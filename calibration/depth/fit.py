@@ -122,8 +122,8 @@ def _rows(
 def _solve(rows: Array, used: list[int]) -> Array:
     columns = np.array(used)
     values = np.zeros(len(_PRIOR_SIGMAS))
-    stiffness = _PRIOR_SIGMAS[columns] ** -2
-    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], stiffness, 0.02, rounds=6)[0]
+    precision = _PRIOR_SIGMAS[columns] ** -2
+    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], precision, 0.02, rounds=6)[0]
     return values
 
 

@@ -12,10 +12,10 @@ from calibration.depth.resampler import DepthResampler
 from calibration.depth.samples import sample_markers
 from calibration.least_squares import robust_weights
 from calibration.markers.field import MarkerField
-from calibration.pose.residuals import POSE_COLUMNS, POSE_STIFFNESS, surface_rows
+from calibration.pose.residuals import LEAST_DEPTH_SIGMA_MM, POSE_COLUMNS, POSE_PRECISION, surface_rows
 from calibration.pose.surface import Patches, Surface
 from calibration.pose.tracker import CameraPose, PoseTracker, moved_by
-from calibration.pose.uncertainty import REFERENCE_POINTS, ErrorModel, ModelDoubt
+from calibration.pose.uncertainty import REFERENCE_POINTS, CalibrationSamples, ErrorModel
 from calibration.pose.zoom import MeasuredZoom
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
@@ -23,7 +23,6 @@ from viewsphere.geometry.transforms import invert, mean_shift
 
 FEW_MARKERS = 16
 """With more, depth adds nothing to a pose."""
-_MIN_DEPTH_SIGMA_MM = 0.5
 _Evidence = tuple[Array, Array | float, float]
 """Rows, their noise, and the share of an independent measurement that each is."""
 
@@ -40,14 +39,14 @@ class Locator:
         self,
         field: MarkerField,
         camera: CameraModel,
-        doubt: ModelDoubt,
+        samples: CalibrationSamples,
         correction: DepthCorrection | None = None,
         depth_sigma_mm: float = 1.0,
     ) -> None:
         """Without a `correction`, depth is not used."""
         self.tracker, self.correction = PoseTracker(field, camera), correction
-        self._doubt, self._errors = doubt, ErrorModel(self.tracker, doubt)
-        self._depth_sigma = max(depth_sigma_mm, _MIN_DEPTH_SIGMA_MM)
+        self._samples, self._errors = samples, ErrorModel(self.tracker, samples)
+        self._depth_sigma = max(depth_sigma_mm, LEAST_DEPTH_SIGMA_MM)
         self._surface: Surface | None = None
 
     def locate(
@@ -62,11 +61,11 @@ class Locator:
         if self.correction is None or len(markers) >= FEW_MARKERS or (measured := depth()) is None:
             return Located(pose, self._errors.error_mm(markers, grams), zoom)
         evidence = [self._on_markers(self.correction, measured, pose.T_camera_world, markers)]
-        T, information = _helped(pose.T_camera_world, grams, evidence)
+        T, information = _with_depth(pose.T_camera_world, grams, evidence)
         error_mm = self._errors.error_mm(markers, grams, information)
         if self._surface:
             evidence.append(self._surface.rows(self._patches(measured), pose.T_camera_world))
-            on_markers, T = T, _helped(pose.T_camera_world, grams, evidence)[0]
+            on_markers, T = T, _with_depth(pose.T_camera_world, grams, evidence)[0]
             # The scene's depth has faults that no residual shows, so it may move a pose but not vouch for it.
             error_mm = float(np.hypot(error_mm, mean_shift(on_markers, T, REFERENCE_POINTS)))
         return Located(replace(pose, T_camera_world=T), error_mm, zoom)
@@ -74,7 +73,7 @@ class Locator:
     def zoomed(self, zoom: float) -> "Locator":
         """For the frames whose focal length has changed by this share."""
         camera = self.tracker.camera.zoomed(zoom)
-        return Locator(self.tracker.field, camera, self._doubt, self.correction, self._depth_sigma)
+        return Locator(self.tracker.field, camera, self._samples, self.correction, self._depth_sigma)
 
     def learn_scene(self, frames: Iterable[tuple[Array, Array]]) -> None:
         """From (image, depth) of a scene that stands still, so that all of its depth helps later poses."""
@@ -83,7 +82,9 @@ class Locator:
         poses = [T for T, _, _ in views]
         for _ in range(3 if len(views) >= 3 else 0):
             self._surface = Surface.of([(view[2], T) for view, T in zip(views, poses, strict=True)])
-            poses = [_helped(T, grams, [self._surface.rows(patches, T)])[0] for T, grams, patches in views]
+            poses = [
+                _with_depth(T, grams, [self._surface.rows(patches, T)])[0] for T, grams, patches in views
+            ]
 
     def _from_markers(self, image: Array, predicted: Array | None) -> CameraPose | None:
         pose = self.tracker.locate(image, predicted)
@@ -106,9 +107,9 @@ class Locator:
         return rows[:, :POSE_COLUMNS], self._depth_sigma, 1.0
 
 
-def _helped(T_camera_world: Array, marker_grams: Array, evidence: list[_Evidence]) -> tuple[Array, Array]:
+def _with_depth(T_camera_world: Array, marker_grams: Array, evidence: list[_Evidence]) -> tuple[Array, Array]:
     """The pose that suits both the edges, whose optimum it starts at, and depth; and depth's information."""
-    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + np.diag(POSE_STIFFNESS)
+    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + np.diag(POSE_PRECISION)
     step = np.zeros(POSE_COLUMNS - 1)
     for _ in range(4):
         of_depth = np.zeros((POSE_COLUMNS, POSE_COLUMNS))

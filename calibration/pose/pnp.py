@@ -1,4 +1,4 @@
-"""A first pose from marker corners, in spite of wrong ids and the two-fold ambiguity of a flat field."""
+"""A first pose from marker corners: SQPnP inside RANSAC, with both solutions of a planar field."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,7 +14,9 @@ from viewsphere.geometry.transforms import apply, fit_rigid, from_vector
 
 TOLERANCE = 0.2
 """How far a marker may appear from its place, in marker widths, and still count as that marker."""
-_MAX_TRIALS = 60
+_MAX_TRIALS, _MOST_SAMPLED = 60, 200
+_PLANAR = 0.05
+"""Points whose thickness is under this share of their width have two poses that project almost alike."""
 
 
 def solve_pnp(points: Array, rays: Array) -> list[Array]:
@@ -28,8 +30,8 @@ def solve_pnp(points: Array, rays: Array) -> list[Array]:
     except cv2.error:  # the points or the rays all but coincide
         return []
     poses = [from_vector(np.append(turn, shift)) for turn, shift in zip(turns[:1], shifts, strict=False)]
-    if poses and spread[2] < 0.05 * spread[1]:
-        # The other reading of a plane has its normal mirrored about the line of sight.
+    if poses and spread[2] < _PLANAR * spread[1]:
+        # The other solution for a plane has its normal mirrored about the line of sight.
         sight = poses[0][:3, 3] / np.linalg.norm(poses[0][:3, 3])
         mirrored = (np.eye(3) - 2 * np.outer(sight, sight)) @ poses[0][:3, :3] * [1, 1, -1]
         start = cv2.Rodrigues(mirrored)[0], poses[0][:3, 3:].copy()
@@ -67,7 +69,7 @@ def corner_poses(
 
     poses = solved(np.arange(len(known)))
     if not poses or len(agreeing(poses[0])) < len(known):
-        samples = list(itertools.combinations_with_replacement(range(min(len(known), 200)), 2))
+        samples = list(itertools.combinations_with_replacement(range(min(len(known), _MOST_SAMPLED)), 2))
         for trial in np.random.default_rng(0).permutation(len(samples))[:_MAX_TRIALS]:
             poses += solved(np.unique(samples[trial]))
         for _ in range(2):

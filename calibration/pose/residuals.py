@@ -1,7 +1,8 @@
-"""How far sightings lie from where a pose puts them, and how that changes with everything that is fitted.
+"""Reprojection residuals of marker edges and point-to-plane residuals of depth, with their Jacobians.
 
-A row holds a residual and its derivatives. The twist moves the marker in the world, which for the residual
-is the same as moving the camera the other way; so one row serves a view's pose and the field's survey.
+A row holds a residual and its row of the Jacobian. The twist moves the marker in the world, which for the
+residual is the same as moving the camera the other way; so one row serves a view's pose and the field's
+survey.
 """
 
 import numpy as np
@@ -16,8 +17,11 @@ LENS, DEPTH = slice(SIZE + 1, SIZE + 10), slice(SIZE + 10, SIZE + 15)
 """Columns. After the twist come the edges' biases, in pixels. SIZE: relative size of the markers.
 LENS: the first nine numbers of `CameraModel.packed`. DEPTH: scale, offset and rotation of measured depth."""
 POSE_COLUMNS, ALL_COLUMNS = SIZE, DEPTH.stop
-POSE_STIFFNESS = np.array([1e-3] * 3 + [1e-6] * 3 + [1.0] + [10.0] * (BIASES - 1))
-"""Inverse prior variances of one image's twist and biases."""
+POSE_PRECISION = np.array([1e-3] * 3 + [1e-6] * 3 + [1.0] + [10.0] * (BIASES - 1))
+"""The prior on one image's unknowns, as inverse variances: nearly flat for the twist, 1 px for the edges'
+main bias, and 0.3 px for the others."""
+LEAST_EDGE_SIGMA_PX, LEAST_DEPTH_SIGMA_MM = 0.01, 0.5
+"""Floors on the measured noise, so that a noise-free image does not get an infinite weight."""
 NO_BIAS = np.zeros(BIASES)
 
 

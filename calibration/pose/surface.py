@@ -1,4 +1,7 @@
-"""The still scene round loose markers, as depth sees it. Every view should see it in the same place."""
+"""Point-to-plane ICP residuals of one view's depth against the still scene round loose markers.
+
+The scene is a sample of oriented points from all views, and correspondences are found by projection.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ import cv2
 import numpy as np
 
 from calibration.least_squares import robust_sigma
-from calibration.pose.residuals import POSE_COLUMNS, surface_rows
+from calibration.pose.residuals import LEAST_DEPTH_SIGMA_MM, POSE_COLUMNS, surface_rows
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import back_project, project_pinhole, windowed
 from viewsphere.geometry.mesh import unit
@@ -19,7 +22,10 @@ _INDEPENDENT_PATCHES = 1200
 """Depth errs in broad waves, so an image is worth about this many measurements, however many it has."""
 _SAME_SURFACE = 0.025
 """As a share of the distance."""
-_MIN_SIGMA_MM = 0.5
+_STEEPEST_SLOPE = 15.0
+"""Of depth across a patch and its neighbours, in patch widths. More is a step between two surfaces."""
+_AGREEING_NORMALS = 0.8
+"""The cosine of about 37°."""
 _MIN_ROWS = 200
 
 
@@ -44,7 +50,7 @@ class Patches:
         small_K = windowed(K, 0, 0, 1 / step)
         points = back_project(small_K, mean).astype(float)
         normals = unit(np.cross(np.gradient(points, axis=0), np.gradient(points, axis=1)))
-        return cls(small_K, points, normals, farthest - nearest < 15 / small_K[0, 0] * nearest)
+        return cls(small_K, points, normals, farthest - nearest < _STEEPEST_SLOPE / small_K[0, 0] * nearest)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,7 @@ class Surface:
         inside = ((pixels >= 0) & (pixels < patches.smooth.shape[::-1])).all(1)
         seen, (u, v) = ahead[inside], pixels[inside].astype(int).T
         points, normals = patches.points[v, u], patches.normals[v, u] @ T_camera_world[:3, :3]
-        same = patches.smooth[v, u] & ((normals * self.normals[seen]).sum(1) > 0.8)
+        same = patches.smooth[v, u] & ((normals * self.normals[seen]).sum(1) > _AGREEING_NORMALS)
         same &= (
             np.abs((patches.normals[v, u] * (points - expected[seen])).sum(1)) < _SAME_SURFACE * points[:, 2]
         )
@@ -86,5 +92,5 @@ class Surface:
             return np.empty((0, POSE_COLUMNS)), np.empty(0), 0.0
         growth = np.hypot(points[:, 2] ** 2, self.distances[seen] ** 2)  # noise grows with distance squared
         growth /= np.median(growth)
-        sigmas = robust_sigma(rows[:, 0] / growth, _MIN_SIGMA_MM) * np.maximum(growth, 0.5)
+        sigmas = robust_sigma(rows[:, 0] / growth, LEAST_DEPTH_SIGMA_MM) * np.maximum(growth, 0.5)
         return rows[:, :POSE_COLUMNS], sigmas, min(_INDEPENDENT_PATCHES / len(rows), 1.0)

@@ -1,4 +1,8 @@
-"""The camera's pose in one image: predicted or searched for, then fitted to every cell edge in view."""
+"""The camera's pose in one image: predicted or found by PnP, then fitted to every cell edge in view.
+
+The unknowns are the pose and a few biases of the edges, as from blur and ink. The residuals are the distances
+in pixels of the measured edges from their projections, under a Cauchy loss. `POSE_PRECISION` is the prior.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +14,13 @@ from calibration.markers.detect import Detection, search_in_stages
 from calibration.markers.edges import EdgeTable, Sightings, measure_edges
 from calibration.markers.field import UNIT_CORNERS, MarkerField
 from calibration.pose.pnp import corner_poses
-from calibration.pose.residuals import NO_BIAS, POSE_STIFFNESS, marker_planes, sighting_rows
+from calibration.pose.residuals import (
+    LEAST_EDGE_SIGMA_PX,
+    NO_BIAS,
+    POSE_PRECISION,
+    marker_planes,
+    sighting_rows,
+)
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import angle_between, invert, nearest_rotation, rigid
@@ -18,9 +28,19 @@ from viewsphere.images import to_grey
 
 _AGREEING_SHARE = 0.75
 """Of a marker's edges in view. At a wrong pose about a third are found by chance."""
-_SIGMA_FLOOR_PX = 0.01
 _SETTLED_PX = 0.15
+"""A step that moves the edges less than this ends the fit."""
 _ENOUGH_MARKERS = 6
+_WIDE_LENIENCE = 0.15
+"""By how much the agreeing share is lowered in the first, wide search for edges."""
+_MOST_STEPS, _MOST_WIDE_STEPS, _LEAST_EDGES = 6, 3, 16
+_LARGE_FIELD, _SPARSE_STRIDE = 20, 5
+"""A prediction for a field of more markers than this is first tried on every fifth edge."""
+_STILL_FAR, _WORST_RESIDUAL = 0.2, 0.15
+"""In cells: a step after which the search stays wide, and a residual at which the pose is wrong."""
+_LEAST_CORNER_SIGMA_PX = 0.1
+_HOPELESS_RESIDUAL, _RIVAL_RESIDUAL, _RIVAL_DEGREES = 4.0, 1.15, 3.0
+"""For the two PnP solutions of a flat field, in multiples of the better one's residual."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +62,21 @@ def moved_by(T_camera_world: Array, twist: Array) -> Array:
 
 
 def predict_next(before_last: Array, last: Array) -> Array:
-    """The pose after one more step like the last."""
+    """The 4×4 T_camera_world after one more step like that between these two: a constant-velocity model."""
     T = last @ invert(before_last) @ last
     # Each prediction is made from fits that started at predictions, so rounding would double at every view.
     return rigid(nearest_rotation(T[:3, :3]), T[:3, 3])
 
 
 class PoseTracker:
-    """Holds nothing about past images, so threads may share one."""
+    """Finds the pose of one calibrated camera in images of a marker field.
+
+    It holds nothing about past images, so threads may share one.
+
+    Args:
+        field: The markers, in millimetres in the world.
+        camera: The lens of the images, which are given as taken, with their distortion.
+    """
 
     def __init__(self, field: MarkerField, camera: CameraModel) -> None:
         self.field, self.camera = field, camera
@@ -57,7 +84,10 @@ class PoseTracker:
         self._edges = EdgeTable.of(field.family, field.ids.tolist())
 
     def locate(self, image: Array, predicted: Array | None = None) -> CameraPose | None:
-        """None unless the markers in this RGB or grey image settle the pose."""
+        """The pose in one uint8 RGB or grey image, or None unless the markers in it settle the pose.
+
+        A `predicted` T_camera_world, as from `predict_next`, saves the search if the edges confirm it.
+        """
         grey = to_grey(image)
         if predicted is not None:
             pose = self.fit_edges(grey, predicted, searched=False)
@@ -75,7 +105,11 @@ class PoseTracker:
             return None
         corners = self.corner_sightings(agreeing)
         poses = [self._fit_corners(corners, T) for T in starts]
-        poses = [pose for pose in poses if pose.residual_px <= 4 * min(p.residual_px for p in poses)]
+        poses = [
+            pose
+            for pose in poses
+            if pose.residual_px <= _HOPELESS_RESIDUAL * min(p.residual_px for p in poses)
+        ]
         on_edges = [self.fit_edges(grey, pose.T_camera_world, searched=True) for pose in poses]
         # A field far from its drawing has no edges where they are expected; its corners still give a pose.
         poses = [pose for pose in on_edges if pose and 2 * len(pose.marker_ids) > len(agreeing)] or poses
@@ -92,27 +126,26 @@ class PoseTracker:
         """The edges of those markers that appear where the pose puts them."""
         planes = T_camera_world[:3] @ self.planes
         seen, share = measure_edges(grey, self.lens, planes, self._edges, wide=wide, stride=stride)
-        return seen.subset(share[seen.marker] >= (_AGREEING_SHARE - 0.15 * wide))
+        return seen.subset(share[seen.marker] >= (_AGREEING_SHARE - _WIDE_LENIENCE * wide))
 
     def fit_edges(self, grey: Array, T: Array, searched: bool) -> CameraPose | None:
-        """Starts from a pose that is right to half a cell. None if no marker bears it out."""
+        """Starts from a pose that is right to half a cell. None if no marker confirms it."""
         bias, wide = NO_BIAS, True
-        for attempt in range(6):
-            seen = self.measure(
-                grey, T, wide, stride=5 if wide and len(self.field) > 20 and not searched else 1
-            )
-            if len(seen) < 16:
+        for attempt in range(_MOST_STEPS):
+            is_sparse = wide and len(self.field) > _LARGE_FIELD and not searched
+            seen = self.measure(grey, T, wide, stride=_SPARSE_STRIDE if is_sparse else 1)
+            if len(seen) < _LEAST_EDGES:
                 return None
             rows = sighting_rows(seen, self.planes, self.lens, T, bias)
             step, residuals, weights = robust_step(
-                rows, POSE_STIFFNESS, _SIGMA_FLOOR_PX, rounds=3 if wide else 2
+                rows, POSE_PRECISION, LEAST_EDGE_SIGMA_PX, rounds=3 if wide else 2
             )
             T, bias = moved_by(T, step), bias + step[6:]
             shift = float(np.abs(rows[:, 1:7] @ step[:6]).mean())
             if not wide and shift < _SETTLED_PX:
                 pose = self._pose(T, residuals, weights, seen, bias, searched)
-                return pose if pose.residual_px < 0.15 * self._cell_px(T, seen) else None
-            wide = wide and attempt < 2 and shift > 0.2 * self._cell_px(T, seen)
+                return pose if pose.residual_px < _WORST_RESIDUAL * self._cell_px(T, seen) else None
+            wide = wide and attempt + 1 < _MOST_WIDE_STEPS and shift > _STILL_FAR * self._cell_px(T, seen)
         return None
 
     def _cell_px(self, T: Array, seen: Sightings) -> float:
@@ -122,7 +155,7 @@ class PoseTracker:
     def _fit_corners(self, corners: Sightings, T: Array) -> CameraPose:
         for _ in range(3):
             rows = sighting_rows(corners, self.planes, self.lens, T, NO_BIAS)
-            step, residuals, weights = robust_step(rows, POSE_STIFFNESS, 0.1, rounds=2)
+            step, residuals, weights = robust_step(rows, POSE_PRECISION, _LEAST_CORNER_SIGMA_PX, rounds=2)
             T = moved_by(T, step)
         return self._pose(T, residuals, weights, corners, NO_BIAS, searched=True)
 
@@ -137,5 +170,8 @@ class PoseTracker:
 
 def _rivals(best: CameraPose, other: CameraPose) -> bool:
     """Whether a clearly different pose explains the image about as well."""
-    as_good = len(other.marker_ids) == len(best.marker_ids) and other.residual_px < 1.15 * best.residual_px
-    return as_good and angle_between(best.T_camera_world, other.T_camera_world) > 3
+    as_good = (
+        len(other.marker_ids) == len(best.marker_ids)
+        and other.residual_px < _RIVAL_RESIDUAL * best.residual_px
+    )
+    return as_good and angle_between(best.T_camera_world, other.T_camera_world) > _RIVAL_DEGREES

@@ -1,4 +1,8 @@
-"""The error bar of a pose, from the detector, the field and the lens together."""
+"""The 95% error bar of a camera pose.
+
+The edges' noise gives a covariance, by a jackknife over the markers where there are enough of them. The
+errors of the field and the lens are propagated to first order, as samples from the calibration's covariance.
+"""
 
 import itertools
 from dataclasses import dataclass
@@ -7,9 +11,10 @@ import numpy as np
 
 from calibration.least_squares import grams, robust_sigma, robust_weights
 from calibration.pose.residuals import (
+    LEAST_EDGE_SIGMA_PX,
     LENS,
     POSE_COLUMNS,
-    POSE_STIFFNESS,
+    POSE_PRECISION,
     RESIDUAL,
     SIZE,
     TWIST,
@@ -30,6 +35,7 @@ LENS_NUMBERS = LENS.stop - LENS.start
 _MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), (8, 1, 1))], 2).reshape(24, 6)
 _OWN = slice(1, POSE_COLUMNS)
 _UNSURVEYED_CORRELATION = 30.0
+"""Without a survey, a marker's own misplacement is in all of its edges."""
 _MARKERS_FOR_JACKKNIFE = 5
 _LEAST_ZOOM_INFORMATION = 1.0
 """A flat field that faces the camera says nothing of the focal length."""
@@ -83,8 +89,8 @@ def error_bar(covariance: Array) -> float:
 
 
 @dataclass(frozen=True)
-class ModelDoubt:
-    """Equally likely errors of one sensor's model: the markers' size, the lens, each marker's place."""
+class CalibrationSamples:
+    """Samples from the covariance of a calibration, for one sensor: marker size, lens and marker poses."""
 
     size_and_lens: Array
     """(draws, 10)"""
@@ -94,17 +100,17 @@ class ModelDoubt:
     """How much more the edges of one marker err together than independent ones would."""
 
     @classmethod
-    def without_survey(cls, camera: CameraModel) -> "ModelDoubt":
+    def without_survey(cls, camera: CameraModel) -> "CalibrationSamples":
         """The field's faults then show in the scatter of the markers alone."""
         return cls(np.pad(normal_draws(np.eye(9)) @ typical_lens_errors(camera).T, ((0, 0), (1, 0))))
 
 
 class ErrorModel:
-    def __init__(self, tracker: PoseTracker, doubt: ModelDoubt) -> None:
-        self._tracker, self._doubt = tracker, doubt
+    def __init__(self, tracker: PoseTracker, samples: CalibrationSamples) -> None:
+        self._tracker, self._samples = tracker, samples
         self._marker_twists = None
-        if doubt.markers is not None:
-            self._marker_twists = adjoint(tracker.field.T_world_marker) @ doubt.markers.transpose(1, 2, 0)
+        if samples.markers is not None:
+            self._marker_twists = adjoint(tracker.field.T_world_marker) @ samples.markers.transpose(1, 2, 0)
 
     def marker_grams(self, pose: CameraPose) -> tuple[Array, Array]:
         """The markers that a pose stands on, and each one's share of its normal equations."""
@@ -114,7 +120,9 @@ class ErrorModel:
             seen, tracker.planes, tracker.lens, pose.T_camera_world, pose.edge_bias_px, LENS.stop
         )
         weights = (
-            stride * robust_weights(rows[:, 0], robust_sigma(rows[:, 0], 0.01)) / self._doubt.correlation
+            stride
+            * robust_weights(rows[:, 0], robust_sigma(rows[:, 0], LEAST_EDGE_SIGMA_PX))
+            / self._samples.correlation
         )
         markers = np.flatnonzero(np.bincount(seen.marker))
         return markers, grams(rows, weights, seen.marker, len(tracker.field))[markers]
@@ -122,7 +130,7 @@ class ErrorModel:
     def error_mm(self, markers: Array, marker_grams: Array, further: Array | None = None) -> float:
         """`further` is the information that other measurements gave the pose."""
         total = marker_grams.sum(0)
-        information = total[_OWN, _OWN] + np.diag(POSE_STIFFNESS) + (0 if further is None else further)
+        information = total[_OWN, _OWN] + np.diag(POSE_PRECISION) + (0 if further is None else further)
         covariance = inverse = np.linalg.inv(information)
         if len(markers) >= _MARKERS_FOR_JACKKNIFE and further is None:
             without_each = np.linalg.solve(
@@ -137,7 +145,7 @@ class ErrorModel:
         total, camera = marker_grams.sum(0), self._tracker.camera
         change = np.zeros(len(total))
         change[LENS][:2] = camera.fx, camera.fy
-        change[_OWN] = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_STIFFNESS), total[_OWN] @ change)
+        change[_OWN] = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_PRECISION), total[_OWN] @ change)
         rows = change @ marker_grams
         information = rows.sum(0) @ change + _LEAST_ZOOM_INFORMATION
         zoom = -rows[:, RESIDUAL].sum() / information
@@ -149,7 +157,7 @@ class ErrorModel:
 
     def _calibration_gradients(self, markers: Array, rows: Array) -> Array:
         """(k, draws): what each draw of the calibration's errors adds to these (markers, k, columns) rows."""
-        gradients = rows.sum(0)[:, SIZE : LENS.stop] @ self._doubt.size_and_lens.T
+        gradients = rows.sum(0)[:, SIZE : LENS.stop] @ self._samples.size_and_lens.T
         if self._marker_twists is not None:
             gradients += np.tensordot(rows[..., TWIST], self._marker_twists[markers], ([0, 2], [0, 1]))
         return gradients

@@ -1,4 +1,12 @@
-"""Bundle adjustment of markers, shots and lenses, on corners or on cell edges."""
+"""Bundle adjustment of markers, camera poses and lenses, by Gauss-Newton steps.
+
+Unknowns: each shot's pose and edge biases, which a Schur complement eliminates (`equations.py`); each
+marker's pose; the markers' apparent size; and for each sensor nine numbers of its lens and five of its depth.
+Residuals: the distance in pixels of each cell edge or corner from its projection, under a Cauchy loss. For
+loose markers, also the distance of the measured depth from each marker's plane.
+Priors: the drawing (`marker_prior.py`), the camera file (`lens.py`), and a small bias of the apparent size.
+A drawing fixes the world frame. Without one, a gauge constraint keeps the frame where it starts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,47 +15,32 @@ from functools import cache, partial
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from calibration.least_squares import (
-    grams,
-    held_out_gain,
-    marginalised,
-    robust_sigma,
-    robust_step,
-    robust_weights,
-)
+from calibration.least_squares import held_out_gain
 from calibration.markers.edges import Sightings
 from calibration.markers.field import MarkerField, scaled
-from calibration.pose.residuals import (
-    ALL_COLUMNS,
-    DEPTH,
-    RESIDUAL,
-    marker_planes,
-    sighting_rows,
-    surface_rows,
-)
 from calibration.pose.tracker import PoseTracker, moved_by
 from calibration.pose.uncertainty import LENS_NUMBERS
-from calibration.survey.equations import ShotEquations, Unknowns, correlation_factor, summed
-from calibration.survey.lens import LensFreedom, supported_freedom
+from calibration.survey.equations import ShotEquations, Unknowns, summed
+from calibration.survey.lens import LensPrior, supported_prior
+from calibration.survey.linearisation import DEPTH_SIGMAS, linearise_sensor
+from calibration.survey.marker_prior import LOOSE_STEP_SIGMAS, MarkerPrior, gauge_precision
 from calibration.survey.placement import PosedShot
-from calibration.survey.straying import Straying
+from calibration.survey.zoom import zoom_form
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.transforms import adjoint, cross_matrix, from_vector, invert, to_vector
+from viewsphere.geometry.transforms import from_vector, invert, to_vector
 from viewsphere.progress import parallel_map
 
-_LOOSE_STEP = np.array([0.3] * 3 + [50.0] * 3)
-_SIZE_BIAS_PER_RESIDUAL = 0.05
-"""How far blur can bias a marker's apparent width, as a share of the edges' scatter."""
-_DEPTH_SIGMAS = np.array([0.1, 10.0, 0.01, 0.01, 0.01])
-_LEAST_DEPTH_SIGMA_MM = 0.5
 _FOLDS = 3
 _MIN_LENS_GAIN = 0.003
-_Lenses = dict[str, LensFreedom]
+"""The share of the held-out cost that a refined lens has to save."""
+_PRIOR_ROUNDS = 5
+"""Of re-estimating the marker prior's widths, which settle in about three."""
+_Lenses = dict[str, LensPrior]
 
 
 class Bundle:
-    """A drawing fixes the world frame. Without one, depth joins in and the frame stays as it starts."""
+    """The survey's present estimate. A step is `observe`, then `linearise`, then `advance`."""
 
     def __init__(
         self,
@@ -61,23 +54,34 @@ class Bundle:
         self.sensors = list(cameras)
         self.unknowns = Unknowns(len(cameras), len(field))
         self.lenses = self._all_lenses(free=False)
-        self.straying = Straying(drawing) if drawing else None
-        self.depth_errors = np.zeros((len(cameras), 5))
-        self.residual_px = dict.fromkeys(cameras, 0.0)
+        self.marker_prior = MarkerPrior(drawing) if drawing else None
+        self.depth_errors = np.zeros((len(cameras), len(DEPTH_SIGMAS)))
         self.correlation = dict.fromkeys(cameras, 1.0)
         self.sightings: list[Sightings] = []
-        self._size_change, self._size_sigma = 0.0, 1e-4
+        self._size_change, self._size_sigma = 0.0, np.inf
         self._equations: list[ShotEquations] = []
 
     def _all_lenses(self, free: bool) -> _Lenses:
-        return {name: LensFreedom.of(camera, free) for name, camera in self.given.items()}
+        return {name: LensPrior.of(camera, free) for name, camera in self.given.items()}
 
     @property
     def free_lenses(self) -> set[str]:
         return {name for name, lens in self.lenses.items() if lens.is_free}
 
-    def camera_of(self, view: PosedShot) -> CameraModel:
-        return self.cameras[view.shot.sensor].zoomed(view.zoom or 0.0)
+    @property
+    def shot_counts(self) -> Array:
+        """In how many shots each marker is measured."""
+        return np.sum([np.bincount(seen.marker, minlength=len(self.field)) > 0 for seen in self.sightings], 0)
+
+    @property
+    def deviations(self) -> Array:
+        """(n, 6): each marker's twist from the drawing, in the drawn marker's frame."""
+        if self.drawing is None:
+            return np.zeros((len(self.field), 6))
+        return to_vector(invert(self.drawing.T_world_marker) @ self.field.T_world_marker)
+
+    def _lens_change(self, name: str) -> Array:
+        return (self.cameras[name].packed - self.given[name].packed)[:LENS_NUMBERS]
 
     def rescale(self, factor: float) -> None:
         """For loose markers, whose size is not known beforehand."""
@@ -91,7 +95,7 @@ class Bundle:
         tracker_for = cache(partial(PoseTracker, self.field))
 
         def sight(view: PosedShot) -> Sightings:
-            tracker = tracker_for(self.camera_of(view))
+            tracker = tracker_for(view.lens(self.cameras[view.shot.sensor]))
             corners = tracker.corner_sightings(view.agreeing)
             if not on_edges:
                 return corners
@@ -103,180 +107,18 @@ class Bundle:
 
     def linearise(self, with_depth: bool = False) -> None:
         """Depth always joins in for loose markers. With a drawing it could only blur what the edges fix."""
-        planes, adjoints = marker_planes(self.field), adjoint(self.field.T_world_marker)
-        seen = [np.flatnonzero(np.bincount(sightings.marker)) for sightings in self.sightings]
-
-        def edge_grams(i: int) -> tuple[Array, float]:
-            view, sightings = self.posed[i], self.sightings[i]
-            lens = self.camera_of(view).packed
-            rows = sighting_rows(sightings, planes, lens, view.T_camera_world, view.edge_bias, ALL_COLUMNS)
-            sigma = robust_sigma(rows[:, 0], 0.01)
-            return grams(rows, robust_weights(rows[:, 0], sigma), sightings.marker, len(planes))[
-                seen[i]
-            ], sigma
-
-        blocks, sigmas = zip(*parallel_map(edge_grams, range(len(self.posed))), strict=True)
-        self._equations, size_sigmas = [], []
-        equations = {}
-        for index, name in enumerate(self.sensors):
-            own = [i for i, view in enumerate(self.posed) if view.shot.sensor == name]
-            if not own:
-                continue
-            factors = np.concatenate([correlation_factor(blocks[i], adjoints[seen[i]]) for i in own])
-            self.correlation[name] = max(float(np.median(factors)) / np.log(2), 1.0)
-            self.residual_px[name] = float(np.median([sigmas[i] for i in own]))
-            distance = np.median([np.linalg.norm(self._centres(i, seen[i]).mean(0)) for i in own])
-            width_px = self.cameras[name].fx * np.median(self.field.sizes) / distance
-            size_sigmas.append(_SIZE_BIAS_PER_RESIDUAL * self.residual_px[name] / width_px)
-            depth = self._depth_grams(index, own, seen) if with_depth or self.drawing is None else {}
-            for i in own:
-                total = blocks[i] / self.correlation[name] + depth.get(i, 0)
-                shot = ShotEquations.of(
-                    self.unknowns, index, self.cameras[name], seen[i], total, adjoints[seen[i]]
-                )
-                equations[i] = shot if self.posed[i].zoom is None else shot.with_free_zoom()
-        self._size_sigma = min(size_sigmas)
+        equations: dict[int, ShotEquations] = {}
+        self._size_sigma = np.inf
+        for sensor, name in enumerate(self.sensors):
+            if own := [i for i, view in enumerate(self.posed) if view.shot.sensor == name]:
+                views = [(self.posed[i], self.sightings[i]) for i in own]
+                depth = self.depth_errors[sensor] if with_depth or self.drawing is None else None
+                found = linearise_sensor(self.unknowns, sensor, self.cameras[name], self.field, views, depth)
+                equations.update(zip(own, found.shots, strict=True))
+                self.correlation[name] = found.correlation
+                self._size_sigma = min(self._size_sigma, found.size_sigma)
         self._equations = [equations[i] for i in range(len(self.posed))]
         self._form = summed(self._equations, self.unknowns)
-
-    def _centres(self, shot: int, markers: Array) -> Array:
-        return (self.posed[shot].T_camera_world @ self.field.T_world_marker[markers])[:, :3, 3]
-
-    def _depth_grams(self, sensor: int, shots: list[int], seen: list[Array]) -> dict[int, Array]:
-        rows, markers = {}, {}
-        scale, offset, *rotation = self.depth_errors[sensor]
-        R = from_vector([*rotation, 0, 0, 0])[:3, :3]
-        for i in shots:
-            view, camera = self.posed[i], self.camera_of(self.posed[i])
-            if view.shot.depth is not None:
-                found = view.shot.depth_samples(camera, self.field, view.T_camera_world, seen[i])
-                points = replace(found, measured=found.measured * (1 + scale) + offset).points @ R.T
-                T, markers[i] = self.field.T_world_marker[found.marker], found.marker
-                rows[i] = surface_rows(points, T[:, :3, 3], T[:, :3, 2], invert(view.T_camera_world))
-                rows[i][:, DEPTH.start] /= 1 + scale
-        if not sum(map(len, rows.values())):
-            return {}
-        # The sensor's own line and tilt are unknowns, so they are no part of its noise.
-        own_columns = np.vstack(list(rows.values()))[:, np.r_[RESIDUAL, DEPTH]]
-        step, residuals, _ = robust_step(own_columns, _DEPTH_SIGMAS**-2, _LEAST_DEPTH_SIGMA_MM)
-        sigma = robust_sigma(residuals, _LEAST_DEPTH_SIGMA_MM)
-        return {
-            i: grams(r, robust_weights(r[:, 0] + r[:, DEPTH] @ step, sigma), markers[i], len(self.field))[
-                seen[i]
-            ]
-            for i, r in rows.items()
-        }
-
-    @property
-    def shot_counts(self) -> Array:
-        """In how many shots each marker is measured."""
-        return np.sum([np.bincount(seen.marker, minlength=len(self.field)) > 0 for seen in self.sightings], 0)
-
-    @property
-    def deviations(self) -> Array:
-        """(n, 6) of each marker from the drawing, in the drawn marker's frame."""
-        if self.drawing is None:
-            return np.zeros((len(self.field), 6))
-        return to_vector(invert(self.drawing.T_world_marker) @ self.field.T_world_marker)
-
-    def _with_priors(self, form: Array, lenses: _Lenses) -> tuple[Array, Array]:
-        """The normal matrix and the gradient."""
-        values, sigmas, at = np.zeros(len(self.unknowns)), np.ones(len(self.unknowns)), self.unknowns
-        values[at.size], sigmas[at.size] = self._size_change, self._size_sigma
-        for index, name in enumerate(self.sensors):
-            values[at.lens(index)] = (self.cameras[name].packed - self.given[name].packed)[:9]
-            values[at.depth(index)], sigmas[at.depth(index)] = self.depth_errors[index], _DEPTH_SIGMAS
-        values[at.markers] = self.deviations.ravel()
-        sigmas[at.markers] = np.tile(_LOOSE_STEP, len(self.field))
-        precision = np.diag(sigmas**-2)
-        for index, name in enumerate(self.sensors):
-            precision[at.lens(index), at.lens(index)] = lenses[name].precision
-        if self.straying:
-            precision[at.markers, at.markers] = self.straying.precision
-        normal = form[1:, 1:] + precision
-        if self.drawing is None:
-            # Nothing else says where the world is: forbid all markers to move together.
-            R, centres = self.field.T_world_marker[:, :3, :3], self.field.T_world_marker[:, :3, 3]
-            moment = np.concatenate(
-                [R * self.field.sizes[0] ** 2, cross_matrix(centres - centres.mean(0)) @ R], 2
-            )
-            together = np.hstack(list(np.concatenate([moment / 100, np.concatenate([0 * R, R], 2)], 1)))
-            normal[at.markers, at.markers] += 1e4 * together.T @ together
-        return normal, form[1:, 0] + precision @ values
-
-    def _solve(self, form: Array, lenses: _Lenses) -> Array:
-        normal, gradient = self._with_priors(form, lenses)
-        return -cho_solve(cho_factor(normal), gradient)
-
-    def _fit_with_free_lenses(self) -> tuple[Array, Array]:
-        """The step and its covariance."""
-        normal, gradient = self._with_priors(self._form, self._all_lenses(free=True))
-        covariance = cho_solve(cho_factor(normal), np.eye(len(normal)))
-        return -covariance @ gradient, covariance
-
-    def learn_straying(self) -> None:
-        at = self.unknowns.markers
-        for _ in range(5):
-            if self.straying:
-                step, covariance = self._fit_with_free_lenses()
-                self.straying.learn(
-                    self.deviations + step[at].reshape(-1, 6), covariance[at, at], self.shot_counts
-                )
-
-    def zoom_form(self, sensor: int) -> tuple[Array, float]:
-        """The cost as a quadratic form in (1, the sensor's change from its given lens, its shots' zooms).
-
-        All other unknowns are marginalised. With it comes the sum of squares of the sensor's edges.
-        """
-        name, lens = self.sensors[sensor], self.unknowns.lens(sensor)
-        shots, lenses = (
-            [shot for shot in self._equations if shot.sensor == sensor],
-            self._all_lenses(free=True),
-        )
-        lenses[name] = replace(lenses[name], reach=np.full(LENS_NUMBERS, np.inf))
-        normal, gradient = self._with_priors(self._form, lenses)
-        form = np.zeros((1 + len(normal) + len(shots),) * 2)
-        shared = slice(1, 1 + len(normal))
-        form[shared, shared], form[0, shared], form[shared, 0] = normal, gradient, gradient
-        for own, shot in enumerate(shots, shared.stop):
-            places, coupling = np.append(0, shot.touched + 1), shot.form @ shot.zoom
-            form[own, places] = form[places, own] = coupling
-            form[own, own] = coupling @ shot.zoom
-        form = marginalised(form, np.r_[0, lens.start + 1 : lens.stop + 1, shared.stop : len(form)])
-        from_given = np.eye(len(form))
-        from_given[1 : 1 + LENS_NUMBERS, 0] = (self.given[name].packed - self.cameras[name].packed)[
-            :LENS_NUMBERS
-        ]
-        step = self._solve(self._form, self._all_lenses(free=True))
-        return from_given.T @ form @ from_given, sum(shot.cost(step) for shot in shots)
-
-    def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
-        """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""
-        self.lenses = self._supported_lenses(refinable)
-        gains = self._held_out_gains() if self.free_lenses else {}
-        if rejected := {name for name in self.free_lenses if gains[name] < _MIN_LENS_GAIN}:
-            self.lenses = self._supported_lenses(self.free_lenses - rejected)
-        return gains
-
-    def _supported_lenses(self, refinable: set[str]) -> _Lenses:
-        (step, covariance), lenses = self._fit_with_free_lenses(), {}
-        for index, name in enumerate(self.sensors):
-            at, given = self.unknowns.lens(index), self.given[name]
-            change = (self.cameras[name].packed - given.packed)[:9] + step[at]
-            cost = sum(shot.cost(step) for shot in self._equations if shot.sensor == index)
-            lenses[name] = supported_freedom(given, change, covariance[at, at], cost, name in refinable)
-        return lenses
-
-    def _held_out_gains(self) -> dict[str, float]:
-        costs = np.zeros((2, len(self.posed)))
-        for fold in range(_FOLDS):
-            out = self._equations[fold::_FOLDS]
-            rest = self._form - summed(out, self.unknowns)
-            for model, lenses in enumerate((self._all_lenses(free=False), self.lenses)):
-                step = self._solve(rest, lenses)
-                costs[model, fold::_FOLDS] = [shot.cost(step) for shot in out]
-        sensor = np.array([shot.sensor for shot in self._equations])
-        return {name: held_out_gain(*costs[:, sensor == index]) for index, name in enumerate(self.sensors)}
 
     def advance(self) -> None:
         """One Gauss-Newton step from the last linearisation."""
@@ -289,9 +131,9 @@ class Bundle:
         moved = self.field.T_world_marker @ from_vector(step[at.markers].reshape(-1, 6))
         self.field = replace(self.field, T_world_marker=moved, sizes=self.field.sizes * (1 + step[at.size]))
         self._size_change += step[at.size]
-        for index, name in enumerate(self.sensors):
-            self.depth_errors[index] += step[at.depth(index)]
-            refined = _changed(self.cameras[name], step[at.lens(index)])
+        for sensor, name in enumerate(self.sensors):
+            self.depth_errors[sensor] += step[at.depth(sensor)]
+            refined = _changed(self.cameras[name], step[at.lens(sensor)])
             self.cameras[name] = refined if name in self.free_lenses else self.given[name]
 
     def iterate(self, rounds: int, on_edges: bool) -> None:
@@ -300,19 +142,96 @@ class Bundle:
             self.linearise()
             self.advance()
 
+    def _with_priors(self, form: Array, lenses: _Lenses) -> tuple[Array, Array]:
+        """The normal matrix and the gradient."""
+        values, sigmas, at = np.zeros(len(self.unknowns)), np.ones(len(self.unknowns)), self.unknowns
+        values[at.size], sigmas[at.size] = self._size_change, self._size_sigma
+        for sensor, name in enumerate(self.sensors):
+            values[at.lens(sensor)] = self._lens_change(name)
+            values[at.depth(sensor)], sigmas[at.depth(sensor)] = self.depth_errors[sensor], DEPTH_SIGMAS
+        values[at.markers] = self.deviations.ravel()
+        sigmas[at.markers] = np.tile(LOOSE_STEP_SIGMAS, len(self.field))
+        precision = np.diag(sigmas**-2)
+        for sensor, name in enumerate(self.sensors):
+            precision[at.lens(sensor), at.lens(sensor)] = lenses[name].precision
+        if self.marker_prior:
+            precision[at.markers, at.markers] = self.marker_prior.precision
+        else:
+            precision[at.markers, at.markers] += gauge_precision(self.field)
+        return form[1:, 1:] + precision, form[1:, 0] + precision @ values
+
+    def _solve(self, form: Array, lenses: _Lenses) -> Array:
+        normal, gradient = self._with_priors(form, lenses)
+        return -cho_solve(cho_factor(normal), gradient)
+
+    def _fit_with_free_lenses(self) -> tuple[Array, Array]:
+        """The step and its covariance."""
+        normal, gradient = self._with_priors(self._form, self._all_lenses(free=True))
+        covariance = cho_solve(cho_factor(normal), np.eye(len(normal)))
+        return -covariance @ gradient, covariance
+
+    def _cost(self, sensor: int, step: Array) -> float:
+        return sum(shot.cost(step) for shot in self._equations if shot.sensor == sensor)
+
+    def learn_marker_prior(self) -> None:
+        at = self.unknowns.markers
+        for _ in range(_PRIOR_ROUNDS):
+            if self.marker_prior:
+                step, covariance = self._fit_with_free_lenses()
+                deviations = self.deviations + step[at].reshape(-1, 6)
+                self.marker_prior.learn(deviations, covariance[at, at], self.shot_counts)
+
+    def zoom_evidence(self, name: str) -> tuple[Array, float]:
+        """What `zoomed_stretch` needs of a sensor: its `zoom_form`, and its edges' sum of squares."""
+        sensor, free = self.sensors.index(name), self._all_lenses(free=True)
+        normal, gradient = self._with_priors(self._form, free | {name: free[name].flat()})
+        shots = [shot for shot in self._equations if shot.sensor == sensor]
+        form = zoom_form(normal, gradient, shots, self.unknowns.lens(sensor), self._lens_change(name))
+        return form, self._cost(sensor, self._solve(self._form, free))
+
+    def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
+        """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""
+        self.lenses = self._supported_lenses(refinable)
+        gains = self._held_out_gains() if self.free_lenses else {}
+        if rejected := {name for name in self.free_lenses if gains[name] < _MIN_LENS_GAIN}:
+            self.lenses = self._supported_lenses(self.free_lenses - rejected)
+        return gains
+
+    def _supported_lenses(self, refinable: set[str]) -> _Lenses:
+        (step, covariance), lenses = self._fit_with_free_lenses(), {}
+        for sensor, name in enumerate(self.sensors):
+            at = self.unknowns.lens(sensor)
+            change, cost = self._lens_change(name) + step[at], self._cost(sensor, step)
+            lenses[name] = supported_prior(
+                self.given[name], change, covariance[at, at], cost, name in refinable
+            )
+        return lenses
+
+    def _held_out_gains(self) -> dict[str, float]:
+        """By cross-validation over the shots, between the lenses as given and as they would be refined."""
+        costs = np.zeros((2, len(self.posed)))
+        for fold in range(_FOLDS):
+            out = self._equations[fold::_FOLDS]
+            rest = self._form - summed(out, self.unknowns)
+            for model, lenses in enumerate((self._all_lenses(free=False), self.lenses)):
+                step = self._solve(rest, lenses)
+                costs[model, fold::_FOLDS] = [shot.cost(step) for shot in out]
+        sensors = np.array([shot.sensor for shot in self._equations])
+        return {name: held_out_gain(*costs[:, sensors == sensor]) for sensor, name in enumerate(self.sensors)}
+
     def covariance(self) -> Array:
-        """Of the unknowns, with each lens as doubtful as `choose_lenses` found it."""
+        """The covariance of the unknowns, with each lens as uncertain as `choose_lenses` found it."""
         _, covariance = self._fit_with_free_lenses()
-        at = np.r_[tuple(self.unknowns.lens(index) for index in range(len(self.sensors)))]
+        at = np.r_[tuple(self.unknowns.lens(sensor) for sensor in range(len(self.sensors)))]
         formal = covariance[np.ix_(at, at)]
-        follows = np.linalg.solve(formal, covariance[at])
-        doubt = block_diag(*(self.lenses[name].covariance for name in self.sensors))
-        return covariance + follows.T @ (doubt - formal) @ follows
+        regression = np.linalg.solve(formal, covariance[at])
+        judged = block_diag(*(self.lenses[name].covariance for name in self.sensors))
+        return covariance + regression.T @ (judged - formal) @ regression
 
 
 def _changed(camera: CameraModel, step: Array) -> CameraModel:
     packed = camera.packed
-    packed[:9] += step
+    packed[:LENS_NUMBERS] += step
     count = 4 if camera.lens == "fisheye" else max(len(camera.distortion), 5)
     numbers = dict(zip(("fx", "fy", "cx", "cy"), packed.tolist(), strict=False))
     return camera.model_copy(update=numbers | {"distortion": tuple(packed[4 : 4 + count].tolist())})

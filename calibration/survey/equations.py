@@ -1,4 +1,4 @@
-"""The normal equations of the survey, with each shot's own pose eliminated as it is added.
+"""The normal equations of the survey, with each shot's own pose eliminated by a Schur complement.
 
 The unknowns that remain are, in order: the markers' apparent size; for each sensor nine numbers of its lens
 and five of its depth; for each marker a rotation and a translation in its own frame.
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.pose.residuals import ALL_COLUMNS, LENS, POSE_COLUMNS, POSE_STIFFNESS, RESIDUAL, TWIST
+from calibration.pose.residuals import ALL_COLUMNS, LENS, POSE_COLUMNS, POSE_PRECISION, RESIDUAL, TWIST
 from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import CameraModel
 
@@ -73,7 +73,7 @@ class ShotEquations:
         block = shared + np.arange(6 * count).reshape(count, 6)
         form[block[:, :, None], block[:, None]] = adjoints.transpose(0, 2, 1) @ by_marker[:, TWIST]
         coupling = np.hstack([total[_OWN, _SHARED], with_markers[_OWN]])
-        own_step = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_STIFFNESS), coupling)
+        own_step = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_PRECISION), coupling)
         of_markers = unknowns.markers.start + (6 * markers[:, None] + np.arange(6)).ravel()
         touched = np.r_[unknowns.size, unknowns.lens(sensor), unknowns.depth(sensor), of_markers]
         zoom = np.zeros(len(form))
@@ -115,9 +115,9 @@ def _add_at(total: Array, places: Array, part: Array) -> None:
 
 
 def correlation_factor(grams: Array, adjoints: Array) -> Array:
-    """Per marker, how much more its edges err together than independent ones would.
+    """Per marker, the variance of its edges' common shift over that which independent edges would have.
 
-    Edges of one marker share its flaws, so without this the survey would be far too sure of itself.
+    Edges of one marker share its flaws, so without this the survey would understate its covariance.
     """
     slide = adjoints[:, :, 3:5]
     information = slide.transpose(0, 2, 1) @ grams[:, TWIST, TWIST] @ slide

@@ -1,45 +1,54 @@
-"""Which changes to a given lens a survey's images support, and how much doubt is left.
+"""The survey's prior on a lens: which changes to the camera file the images support, and its covariance.
 
 On a turntable the field always fills the same part of the image, so focal length and principal point can
 trade against the poses almost freely. Along such a direction the edges' faint systematic errors, which more
-images do not average out, would move a good lens by pixels. So each direction is judged by itself.
+images do not average out, would move a good lens by pixels. So each eigenvector of the lens's
+covariance is tested by itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.pose.uncertainty import systematic_inflation, typical_lens_errors
+from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 
 _FREE, _HELD = 20.0, 1e-6
 """How far a lens may move, in typical errors of a calibration."""
 _SIGNIFICANT = 3.0
+"""Standard deviations from which a change along one axis counts as measured."""
 _FEW_SAMPLES = 3.0
 """Student's t on about three samples, against the normal, as a ratio of variances at 95%."""
 
 
 @dataclass(frozen=True)
-class LensFreedom:
+class LensPrior:
     axes: Array
     """Nine independent changes of the lens, as columns, each as large as a calibration's typical error."""
-    reach: Array
-    """How far the lens may move along each."""
+    sigmas: Array
+    """The prior standard deviation along each axis."""
     variances: Array
-    """Of the lens that results."""
+    """The posterior variance along each axis, systematic errors included."""
 
     @classmethod
-    def of(cls, camera: CameraModel, free: bool) -> "LensFreedom":
-        return cls(typical_lens_errors(camera), np.full(9, _FREE if free else _HELD), np.ones(9))
+    def of(cls, camera: CameraModel, free: bool) -> "LensPrior":
+        return cls(
+            typical_lens_errors(camera),
+            np.full(LENS_NUMBERS, _FREE if free else _HELD),
+            np.ones(LENS_NUMBERS),
+        )
+
+    def flat(self) -> "LensPrior":
+        return replace(self, sigmas=np.full(LENS_NUMBERS, np.inf))
 
     @property
     def is_free(self) -> bool:
-        return bool((self.reach > _HELD).any())
+        return bool((self.sigmas > _HELD).any())
 
     @property
     def precision(self) -> Array:
-        whiten = np.linalg.inv(self.axes) / self.reach[:, None]
+        whiten = np.linalg.inv(self.axes) / self.sigmas[:, None]
         return whiten.T @ whiten
 
     @property
@@ -47,20 +56,20 @@ class LensFreedom:
         return self.axes * self.variances @ self.axes.T
 
 
-def supported_freedom(
+def supported_prior(
     camera: CameraModel, change: Array, covariance: Array, cost: float, refine: bool
-) -> LensFreedom:
-    """From a fit with the whole lens free: its change, its formal covariance, and the edges' cost."""
+) -> LensPrior:
+    """From the `change`, formal `covariance` and `cost` of a fit with the whole lens free."""
     typical = typical_lens_errors(camera)
     formal, turn = np.linalg.eigh(np.linalg.solve(typical, np.linalg.solve(typical, covariance).T))
     axes, variances = typical @ turn, formal * systematic_inflation(cost)
     moves = np.linalg.solve(axes, change)
-    # The directions that can be measured show how careless the calibration was, and so speak for the others.
+    # The measurable directions show how good the camera file is, which sets the prior of the others.
     measurable = variances < 1
-    carelessness = _FEW_SAMPLES * np.mean(moves[measurable] ** 2) if measurable.sum() >= 2 else 1.0
-    trust = carelessness / (carelessness + variances)
+    prior_variance = _FEW_SAMPLES * np.mean(moves[measurable] ** 2) if measurable.sum() >= 2 else 1.0
+    shrinkage = prior_variance / (prior_variance + variances)
     significant = moves**2 > _SIGNIFICANT**2 * variances
     if not (refine and significant.any()):
-        return LensFreedom(axes, np.full(9, _HELD), (trust * moves) ** 2 + trust * variances)
-    reach = np.where(significant, _FREE, np.sqrt(carelessness * formal / variances))
-    return LensFreedom(axes, reach, np.where(significant, 1, trust) * variances)
+        return LensPrior(axes, np.full(LENS_NUMBERS, _HELD), (shrinkage * moves) ** 2 + shrinkage * variances)
+    sigmas = np.where(significant, _FREE, np.sqrt(prior_variance * formal / variances))
+    return LensPrior(axes, sigmas, np.where(significant, 1, shrinkage) * variances)

@@ -1,4 +1,4 @@
-"""First places for markers and cameras, from detected corners."""
+"""Initial poses of markers and cameras for the bundle adjustment, by PnP and consensus on corners."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,17 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert, rigid
 
+_SEEN_AS_DRAWN = 0.3
+"""The share of its detections at the drawn place that keeps a marker there."""
+_SEEN_ELSEWHERE = 0.2
+"""The share of detections away from the consensus that suggests a second print of the same id."""
+_MOST_CANDIDATE_VIEWS = 8
+_NORMAL_CONCENTRATION = 50.0
+"""Of the von Mises-Fisher kernel with which normals vote for each other: about 8° wide."""
+_MAIN_PLANE_DEGREES = 20.0
+_FLAT = 0.1
+"""Points whose thickness is under this share of their width define a plane better than their normals do."""
+
 
 @dataclass(eq=False)
 class PosedShot:
@@ -26,11 +37,14 @@ class PosedShot:
     zoom: float | None = None
     """The relative change of this shot's focal length, where that is an unknown of its own."""
 
+    def lens(self, of_sensor: CameraModel) -> CameraModel:
+        return of_sensor.zoomed(self.zoom or 0.0)
+
 
 def pose_shots(
     shots: Sequence[Shot], field: MarkerField, cameras: Mapping[str, CameraModel]
 ) -> list[PosedShot]:
-    """Those in which two markers or more agree."""
+    """The shots in which two markers or more agree on a camera pose, with that pose."""
     solved = ((shot, *corner_poses(shot.detections, field, cameras[shot.sensor])) for shot in shots)
     return [
         PosedShot(shot, poses[0], agreeing, NO_BIAS) for shot, poses, agreeing in solved if len(agreeing) >= 2
@@ -61,7 +75,7 @@ def place_markers(
         if best is None or (agree.sum() < 2 and not new_size):
             continue
         placed[marker_id] = size, best
-        if (~agree).sum() >= max(2, len(seen) / 5):
+        if (~agree).sum() >= max(2, _SEEN_ELSEWHERE * len(seen)):
             rival, others = _consensus(size, T[~agree], rays[~agree], None)
             if rival is not None and others.sum() >= 2 and np.linalg.norm((rival - best)[:3, 3]) > size:
                 duplicated.add(marker_id)
@@ -77,11 +91,11 @@ def _consensus(
     def errors(T_world_marker: Array) -> Array:
         return misfit(apply(T_camera_world @ T_world_marker, UNIT_CORNERS * size), rays)
 
-    if drawn is not None and (agree := errors(drawn) < TOLERANCE).mean() >= 0.3:
+    if drawn is not None and (agree := errors(drawn) < TOLERANCE).mean() >= _SEEN_AS_DRAWN:
         return drawn, agree
     candidates = [
         invert(T_camera_world[i]) @ T_camera_marker
-        for i in range(0, len(rays), -(-len(rays) // 8))
+        for i in range(0, len(rays), -(-len(rays) // _MOST_CANDIDATE_VIEWS))
         for T_camera_marker in solve_pnp(UNIT_CORNERS * size, rays[i])
     ]
     if not candidates:
@@ -99,10 +113,11 @@ def seed_field(shot: Shot, camera: CameraModel, family: Family, size: float) -> 
         if ids.count(marker.id) == 1
         and (poses := solve_pnp(UNIT_CORNERS * size, camera.rays(marker.corners)))
     }
-    # A small marker has two readings. Most lie on one table, so the true ones share a normal.
+    # A small marker has two PnP solutions. Most lie on one table, so the true ones share a normal.
     normals = np.array([T[:3, 2] for poses in readings.values() for T in poses]).reshape(-1, 3)
     chosen = [
-        max(poses, key=lambda T: np.exp(50 * (normals @ T[:3, 2] - 1)).sum()) for poses in readings.values()
+        max(poses, key=lambda T: np.exp(_NORMAL_CONCENTRATION * (normals @ T[:3, 2] - 1)).sum())
+        for poses in readings.values()
     ]
     return MarkerField(
         family, np.array(list(readings), int), np.full(len(chosen), size), np.reshape(chosen, (-1, 4, 4))
@@ -112,12 +127,12 @@ def seed_field(shot: Shot, camera: CameraModel, family: Family, size: float) -> 
 def natural_frame(field: MarkerField) -> Array:
     """T_new_world: the origin at the centroid, z up from the main plane, x towards the lowest id."""
     centres, normals = field.T_world_marker[:, :3, 3], field.T_world_marker[:, :3, 2]
-    parallel = normals @ normals.T > np.cos(np.radians(20))
+    parallel = normals @ normals.T > np.cos(np.radians(_MAIN_PLANE_DEGREES))
     main = parallel[parallel.sum(1).argmax()]
     corners = field.corners[main].reshape(-1, 3)
     _, spread, axes = np.linalg.svd(corners - corners.mean(0), full_matrices=False)
     up = normals[main].mean(0)
-    up = axes[2] * np.sign(axes[2] @ up) if spread[2] < 0.1 * spread[1] else up / np.linalg.norm(up)
+    up = axes[2] * np.sign(axes[2] @ up) if spread[2] < _FLAT * spread[1] else up / np.linalg.norm(up)
     first = int(field.ids.argmin())
     towards = centres[first] - centres.mean(0)
     if np.linalg.norm(np.cross(up, towards)) < field.sizes[first] / 4:

@@ -1,4 +1,4 @@
-"""Surveying a field from ordinary images, with a drawing or without."""
+"""Surveying a field from ordinary images, with a drawing or without: the rounds of the bundle adjustment."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -25,6 +25,11 @@ MAX_MARKERS = 1000
 _MIN_SHOTS_FOR_LENS = 6
 _MOST_ZOOMS = 4
 _NOMINAL_SIZE = 50.0
+"""Millimetres. Loose markers of unknown size start at this."""
+_FAULTY = 6.0
+"""How many times the usual deviation from the drawing marks a marker as faulty."""
+_NEVER_FAULTY, _ALWAYS_FAULTY = np.array([0.005, 0.05, 2, 1]), np.array([0.1, 0.15, 5, 5])
+"""Bounds on that: tilt and turn in radians, slide and lift in millimetres."""
 
 
 class MarkerFinding(Schema):
@@ -46,7 +51,7 @@ class Survey:
     lens_gains: dict[str, float]
     scale_from: ScaleSource
     draws: Array
-    """Equally likely errors of the bundle's unknowns."""
+    """Samples from the covariance of the bundle's unknowns."""
 
 
 def survey_drawn(
@@ -133,7 +138,7 @@ def _finish(
         bundle.observe(on_edges=True)
     for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
         bundle.linearise()
-        bundle.learn_straying()
+        bundle.learn_marker_prior()
         gains = bundle.choose_lenses(refinable)
         bundle.advance()
         if bundle.drawing and not bundle.free_lenses:
@@ -165,7 +170,7 @@ def _free_zooms(bundle: Bundle, sensors: set[str]) -> bool:
         views = [view for view in bundle.posed if view.shot.sensor == name]
         elevations = np.array([view_angles(view.T_camera_world)[0] for view in views])
         is_free = np.array([view.zoom is not None for view in views])
-        form, cost = bundle.zoom_form(bundle.sensors.index(name))
+        form, cost = bundle.zoom_evidence(name)
         if stretch := zoomed_stretch(form, cost, bundle.given[name], elevations, is_free):
             found = True
             for view in views[stretch]:
@@ -174,9 +179,10 @@ def _free_zooms(bundle: Bundle, sensors: set[str]) -> bool:
 
 
 def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
-    straying = bundle.straying
-    usual_tilt, usual_turn, usual_slide, usual_lift = straying.typical if straying else np.zeros(4)
-    unbowed = straying.own_deviations(bundle.deviations) if straying else bundle.deviations
+    prior = bundle.marker_prior
+    usual = prior.typical if prior else np.zeros(4)
+    most_tilt, most_turn, most_slide, most_lift = np.clip(_FAULTY * usual, _NEVER_FAULTY, _ALWAYS_FAULTY)
+    unbowed = prior.own_deviations(bundle.deviations) if prior else bundle.deviations
     findings = []
     for marker_id, count, deviation, own in zip(
         bundle.field.ids.tolist(), bundle.shot_counts, bundle.deviations, unbowed, strict=True
@@ -190,11 +196,9 @@ def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
         fault: Literal["duplicated", "peeling", "far from the drawing"] | None = None
         if marker_id in duplicated:
             fault = "duplicated"
-        elif slide > np.clip(6 * usual_slide, 2, 5) or abs(turn) > np.clip(6 * usual_turn, 0.05, 0.15):
+        elif slide > most_slide or abs(turn) > most_turn:
             fault = "far from the drawing"
-        elif np.hypot(*own[:2]) > np.clip(6 * usual_tilt, 0.005, 0.1) or abs(own[5]) > np.clip(
-            6 * usual_lift, 1, 5
-        ):
+        elif np.hypot(*own[:2]) > most_tilt or abs(own[5]) > most_lift:
             fault = "peeling"
         findings.append(
             MarkerFinding(

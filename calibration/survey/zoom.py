@@ -6,11 +6,15 @@ are compared by their Bayes factor. The unknowns are nine errors of the camera f
 stretch of shots; poses and markers are marginalised. The priors say how often each kind of error happens.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import logsumexp
 
+from calibration.least_squares import marginalised
 from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
 from calibration.pose.zoom import TYPICAL_ZOOM
+from calibration.survey.equations import ShotEquations
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 
@@ -24,13 +28,34 @@ zoom that is freed for nothing only costs some evidence on the lens."""
 _NEW_RING_DEGREES = 5.0
 
 
+def zoom_form(
+    normal: Array, gradient: Array, shots: Sequence[ShotEquations], lens: slice, lens_change: Array
+) -> Array:
+    """The cost as a quadratic form in (1, the lens's change from its camera file, each shot's zoom).
+
+    `normal` and `gradient` are those of all the survey's unknowns, of which `lens` picks this sensor's lens.
+    The others are marginalised. `lens_change` is how far the point of linearisation is from the file.
+    """
+    shared = slice(1, 1 + len(normal))
+    form = np.zeros((shared.stop + len(shots),) * 2)
+    form[shared, shared], form[0, shared], form[shared, 0] = normal, gradient, gradient
+    for own, shot in enumerate(shots, shared.stop):
+        places, coupling = np.append(0, shot.touched + 1), shot.form @ shot.zoom
+        form[own, places] = form[places, own] = coupling
+        form[own, own] = coupling @ shot.zoom
+    form = marginalised(form, np.r_[0, lens.start + 1 : lens.stop + 1, shared.stop : len(form)])
+    from_file = np.eye(len(form))
+    from_file[1 : 1 + LENS_NUMBERS, 0] = -lens_change
+    return from_file.T @ form @ from_file
+
+
 def zoomed_stretch(
     form: Array, cost: float, camera: CameraModel, elevations: Array, is_free: Array
 ) -> slice | None:
     """The consecutive shots that most probably have another focal length, if any do.
 
     Args:
-        form: The cost as a quadratic form in (1, the lens's change from `camera`, each shot's zoom).
+        form: The sensor's `zoom_form`.
         cost: The edges' sum of squares, from which their systematic errors are judged.
         camera: The lens as given.
         elevations: Of each shot, in degrees, in the order taken.

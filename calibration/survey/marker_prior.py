@@ -1,21 +1,42 @@
-"""How far markers stray from their drawing: each by itself, as glued, and all together, as the plate bows."""
+"""The survey's prior on the markers' poses.
+
+With a drawing it is hierarchical. Each marker deviates by itself, as it was glued, under a Student-t prior,
+and all deviate together, as the plate bows, under a Gaussian one. The Student-t widths are learnt from the
+images by evidence maximisation (MacKay's update), so an exact field keeps its drawing and a crooked one is
+let go.
+"""
 
 import numpy as np
 
 from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import cross_matrix
 
 _KIND = np.array([0, 0, 1, 2, 2, 3])
-"""Tilt, turn, slide and lift: the ways in which a glued marker strays, each by its own typical amount."""
+"""Tilt, turn, slide and lift: the kind of each of a twist's six numbers. Each kind has its own width."""
 _WIDEST = np.array([0.05, 0.05, 3.0, 3.0])
 _NARROWEST = _WIDEST / 1500
+"""Radians and millimetres. The narrowest is 0.002 mm, below what any image resolves."""
 _TAIL = 4.0
 """Degrees of freedom of the Student-t prior, which lets go of a marker that is far off."""
 _BOW = 0.005
 """How far the plate's edge may lie above or below its centre, in radii."""
+LOOSE_STEP_SIGMAS = np.array([0.3] * 3 + [50.0] * 3)
+"""Without a drawing there is only this damping of one step, in radians and millimetres."""
+_GAUGE_PRECISION, _GAUGE_LEVER_MM = 1e4, 100.0
+"""Holds the summed shift of all markers to 0.01 mm, and their summed moment to the same at that lever."""
 
 
-class Straying:
+def gauge_precision(field: MarkerField) -> Array:
+    """(6 n, 6 n) precision that forbids all markers to move together, which no image could tell."""
+    R, centres = field.T_world_marker[:, :3, :3], field.T_world_marker[:, :3, 3]
+    moment = np.concatenate([R * field.sizes[0] ** 2, cross_matrix(centres - centres.mean(0)) @ R], 2)
+    shift = np.concatenate([np.zeros_like(R), R], 2)
+    together = np.hstack(list(np.concatenate([moment / _GAUGE_LEVER_MM, shift], 1)))
+    return _GAUGE_PRECISION * together.T @ together
+
+
+class MarkerPrior:
     """A prior on each marker's twist from the drawing, in the marker's own frame."""
 
     def __init__(self, drawing: MarkerField) -> None:
@@ -39,7 +60,7 @@ class Straying:
         return self._without_bow(np.eye(len(self._sigmas))) / self._sigmas[:, None] ** 2
 
     def learn(self, deviations: Array, covariance: Array, shots: Array) -> None:
-        """One round towards the widths that the evidence favours: an exact field keeps its drawing."""
+        """One update of the widths from the posterior. `shots` counts each marker's images."""
         own, sigmas = self.own_deviations(deviations), self._sigmas.reshape(-1, 6)
         own[shots < 2] = 0  # one grazing glimpse could be a misreading, and must not overrule the drawing
         variances = np.diag(self._without_bow(self._without_bow(covariance).T)).reshape(-1, 6)
