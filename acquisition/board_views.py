@@ -33,7 +33,11 @@ def take_board_views(
     on_frame: Callable[[Verdict], None] | None = None,
     patience: float = PATIENCE_SECONDS,
 ) -> list[Path]:
-    """Saves the frames that `picker` keeps, until it is done or none was kept for `patience` seconds."""
+    """Saves the frames that `picker` keeps into `folder`, and returns their files.
+
+    It ends when the picker is done, or has kept none for `patience` seconds. `on_frame` hears what became of
+    each frame. Raises `InputError` if the folder holds images already, or if no frame was kept.
+    """
     name, context = _sensor_name(rig, sensor), rig.context()
     if folder.exists() and list_files(folder, IMAGE_SUFFIXES):
         raise InputError(f"{folder} holds earlier images. Calibrate from that folder, or remove it first.")

@@ -14,12 +14,17 @@ from viewsphere import limits
 from viewsphere.documents import Schema, read_yaml, validate
 from viewsphere.errors import InputError
 
+_LEAST_LAST_STEP = 0.05
+"""In steps. A step typed as 51.42 means seven views, not an eighth beside the first."""
+
 
 @dataclass(frozen=True)
 class View:
+    """One numbered place from which every sensor takes a frame."""
+
     number: int
     elevation: float | None = None
-    """Of the sensors above the table: positive for a flipped object too. None for a snapshot."""
+    """Degrees of the sensors above the table: positive for a flipped object too. None for a snapshot."""
     azimuth: float | None = None
     """Degrees that the table has turned forwards since view 0."""
     flipped: bool = False
@@ -36,6 +41,17 @@ class Ring:
 
 
 class Plan(Schema):
+    """The views that a capture takes. Make one with `for_scene`, `for_object`, `for_snapshots` or `load`.
+
+    A scene or an object is seen in one ring of views for each of the `elevations`, with a view every
+    `azimuth_step`; both are in degrees. A plan of `snapshots` needs no table, and takes one view of each
+    arrangement. `number` is the scene's or the object's in the dataset. In the `mode` "spinning" the table
+    does not stop at the views.
+
+    The class methods raise `InputError` for an impossible plan, and the constructor pydantic's
+    `ValidationError`.
+    """
+
     format_version: Literal[1] = 1
     kind: Literal["object", "scene", "snapshots"]
     number: int = Field(default=1, ge=0, le=999_999)
@@ -70,7 +86,10 @@ class Plan(Schema):
 
     @classmethod
     def load(cls, name_or_file: Path | str, **changes: Any) -> Self:
-        """A plan file or a ready plan, with `changes` to its keys. A change of None is no change."""
+        """Reads a plan file, or a ready plan such as "tless-scene", with `changes` to its keys.
+
+        A change of None is no change. Raises `InputError` if there is no such plan, or if it is not valid.
+        """
         file = Path(name_or_file)
         if not file.suffix and not file.is_file():
             file = ready_file("plans", str(name_or_file))
@@ -84,33 +103,34 @@ class Plan(Schema):
     def for_scene(
         cls, number: int, elevations: Sequence[float] | None = None, azimuth_step: float | None = None
     ) -> Self:
-        """T-LESS's 504 test views, or other rings."""
+        """The plan for scene `number`: T-LESS's 504 test views, or other rings, in degrees."""
         return cls.load("tless-scene", number=number, elevations=elevations, azimuth_step=azimuth_step)
 
     @classmethod
     def for_object(
         cls, number: int, elevations: Sequence[float] | None = None, azimuth_step: float | None = None
     ) -> Self:
-        """T-LESS's 1,296 training views, or other rings."""
+        """The plan for object `number`: T-LESS's 1,296 training views, or other rings, in degrees."""
         return cls.load("tless-object", number=number, elevations=elevations, azimuth_step=azimuth_step)
 
     @classmethod
     def for_snapshots(cls, count: int, number: int = 1) -> Self:
+        """The plan for one view of each of `count` arrangements."""
         return validate(cls, {"kind": "snapshots", "snapshots": count, "number": number}, "the plan")
 
     def with_flip(self, flip: bool) -> Self:
-        """The upper rings alone, or followed by their mirror images."""
+        """This plan with its upper rings alone or, with `flip`, followed by their mirror images."""
         upper = [elevation for elevation in self.elevations if elevation > 0]
         lower = [-elevation for elevation in reversed(upper)] if flip else []
         return validate(type(self), self.model_dump() | {"elevations": upper + lower}, "the plan")
 
     @property
     def _views_per_ring(self) -> int:
-        # A step typed as 51.43 means seven views, not an eighth beside the first.
-        return math.ceil(360 / self.azimuth_step - 0.05)
+        return math.ceil(360 / self.azimuth_step - _LEAST_LAST_STEP)
 
     @cached_property
     def rings(self) -> tuple[Ring, ...]:
+        """The rings in the order in which they are taken. Snapshots have none."""
         count, rings = self._views_per_ring, []
         for index, signed in enumerate(self.elevations):
             views = (
@@ -122,8 +142,10 @@ class Plan(Schema):
 
     @cached_property
     def views(self) -> tuple[View, ...]:
+        """All views, in the order of their numbers."""
         snapshots = (View(number) for number in range(self.snapshots))
         return (*snapshots, *(view for ring in self.rings for view in ring.views))
 
     def ring_of(self, view: int) -> Ring:
+        """The ring that holds the view with this number."""
         return self.rings[view // self._views_per_ring]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from acquisition.capture.crossings import find_slide, sight_corners
+from acquisition.capture.crossings import find_slide, triangulate_corners
 from acquisition.capture.parts import find_movement
 from acquisition.rig import Checks
 from benchmarks.timing import Row
@@ -45,7 +45,7 @@ def across_a_tilt(still, pushed, elevation, random):
     found = []
     for world in (still, pushed):
         pairs = ((old, picture(world, elevation, azimuth, random)) for azimuth, old in before.items())
-        corners = [sight_corners(still.field, CARMINE.camera, *pair) for pair in pairs]
+        corners = [triangulate_corners(still.field, CARMINE.camera, *pair) for pair in pairs]
         found.append(find_slide(np.vstack(corners), TOLERANCE))
     return found
 

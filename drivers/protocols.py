@@ -16,9 +16,10 @@ from drivers.clock import Clock, SystemClock
 
 @dataclass(frozen=True)
 class Context:
-    """What a driver gets from its surroundings."""
+    """What a driver gets from its surroundings, as the second argument of its constructor."""
 
     clock: Clock = field(default_factory=SystemClock)
+    """The source of all times and waits, in seconds, so that a simulation need not wait."""
     folder: Path = Path()
     """Relative paths in the settings start here."""
     prompt: Callable[[str], None] | None = None
@@ -29,6 +30,8 @@ class Context:
 
 @dataclass(frozen=True)
 class Frame:
+    """One exposure of a camera, as `Camera.grab` returns it."""
+
     rgb: NDArray[Any]
     """uint8 (height, width, 3), unmirrored, and the caller's to keep."""
     depth: NDArray[Any] | None
@@ -49,14 +52,19 @@ class CameraInfo:
 
     model: str
     size: tuple[int, int]
+    """The width and height of `Frame.rgb`."""
     has_depth: bool
     streams: bool
     """True: frames flow by themselves. False: `grab` starts the exposure, as on a still camera."""
     serial: str | None = None
     device_clock: bool = False
+    """Whether `Frame.timestamp` comes from the device's own clock."""
     exposure_locked: bool = False
+    """Whether exposure and white balance now stay as they are."""
     emitter_switch: bool = False
+    """Whether `Camera.set_emitter` has an effect."""
     frame_period: float = 1 / 30
+    """Seconds from one frame to the next."""
     latency: float = 0.1
     """The most seconds from the start of an exposure to the frame's arrival."""
     warm_up: float = 0.0
@@ -66,33 +74,47 @@ class CameraInfo:
 
 
 class Camera(Protocol):
+    """What a camera's driver implements. Every failure is a `DeviceError`.
+
+    The class also has a pydantic `Settings` schema, and is built as `Driver(settings, context)`, which
+    touches no device.
+    """
+
     def open(self) -> CameraInfo:
-        """Connects, warms up and locks what can be locked."""
+        """Connects, warms up, locks what can be locked, and says what the camera is."""
 
     def grab(self, timeout: float) -> Frame:
-        """The newest frame not yet returned, waiting at most `timeout` seconds for one."""
+        """The newest frame not yet returned. Raises `DeviceError` if none comes within `timeout` seconds."""
 
     def set_emitter(self, on: bool) -> None:
         """Switches the depth emitter; does nothing unless `CameraInfo.emitter_switch`."""
 
     def close(self) -> None:
-        """Safe to call twice, and after a failure."""
+        """Lets go of the device. It is safe to call twice, and after a failure."""
 
 
 @dataclass(frozen=True)
 class TableInfo:
+    """What an opened turntable is and can do."""
+
     model: str
     can_spin: bool = False
     can_tilt: bool = False
     degrees_per_second: float = 20.0
+    """The speed of its moves."""
     resolution: float = 0.0
     """Degrees of one motor step, 0 if unknown."""
 
 
 class Turntable(Protocol):
-    """Angles are degrees from where the table stood at `open`, and are not wrapped."""
+    """What a turntable's driver implements. It is built as a `Camera` is, and fails with `DeviceError`.
 
-    def open(self) -> TableInfo: ...
+    Angles are degrees from where the table stood at `open`, and are not wrapped. A driver that can no longer
+    vouch for its angle raises `PositionLostError`.
+    """
+
+    def open(self) -> TableInfo:
+        """Connects, makes the present angle 0, and says what the table can do."""
 
     def move_to(self, angle: float) -> None:
         """Returns when the table is known to have stopped there, having arrived turning forwards."""
@@ -104,10 +126,10 @@ class Turntable(Protocol):
         """Starts turning forwards and returns at once; refused unless `TableInfo.can_spin`."""
 
     def tilt_to(self, elevation: float) -> None:
-        """Tilts the jig and waits; refused unless `TableInfo.can_tilt`."""
+        """Tilts the jig to `elevation` degrees and waits; refused unless `TableInfo.can_tilt`."""
 
     def stop(self) -> None:
         """Halts any motion. The table can be moved again afterwards."""
 
     def close(self) -> None:
-        """Stops the table first. Safe to call twice, and after a failure."""
+        """Stops the table and lets go of it. It is safe to call twice, and after a failure."""

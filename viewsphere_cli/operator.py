@@ -16,10 +16,13 @@ if TYPE_CHECKING:
     from acquisition.capture import Event, Request
 
 _INTERRUPTED = 130
+"""The exit status that shells give to Ctrl-C."""
 
 
 def ask(request: "Request") -> None:
-    """A script may confirm the plan's steps on standard input; only a person can put a problem right."""
+    """Shows a request, and waits for Enter. A script may confirm a step; only a terminal can confirm a
+    problem.
+    """
     from acquisition.capture.controls import nobody
 
     if sys.stdin is None or (request.kind == "problem" and not sys.stdin.isatty()):
@@ -37,7 +40,7 @@ def show(event: "Event") -> None:
 
 @contextmanager
 def stopping_cleanly(farewell: str) -> Iterator[None]:
-    """`kill` and a closed terminal unwind as Ctrl-C does, so that the table is stopped."""
+    """Makes `kill` and a closed terminal unwind as Ctrl-C does, so that the table is stopped."""
     names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
     numbers = [getattr(signal, name) for name in names if hasattr(signal, name)]
     before = {n: signal.getsignal(n) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}  # nohup

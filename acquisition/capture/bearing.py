@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from acquisition.capture.checks import FaultError
+from acquisition.capture.measuring import MeasuredFrame
 from acquisition.plan import Plan, View
 from acquisition.rig import RigConfig
 from viewsphere.arrays import Array
@@ -16,10 +17,14 @@ from viewsphere.documents import Schema
 from viewsphere.geometry.transforms import view_angles
 
 Poses = Mapping[str, Array]
-"""T_camera_world by sensor."""
+"""T_camera_world, by the sensor's name."""
 _SIGNS = {"clockwise": 1, "anticlockwise": -1}
 _SHARE_OF_STEP = 0.4
+"""The tolerance stays under half a step, so that no view can pass for its neighbour."""
 _STANDING_DEGREES = 0.3
+"""The most by which two pictures of a standing table may differ."""
+_STALLED_DIVISOR = 5
+"""A table that turned under a fifth of what it was told has stalled, rather than slipped."""
 
 
 class Anchor(Schema):
@@ -42,8 +47,12 @@ class Direction(Schema):
     forwards: Literal["clockwise", "anticlockwise"]
 
 
+def poses_of(frames: Mapping[str, MeasuredFrame]) -> Poses:
+    return {name: one.T_camera_world for name, one in frames.items() if one.T_camera_world is not None}
+
+
 def wrapped(degrees: float) -> float:
-    """Into (-180, 180]."""
+    """The same angle in (-180, 180]."""
     return 180 - (180 - degrees) % 360
 
 
@@ -61,7 +70,7 @@ def _tilt(before: Array, after: Array) -> float:
     return math.degrees(math.acos(min(float(before[:3, 2] @ after[:3, 2]), 1)))
 
 
-class Bearing:
+class AzimuthTracker:
     """Translates between the plan's azimuths and the controller's angles, and checks both by the markers."""
 
     def __init__(self, rig: RigConfig, plan: Plan, anchors: list[Anchor], direction: str | None) -> None:
@@ -81,6 +90,7 @@ class Bearing:
 
     @property
     def lost(self) -> bool:
+        """Whether the table's azimuth must be found from the markers before the next view."""
         return self._offset is None and bool(self._anchors)
 
     def lose(self) -> None:
@@ -95,11 +105,13 @@ class Bearing:
         """Takes the table's azimuth from these poses; stays lost until a move has shown the direction."""
         self._note_move(poses, angle)
         if self._direction:
-            self._offset = angle - next(iter(self._azimuths(poses, ring).values()))
+            self._offset = angle - next(iter(self._seen_azimuths(poses, ring).values()))
 
     def elevation_error(self, poses: Poses, planned: float) -> str | None:
-        """Sensors sit beside and above each other. So the one nearest the plan stands for the jig at the
-        first view, and from then on each must have risen or tilted as far as the plan has.
+        """A message if the poses do not show the jig at the `planned` elevation, else None.
+
+        Sensors sit beside and above each other. So the one nearest the plan stands for the jig at the first
+        view, and from then on each must have risen or tilted as far as the plan has.
         """
         anchor = next(iter(self._anchors.values()), None)
         first = anchor.transforms if anchor else poses
@@ -114,7 +126,10 @@ class Bearing:
         return None
 
     def check(self, view: View, poses: Poses, angle: float, slack: float, by_hand: bool) -> float:
-        """The azimuth that the poses show, which must be the view's."""
+        """The azimuth that the poses show. Raises `FaultError`, with a diagnosis, unless it is the view's.
+
+        `angle` is the controller's, and `slack` multiplies the tolerance.
+        """
         assert view.azimuth is not None
         if not self._anchors:
             self._offset, self._last, self._last_is_sure = angle - view.azimuth, (angle, poses), False
@@ -123,7 +138,7 @@ class Bearing:
         if self._proposed and not told and slack == 1:
             check_unmoved(self._proposed.transforms, poses)
         tolerance = min(self._checks.angle_tolerance * slack, _SHARE_OF_STEP * self._plan.azimuth_step)
-        seen = self._azimuths(poses, self._plan.ring_of(view.number).index)
+        seen = self._seen_azimuths(poses, self._plan.ring_of(view.number).index)
         errors = {name: wrapped(azimuth - view.azimuth) for name, azimuth in seen.items()}
         wrong = [name for name, off in errors.items() if abs(off) > tolerance]
         error = median(errors.values())
@@ -147,7 +162,10 @@ class Bearing:
         return ring in self._anchors
 
     def propose(self, ring: int, azimuth: float, poses: Poses) -> None:
-        """An anchor counts once a view has borne it out, since one stale frame would spoil the whole ring."""
+        """Makes these poses the ring's anchor, on trial until `commit` or `withdraw`.
+
+        An anchor counts once a view has borne it out, since one stale frame would spoil the whole ring.
+        """
         numbers = {name: T.ravel().round(6).tolist() for name, T in poses.items()}
         self._anchors[ring] = self._proposed = Anchor(ring=ring, azimuth=round(azimuth, 4), poses=numbers)
 
@@ -166,8 +184,11 @@ class Bearing:
     def commit(self) -> None:
         self._proposed, self._direction_logged = None, self._direction is not None
 
-    def _azimuths(self, poses: Poses, ring: int) -> dict[str, float]:
-        """Between rings only the first sensor counts, since the others may stand on tripods of their own."""
+    def _seen_azimuths(self, poses: Poses, ring: int) -> dict[str, float]:
+        """The azimuth that each sensor's pose shows, measured from the ring's anchor.
+
+        Between rings only the first sensor counts, since the others may stand on tripods of their own.
+        """
         anchor = self._anchors.get(ring) or next(iter(self._anchors.values()))
         names = list(poses) if ring in self._anchors else list(poses)[:1]
         sign, before = _SIGNS[self._direction or "clockwise"], anchor.transforms
@@ -195,7 +216,10 @@ class Bearing:
 
 
 def check_unmoved(before: Poses, after: Poses) -> None:
-    """A late frame may catch the table just short of its stop, well within the tolerance of a move."""
+    """Raises `FaultError` if two pictures of a standing table differ in its azimuth.
+
+    A late frame may catch the table just short of its stop, well within the tolerance of a move.
+    """
     for name, T in after.items():
         if (apart := abs(clockwise_turn(before[name], T))) > _STANDING_DEGREES:
             raise FaultError(
@@ -206,7 +230,7 @@ def check_unmoved(before: Poses, after: Poses) -> None:
 
 
 def _diagnosis(told: float, turned: float, error: float) -> FaultError:
-    if abs(turned) < abs(told) / 5:
+    if abs(turned) < abs(told) / _STALLED_DIVISOR:
         return FaultError(
             f"The table stalled: it turned {abs(turned):.1f}° when told {abs(told):.1f}°."
             " Check the motor's power, and that nothing blocks it."

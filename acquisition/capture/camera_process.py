@@ -21,7 +21,10 @@ _SECONDS_TO_EXIT = 4.0
 
 
 def start_worker() -> Any:
-    """Not `multiprocessing`, which would run a caller's script again. Ctrl-C stays with the capture."""
+    """Starts a camera's process, in a session of its own so that Ctrl-C stays with the capture.
+
+    `multiprocessing` is not used, since it would run a caller's script again.
+    """
     command = [sys.executable, "-P", "-m", "acquisition.capture.worker"]
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the cameras already work side by side
     pipe = subprocess.PIPE
@@ -48,7 +51,7 @@ class _WorkerThread:
 
 
 class CameraProcess:
-    """Calls the methods of a `FrameSource`. Asking and answering are apart, so cameras work side by side."""
+    """Calls the methods of a `FrameChooser`. Asking and answering are apart, so cameras work side by side."""
 
     def __init__(self, rig: Rig, name: str, clock: Clock) -> None:
         self._clock = clock
@@ -69,10 +72,12 @@ class CameraProcess:
         self.ask("open", patience=self._seconds_to_open)
 
     def ask(self, method: str, *arguments: Any, patience: float = SLOW_CALL_SECONDS) -> None:
+        """Starts a call, whose `answer` may take `patience` seconds."""
         self._patience, self._busy = patience, True
         self._channel.send(method, arguments, self._clock.now(), patience)
 
     def answer(self) -> Any:
+        """The result of the last call. Raises the call's own error, or `DeviceError` if none comes."""
         if not self._started:
             self._started = bool(self._receive(SLOW_CALL_SECONDS))
         result, finished = self._receive(self._patience)
@@ -92,7 +97,7 @@ class CameraProcess:
         return reply
 
     def hang_up(self) -> None:
-        """The process closes its device and ends."""
+        """Tells the process to close its device and end, without waiting for it."""
         self._channel.close()
 
     def close(self) -> None:

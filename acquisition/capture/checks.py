@@ -9,14 +9,20 @@ from acquisition.rig import Checks
 from viewsphere.errors import ViewsphereError
 
 _DARKEST_WHITE, _BRIGHTEST_BLACK = 40, 170
+"""Grey levels. A picture whose white is darker, or whose black is brighter, is badly exposed."""
 _LEAST_DEPTH_SHARE = 0.05
 _BRIGHTNESS_CHANGE = 1.5
+"""The factor by which a picture may be brighter or darker than the recent ones."""
 _BLUR_CHANGE, _BLUR_MARGIN = 1.3, 0.5
+"""A picture may be blurred by this factor, plus so many pixels, more than the recent ones."""
 _RECENT_VIEWS, _RECENT_FINGERPRINTS = 5, 256
 
 
 class FaultError(ViewsphereError):
-    """A view must be taken again. `sensors` are those that a restart may help; `final`: only a person can."""
+    """A view must be taken again.
+
+    `sensors` are those that a restart may help. A `final` fault is one that only a person can put right.
+    """
 
     def __init__(self, message: str, sensors: Collection[str] = (), *, final: bool = False) -> None:
         super().__init__(message)
@@ -46,6 +52,8 @@ def flaws(quality: Mapping[str, float], checks: Checks) -> list[str]:
 
 
 class Inspector:
+    """Remembers each sensor's recent frames, to notice a repeated picture or a sudden change."""
+
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
         self._seen: dict[str, deque[str]] = defaultdict(lambda: deque(maxlen=_RECENT_FINGERPRINTS))
@@ -55,30 +63,34 @@ class Inspector:
         """After a change to the set-up, earlier frames say nothing of how the next should look."""
         self._recent.clear()
 
-    def remember(self, shots: Mapping[str, MeasuredFrame]) -> None:
-        for name, shot in shots.items():
-            self._seen[name].extend(shot.fingerprints)
+    def remember(self, frames: Mapping[str, MeasuredFrame]) -> None:
+        for name, measured in frames.items():
+            self._seen[name].extend(measured.fingerprints)
 
-    def inspect(self, shots: Mapping[str, MeasuredFrame]) -> None:
+    def inspect(self, frames: Mapping[str, MeasuredFrame]) -> None:
+        """Raises `FaultError` with the first problem of each frame that has any."""
         problems, stuck = [], []
-        for name, shot in shots.items():
-            found = flaws(shot.quality, self._checks)
-            if not shot.fingerprints.isdisjoint(self._seen[name]):
+        for name, measured in frames.items():
+            found = flaws(measured.quality, self._checks)
+            if not measured.fingerprints.isdisjoint(self._seen[name]):
                 found.append("The camera gave an earlier frame again. Switch it off and on.")
                 stuck.append(name)
-            found += self._surprises(name, shot)
+            found += self._surprises(name, measured)
             problems += [f"{name}: {problem}" for problem in found[:1]]
-        self.remember(shots)
+        self.remember(frames)
         if problems:
             raise FaultError(" ".join(problems), stuck)
-        for name, shot in shots.items():
-            self._recent[name].append(shot.quality)
+        for name, measured in frames.items():
+            self._recent[name].append(measured.quality)
 
-    def _surprises(self, name: str, shot: MeasuredFrame) -> list[str]:
+    def _surprises(self, name: str, measured: MeasuredFrame) -> list[str]:
         if not self._recent[name]:
             return []
         usual = {key: median(q[key] for q in self._recent[name]) for key in ("blur_px", "brightness")}
-        blur, gain = shot.quality["blur_px"], (shot.quality["brightness"] + 1) / (usual["brightness"] + 1)
+        blur, gain = (
+            measured.quality["blur_px"],
+            (measured.quality["brightness"] + 1) / (usual["brightness"] + 1),
+        )
         if self._checks.exposure and not 1 / _BRIGHTNESS_CHANGE < gain < _BRIGHTNESS_CHANGE:
             return [f"The picture is {gain:.1f} times as bright as the last ones. Keep the light steady."]
         if self._checks.max_blur and blur > usual["blur_px"] * _BLUR_CHANGE + _BLUR_MARGIN:

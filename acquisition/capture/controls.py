@@ -14,7 +14,11 @@ class CaptureStoppedError(ViewsphereError):
 
 @dataclass(frozen=True)
 class Request:
-    """A "step" of the plan for the operator to do, or a "problem" to put right."""
+    """What a capture needs of a person.
+
+    `kind` is "step" for a step of the plan, such as tilting the jig, and "problem" for a fault that attempts
+    have not cured. `message` says what to do.
+    """
 
     kind: Literal["step", "problem"]
     message: str
@@ -22,11 +26,18 @@ class Request:
 
 @dataclass(frozen=True)
 class Event:
+    """News from a running capture, with a `message` to show.
+
+    `kind` is "estimate" for the time and disk ahead, "view" or "ring" when one is stored or complete, "fault"
+    before another attempt, "request" when a person is needed, and "notice" for the rest. `view` is a stored
+    view's number.
+    """
+
     kind: Literal["estimate", "view", "fault", "ring", "request", "notice"]
     message: str
     view: int | None = None
     quality: dict[str, dict[str, float]] = field(default_factory=dict)
-    """By sensor, for a view that was stored."""
+    """For a view that was stored: each sensor's `MeasuredFrame.quality`, and the azimuth that it shows."""
 
 
 RequestHandler = Callable[[Request], None]
@@ -34,6 +45,7 @@ RequestHandler = Callable[[Request], None]
 
 
 def nobody(request: Request) -> None:
+    """The `RequestHandler` of an unattended capture, which stops at the first request."""
     raise CaptureStoppedError(f"{request.message} The same command then resumes.")
 
 
@@ -48,14 +60,17 @@ class Controls:
         self._change = threading.Condition()
 
     def pause(self) -> None:
+        """Holds the capture before its next exposure."""
         self.paused = True
 
     def resume(self) -> None:
+        """Ends a pause, and confirms a waiting `request`."""
         with self._change:
             self.paused = False
             self._change.notify_all()
 
     def stop(self) -> None:
+        """Makes the capture raise `CaptureStoppedError` before its next exposure."""
         with self._change:
             self._stopped = True
             self._change.notify_all()
@@ -78,7 +93,7 @@ class Controls:
             self._listener(event)
 
     def ask(self, request: Request) -> None:
-        """Without an operator function, pauses until `resume`."""
+        """Returns when the request is met. Without an `operator` function, it pauses until `resume`."""
         self.request = request
         try:
             if self._operator is None:

@@ -7,19 +7,22 @@ from acquisition.plan import Plan
 from drivers.protocols import CameraInfo, TableInfo
 
 _PNG_BYTES, _JPEG_BYTES, _DEPTH_BYTES = 1.7, 0.4, 1.0
-"""Per pixel, on the generous side."""
+"""Stored bytes per pixel, on the generous side."""
 _RAMP_SECONDS = 0.15
+"""What speeding up and braking add to a move."""
 _SECONDS_TO_CHECK = 0.4
 
 
 @dataclass(frozen=True)
 class CaptureCost:
+    """The time and the disk that so many views will take, with so many sensors."""
+
     views: int
     sensors: int
     seconds: float
-    """Without the operator's steps."""
+    """The time without the operator's steps."""
     size: int
-    """Bytes."""
+    """The size on disk, in bytes."""
 
     def __str__(self) -> str:
         time = f"{self.seconds / 60:.0f} min" if self.seconds > 90 else f"{max(self.seconds, 1):.0f} s"
@@ -44,6 +47,7 @@ def spin_speed(plan: Plan, cameras: Mapping[str, CameraInfo], table: TableInfo) 
 def estimate(
     plan: Plan, views: int, cameras: Mapping[str, CameraInfo], table: TableInfo | None, settle: float
 ) -> CaptureCost:
+    """The cost of taking `views` of the plan's views, with `settle` seconds of rest after each move."""
     waits = [camera.latency + camera.streams * camera.frame_period / 2 for camera in cameras.values()]
     emitters = [(c, wait) for c, wait in zip(cameras.values(), waits, strict=True) if c.has_depth]
     in_turn = sum(wait for camera, wait in emitters if camera.emitter_switch)

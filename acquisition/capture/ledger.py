@@ -29,6 +29,8 @@ class RingChecked(Schema):
 
 
 class Ledger:
+    """Writes the recording's journal, and on resuming replays it."""
+
     def __init__(self, out: Path, rig: Rig, plan: Plan) -> None:
         self._rig, self._plan = rig, plan
         self.recording = Recording(out, Manifest(kind=plan.kind, number=plan.number, sensors={}))
@@ -46,6 +48,7 @@ class Ledger:
 
     @property
     def begun(self) -> bool:
+        """Whether any view was ever stored."""
         return bool(self._checksums)
 
     @contextmanager
@@ -77,6 +80,7 @@ class Ledger:
             tell(f"The disk of {self.recording.path} is full. Make room on it.")
 
     def begin(self, manifest: Manifest) -> None:
+        """Writes a new recording's set-up, or checks that a resumed one has the same devices."""
         if self.begun:
             setup.check_same_devices(self.recording, manifest)
             if self._plan.snapshots > max(self.stored, default=0):
@@ -91,9 +95,9 @@ class Ledger:
     def unfinished(self, ring: Ring) -> bool:
         return ring.index not in self._checked or bool(self.missing(ring.views))
 
-    def write(self, view: View, sensor: str, shot: MeasuredFrame) -> StoredFrame:
-        """Stores a shot's files, which belong to the recording once `commit` has named them."""
-        frame, scale = shot.frame, self.recording.manifest.sensors[sensor].depth_scale
+    def write(self, view: View, sensor: str, measured: MeasuredFrame) -> StoredFrame:
+        """Stores a frame's files, which belong to the recording once `commit` has named them."""
+        frame, scale = measured.frame, self.recording.manifest.sensors[sensor].depth_scale
         files = {"rgb": frame.jpeg or encode_image(frame.rgb, ".png")}
         for kind, depth in (("depth", frame.depth), ("native_depth", frame.native_depth)):
             if depth is not None and scale:
@@ -103,28 +107,30 @@ class Ledger:
             suffix = ".jpg" if kind == "rgb" and frame.jpeg else ".png"
             names[kind] = self.recording.store(sensor, kind, view.number, suffix, data)
         checksum = frame_checksum(files["rgb"], files.get("depth"))
-        return StoredFrame.model_validate({**names, "checksum": checksum, "time": round(shot.time, 4)})
+        return StoredFrame.model_validate({**names, "checksum": checksum, "time": round(measured.time, 4)})
 
     def colour(self, view: View, sensor: str) -> Array:
         size = self.recording.manifest.sensors[sensor].camera.size
         return read_rgb(self.recording.path / self._colour_files[view.number][sensor], size)
 
     def repeats(self, frame: StoredFrame) -> bool:
+        """Whether the recording holds these very files already."""
         return frame.checksum in self._checksums
 
     def commit(self, view: View, frames: Mapping[str, StoredFrame], records: list[Schema]) -> None:
-        """One write, with the view last, so that a crash cannot keep it without the `records` it needs."""
+        """Adds a view to the journal, after the `records` that it needs and in one write with them."""
         stored = StoredView(frames=dict(frames), **vars(view))
         self.recording.log(*records, stored)
         self._count(stored)
         self.wanted_again.discard(view.number)
 
     def close(self, ring: Ring) -> None:
+        """Notes that the ring is complete, and that its parts have not moved."""
         self.recording.log(RingChecked(ring=ring.index))
         self._confirm(ring.index)
 
     def discard(self, suspects: tuple[View, ...], reason: str) -> None:
-        """Spares those that an earlier check has borne out."""
+        """Withdraws the suspect views, but for those that an earlier check has borne out."""
         views = [view.number for view in suspects if view.number in self._unconfirmed]
         self.recording.log({"event": "discard", "views": views, "reason": reason})
         self._forget(views)

@@ -16,19 +16,35 @@ from viewsphere.geometry.transforms import apply, view_angles
 from viewsphere.images import to_grey
 
 _MEASURING_WIDTH = 1280
+"""A wider picture is shrunk first, so that `max_blur` means the same for every camera."""
 _FINE, _COARSE = 1.0, 2.5
+"""The two Gaussian σ, in pixels, that `edge_blur` compares."""
 _SMALLEST_REGION = 32
+_DARK_AND_BRIGHT = (2, 98)
+"""The percentiles that stand for black and white, so that a glint or a dead pixel does not."""
+_STRONG_EDGES = 99.5
+"""The percentile of the gradient that stands for the strong edges."""
+_FINGERPRINT_ROWS = 128
+"""Sensor noise makes so many rows as unique as the whole image."""
 
 
 @dataclass(frozen=True, eq=False)
 class MeasuredFrame:
+    """A driver's `frame`, with what a capture measures on it."""
+
     frame: Frame
     time: float
     """Host seconds at which the exposure began."""
     T_camera_world: Array | None
+    """The camera's pose in millimetres, or None if the marker field was not found."""
     quality: dict[str, float]
+    """"blur_px", and the grey levels "dark", "bright" and "brightness".
+
+    With a field it also holds "markers", and with a pose "residual_px" and "elevation". With depth it holds
+    "depth_share".
+    """
     fingerprints: frozenset[str]
-    """Of colour and depth: a live sensor never gives the same one twice."""
+    """Hashes of colour and of depth. A live sensor never gives the same one twice."""
 
 
 class Gauge:
@@ -58,14 +74,14 @@ class Gauge:
         if frame.depth is not None:
             quality["depth_share"] = float((frame.depth[region][::4, ::4] > 0).mean())
             layers.append(frame.depth)
-        rows = max(len(grey) // 128, 1)
+        rows = max(len(grey) // _FINGERPRINT_ROWS, 1)
         fingerprints = frozenset(digest(layer[::rows]) for layer in layers)
         return MeasuredFrame(
             frame, time, T, {name: round(value, 3) for name, value in quality.items()}, fingerprints
         )
 
     def _predicted(self) -> Array | None:
-        """As if the table had repeated its last move."""
+        """The pose that the camera has if the table has repeated its last move."""
         if not self._poses:
             return None
         return predict_next(self._poses[0], self._poses[-1])
@@ -85,7 +101,7 @@ def _picture_quality(grey: Array, shrink: int) -> dict[str, float]:
     if shrink > 1:
         grey = cv2.resize(grey, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
     sample = grey[::2, ::2]
-    dark, bright = np.percentile(sample, (2, 98)).tolist()
+    dark, bright = np.percentile(sample, _DARK_AND_BRIGHT).tolist()
     return {"blur_px": edge_blur(grey), "dark": dark, "bright": bright, "brightness": float(sample.mean())}
 
 
@@ -99,6 +115,6 @@ def edge_blur(grey: Array) -> float:
     for sigma in (_FINE, _COARSE):
         smooth = cv2.GaussianBlur(image, (0, 0), sigma)
         slope = cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0, ksize=1), cv2.Sobel(smooth, -1, 0, 1, ksize=1))
-        slopes.append(float(np.percentile(slope[::2, ::2], 99.5)))
+        slopes.append(float(np.percentile(slope[::2, ::2], _STRONG_EDGES)))
     ratio = max((slopes[0] / max(slopes[1], 1e-6)) ** 2, 1.01)
     return math.sqrt(max(_COARSE**2 - ratio * _FINE**2, 0) / (ratio - 1))

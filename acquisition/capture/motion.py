@@ -3,47 +3,50 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from acquisition.capture.bearing import Bearing
+from acquisition.capture.bearing import AzimuthTracker
 from acquisition.capture.station import Station
 from acquisition.plan import View
 
 _RUN_UP_SECONDS = 1.5
+"""The time that a spinning table gets to reach its speed."""
 
 
 class TableMover:
-    def __init__(self, station: Station, bearing: Bearing) -> None:
-        self._station, self._bearing, self._config = station, bearing, station.rig.config
+    """Knows the table's angle, and whether its backlash is taken up by a forward move."""
+
+    def __init__(self, station: Station, azimuths: AzimuthTracker) -> None:
+        self._station, self._azimuths, self._config = station, azimuths, station.rig.config
         self.angle = 0.0
-        """The controller's."""
+        """The controller's angle, in degrees."""
         self.settled = 0.0
         """The time from which the parts are still."""
         self.slack_taken_up = False
 
     def start_again(self) -> None:
-        """A table that is opened counts from wherever it stands."""
-        self._bearing.lose()
+        """Forgets the angle, since a table that is opened counts from wherever it stands."""
+        self._azimuths.lose()
         self.angle, self.slack_taken_up = 0.0, False
 
-    def stir(self) -> None:
+    def restart_settling(self) -> None:
         self.settled = self._station.clock.now() + (self._config.table.settle if self._config.table else 0)
 
     def turn_to(self, angle: float) -> None:
         self._station.table.move_to(angle)
         self.angle, self.slack_taken_up = angle, True
-        self.stir()
+        self.restart_settling()
 
     def angle_of(self, view: View) -> float:
-        return self._bearing.angle_for(view.azimuth or 0.0, self.angle)
+        return self._azimuths.angle_for(view.azimuth or 0.0, self.angle)
 
     def turn_to_view(self, view: View) -> None:
         angle = self.angle_of(view)
-        near_enough = self._bearing.tolerance / 2 if self._station.turned_by_hand else 0
+        near_enough = self._azimuths.tolerance / 2 if self._station.turned_by_hand else 0
         if abs(angle - self.angle) > near_enough or not self.slack_taken_up:
             self.turn_to(angle)
 
     @contextmanager
     def spinning(self, first: float, speed: float) -> Iterator[None]:
-        """The table is at full speed by the angle `first`."""
+        """Spins at `speed` degrees per second, which it has reached by the angle `first`."""
         station = self._station
         self.turn_to(first - speed * _RUN_UP_SECONDS)
         try:
@@ -53,7 +56,7 @@ class TableMover:
             if station.table_is_open:
                 station.table.stop()
                 self.angle, self.slack_taken_up = station.table.angle(), False
-                self.stir()
+                self.restart_settling()
 
     def time_of(self, angle: float, speed: float) -> float | None:
         """When the spinning table will reach `angle`, from a reading shortly before. None if it is past."""

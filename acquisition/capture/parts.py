@@ -15,15 +15,28 @@ _FINEST_CELL = 0.35
 """Millimetres per pixel of the top views."""
 _MAX_CELLS = 1400
 _POSE_ERROR_PX = 0.125
+"""How far the error of a camera's pose may shift the picture."""
 TALLEST_PART = 150.0
+"""Millimetres above the table up to which parallax is allowed for."""
 _MAX_LAYERS = 40
 _LIGHTING_SCALE = 25.0
+"""Millimetres. A change of brightness that is smoother than this is put down to the light."""
 _LEAST_CHANGE, _NOISE_FACTOR = 5.0, 4.0
+"""A grey level has changed if it differs by this much, and by so many deviations of the noise."""
 _SPECK, _LEAST_AREA = 3.0, 40.0
-"""Square millimetres. A part of 50 mm that slides by 2 mm changes some 500."""
+"""In mm²: the smallest change that counts, and the least sum of them. A 50 mm part that slides 2 mm gives
+500.
+"""
 
 Picture = tuple[Array, Array]
 """An image and its T_camera_world."""
+_LEAST_SINE = 0.05
+"""The sine of the lowest elevation that is allowed for, 3°."""
+_MAD_TO_SIGMA = 1.48
+_GAIN_TOLERANCE = 0.02
+"""The share by which a grey level may still differ once the lighting has been matched."""
+_LEAST_BLUR_PX, _BLUR_PER_CELL = 0.8, 0.6
+"""The Gaussian σ that keeps resampling from aliasing."""
 
 
 def find_movement(
@@ -37,30 +50,30 @@ def find_movement(
     distance, height = float(np.linalg.norm(before[1][:3, 3])), abs(float(invert(before[1])[2, 3]))
     pixel = distance / camera.fx
     # Seen from low down, a pose's own error covers a long stretch of the table.
-    tolerance = max(tolerance, _POSE_ERROR_PX * pixel / max(height / distance, 0.05))
-    plane = _Plane(field, tolerance if pixel > 1.5 * tolerance else max(tolerance / 2, _FINEST_CELL))
-    (old, old_seen), (new, new_seen) = (plane.top_view(camera, *picture) for picture in (before, after))
-    seen = old_seen & new_seen & plane.on_table
+    tolerance = max(tolerance, _POSE_ERROR_PX * pixel / max(height / distance, _LEAST_SINE))
+    top = _TopViewGrid(field, tolerance if pixel > 1.5 * tolerance else max(tolerance / 2, _FINEST_CELL))
+    (old, old_seen), (new, new_seen) = (top.view(camera, *picture) for picture in (before, after))
+    seen = old_seen & new_seen & top.on_table
     if not seen.any():
         return None
-    new = _lit_like(new, old, seen, _LIGHTING_SCALE / plane.cell)
-    noise = float(np.median(np.abs(new - old)[seen][::16])) * 1.48
+    new = _lit_like(new, old, seen, _LIGHTING_SCALE / top.cell)
+    noise = float(np.median(np.abs(new - old)[seen][::16])) * _MAD_TO_SIGMA
     margin = max(_LEAST_CHANGE, _NOISE_FACTOR * noise)
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * max(round(tolerance / plane.cell), 1) + 1,) * 2)
-    parallaxes = plane.parallaxes(before[1], after[1])
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * max(round(tolerance / top.cell), 1) + 1,) * 2)
+    parallaxes = top.parallaxes(before[1], after[1])
     appeared = _unexplained(new, old, parallaxes, disc, margin)
-    vanished = _unexplained(old, new, plane.parallaxes(after[1], before[1]), disc, margin)
+    vanished = _unexplained(old, new, top.parallaxes(after[1], before[1]), disc, margin)
     changed = (cv2.dilate(appeared, disc) & vanished | cv2.dilate(vanished, disc) & appeared) & seen
     _, _, statistics, centres = cv2.connectedComponentsWithStats(changed)
-    areas = statistics[1:, cv2.CC_STAT_AREA] * plane.cell**2
+    areas = statistics[1:, cv2.CC_STAT_AREA] * top.cell**2
     # The further the camera has moved, the more slivers it sees that it did not see before.
     if areas[areas > _SPECK].sum() < _LEAST_AREA * min(1 + (len(parallaxes) - 1) / 4, 4):
         return None
-    x, y = plane.corner + centres[1 + areas.argmax()] * plane.cell
+    x, y = top.corner + centres[1 + areas.argmax()] * top.cell
     return float(x), float(y)
 
 
-def laid_on(grid: Array, cells: int, camera: CameraModel, picture: Picture) -> tuple[Array, Array]:
+def rectified(grid: Array, cells: int, camera: CameraModel, picture: Picture) -> tuple[Array, Array]:
     """Grey levels on a square grid in the world, and where they were seen. `cells` is a multiple of 8.
 
     The rows of `grid` are the step to the next column, the step to the next row, and the first cell.
@@ -71,12 +84,14 @@ def laid_on(grid: Array, cells: int, camera: CameraModel, picture: Picture) -> t
     coarse = np.where(points[..., 2:] > 1, camera.project(points), -1e4).astype(np.float32)
     pixels = cv2.resize(coarse, None, fx=8, fy=8)[8:-8, 8:-8]
     pixels_per_cell = camera.fx * np.linalg.norm(grid[0]) / np.linalg.norm(T_camera_world[:3, 3])
-    grey = cv2.GaussianBlur(to_grey(image).astype(np.float32), (0, 0), max(0.8, 0.6 * pixels_per_cell))
+    grey = cv2.GaussianBlur(
+        to_grey(image).astype(np.float32), (0, 0), max(_LEAST_BLUR_PX, _BLUR_PER_CELL * pixels_per_cell)
+    )
     seen = cv2.inRange(pixels, (2, 2), (camera.width - 3, camera.height - 3)) > 0
     return cv2.remap(grey, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), seen
 
 
-class _Plane:
+class _TopViewGrid:
     """A square grid on the table's top."""
 
     def __init__(self, field: MarkerField, cell: float) -> None:
@@ -87,10 +102,10 @@ class _Plane:
         outline = cv2.convexHull(((corners - self.corner) / self.cell).astype(np.int32))
         self.on_table = cv2.fillConvexPoly(np.zeros((self._cells,) * 2, np.uint8), outline, 1) > 0
 
-    def top_view(self, camera: CameraModel, image: Array, T_camera_world: Array) -> tuple[Array, Array]:
-        """The picture on the grid, and where the camera saw it."""
+    def view(self, camera: CameraModel, image: Array, T_camera_world: Array) -> tuple[Array, Array]:
+        """The picture as seen from above, and where the camera saw it."""
         grid = np.array([[self.cell, 0, 0], [0, self.cell, 0], [*self.corner, 0]])
-        return laid_on(grid, self._cells, camera, (image, T_camera_world))
+        return rectified(grid, self._cells, camera, (image, T_camera_world))
 
     def parallaxes(self, T_before: Array, T_after: Array) -> list[Array]:
         """For heights above the table, the affine maps from the later top view to the earlier one."""
@@ -117,11 +132,11 @@ def _unexplained(image: Array, other: Array, parallaxes: list[Array], disc: Arra
     for shift in parallaxes:
         low = cv2.min(low, cv2.warpAffine(darkest, shift, image.shape, **options))
         high = cv2.max(high, cv2.warpAffine(brightest, shift, image.shape, **options))
-    return (cv2.max(low - image, image - high) > margin + 0.02 * image).astype(np.uint8)
+    return (cv2.max(low - image, image - high) > margin + _GAIN_TOLERANCE * image).astype(np.uint8)
 
 
 def _lit_like(image: Array, model: Array, seen: Array, scale: float) -> Array:
-    """Takes out a change of exposure, and then of daylight or a soft shadow."""
+    """`image` under the light of `model`: first its exposure is matched, then daylight and soft shadows."""
     sample = (slice(None, None, 4),) * 2
     levels = [np.percentile(i[sample][seen[sample]], np.linspace(1, 99, 9)) for i in (image, model)]
     line = np.polyfit(levels[0], levels[1], 1)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from acquisition.capture.bearing import Bearing, Poses, check_unmoved
+from acquisition.capture.bearing import AzimuthTracker, poses_of
 from acquisition.capture.checks import FaultError, Inspector
 from acquisition.capture.controls import Controls, Event, Request
 from acquisition.capture.estimate import spin_speed
 from acquisition.capture.ledger import Ledger
 from acquisition.capture.measuring import MeasuredFrame
 from acquisition.capture.motion import TableMover
+from acquisition.capture.positioning import Positioner
 from acquisition.capture.station import Exposure, Station
 from acquisition.capture.watch import PartsWatch
 from acquisition.plan import Plan, Ring, View
@@ -18,31 +19,37 @@ from drivers.errors import DeviceError
 from viewsphere.progress import report
 
 _FEWEST_VIEWS_TO_SPIN = 3
+"""Fewer views are stepped through sooner than the table runs up to speed."""
 _SPIN_SLACK = 2.0
+"""Multiplies the angle's tolerance while spinning, when no frame is exposed exactly at its view."""
 
 
 @dataclass
 class _Take:
+    """One view, between its exposure and its line in the journal."""
+
     view: View
     angle: float
-    """The controller's."""
+    """The controller's angle for the view."""
     moment: float | None = None
     """When a spinning table passed the view."""
     exposure: Exposure = field(default_factory=dict)
-    frames: dict[str, StoredFrame] = field(default_factory=dict)
+    written: dict[str, StoredFrame] = field(default_factory=dict)
 
 
 class Scheduler:
+    """Owns the order of the views, the attempts after a fault, and the requests to the operator."""
+
     def __init__(self, station: Station, plan: Plan, ledger: Ledger, controls: Controls) -> None:
         self._station, self._plan, self._ledger, self._controls = station, plan, ledger, controls
         self._config = station.rig.config
         self._inspector = Inspector(self._config.checks)
-        self._bearing = Bearing(self._config, plan, ledger.anchors, ledger.direction)
-        self._mover = TableMover(station, self._bearing)
+        self._azimuths = AzimuthTracker(self._config, plan, ledger.anchors, ledger.direction)
+        self._mover = TableMover(station, self._azimuths)
+        self._positioner = Positioner(station, plan, self._azimuths, self._mover, self._inspector)
         self._watch = PartsWatch(station, plan, ledger)
         self._faults: list[str] = []
-        """Since the last progress."""
-        self._elevation: float | None = None
+        """The messages of the faults since the last progress."""
         self._flipped = ledger.last.flipped if ledger.last else False
         self._parts_in_doubt = ledger.begun
         self._ring: Ring | None = None
@@ -55,6 +62,7 @@ class Scheduler:
         return not unchecked and not self._ledger.missing(self._plan.views)
 
     def run(self) -> None:
+        """Takes every view that the ledger lacks. Raises `CaptureStoppedError` if it is stopped first."""
         while not self.finished:
             self._report()
             self._parts_in_doubt |= self._controls.hold()
@@ -77,15 +85,16 @@ class Scheduler:
     def _reopen(self) -> None:
         if self._plan.rings and not self._station.table_is_open:
             self._mover.start_again()
-            self._elevation = None
+            self._positioner.elevation = None
         self._station.open()
 
     def _stand_by(self) -> None:
         self._station.finish_exposure()
         self._ledger.sweep()
-        self._bearing.withdraw()
+        self._azimuths.withdraw()
 
     def _recover(self, error: DeviceError | FaultError) -> None:
+        """Tries again, waiting longer for a device each time, or asks for help when attempts run out."""
         self._stand_by()
         self._faults.append(str(error))
         self._ledger.note("fault", str(error))
@@ -105,19 +114,14 @@ class Scheduler:
         self._controls.ask(Request("problem", message))
         self._faults.clear()
         self._inspector.forget()
-        self._bearing.lose()
-        self._parts_in_doubt, self._elevation = True, None
-
-    def _after_change(self) -> None:
-        """The jig or the parts were moved on purpose: pictures may look different, and must settle."""
-        self._inspector.forget()
-        self._mover.stir()
+        self._azimuths.lose()
+        self._parts_in_doubt, self._positioner.elevation = True, None
 
     def _snapshot(self, view: View) -> None:
         if self._arranged != view:
             request = f"Set up arrangement {view.number + 1} of {self._plan.snapshots}, and step back."
             self._station.operator.arrange(view.number, request)
-            self._after_change()
+            self._positioner.after_change()
             self._arranged = view
         self._finish(self._expose(_Take(view, 0.0)))
 
@@ -127,12 +131,12 @@ class Scheduler:
             self._parts_in_doubt = False
         if ring.flipped != self._flipped:
             self._flip(ring, "Turn the object over, unless you have done so already.")
-        self._set_up(ring)
-        if not self._bearing.anchored(ring.index):
-            azimuth, shots = self._look_from(ring.views[0])
-            if self._seems_unturned(ring, shots):
+        self._positioner.set_up(ring)
+        if not self._azimuths.anchored(ring.index):
+            azimuth, frames = self._positioner.look_from(ring.views[0])
+            if self._seems_unturned(ring, frames):
                 self._flip(ring, "The object looks as it did. Turn it over, unless you are sure that it is.")
-            self._bearing.propose(ring.index, azimuth, _poses(shots))
+            self._azimuths.propose(ring.index, azimuth, poses_of(frames))
         if self._plan.mode == "spinning" and not self._faults and ring.index not in self._spun:
             self._spin_through(ring)
         else:
@@ -142,62 +146,18 @@ class Scheduler:
 
     def _flip(self, ring: Ring, request: str) -> None:
         self._station.operator.flip(ring.flipped, request)
-        self._after_change()
+        self._positioner.after_change()
         self._flipped = ring.flipped
 
-    def _seems_unturned(self, ring: Ring, shots: dict[str, MeasuredFrame]) -> bool:
+    def _seems_unturned(self, ring: Ring, frames: dict[str, MeasuredFrame]) -> bool:
         before = self._plan.rings[ring.index - 1]
         turned_here = ring.flipped and not before.flipped and before.elevation == ring.elevation
-        return turned_here and self._watch.on and not self._watch.moved_since(before.views[0], shots)
-
-    def _set_up(self, ring: Ring) -> None:
-        """Brings the jig to the ring's elevation, and makes sure of the table's angle."""
-        if self._elevation != ring.elevation:
-            if self._has_tilt_motor:
-                self._station.table.tilt_to(ring.elevation)
-                self._after_change()
-            elif reason := self._reason_to_tilt(ring):
-                self._station.operator.tilt(ring.elevation, f"Tilt the jig to {ring.elevation:g}°. {reason}")
-                self._after_change()
-            self._elevation = ring.elevation
-        for attempt in range(3):
-            if self._bearing.lost:
-                if attempt or not self._mover.slack_taken_up:
-                    self._mover.turn_to(self._mover.angle + bool(attempt) * min(self._plan.azimuth_step, 30))
-                first, second = _poses(self._look()), _poses(self._look())
-                check_unmoved(first, second)  # one late frame would shift all later views
-                self._bearing.find(second, self._mover.angle, ring.index)
-        if self._bearing.lost:
-            raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
-
-    @property
-    def _has_tilt_motor(self) -> bool:
-        return self._station.table_info is not None and self._station.table_info.can_tilt
-
-    def _reason_to_tilt(self, ring: Ring) -> str | None:
-        if self._elevation is not None or not self._config.checks.elevation_tolerance:
-            return "Do not touch the parts."
-        shots = self._station.look(self._mover.settled)
-        self._inspector.remember(shots)
-        if any(shot.T_camera_world is None for shot in shots.values()):
-            return "Not every sensor sees the field."
-        return self._bearing.elevation_error(_poses(shots), ring.elevation)
-
-    def _look(self) -> dict[str, MeasuredFrame]:
-        shots = self._station.look(self._mover.settled)
-        self._inspector.inspect(shots)
-        return shots
-
-    def _look_from(self, view: View) -> tuple[float, dict[str, MeasuredFrame]]:
-        """Shots that are checked like the view's but not stored, and the azimuth that they show."""
-        self._mover.turn_to_view(view)
-        shots = self._look()
-        return self._check_place(view, shots, self._mover.angle), shots
+        return turned_here and self._watch.on and not self._watch.moved_since(before.views[0], frames)
 
     def _step_through(self, ring: Ring) -> None:
-        """The table goes on to the next view while the last is checked and written.
+        """Takes the missing views. The table goes on to the next while the last is checked.
 
-        After a fault, and for a table that is turned by hand, it takes one view and waits for the verdict.
+        After a fault, and for a table that is turned by hand, it takes one view and waits for the checks.
         """
         cautious = bool(self._faults) or self._station.turned_by_hand
         take = None
@@ -216,7 +176,7 @@ class Scheduler:
             self._finish(take)
 
     def _spin_through(self, ring: Ring) -> None:
-        """A view that has gone by before the last one was stored is left for a stepped round."""
+        """Takes the missing views in one spin. One that goes by too soon is left to be stepped."""
         views, station = self._ledger.missing(ring.views), self._station
         if len(views) >= _FEWEST_VIEWS_TO_SPIN:
             assert station.table_info is not None
@@ -237,41 +197,37 @@ class Scheduler:
         take.exposure = self._station.expose(moment, partial(self._write, take), nearest=spinning)
         return take
 
-    def _write(self, take: _Take, sensor: str, shot: MeasuredFrame) -> None:
-        take.frames[sensor] = self._ledger.write(take.view, sensor, shot)
+    def _write(self, take: _Take, sensor: str, measured: MeasuredFrame) -> None:
+        take.written[sensor] = self._ledger.write(take.view, sensor, measured)
 
     def _finish(self, take: _Take) -> None:
         """Checks a view and commits it."""
-        view, shots = take.view, self._station.collect(take.exposure)
-        self._inspector.inspect(shots)
-        if repeated := [name for name, frame in take.frames.items() if self._ledger.repeats(frame)]:
+        view, frames = take.view, self._station.collect(take.exposure)
+        self._inspector.inspect(frames)
+        if repeated := [name for name, frame in take.written.items() if self._ledger.repeats(frame)]:
             raise FaultError(f"{repeated[0]}: The camera gave a stored frame again.", repeated)
         seen: dict[str, float] = {}
         if self._plan.rings:
-            azimuth = self._check_place(view, shots, take.angle, _SPIN_SLACK if take.moment else 1)
+            azimuth = self._positioner.check_place(
+                view, frames, take.angle, _SPIN_SLACK if take.moment else 1
+            )
             seen["azimuth"] = round(azimuth, 3)
-        frames = {}
-        for name, shot in shots.items():
-            skew = None if take.moment is None else round(shot.time - take.moment, 4)
-            frames[name] = take.frames[name].model_copy(update={"quality": shot.quality | seen, "skew": skew})
-        self._ledger.commit(view, frames, self._bearing.records())
-        self._bearing.commit()
+        stored = {}
+        for name, measured in frames.items():
+            skew = None if take.moment is None else round(measured.time - take.moment, 4)
+            stored[name] = take.written[name].model_copy(
+                update={"quality": measured.quality | seen, "skew": skew}
+            )
+        self._ledger.commit(view, stored, self._azimuths.records())
+        self._azimuths.commit()
         self._faults.clear()
         self._report()
-        quality = {name: frame.quality for name, frame in frames.items()}
+        quality = {name: frame.quality for name, frame in stored.items()}
         self._controls.tell(Event("view", f"View {view.number} is stored.", view.number, quality))
-        self._watch.note(view, shots)
-
-    def _check_place(
-        self, view: View, shots: dict[str, MeasuredFrame], angle: float, slack: float = 1
-    ) -> float:
-        if error := self._bearing.elevation_error(_poses(shots), view.elevation or 0.0):
-            self._elevation = None
-            raise FaultError(f"{error} Check the jig.")
-        return self._bearing.check(view, _poses(shots), angle, slack, self._station.turned_by_hand)
+        self._watch.note(view, frames)
 
     def _close(self, ring: Ring) -> None:
-        """Back at the ring's first view, the table must look as it did, and agree with the ring before."""
+        """Completes a ring, if its first view looks as it did and it agrees with the ring before."""
         if self._watch.on:
             last_attempt = len(self._faults) + 1 >= self._config.checks.attempts
             if message := self._moved_since(ring.views[0]):
@@ -290,16 +246,20 @@ class Scheduler:
         if not self._watch.on or last is None or last.flipped != next_ring.flipped:
             return
         ring = self._plan.ring_of(last.number)
-        if ring is not next_ring and not self._has_tilt_motor and not self._ledger.unfinished(ring):
-            self._elevation = None
-            if self._reason_to_tilt(ring):
+        if (
+            ring is not next_ring
+            and not self._positioner.has_tilt_motor
+            and not self._ledger.unfinished(ring)
+        ):
+            self._positioner.elevation = None
+            if self._positioner.reason_to_tilt(ring):
                 return  # The jig has been tilted, so the check is left to the next ring's end.
-        self._set_up(ring)
+        self._positioner.set_up(ring)
         if message := self._moved_since(last):
             raise FaultError(message)
 
     def _moved_since(self, view: View) -> str | None:
-        return self._watch.moved_since(view, self._look_from(view)[1])
+        return self._watch.moved_since(view, self._positioner.look_from(view)[1])
 
     def _discard(self, views: tuple[View, ...], reason: str) -> None:
         self._ledger.discard(views, reason)
@@ -308,7 +268,3 @@ class Scheduler:
     def _report(self) -> None:
         total = len(self._plan.views)
         report("Capturing", len(self._ledger.stored - self._ledger.wanted_again), total)
-
-
-def _poses(shots: dict[str, MeasuredFrame]) -> Poses:
-    return {name: shot.T_camera_world for name, shot in shots.items() if shot.T_camera_world is not None}

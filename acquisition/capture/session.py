@@ -22,10 +22,15 @@ from viewsphere.progress import track
 
 
 class Session(Controls):
-    """`run` blocks; everything else may be called from other threads.
+    """One capture, which other threads can watch and steer while `run` blocks.
 
-    Without an `operator`, a request pauses the capture and stands in `request` until `resume`.
-    `listener` gets each `Event` in the capture's thread.
+    `rig` is a `Rig`, a rig file or its folder. The views of `plan` go into the recording `out`, and one that
+    was begun is resumed. `operator` gets each `Request`, and returns when it is met; without one, a request
+    pauses the capture and stands in `request` until `resume`. `listener` gets each `Event`, in the capture's
+    thread.
+
+    No device is opened before `run`. Raises `InputError` if the rig file is not valid, or if it lacks the
+    table or the field that the plan needs.
     """
 
     def __init__(
@@ -40,7 +45,7 @@ class Session(Controls):
         super().__init__(operator, listener)
         self.rig, self.plan = rig if isinstance(rig, Rig) else load_rig(rig), plan
         self.estimate: CaptureCost | None = None
-        """Of the views still to take, once the devices are open."""
+        """The cost of the views still to take, once the devices are open."""
         for key in ("table", "field"):
             if plan.rings and getattr(self.rig.config, key) is None:
                 raise InputError(f"{self.rig.path} has no `{key}`, so it can only take snapshots.")
@@ -50,7 +55,7 @@ class Session(Controls):
 
     @property
     def latest(self) -> dict[str, MeasuredFrame]:
-        """Each sensor's newest shot."""
+        """Each sensor's newest frame."""
         return dict(self._station.latest)
 
     @property
@@ -59,7 +64,7 @@ class Session(Controls):
         return dict(self._station.infos)
 
     def look(self, only: Collection[str] | None = None) -> dict[str, MeasuredFrame]:
-        """Fresh shots, to guide whoever meets a request. Only the `operator` function may call this."""
+        """Fresh frames, to guide whoever meets a request. Only the `operator` function may call this."""
         return self._station.look(only=only)
 
     @property
@@ -68,14 +73,22 @@ class Session(Controls):
         return set(self._ledger.stored)
 
     def retake(self, view: int) -> None:
-        """Takes a view again, once the ring in hand is done. The earlier frames stay on disk."""
+        """Takes the view with this number again, once the ring in hand is done.
+
+        The earlier frames stay on disk. Raises `InputError` if the plan has no such view, or if the object
+        has been turned over since.
+        """
         if not 0 <= view < len(self.plan.views):
             raise InputError(f"The plan has no view {view}, only 0 to {len(self.plan.views) - 1}.")
         self._refuse_other_side([view])
         self._ledger.wanted_again.add(view)
 
     def run(self, *, dry: bool = False) -> Recording:
-        """With `dry`, opens the devices and makes the estimate, but takes nothing."""
+        """Takes the missing views, and returns the recording. With `dry`, it only makes the `estimate`.
+
+        Raises `DeviceError` if a device cannot be opened, `InputError` if `out` holds something else or was
+        begun with another set-up, and `CaptureStoppedError` if the capture is stopped.
+        """
         ledger, station = self._ledger, self._station
         with ledger.when_full(_give_up), ledger.held(), closing(station):
             scheduler = Scheduler(station, self.plan, ledger, self)
@@ -142,5 +155,10 @@ def capture(
     operator: RequestHandler = nobody,
     listener: Callable[[Event], None] | None = None,
 ) -> Recording:
-    """Takes the views that `out` still lacks. What needs a person goes to `operator`."""
+    """Takes the views of `plan` that the recording `out` still lacks, and returns the recording.
+
+    `rig` is a `Rig`, a rig file or its folder. `operator` gets each `Request` that needs a person, and
+    returns when it is met; by default a request raises `CaptureStoppedError`. `listener` gets each `Event`.
+    The other errors are those of `Session` and its `run`.
+    """
     return Session(rig, plan, out, operator=operator, listener=listener).run()

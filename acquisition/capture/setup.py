@@ -27,6 +27,7 @@ _SHOWN_DIFFERENCES = 5
 
 
 def describe(station: Station, plan: Plan) -> Manifest:
+    """The manifest of a recording of `plan`, from the station's open devices."""
     sensors = {
         name: Sensor(
             camera=station.camera_model(name),
@@ -42,6 +43,7 @@ def describe(station: Station, plan: Plan) -> Manifest:
 
 
 def write_setup(out: Path, rig: Rig, plan: Plan, manifest: Manifest) -> Recording:
+    """Creates the recording, with copies of the rig file, the plan, the field and any calibration."""
     for name in FILES:
         (out / name).unlink(missing_ok=True)
     _write_yaml(out / "rig.yaml", rig.config.model_copy(update={"simulation": None}))
@@ -65,7 +67,7 @@ def prior_calibration(rig: Rig) -> bytes | None:
 
 
 def check_same_setup(recording: Recording, rig: Rig, plan: Plan) -> None:
-    """Needs no device, so a mistake is refused before anything moves."""
+    """Raises `InputError` if the plan, the rig or the field has changed. It needs no device."""
     found: list[str] = []
     for name, schema, now in (("plan", Plan, plan), ("rig", RigConfig, rig.config)):
         file = recording.path / f"{name}.yaml"
@@ -78,6 +80,8 @@ def check_same_setup(recording: Recording, rig: Rig, plan: Plan) -> None:
 
 
 def check_same_devices(recording: Recording, manifest: Manifest) -> None:
+    """Raises `InputError` if a sensor's serial number or its intrinsics have changed."""
+
     def identity(sensor: Sensor) -> dict[str, Any]:
         return {"serial": sensor.device.get("serial"), "intrinsics": sensor.camera.model_dump()}
 

@@ -21,15 +21,21 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.images import size_of
 
 TABLE = "the table"
-"""Its key among the failures, which no sensor's name can be."""
+"""The table's key among the failures, which no sensor's name can be."""
 Exposure = dict[str, Future[MeasuredFrame]]
 """Frames that are exposed, and are being measured in the background."""
+_TIMEOUT_MARGIN = 1.25
+"""A driver gets its chance to time out by itself, and to tell why, before its process is killed."""
 
 
 class Station:
-    """A device that fails is closed, and `open` opens whatever is closed.
+    """The open devices of a `rig`. Use it in a `with` block, call `look` for frames, and move `table`.
 
-    `sensors` chooses some of the rig's. `prompt` shows the operator a request and returns when it is done.
+    `sensors` names some of the rig's, and by default all. Without `table` the table stays closed, and without
+    `poses` no markers are sought. `prompt` shows the operator a request, and returns when it is done.
+
+    A device that fails raises `DeviceError` and is closed; `open` opens whatever is closed. An unknown
+    sensor, or a rig that another program has open, raises `InputError`.
     """
 
     def __init__(
@@ -50,7 +56,7 @@ class Station:
         self.infos: dict[str, CameraInfo] = {}
         self.table_info: TableInfo | None = None
         self.latest: dict[str, MeasuredFrame] = {}
-        """Each sensor's newest shot, for a live view."""
+        """Each sensor's newest frame, for a live view."""
         self.gauges: dict[str, Gauge] = {}
         self.failures: dict[str, ViewsphereError] = {}
         self._context = replace(rig.context(), prompt=prompt)
@@ -76,7 +82,7 @@ class Station:
         self.close()
 
     def reserve(self) -> None:
-        """Opening a port resets its table, so a rig serves one program at a time."""
+        """Locks the rig. Opening a port resets its table, so a rig serves one program at a time."""
         if self._pool is None:
             try:
                 lock = FileLock(self.rig.folder / f".{self.rig.path.name}.lock", thread_local=False)
@@ -86,7 +92,7 @@ class Station:
             self._pool = ThreadPoolExecutor(len(self.names))
 
     def open(self, *, tolerant: bool = False) -> None:
-        """Raises one error for all devices that fail; `tolerant` leaves them in `failures` instead."""
+        """Opens what is closed. One error names all that fail; `tolerant` leaves them in `failures`."""
         self.reserve()
         self.finish_exposure()
         self.failures = {}
@@ -105,7 +111,7 @@ class Station:
             self._raise_failures()
 
     def close(self) -> None:
-        """The table stops first."""
+        """Stops the table, then closes every device and unlocks the rig."""
         try:
             self.table.close()
         finally:
@@ -119,7 +125,7 @@ class Station:
             self._held.close()
 
     def camera_model(self, name: str) -> CameraModel:
-        """From the sensor's camera file, or else from the device."""
+        """An open sensor's intrinsics: from its camera file, or else from the device."""
         info = self.infos[name]
         if stated := self.rig.stated_camera(name, info.size):
             return stated
@@ -143,14 +149,14 @@ class Station:
         self.table.move_to(self.table.angle() + degrees)
 
     def tilt(self, elevation: float) -> None:
-        """With the table's second axis, or by the simulated operator."""
+        """Tilts the jig to `elevation` degrees with no request: by its motor, or in a simulated lab."""
         if self.lab and not (self.table_info and self.table_info.can_tilt):
             self.lab.tilt(elevation)
         else:
             self.table.tilt_to(elevation)
 
     def look(self, after: float = 0.0, only: Collection[str] | None = None) -> dict[str, MeasuredFrame]:
-        """A fresh shot from each open camera, or `only` from some."""
+        """A frame from each open camera, or `only` from some, that is exposed now or `after` a time."""
         return self.collect(self.expose(max(after, self.clock.now()), only=only))
 
     def expose(
@@ -163,7 +169,7 @@ class Station:
     ) -> Exposure:
         """Returns once every camera has exposed after `moment`, or `nearest` to it: the table may move on.
 
-        `then` gets each shot in the background.
+        `then` gets each frame in the background.
         """
         assert self._pool is not None, "the station is not open"
         self.finish_exposure()
@@ -197,6 +203,7 @@ class Station:
         wait(self._exposure.values())
 
     def collect(self, exposure: Exposure) -> dict[str, MeasuredFrame]:
+        """Waits for an exposure's frames, by sensor. Raises the failures of any camera."""
         wait(exposure.values())
         self._raise_failures()
         return {name: future.result() for name, future in exposure.items()}
@@ -207,8 +214,8 @@ class Station:
         return [name for name in emitters if self.infos[name].emitter_switch and len(emitters) > 1]
 
     def _patience(self, moment: float) -> float:
-        """A driver gets its chance to time out by itself, and tell why, before its process is killed."""
-        return max(moment - self.clock.now(), 0) + 1.25 * self.rig.config.checks.timeout
+        """The seconds to wait for a camera that exposes at `moment`."""
+        return max(moment - self.clock.now(), 0) + _TIMEOUT_MARGIN * self.rig.config.checks.timeout
 
     def _open_table(self) -> None:
         try:
@@ -251,10 +258,10 @@ class Station:
         if name in self.failures:
             raise self.failures[name]
         assert frame is not None
-        self.latest[name] = shot = self.gauges[name].measure(frame, time)
+        self.latest[name] = measured = self.gauges[name].measure(frame, time)
         if then:
-            then(name, shot)
-        return shot
+            then(name, measured)
+        return measured
 
     def _raise_failures(self) -> None:
         if self.failures:
@@ -262,6 +269,7 @@ class Station:
 
 
 def combined(failures: Mapping[str, ViewsphereError]) -> ViewsphereError:
+    """One error that lists all failures. It is a `DeviceError` only if each of them is."""
     lines = [f"{error}" if name == TABLE else f"{name}: {error}" for name, error in failures.items()]
     kind = DeviceError if all(isinstance(error, DeviceError) for error in failures.values()) else InputError
     return kind("\n".join(lines))

@@ -3,16 +3,23 @@
 import numpy as np
 
 _BUCKET_SECONDS = 1.0
+"""The soonest arrival of each stretch of this length is kept."""
 _MAX_BUCKETS = 600
 _MIN_SPAN_FOR_RATE = 10.0
+"""Over fewer seconds, jitter would outweigh a difference in the clocks' rates."""
 _MAX_RATE_ERROR = 0.01
 _REVERSALS_OF_A_RESTART = 3
+"""After so many timestamps in a row that go back, the device's clock has started anew."""
+_BISECTIONS = 20
+"""They settle the rate to two parts in a hundred million."""
 
 
 class ClockFit:
-    """Offset and rate, from the frames that arrived soonest.
+    """Fits the offset and the rate of a device's clock, from the frames that arrived soonest.
 
-    Queues only ever add delay, so the fit is the line that lies under all arrivals and nearest to them.
+    A frame's residual is its delay above the line. Queues only ever add delay, so the fit is the line that
+    lies under all arrivals and has the least sum of residuals. The rate is bounded to within 1% of the
+    host's.
     """
 
     def __init__(self) -> None:
@@ -45,7 +52,7 @@ def _drift(times: np.ndarray, delays: np.ndarray) -> float:
     if not len(times) or times[-1] - times[0] < _MIN_SPAN_FOR_RATE:
         return 0.0
     low, high, middle = -_MAX_RATE_ERROR, _MAX_RATE_ERROR, times.mean()
-    for _ in range(20):
+    for _ in range(_BISECTIONS):
         slope = (low + high) / 2
         touches_early = times[np.argmin(delays - slope * (times - middle))] < middle
         low, high = (slope, high) if touches_early else (low, slope)

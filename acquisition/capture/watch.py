@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, sight_corners
+from acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, triangulate_corners
 from acquisition.capture.ledger import Ledger
 from acquisition.capture.measuring import MeasuredFrame
 from acquisition.capture.parts import Picture, find_movement
@@ -13,7 +13,7 @@ from acquisition.plan import Plan, Ring, View
 from viewsphere.arrays import Array
 
 _AZIMUTHS = 6
-"""At which a ring is compared with the one before."""
+"""The number of views at which a ring is compared with the one before."""
 _REMEDY = "Put them back exactly, or start a new recording. If they have not, raise `parts_tolerance`."
 
 
@@ -25,36 +25,36 @@ class PartsWatch:
         self._tolerance = station.rig.config.checks.parts_tolerance or 0.0
         self.on = bool(self._tolerance and plan.rings)
         self._sensor = station.names[0]
-        """The one that is taken to ride on the jig."""
+        """The sensor that is taken to ride on the jig."""
         self._corners: dict[View, Array] = {}
         self._poses: dict[tuple[View, str], Array | None] = {}
-        """Of sampled views, so that they need not be searched again."""
+        """The poses of sampled views, so that they need not be searched again."""
 
-    def moved_since(self, view: View, shots: Mapping[str, MeasuredFrame]) -> str | None:
-        """`shots` are taken from the view's place."""
+    def moved_since(self, view: View, frames: Mapping[str, MeasuredFrame]) -> str | None:
+        """A message if the parts have moved since `view`, from whose place `frames` are taken."""
         assert self._station.field is not None
-        for name, shot in shots.items():
+        for name, measured in frames.items():
             before, camera = self._picture(view, name), self._ledger.recording.manifest.sensors[name].camera
-            if before and shot.T_camera_world is not None:
-                after = shot.frame.rgb, shot.T_camera_world
+            if before and measured.T_camera_world is not None:
+                after = measured.frame.rgb, measured.T_camera_world
                 if at := find_movement(self._station.field, camera, before, after, self._tolerance):
                     return f"The parts have moved since view {view.number}: {_place(name, at)}. {_REMEDY}"
         return None
 
-    def note(self, view: View, shots: Mapping[str, MeasuredFrame]) -> None:
+    def note(self, view: View, frames: Mapping[str, MeasuredFrame]) -> None:
         """Does a stored view's share of `moved_before` now, while the table settles."""
         if self.on and view in _samples(ring := self._plan.ring_of(view.number)):
-            self._poses |= {(view, name): shot.T_camera_world for name, shot in shots.items()}
+            self._poses |= {(view, name): measured.T_camera_world for name, measured in frames.items()}
             if self._comparable(ring):
-                self._corners[view] = self._sighted(view)
+                self._corners[view] = self._triangulated(view)
 
     def moved_before(self, ring: Ring) -> str | None:
-        """Between the ring before and this one, which is when a hand comes near."""
+        """A message if the parts moved between the ring before and this one, while a hand was near."""
         if not self._comparable(ring):
             return None
         known, self._corners = self._corners, {}
         corners = np.vstack(
-            [known[view] if view in known else self._sighted(view) for view in _samples(ring)]
+            [known[view] if view in known else self._triangulated(view) for view in _samples(ring)]
         )
         if at := find_slide(corners, self._tolerance):
             return f"The parts have moved since ring {ring.index}: {_place(self._sensor, at)}. {_REMEDY}"
@@ -66,13 +66,13 @@ class PartsWatch:
             before.flipped == ring.flipped and 0 < abs(before.elevation - ring.elevation) < FURTHEST_DEGREES
         )
 
-    def _sighted(self, view: View) -> Array:
+    def _triangulated(self, view: View) -> Array:
         assert self._station.field is not None
         earlier = self._plan.views[view.number - len(self._plan.rings[0].views)]
         camera = self._ledger.recording.manifest.sensors[self._sensor].camera
         before, after = self._picture(earlier, self._sensor), self._picture(view, self._sensor)
         return (
-            sight_corners(self._station.field, camera, before, after)
+            triangulate_corners(self._station.field, camera, before, after)
             if before and after
             else np.empty((0, 5))
         )

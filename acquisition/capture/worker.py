@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
-from acquisition.capture.source import FrameSource
+from acquisition.capture.frame_chooser import FrameChooser
 from drivers.errors import DeviceError
 from viewsphere.errors import ViewsphereError
 
@@ -71,13 +71,13 @@ class PipeChannel(Channel):
 
 
 def serve(channel: Channel, watchdog: bool = True) -> None:
-    """Answers calls to one camera's `FrameSource` until the capture hangs up."""
+    """Answers calls to one camera's `FrameChooser` until the capture hangs up."""
     if (greeting := channel.receive()) is None:
         return
     rig, name = greeting
     context = rig.context()
     camera = rig.build("cameras", rig.config.sensors[name], context)
-    source = FrameSource(camera, context.clock, rig.config.checks.timeout)
+    chooser = FrameChooser(camera, context.clock, rig.config.checks.timeout)
     channel.send("started")
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
         while (call := channel.receive()) is not None:
@@ -87,7 +87,7 @@ def serve(channel: Channel, watchdog: bool = True) -> None:
                 faulthandler.dump_traceback_later(patience + _SECONDS_TO_CLOSE, exit=True, file=nowhere)
             context.clock.sleep(sent - context.clock.now())
             try:
-                result = getattr(source, method)(*arguments)
+                result = getattr(chooser, method)(*arguments)
             except ViewsphereError as error:
                 result = error
             except Exception as error:  # SDKs raise anything, and a restart is the remedy for all of it.
@@ -95,7 +95,7 @@ def serve(channel: Channel, watchdog: bool = True) -> None:
             if watchdog:
                 faulthandler.cancel_dump_traceback_later()
             channel.send(result, context.clock.now())
-    source.close()
+    chooser.close()
 
 
 def serve_and_exit(reader: IO[bytes], writer: IO[bytes]) -> None:

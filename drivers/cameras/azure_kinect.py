@@ -37,6 +37,7 @@ _OPENGL = (
     "Its depth engine needs OpenGL 4.4 and a display (error 204): "
     "set DISPLAY=:0 over SSH, or run under `xvfb-run`."
 )
+_SHORTEST_EXPOSURE_US, _LONGEST_EXPOSURE_US = 500, 133_330
 
 
 class AzureKinectSettings(ExposureSettings):
@@ -144,7 +145,9 @@ class AzureKinectCamera(StreamingCamera):
 
     def _exposure(self, value: float | None = None) -> float:
         if value is not None:
-            self._source.exposure = round(min(max(value, 500), 1e6 / self._settings.fps, 133_330))
+            self._source.exposure = round(
+                min(max(value, _SHORTEST_EXPOSURE_US), 1e6 / self._settings.fps, _LONGEST_EXPOSURE_US)
+            )
         return self._source.exposure
 
     def _read(self) -> Frameset | None:

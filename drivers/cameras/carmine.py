@@ -22,6 +22,7 @@ from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo
 
 _SERIAL_NUMBER, _EMITTER_STATE = 3, 0x1080E007
+"""OpenNI's ids of two properties of the device."""
 _DEPTH_SIZE = (640, 480)
 
 
@@ -123,7 +124,7 @@ class CarmineCamera(StreamingCamera):
         stream.set_video_mode(min(fitting, key=lambda mode: formats.index(mode.pixelFormat)))
 
     def _factory(self, colour: Any) -> dict[str, Any]:
-        """All that it reports is a field of view."""
+        """A pinhole from the field of view, which is all that the device reports."""
         width, height = self._modes[0].resolutionX, self._modes[0].resolutionY
         with suppress(self._sdk.OpenNIError, ZeroDivisionError):
             focal = width / 2 / math.tan(colour.get_horizontal_fov() / 2)

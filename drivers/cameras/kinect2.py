@@ -15,13 +15,14 @@ from drivers.protocols import CameraInfo
 
 _COLOUR_SIZE, _DEPTH_SIZE = (1920, 1080), (512, 424)
 _TICK = 0.125e-3
+"""Seconds per count of the device's 32-bit clock."""
 _CLOCK_WRAPS_AFTER = 2**32 * _TICK
 _PERIOD = 1 / 30
 
 
 class Kinect2Settings(StreamSettings):
     warm_up: float = Field(1200.0, ge=0, le=7200)
-    """Seconds. Its depth drifts by millimetres until it is warm."""
+    """Seconds to stream before a capture. Its depth drifts by millimetres until it is warm."""
 
 
 class Kinect2Camera(StreamingCamera):

@@ -122,11 +122,12 @@ class RealSenseCamera(StreamingCamera):
         return lens_fields((lens.width, lens.height), (lens.fx, lens.fy), (lens.ppx, lens.ppy), lens.coeffs)
 
     def _sensor(self, stream: str) -> Any:
-        """By what it streams: on a D405 one sensor gives both."""
+        """The sensor that gives a stream. On a D405 one sensor gives both."""
         kind = getattr(self._sdk.stream, stream)
         return next(s for s in self._device.sensors if any(p.stream_type() == kind for p in s.profiles))
 
     def _set(self, stream: str, name: str, value: float) -> bool:
+        """Sets an option to the nearest value that it allows, and tells whether the sensor has it."""
         sensor, option = self._sensor(stream), getattr(self._sdk.option, name)
         if not sensor.supports(option):
             return False
@@ -192,7 +193,10 @@ class RealSenseCamera(StreamingCamera):
 
 
 def _to_colour_z(lens: dict[str, Any], T_colour_depth: NDArray[Any]) -> tuple[np.float32, NDArray[Any]]:
-    """The SDK's alignment moves pixels but keeps the depth camera's z, which is millimetres off ours."""
+    """The offset, and the gain for each pixel, that turn the depth camera's z into the colour camera's.
+
+    The SDK's alignment moves pixels but keeps the depth camera's z, which is millimetres off ours.
+    """
     axis, origin = T_colour_depth[:3, 2], T_colour_depth[:3, 3]
     x = (np.arange(lens["width"]) - lens["cx"]) / lens["fx"]
     y = (np.arange(lens["height"])[:, None] - lens["cy"]) / lens["fy"]

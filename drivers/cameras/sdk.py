@@ -29,6 +29,8 @@ class CameraSettings(Schema):
 
 
 class SdkCamera(ABC):
+    """A `Camera` on top of an SDK. A subclass names the SDK, and implements `_open` and `_grab`."""
+
     name: str
     sdk_module: str
     install_step: str
@@ -41,13 +43,13 @@ class SdkCamera(ABC):
 
     @abstractmethod
     def _open(self) -> CameraInfo:
-        """Puts whatever must be undone on `_cleanup`."""
+        """Opens the device, and puts whatever must be undone on `_cleanup`."""
 
     @abstractmethod
     def _grab(self, timeout: float) -> Frame: ...
 
     def _switch_emitter(self, on: bool) -> None:  # noqa: B027
-        """For devices that can."""
+        """Switches the depth emitter, on devices that can."""
 
     def _import_sdk(self) -> Any:
         return importlib.import_module(self.sdk_module)
@@ -91,6 +93,7 @@ class SdkCamera(ABC):
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
+        """Turns whatever the SDK raises into a `DeviceError` with a remedy."""
         try:
             yield
         except ViewsphereError:
@@ -126,6 +129,7 @@ def lens_fields(
 
 
 def transform_in_mm(rotation: ArrayLike, metres: ArrayLike) -> list[list[float]]:
+    """A 4×4 transform as lists, from a rotation matrix and a translation in metres."""
     transform = np.eye(4)
     transform[:3, :3], transform[:3, 3] = rotation, np.ravel(metres) * 1000
     return transform.tolist()

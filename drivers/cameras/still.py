@@ -86,7 +86,7 @@ class StillCamera(SdkCamera):
         return camera
 
     def _value(self, camera: Any, name: str) -> str:
-        """Empty if the model lacks that setting."""
+        """The value of one of the camera's settings, or "" if the model lacks it."""
         with suppress(self._sdk.GPhoto2Error):
             return str(camera.get_single_config(name).get_value())
         return ""

@@ -15,14 +15,19 @@ from drivers.errors import DeviceError
 from drivers.protocols import CameraInfo, Frame
 
 Depths = tuple[NDArray[Any] | None, NDArray[Any] | None]
-"""Registered and native."""
+"""The depth registered to colour and the native depth, in float32 millimetres, or None for either."""
 
 POLL_SECONDS = 0.1
 _START_SECONDS = 15.0
 _SECONDS_TO_STOP = 2.0
 _REVERSALS_OF_A_RESTART = 10
 _FRAMES_TO_TAKE_EFFECT = 5
+"""Frames that may still be on their way when a setting is changed."""
 _BRIGHTNESS_ROUNDS, _BRIGHTNESS_TOLERANCE = 6, 0.08
+_ASSUMED_GAMMA = 1.4
+"""It lies between a linear sensor's 1 and sRGB's 2.2, so that restoring the brightness converges for both."""
+_TRANSFER_SECONDS = 0.05
+"""What the default latency allows beyond `frames_of_latency`."""
 
 
 class StreamSettings(CameraSettings):
@@ -36,15 +41,17 @@ class ReplaySettings(StreamSettings):
 
 
 class ExposureSettings(ReplaySettings):
-    """In the SDK's own units. What is not given stays as the automatic control left it."""
+    """Exposure and white balance in the SDK's units. What is not given stays as the camera set it."""
 
     exposure: float | None = Field(None, gt=0)
     white_balance: int | None = Field(None, gt=0)
 
 
 class StreamingCamera(SdkCamera):
-    """A thread drains the SDK's queue and keeps the newest frameset only: queues hold stale frames, and
-    an SDK whose frames are retained runs out of them. A recording instead gives every frame in turn.
+    """The base of a driver whose camera streams: implement `_connect`, `_read` and `_colour`.
+
+    A thread drains the SDK's queue and keeps the newest frameset only: queues hold stale frames, and an SDK
+    whose frames are retained runs out of them. A recording instead gives every frame in turn.
     """
 
     _settings: StreamSettings
@@ -60,7 +67,7 @@ class StreamingCamera(SdkCamera):
 
     @abstractmethod
     def _colour(self, images: Any) -> NDArray[Any]:
-        """A copy, as RGB."""
+        """A copy of the frameset's colour image, as RGB."""
 
     def _depths(self, images: Any) -> Depths:
         return None, None
@@ -102,11 +109,14 @@ class StreamingCamera(SdkCamera):
         self._start_reader()
         latency = self._settings.latency
         if latency is None:
-            latency = 0.05 + self.frames_of_latency * info.frame_period
+            latency = _TRANSFER_SECONDS + self.frames_of_latency * info.frame_period
         return replace(info, exposure_locked=locked, latency=latency)
 
     def _set_exposure(self, wanted: float | None, brightness: float) -> None:
-        """Many cameras jump to an old manual value when locked, so the picture's brightness is restored."""
+        """Sets the `wanted` exposure, or else the one that restores the picture's `brightness`.
+
+        Many cameras jump to an old manual value when they are locked.
+        """
         if wanted is not None:
             self._exposure(wanted)
             return
@@ -115,8 +125,7 @@ class StreamingCamera(SdkCamera):
             exposure = self._exposure()
             if abs(ratio - 1) < _BRIGHTNESS_TOLERANCE:
                 return
-            # The exponent lies between a linear sensor's 1 and sRGB's 2.2, so it converges for both.
-            if self._exposure(exposure * ratio**1.4) == exposure:
+            if self._exposure(exposure * ratio**_ASSUMED_GAMMA) == exposure:
                 return
 
     def _grab(self, timeout: float) -> Frame:

@@ -16,7 +16,9 @@ from drivers.protocols import CameraInfo
 
 _BY_SERIAL = Path("/dev/v4l/by-id")
 _MANUAL, _AUTOMATIC = 1, 3
+"""V4L2's modes of exposure."""
 _FAILED_READS_OF_AN_UNPLUGGING = 10
+_LARGER_THAN_ANY = 10_000
 
 
 class UvcSettings(ExposureSettings):
@@ -72,8 +74,8 @@ class UvcCamera(StreamingCamera):
         settings = self._settings
         self._set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*settings.fourcc))
         # A driver answers an impossible size with the nearest that it has.
-        self._set(cv2.CAP_PROP_FRAME_WIDTH, settings.size[0] if settings.size else 10_000)
-        height = self._set(cv2.CAP_PROP_FRAME_HEIGHT, settings.size[1] if settings.size else 10_000)
+        self._set(cv2.CAP_PROP_FRAME_WIDTH, settings.size[0] if settings.size else _LARGER_THAN_ANY)
+        height = self._set(cv2.CAP_PROP_FRAME_HEIGHT, settings.size[1] if settings.size else _LARGER_THAN_ANY)
         size = int(self._capture.get(cv2.CAP_PROP_FRAME_WIDTH)), int(height)
         if settings.size and size != settings.size:
             raise DeviceError(

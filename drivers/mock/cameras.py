@@ -29,9 +29,12 @@ from viewsphere.images import encode_image
 
 _FRAME_PERIOD = 1 / 30
 _JITTER = 0.004
+"""Seconds by which a frame may arrive sooner than its latency says."""
 _CLOCK_RATE = 1 - 3.9e-4
+"""The device's seconds per second of the host, so that a capture has a drift to fit."""
 _LAG_SECONDS = 0.8
 _LOST_TO_FOREIGN_LIGHT = 0.3
+"""The share of depth that another emitter of the same kind spoils."""
 _Pixels = tuple[Array, Array | None, bytes | None]
 
 
@@ -172,6 +175,7 @@ class _MockCamera:
         return 0.0
 
     def _spoiled(self, state: LabState, exposed: float, lost: float) -> _Pixels:
+        """The pixels of a frame, after any mishap that is due."""
         lab, model = lab_of(self._context), self._model
         earlier = self._shown
         if earlier and lab.strikes("repeat", self._serial, state):

@@ -16,9 +16,9 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.camera import CameraModel
 
 _EDGE_STEP = 0.008
-"""Of the distance. A step of this size is three of a Kinect's disparity steps at a metre, and is an edge."""
+"""A step of this share of the distance is an edge. It is three of a Kinect's disparity steps at 1 m."""
 _SMOOTHED_STEP = 0.02
-"""Of the distance. Real depth blends across smaller steps than this, and stays sharp at larger ones."""
+"""Real depth blends across steps under this share of the distance, and stays sharp at larger ones."""
 _LATTICE_PX = 0.4
 """The pixels within a radius reach this much less far than the radius, averaged over directions."""
 _LEAST_SIGMA_PX = 0.1
@@ -63,7 +63,7 @@ def swollen(inverse: Array, swelling_px: Array) -> Array:
     return _move_edges(inverse, swelling_px, to_edge)
 
 
-def smoothed(inverse: Array, sigma_px: float) -> Array:
+def edge_preserving_blur(inverse: Array, sigma_px: float) -> Array:
     """A Gaussian blur that rounds creases, but stops at occluding edges and leaves planes exact."""
     sigma_px = max(sigma_px, _LEAST_SIGMA_PX)
     weights = np.exp(-0.5 * (np.arange(math.ceil(2.5 * sigma_px) + 1) / sigma_px) ** 2).astype(np.float32)

@@ -35,12 +35,14 @@ _REMEMBERED_MOTIONS = 6
 
 
 class LabState(Schema):
+    """All that changes in the lab, as every process reads it from the state file."""
+
     format_version: Literal[1] = 1
     session: int = 0
     """Counts the captures, so that no two have the same noise."""
     moves: int = 0
     motions: tuple[tuple[Motion, float], ...] = ((Motion(0.0, (0.0, 0.0, 0.0)), 0.0),)
-    """The motor's latest, each with how far the plate lagged behind it at the start."""
+    """The motor's latest motions, each with how far the plate lagged behind it at the start."""
     slip: float = 0.0
     elevation: float | None = None
     kind: str = "scene"
@@ -53,6 +55,8 @@ class LabState(Schema):
 
 
 class SimulatedLab:
+    """The `simulation` of a rig file. Its `Settings` are listed in docs/simulator.md."""
+
     class Settings(Schema):
         seed: int = Field(default=0, ge=0)
         scale: float = Field(default=1, ge=0.1, le=2)
@@ -91,6 +95,7 @@ class SimulatedLab:
         write_file(self.scratch / "state.json", self.state().model_copy(update=changes).model_dump_json())
 
     def strikes(self, kind: str, sensor: str | None = None, state: LabState | None = None) -> Mishap | None:
+        """The mishap of this kind that is due now, if any. Asking uses it up."""
         if not self.settings.mishaps:
             return None
         return strike(
@@ -205,7 +210,7 @@ class SimulatedLab:
         setups.write_models_and_poses(self.folder, f"{kind}-{number}", placed)
 
     def _plate(self, state: LabState, time: float) -> float:
-        """The plate stays put while the motor crosses the backlash."""
+        """The plate's angle at a time. It stays put while the motor crosses the backlash."""
         motion, lag = next((m for m in reversed(state.motions) if m[0].start_time <= time), state.motions[0])
         motor = motion.at(time)[0]
         return min(max(motion.start[0] - lag, motor - self.settings.backlash), motor)

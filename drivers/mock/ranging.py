@@ -19,7 +19,11 @@ _STEEPEST = math.tan(math.radians(83))
 def structured_light(
     true: Array, focal: float, baseline: float, spread: float, step: float, noise: Array, starts: Array
 ) -> Array:
-    """Noise and steps are even in 1 / depth. A pixel is in shadow if one further right hides it."""
+    """The depth that structured light reads from the `true` depth.
+
+    Noise of deviation `spread` and steps of `step` are even in 1 / depth. A pixel is in the projector's
+    shadow if one further right hides it.
+    """
     depth = np.zeros(true.shape, np.float32)
     for row in range(true.shape[0]):
         leftmost = np.inf
@@ -42,6 +46,7 @@ def structured_light(
 
 @kernel
 def time_of_flight(true: Array, reach: int, spread: float, noise: Array, starts: Array) -> Array:
+    """The depth that time of flight reads: noise of `spread` × depth, and flying pixels near edges."""
     height, width = true.shape
     depth = np.empty(true.shape, np.float32)
     for row in range(height):

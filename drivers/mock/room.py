@@ -24,7 +24,7 @@ _MAT_MARGIN_MM = 90.0
 _LEAST_MAT_HALF_MM = 250.0
 _MAT_THICKNESS_MM = 15.0
 _MAT_CELLS = 48
-"""Along each side. A cell is then about 10 mm, which follows a cloth's folds and is quick to draw."""
+"""Cells along each side of the mat. One is about 10 mm, which follows a cloth's folds and draws quickly."""
 _PICTURES = 30
 """Coloured rectangles on the mat, which give colour images contours that belong to no object."""
 _FOLD_MM = 70.0
@@ -68,7 +68,7 @@ def _fixture(mesh: Mesh, colour: tuple[int, int, int] = Part.colour) -> Part:
 
 
 def _quads(corners: Array, colours: Array | None = None) -> Mesh:
-    """From (n, 4, 3) corners, anticlockwise as seen from the front, and a colour for each."""
+    """A mesh from (n, 4, 3) corners, anticlockwise as seen from the front, and a colour for each."""
     faces = 4 * np.arange(len(corners))[:, None, None] + [[0, 1, 2], [0, 2, 3]]
     return Mesh(
         corners.reshape(-1, 3), faces.reshape(-1, 3), None if colours is None else colours.repeat(4, 0)
@@ -94,7 +94,7 @@ def _walls(distance: float, floor: float) -> Mesh:
 
 
 def _cloth_heights(half: float, footprints: list[Array], random: Generator) -> Array:
-    """Of the mat's grid, by row (y) and column (x): deviation 1, and zero in every cell under a part."""
+    """The heights of the mat's grid, by row (y) and column (x): deviation 1, and zero under a part."""
     cell, shape = 2 * half / _MAT_CELLS, (_MAT_CELLS + 1, _MAT_CELLS + 1)
     free = np.ones(shape, np.uint8)
     for footprint in footprints:

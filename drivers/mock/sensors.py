@@ -168,6 +168,7 @@ def observe(
 
 
 def observe_rgb(world: World, sensor: SensorModel, T_camera_world: Array, seed: int = 0) -> Array:
+    """One uint8 RGB picture of the world, with the sensor's blur, gamma and noise."""
     grey, window, added = world.light(sensor.camera, T_camera_world)
     if sensor.blur_px:
         taps = (2 * math.ceil(3.5 * sensor.blur_px) + 1,) * 2
@@ -186,6 +187,7 @@ def observe_rgb(world: World, sensor: SensorModel, T_camera_world: Array, seed: 
 def observe_depth(
     world: World, sensor: SensorModel, T_camera_world: Array, seed: int = 0, seconds_on: float = math.inf
 ) -> Array:
+    """One float32 depth image in millimetres, 0 for none, after `seconds_on` of warming up."""
     camera, (right, down) = sensor.camera, sensor.depth_shift_px
     shifted = camera.model_copy(update={"cx": camera.cx + right, "cy": camera.cy + down})
     random = np.random.default_rng([seed, 3])
@@ -221,7 +223,7 @@ def _misshapen(depth: Array, sensor: SensorModel, random: np.random.Generator) -
         ragged = depth_faults.correlated_noise(depth.shape, _RAGGED_LENGTH * sensor.camera.fx, random)
         inverse = depth_faults.swollen(inverse, sensor.swelling_px + sensor.ragged_px * ragged)
     if sensor.smoothing_px:
-        inverse = depth_faults.smoothed(inverse, sensor.smoothing_px)
+        inverse = depth_faults.edge_preserving_blur(inverse, sensor.smoothing_px)
     if warps:
         inverse += (inverse > 0) * depth_faults.fixed_pattern(
             sensor.camera, sensor.warp_mm, sensor.depth_tilt_degrees
@@ -262,6 +264,7 @@ def _develop(
     starts: Array,
     rgb: Array,
 ) -> None:
+    """Fills `rgb` from linear light, through the tone curve and with noise."""
     height, width = grey.shape
     levels, brightest = np.empty(3 * width, np.float32), len(tones) - 1
     for row in range(height):

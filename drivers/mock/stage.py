@@ -45,6 +45,8 @@ class FieldFaults(Schema):
 
 @dataclass(frozen=True, eq=False)
 class SimulatedStage:
+    """What the parts stand on, as depth and colour cameras each see it."""
+
     solid: Mesh
     """What depth sensors see."""
     patches: Sequence[PrintedPatch]

@@ -26,6 +26,8 @@ Window = tuple[slice, slice]
 
 @dataclass(frozen=True, eq=False)
 class Part:
+    """A mesh that stands in the world, at a pose in millimetres."""
+
     obj_id: int
     mesh: Mesh
     T_world_model: Array
@@ -41,7 +43,10 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """All in the table's own frame: to turn the table, move the camera. Cameras stay above the plate."""
+    """A stage and the parts on it, in the table's own frame.
+
+    To turn the table, move the camera. Cameras stay above the plate.
+    """
 
     stage: SimulatedStage
     parts: Sequence[Part] = ()
@@ -57,7 +62,7 @@ class World:
 
     @cached_property
     def _face_normals(self) -> Array:
-        """Of the parts' faces, then of the stage's."""
+        """The normals of the parts' faces, and then of the stage's, in the world."""
         turned = [part.mesh.face_normals @ part.T_world_model[:3, :3].T for part in self.parts]
         return np.vstack([*turned, self.stage.solid.face_normals]).astype(np.float32)
 

@@ -7,6 +7,11 @@ from pydantic import Field, field_validator, model_validator
 
 from viewsphere.documents import Schema
 
+_ASSUMED_STEP, _HALF_STEP, _REPLY_ROUNDING = 0.25, 0.51, 0.011
+"""A coarse motor's step in units; and, each with a little to spare, half a step and a reply's last decimal.
+"""
+_TIME_MARGIN = 1.5
+
 
 class AxisSettings(Schema):
     speed: float = Field(20.0, ge=0.01, le=360)
@@ -46,7 +51,7 @@ class MotorAxis:
     letter: str
     settings: AxisSettings
     zero: float = 0.0
-    """Units at 0°."""
+    """The controller's units at 0°."""
     step: float = 0.0
     """Units of one motor step, 0 if unknown."""
     top_speed: float = float("inf")
@@ -54,8 +59,9 @@ class MotorAxis:
     acceleration: float = 10.0
     """Units per second squared; a low guess unless the controller tells."""
     units: float = 0.0
-    """Where it last stood."""
+    """Where the axis last stood, in the controller's units."""
     slack_taken_up: bool = False
+    """Whether the last move ended forwards, so that no backlash is left in that direction."""
 
     def to_units(self, degrees: float) -> float:
         return self.zero + degrees / self.settings.degrees_per_unit
@@ -67,12 +73,13 @@ class MotorAxis:
     @property
     def tolerance(self) -> float:
         """Units by which a finished move may miss, given whole steps and replies with two decimals."""
-        return (self.step or 0.25) * 0.51 + 0.011
+        return (self.step or _ASSUMED_STEP) * _HALF_STEP + _REPLY_ROUNDING
 
     def rate(self, degrees_per_second: float) -> float:
+        """A speed in the controller's units per second, held to its top speed."""
         return min(degrees_per_second / abs(self.settings.degrees_per_unit), self.top_speed)
 
     def seconds_to(self, units: float) -> float:
         """A generous bound on the time of a move."""
         rate = self.rate(self.settings.speed)
-        return 1.5 * (abs(units - self.units) / rate + rate / self.acceleration)
+        return _TIME_MARGIN * (abs(units - self.units) / rate + rate / self.acceleration)

@@ -10,17 +10,20 @@ from drivers.turntables.gcode import NUMBER, GcodeTable
 _HOLD, _RESET = "!", "\x18"
 _STATE = r"^<(Idle|Run|Hold(?::\d)?|Queue|Jog|Alarm|Door:\d|Check|Home|Sleep)[|,].*>$"
 _TRIPLE = rf"({NUMBER}),({NUMBER}),({NUMBER})[|,>]"
+_REPORT_INCHES, _AXIS_SETTINGS = 13, (100, 110, 120)
+"""GRBL's `$` numbers. The three are X's steps per unit, top speed and acceleration; Y and Z follow each."""
+_POLL_SECONDS = 0.02
 
 
 class GrblFamilyTable(GcodeTable):
     information = re.compile(r"<.*>|\[.*\]|\$\d+=.*|>.*")
     seconds_per_feed: int
-    """60 where speeds are per minute."""
+    """The time unit of the firmware's feed rates: 60 where they are per minute."""
     _work_offset: tuple[float, ...] | None = None
 
     @abstractmethod
     def _set_modes(self) -> None:
-        """After each reset."""
+        """Sends the firmware's modal settings, which each reset wipes."""
 
     def _start(self) -> None:
         # Opening the port resets an Arduino. Other boards go on with whatever they were last told.
@@ -37,10 +40,10 @@ class GrblFamilyTable(GcodeTable):
         def setting(number: int) -> float:
             return float(self._find(rf"^\${number}=({NUMBER})( \(.*\))?$", listing)[1])
 
-        if setting(13):
+        if setting(_REPORT_INCHES):
             raise DeviceError(f"{self._name} reports in inches. Set $13=0.")
         for axis in self._axes:
-            steps, feed, acceleration = (setting(base + "XYZ".index(axis.letter)) for base in (100, 110, 120))
+            steps, feed, acceleration = (setting(base + "XYZ".index(axis.letter)) for base in _AXIS_SETTINGS)
             if min(steps, feed, acceleration) <= 0:
                 raise DeviceError(f"{self._name} has zero steps or speed on {axis.letter}. Set $100 to $122.")
             axis.step, axis.top_speed, axis.acceleration = (
@@ -72,7 +75,7 @@ class GrblFamilyTable(GcodeTable):
         return self._find(_STATE, [line])[1], work
 
     def _await_rest(self) -> str:
-        """Polls for as long as the table makes progress."""
+        """The state in which the table comes to rest. Polls for as long as it makes progress."""
         clock, last_position, progressed = self._context.clock, None, self._context.clock.now()
         while True:
             state, position = self._status()
@@ -82,7 +85,7 @@ class GrblFamilyTable(GcodeTable):
                 last_position, progressed = position, clock.now()
             elif clock.now() - progressed > self._settings.timeout:
                 raise DeviceTimeoutError(f"{self._name} is stuck in state {state}. Switch it off and on.")
-            clock.sleep(0.02)
+            clock.sleep(_POLL_SECONDS)
 
     def _resynchronise(self) -> None:
         self._drain()

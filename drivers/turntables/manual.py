@@ -4,6 +4,9 @@ from drivers.errors import DeviceError
 from drivers.protocols import Context, TableInfo
 from viewsphere.documents import Schema
 
+_LEAST_TURN = 0.05
+"""Degrees. A smaller turn would be shown as 0°."""
+
 
 class ManualTable:
     class Settings(Schema):
@@ -21,7 +24,7 @@ class ManualTable:
 
     def move_to(self, angle: float) -> None:
         turn = (angle - self.angle()) % 360
-        if self._prompt and 0.05 < turn < 359.95:
+        if self._prompt and _LEAST_TURN < turn < 360 - _LEAST_TURN:
             way, degrees = ("clockwise", turn) if turn <= 180 else ("anticlockwise", 360 - turn)
             self._prompt(f"Turn the table {way} by {round(degrees, 1):g}°, and let go.")
         self._angle = angle

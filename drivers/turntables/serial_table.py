@@ -27,7 +27,10 @@ class SerialSettings(AxisSettings):
 
 
 class SerialTable(ABC):
-    """Every target is absolute, so rounding never accumulates and a doubtful move can be sent again."""
+    """A `Turntable` on a serial line. A subclass speaks one controller's language.
+
+    Every target is absolute, so rounding never accumulates and a doubtful move can be sent again.
+    """
 
     model: str
     terminator = b"\n"
@@ -63,7 +66,7 @@ class SerialTable(ABC):
         """Ends a spin or an interrupted move."""
 
     def _raise_on_reset(self, line: str) -> None:  # noqa: B027
-        """For controllers that announce one."""
+        """Raises `PositionLostError` if the line announces a reset, on controllers that do."""
 
     def _spin(self, rate: float) -> None:
         raise NotImplementedError
@@ -140,6 +143,7 @@ class SerialTable(ABC):
             self._retrying(partial(self._arrive, axis, degrees, floor))
 
     def _arrive(self, axis: MotorAxis, degrees: float, floor: float) -> None:
+        """Moves to `degrees`, ending forwards to take up the backlash, but never going below `floor`."""
         ahead = degrees - axis.degrees
         there = abs(axis.to_units(degrees) - axis.units) <= axis.tolerance
         forwards = ahead >= axis.settings.backlash or (axis.slack_taken_up and (there or ahead > 0))

@@ -15,6 +15,8 @@ _RESAMPLES = 10_000
 
 @dataclass(frozen=True)
 class FrameScore:
+    """One frame's objects, and its pixels that are annotated as objects and assigned to objects."""
+
     objects: int
     annotated: int
     assigned: int
@@ -23,10 +25,12 @@ class FrameScore:
 
     @property
     def tp(self) -> float:
+        """The true positive rate: the share of the annotated pixels that are assigned correctly."""
         return self.correct / self.annotated if self.annotated else 1.0
 
     @property
     def fp(self) -> float:
+        """The false positive rate: the share of the assigned pixels that are assigned wrongly."""
         return 1 - self.correct / self.assigned if self.assigned else 0.0
 
 

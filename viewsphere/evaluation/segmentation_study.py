@@ -20,6 +20,8 @@ from viewsphere.images import size_of
 
 @dataclass(frozen=True)
 class Summary:
+    """The mean true and false positive rates of some frames."""
+
     frames: int
     tp: MeanWithInterval
     fp: MeanWithInterval
@@ -40,19 +42,19 @@ class Summary:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Of one folder of results."""
+    """The scores of one folder of results."""
 
     name: str
     results: dict[str, Path]
     scores: dict[str, FrameScore]
     overall: Summary
     groups: dict[str, Summary]
-    """By object count, fewest first."""
+    """Summaries by the number of objects, the fewest first."""
     notices: list[str]
     problems: list[str]
     """One message for each frame that could not be scored."""
     seconds: float | None = None
-    """The median per frame, where the study ran the method itself."""
+    """The median time per frame, where the study ran the method itself."""
 
     def segments(self, name: str, truth: Array) -> Array:
         return read_labels(self.results[name]) if name in self.results else np.zeros_like(truth)
@@ -120,7 +122,7 @@ def evaluate_segmentation(truth: LabelledSet, folder: Path, split: Split | None 
 
 @dataclass(frozen=True)
 class FeatureScores:
-    """Of one of V4R's two levels."""
+    """The F-score of each feature at one of V4R's two levels."""
 
     pairs: int
     prior: float
@@ -129,7 +131,7 @@ class FeatureScores:
 
 
 def score_features(examples: Sequence[Any]) -> dict[str, FeatureScores]:
-    """From V4R's examples. Colour features are scored on the frames that have colour, if any."""
+    """Scores V4R's features on its examples. Those of colour are scored on frames that have colour."""
     from viewsphere.segmentation.relations import FEATURES, NEED_COLOUR
     from viewsphere.segmentation.v4r import labelled_pairs
 
@@ -146,6 +148,8 @@ def score_features(examples: Sequence[Any]) -> dict[str, FeatureScores]:
 
 @dataclass(eq=False)
 class Study:
+    """Several methods' evaluations on one labelled set, as the report shows them."""
+
     truth: LabelledSet
     evaluations: list[Evaluation] = field(default_factory=list)
     features: dict[str, FeatureScores] = field(default_factory=dict)
@@ -160,7 +164,7 @@ class Study:
         self.problems = list(dict.fromkeys(self.problems + evaluation.problems))
 
     def measure_features(self, frames: Sequence[Frame]) -> list[Any]:
-        """Gives V4R's examples too, so that training need not measure them again."""
+        """Fills in `features`. Returns V4R's examples, so that training need not measure them again."""
         from viewsphere.segmentation.methods import collect_examples
 
         examples = collect_examples(frames, "v4r", self.problems)
@@ -168,7 +172,7 @@ class Study:
         return examples
 
     def as_json(self) -> dict[str, Any]:
-        """The first method's figures stand at the top level too."""
+        """All figures. The first method's stand at the top level too."""
         return self.evaluations[0].as_json() | {
             "format_version": 1,
             "convention": self.truth.convention,

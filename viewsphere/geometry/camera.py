@@ -12,9 +12,16 @@ from viewsphere import limits
 from viewsphere.arrays import Array, kernel
 from viewsphere.documents import Schema
 
+_NEWTON_STEPS, _CONVERGED_PX = 30, 1e-8
+
 
 class CameraModel(Schema):
-    """`distortion` is k1 k2 p1 p2 [k3 [k4 k5 k6]] for the "opencv" lens, k1 k2 k3 k4 for "fisheye"."""
+    """A camera's intrinsics, as OpenCV defines them. All are in pixels, with pixel centres at integers.
+
+    `distortion` is k1 k2 p1 p2 [k3 [k4 k5 k6]] for the "opencv" lens, and empty for a pinhole. It is k1 k2 k3
+    k4 for the "fisheye" lens. The camera's frame has x right, y down and z forwards. Impossible values raise
+    pydantic's `ValidationError`.
+    """
 
     width: int = Field(gt=0, le=limits.MAX_IMAGE_SIDE)
     height: int = Field(gt=0, le=limits.MAX_IMAGE_SIDE)
@@ -42,6 +49,7 @@ class CameraModel(Schema):
         distortion: ArrayLike = (),
         lens: Literal["opencv", "fisheye"] = "opencv",
     ) -> Self:
+        """From the 3×3 camera matrix `K`, the image's (width, height) and OpenCV's coefficients."""
         (fx, _, cx), (_, fy, cy), _ = np.reshape(K, (3, 3)).tolist()
         coefficients = tuple(np.ravel(distortion).tolist())
         width, height = size
@@ -49,10 +57,12 @@ class CameraModel(Schema):
 
     @property
     def size(self) -> tuple[int, int]:
+        """The image's width and height."""
         return self.width, self.height
 
     @property
     def K(self) -> Array:
+        """The 3×3 camera matrix."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     @property
@@ -68,12 +78,12 @@ class CameraModel(Schema):
         return self.model_copy(update={"fx": self.fx * (1 + zoom), "fy": self.fy * (1 + zoom)})
 
     def project(self, points: ArrayLike) -> Array:
-        """(..., 3) points in the camera's frame to (..., 2) pixels."""
+        """The (..., 2) pixels of (..., 3) points in the camera's frame, with the lens's distortion."""
         points = np.asarray(points, float)
         return _project_points(self.packed, points.reshape(-1, 3).copy()).reshape(*points.shape[:-1], 2)
 
     def rays(self, pixels: ArrayLike) -> Array:
-        """(..., 2) pixels to (..., 3) directions with z = 1."""
+        """The (..., 3) directions, with z = 1, in which (..., 2) pixels look."""
         pixels = np.asarray(pixels, float)
         return _rays(self.packed, pixels.reshape(-1, 2).copy()).reshape(*pixels.shape[:-1], 3)
 
@@ -111,9 +121,9 @@ def project_point(lens: Array, x: float, y: float, z: float) -> tuple[float, flo
 def unproject_pixel(lens: Array, u: float, v: float) -> tuple[float, float]:
     """The inverse of `project_point` at z = 1, by Newton's method, which wide lenses need."""
     x, y, step = (u - lens[2]) / lens[0], (v - lens[3]) / lens[1], 1e-7
-    for _ in range(30):
+    for _ in range(_NEWTON_STEPS):
         u0, v0 = project_point(lens, x, y, 1.0)
-        if abs(u - u0) + abs(v - v0) < 1e-8:
+        if abs(u - u0) + abs(v - v0) < _CONVERGED_PX:
             break
         ux, vx = project_point(lens, x + step, y, 1.0)
         uy, vy = project_point(lens, x, y + step, 1.0)
@@ -140,13 +150,13 @@ def _rays(lens: Array, pixels: Array) -> Array:
 
 
 def project_pinhole(K: Array, points: Array) -> Array:
-    """(..., 3) points to (..., 2) pixels of an undistorted image."""
+    """The (..., 2) pixels of (..., 3) points in an undistorted image."""
     scaled = points @ K.T
     return scaled[..., :2] / scaled[..., 2:]
 
 
 def back_project(K: Array, depth: Array) -> Array:
-    """An undistorted depth image to (height, width, 3) float32 points in the camera's frame."""
+    """The float32 (height, width, 3) points of an undistorted depth image, in the camera's frame."""
     x = ((np.arange(depth.shape[1]) - K[0, 2]) / K[0, 0]).astype(np.float32)
     y = ((np.arange(depth.shape[0]) - K[1, 2]) / K[1, 1]).astype(np.float32)
     return np.dstack([depth * x, depth * y[:, None], depth])

@@ -10,7 +10,11 @@ from viewsphere.geometry.surface import Cloud, distance_to_discs
 from viewsphere.geometry.transforms import apply, from_vector
 
 _MIN_NORMAL_AGREEMENT = 0.5
+"""The least cosine between a pair's normals, which keeps the two sides of a wall apart."""
 _DAMPING = 1.3e-3
+"""Levenberg-Marquardt's, as a share of the pairs' total weight."""
+_DISC_CELLS = 1.2
+"""The radius of the disc round each point of a surface, so that neighbouring discs leave no gap."""
 
 
 class Target:
@@ -36,13 +40,18 @@ class Target:
         points = apply(poses, source.points)
         index = self.nearest(points)
         offsets, normals = points - self.cloud.points[index], self.cloud.normals[index]
-        distance = distance_to_discs(offsets, normals, 1.2 * self.cell)
+        distance = distance_to_discs(offsets, normals, _DISC_CELLS * self.cell)
         turned = source.normals @ np.swapaxes(poses[..., :3, :3], -1, -2)
         return np.where(index < 0, np.inf, distance), np.einsum("...k,...k", turned, normals), index
 
 
 def align(source: Cloud, target: Target, poses: Array, reaches: Iterable[float]) -> Array:
-    """Improves (n, 4, 4) T_target_source: one step for each reach, past which a pair of points is ignored."""
+    """Refines (n, 4, 4) T_target_source by point-to-plane ICP, with one step for each of the `reaches`.
+
+    The unknowns are each pose's six. A residual is a source point's distance from the tangent plane at its
+    nearest target point, under Tukey's loss with the reach as its cutoff. There is no prior, but each step is
+    damped.
+    """
     poses = np.array(poses, float, order="C")
     centre = source.points.mean(0)
     radius = np.linalg.norm(source.points - centre, axis=1).mean()
@@ -64,6 +73,7 @@ def step_about(step: Array, pivot: Array) -> Array:
 
 @kernel
 def _tabulate(points: Array, reach: int, table: Array) -> None:
+    """Fills `table` with the index of the nearest of `points` to each cell's centre, within `reach` cells."""
     best = np.full(table.shape, np.float32((reach + 0.5) ** 2))
     for index in range(len(points)):
         x, y, z = points[index, 0] - 0.5, points[index, 1] - 0.5, points[index, 2] - 0.5
@@ -90,6 +100,7 @@ def _pair_with_nearest(
     reach: float,
     sums: Array,
 ) -> None:
+    """Adds each point's pair to the normal equations `sums` of each pose."""
     for h in range(len(poses)):
         T = poses[h]
         for i in range(len(points)):

@@ -5,7 +5,7 @@ from viewsphere.arrays import Array, kernel
 
 @kernel
 def bilinear(image: Array, u: float, v: float) -> float:
-    """The caller keeps `u` in [0, width - 1) and `v` in [0, height - 1)."""
+    """The image's value at column `u` and row `v`, which must lie in [0, width - 1) and [0, height - 1)."""
     i, j = int(v), int(u)
     upper = image[i, j] + (u - j) * (image[i, j + 1] - image[i, j])
     lower = image[i + 1, j] + (u - j) * (image[i + 1, j + 1] - image[i + 1, j])

@@ -18,7 +18,11 @@ def unit(vectors: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Vertices (n, 3), faces (m, 3) wound anticlockwise from outside, and optional uint8 RGB per vertex."""
+    """A triangle mesh, which is not changed once it is made.
+
+    `vertices` are (n, 3) millimetres. `faces` are (m, 3) indices, wound anticlockwise as seen from outside.
+    `colours` are optional uint8 RGB, one for each vertex. `read_mesh` makes one from a file.
+    """
 
     vertices: Array
     faces: Array
@@ -36,6 +40,7 @@ class Mesh:
 
     @cached_property
     def hull_vertices(self) -> Array:
+        """The vertices of the convex hull."""
         return self.vertices[scipy.spatial.ConvexHull(self.vertices, qhull_options="QJ").vertices]
 
     @cached_property
@@ -69,6 +74,7 @@ class Mesh:
         return unit(sums)
 
     def transformed(self, T: Array) -> "Mesh":
+        """A copy that is moved by the 4×4 transform `T`."""
         return Mesh(apply(T, self.vertices), self.faces, self.colours)
 
     def sample(self, count: int, seed: int = 0) -> tuple[Array, Array]:
@@ -81,6 +87,7 @@ class Mesh:
 
 
 def join(meshes: Sequence[Mesh]) -> Mesh:
+    """All meshes as one. It has colours only if each of them has."""
     starts = np.cumsum([0] + [len(mesh.vertices) for mesh in meshes[:-1]])
     colours = [mesh.colours for mesh in meshes if mesh.colours is not None]
     return Mesh(

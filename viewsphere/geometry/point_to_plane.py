@@ -71,11 +71,11 @@ def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: flo
     """
     result, A, step, R = poses.copy(), np.empty((6, 7)), np.empty(6), np.empty((3, 3))
     for h in range(len(poses)):
-        stiffening = damping * (sums[h, 3, 3] + sums[h, 4, 4] + sums[h, 5, 5]) + 1e-9
+        ridge = damping * (sums[h, 3, 3] + sums[h, 4, 4] + sums[h, 5, 5]) + 1e-9
         for k in range(6):
             for m in range(k, 6):
                 A[k, m] = sums[h, k, m]
-            A[k, k] += stiffening * (radius * radius if k < 3 else 1.0)
+            A[k, k] += ridge * (radius * radius if k < 3 else 1.0)
             A[k, 6] = sums[h, k, GAP]
         _solve(A, step)
         _rotation(step, R)

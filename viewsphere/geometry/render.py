@@ -10,10 +10,13 @@ from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import Mesh
 
 NEAR_MM = 1.0
+"""The near plane: nothing closer to the camera is drawn."""
 
 
 @dataclass(frozen=True)
 class Rendering:
+    """Three (height, width) images of the nearest surface at each pixel."""
+
     depth: Array
     """float32 z in millimetres, 0 where nothing is."""
     instance: Array
@@ -23,9 +26,11 @@ class Rendering:
 
 
 def render(placed: Iterable[tuple[Mesh, Array]], K: Array, size: tuple[int, int]) -> Rendering:
-    """Draws (mesh, T_camera_model) pairs into an image of (width, height), sampling at pixel centres.
+    """Draws (mesh, T_camera_model) pairs through a pinhole, and returns their depth and their ids.
 
-    Both sides of a triangle are drawn. To draw part of an image, pass `windowed(K, left, top)`.
+    Poses are 4×4, in millimetres. `K` is the 3×3 camera matrix and `size` the (width, height). Each pixel is
+    sampled at its centre, and both sides of a triangle are drawn. To draw part of an image, pass `windowed(K,
+    left, top)`.
     """
     width, height = size
     depth = np.zeros((height, width), np.float32)

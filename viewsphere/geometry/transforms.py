@@ -12,7 +12,7 @@ _CROSS = np.cross(np.eye(3), np.eye(3)[:, None]).reshape(3, 9)
 
 
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0, 0, 0)) -> Array:
-    """From nine row-major numbers or a 3×3 matrix, and three numbers."""
+    """A transform from a 3×3 rotation, or its nine row-major numbers, and a translation."""
     T = np.eye(4)
     if rotation is not None:
         T[:3, :3] = np.reshape(rotation, (3, 3))
@@ -21,7 +21,7 @@ def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0, 0, 0))
 
 
 def from_vector(vector: ArrayLike) -> Array:
-    """From (..., 6): a rotation vector in radians, then a translation."""
+    """(..., 4, 4) transforms from (..., 6): a rotation vector in radians, then a translation."""
     vector = np.asarray(vector, float)
     T = np.zeros((*vector.shape[:-1], 4, 4))
     angle = np.linalg.norm(vector[..., :3], axis=-1)[..., None, None] / np.pi
@@ -33,7 +33,10 @@ def from_vector(vector: ArrayLike) -> Array:
 
 
 def to_vector(T: Array) -> Array:
-    """By way of the quaternion q, which is exact near 0° and 180° too. Each row of `outer` is 4 q[i] q."""
+    """The inverse of `from_vector`.
+
+    It goes by way of the quaternion q, which is exact near 0° and 180° too. Each row of `outer` is 4 q[i] q.
+    """
     R, outer = T[..., :3, :3], np.empty((*T.shape[:-2], 4, 4))
     trace = np.trace(R, axis1=-2, axis2=-1)
     outer[..., :3, :3] = R + R.mT + np.multiply.outer(1 - trace, np.eye(3))
@@ -54,6 +57,7 @@ def turn(axis: ArrayLike, degrees: float, through: ArrayLike = (0, 0, 0)) -> Arr
 
 
 def invert(T: Array) -> Array:
+    """The inverse of each of (..., 4, 4) rigid transforms."""
     inverse = np.array(T, float)
     inverse[..., :3, :3] = np.swapaxes(T[..., :3, :3], -1, -2)
     inverse[..., :3, 3:] = -inverse[..., :3, :3] @ T[..., :3, 3:]
@@ -78,23 +82,25 @@ def mean_shift(a: Array, b: Array, points: Array) -> float:
 
 
 def is_rotation(matrix: ArrayLike, tolerance: float = 1e-2) -> bool:
-    """The default allows for entries rounded to three decimals."""
+    """Whether nine numbers are a rotation. The default allows for entries rounded to three decimals."""
     R = np.reshape(matrix, (3, 3))
     bounded = bool((np.abs(R) < 2).all())
     return bounded and bool(np.abs(R @ R.T - np.eye(3)).max() < tolerance and np.linalg.det(R) > 0)
 
 
 def nearest_rotation(matrix: Array) -> Array:
+    """The rotation nearest to a 3×3 matrix in the Frobenius norm, by its SVD."""
     u, _, vt = np.linalg.svd(matrix)
     return u @ np.diag([1, 1, np.sign(np.linalg.det(u @ vt))]) @ vt
 
 
 def mean_transform(transforms: Array) -> Array:
+    """The chordal mean of the rotations of (n, 4, 4) transforms, with their mean translation."""
     return rigid(nearest_rotation(transforms[:, :3, :3].sum(0)), transforms[:, :3, 3].mean(0))
 
 
 def fit_rigid(source: Array, target: Array, weights: Array | None = None) -> Array:
-    """The least-squares T_target_source for paired points."""
+    """The T_target_source with the least weighted squared distances of paired points (Kabsch's method)."""
     source_centre, target_centre = np.average(source, 0, weights), np.average(target, 0, weights)
     weighted = (target - target_centre) * (1.0 if weights is None else weights[:, None])
     R = nearest_rotation(weighted.T @ (source - source_centre))

@@ -11,10 +11,10 @@ from viewsphere.geometry.mesh import unit
 from viewsphere.search.frame import Frame
 
 _LEAST_GRADIENT = 24
-"""Of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
+"""The least response of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
 _ORIENTATIONS = 8
 _EDGE_STEP = 0.012
-"""Of the distance."""
+"""A step in depth is an edge if it is larger than this share of the distance."""
 
 
 def facing_frames(centres: Array) -> Array:
@@ -31,6 +31,8 @@ def orientation_bit(angles: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cues:
+    """A frame's depth edges, colours and gradients, each computed when it is first needed."""
+
     frame: Frame
 
     @cached_property
@@ -44,13 +46,13 @@ class Cues:
 
     @cached_property
     def gradients(self) -> tuple[Array, Array]:
-        """Strength, and angle in radians."""
+        """The magnitude of each pixel's gradient, and its angle in radians."""
         grey = cv2.cvtColor(self.frame.rgb, cv2.COLOR_RGB2GRAY)
         return cv2.cartToPolar(cv2.Sobel(grey, cv2.CV_32F, 1, 0), cv2.Sobel(grey, cv2.CV_32F, 0, 1))
 
     @cached_property
     def orientations(self) -> Array:
-        """For each pixel, the bits of all strong gradients near it."""
+        """For each pixel, the bits of all strong gradients near it, as LINE-MOD spreads them."""
         strength, angles = self.gradients
         bits = orientation_bit(angles) * (strength > _LEAST_GRADIENT)
         planes = [cv2.dilate(bits & np.uint8(1 << bit), np.ones((5, 5))) for bit in range(_ORIENTATIONS)]

@@ -22,6 +22,8 @@ def lone_view(rgb: Array, depth: Array, K: Array, models: Mapping[int, Model]) -
 
 
 class PairLocalizer:
+    """Finds meshes, given by object id, from point-pair features (Drost et al. 2010)."""
+
     def __init__(self, meshes: Mapping[int, Mesh]) -> None:
         self._models = {obj_id: Model(mesh) for obj_id, mesh in meshes.items()}
         list(parallel_map(Model.prepare, self._models.values(), "Learning the models"))

@@ -18,21 +18,27 @@ from viewsphere.search.aspects import cameras_round
 from viewsphere.search.frame import Frame
 
 _DIRECTIONS, _PIXELS = 160, 56
+"""The number of directions on the view sphere, and the side of a rendered view in pixels."""
 _NEAR_ENOUGH = np.cos(np.radians(9))
+"""A training image stands for a direction within 9°, about half the spacing of the directions."""
 _ON_MODEL = 0.1
 """In diameters: captured depth further from the model belongs to something else."""
+_LEAST_SEEN = 0.3
+"""The share of the model's silhouette that must have depth on the model, for a training image to be used."""
+_AMBIENT_GREY, _LIT_GREY = 60, 180
+"""A face seen edge-on stays brighter than the background, so that the outline has a gradient."""
 
 
 @dataclass(frozen=True, eq=False)
 class TemplateView:
     cues: Cues
-    """With depth on the object alone."""
+    """The view's cues, with depth on the object alone."""
     T_camera_model: Array
     captured: bool
 
 
 def template_views(mesh: Mesh, training: Sequence[PosedView]) -> Iterator[TemplateView]:
-    """One for each of a set of directions. Each training view shows this object and no other."""
+    """A view of the mesh from each direction. Each `training` view shows this object and no other."""
     directions = spread_directions(_DIRECTIONS)
     cameras = np.reshape([invert(view.instances[0].T_camera_model)[:3, 3] for view in training], (-1, 3))
     cosines = directions @ unit(cameras - mesh.bounds.mean(0)).T
@@ -43,22 +49,22 @@ def template_views(mesh: Mesh, training: Sequence[PosedView]) -> Iterator[Templa
 
 
 def _captured(mesh: Mesh, view: PosedView) -> TemplateView | None:
-    """None if the image shows too little of the object where its pose says."""
+    """A training image cut to the object, or None if it shows too little of it where its pose says."""
     T_camera_model = view.instances[0].T_camera_model
     drawn = render_patch(mesh, T_camera_model, view.K, (0, 0, *view.size))
     left, top, right, bottom = drawn.window
     depth = Patch(0, 0, view.depth()).within(drawn.window) if view.depth else drawn.values
     depth = depth * ((drawn.values > 0) & (np.abs(depth - drawn.values) < _ON_MODEL * mesh.diameter))
-    if np.count_nonzero(depth) <= 0.3 * np.count_nonzero(drawn.values):
+    if np.count_nonzero(depth) <= _LEAST_SEEN * np.count_nonzero(drawn.values):
         return None
     frame = Frame.of(view.rgb()[top:bottom, left:right], depth, windowed(view.K, left, top), mesh.diameter)
     return TemplateView(Cues(frame), T_camera_model, captured=True)
 
 
 def _rendered(mesh: Mesh, T_camera_model: Array, K: Array) -> TemplateView:
-    """Grey, and lit from the camera."""
+    """The mesh in grey, lit from the camera."""
     image = render([(mesh, T_camera_model)], K, (_PIXELS, _PIXELS))
     towards = unit(apply(invert(T_camera_model), (0, 0, 0)) - mesh.bounds.mean(0))
-    grey = (image.face >= 0) * (60 + 180 * np.abs(mesh.face_normals[image.face] @ towards))
+    grey = (image.face >= 0) * (_AMBIENT_GREY + _LIT_GREY * np.abs(mesh.face_normals[image.face] @ towards))
     rgb = np.dstack([grey.astype(np.uint8)] * 3)
     return TemplateView(Cues(Frame.of(rgb, image.depth, K, mesh.diameter)), T_camera_model, captured=False)

@@ -1,4 +1,8 @@
-"""The T-LESS paper's baseline (Hodaň et al., IROS 2015): a cascade over sliding windows."""
+"""The T-LESS paper's baseline (Hodaň et al., IROS 2015): a cascade over sliding windows.
+
+Windows with too few depth edges are dropped. Triplets of points then vote, through hash tables, for
+templates. The best are verified at feature points, and refined by the search's ICP.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -26,19 +30,35 @@ from viewsphere.search.view_maps import FREE
 _ROLLS = from_vector(np.outer(np.radians(np.arange(0, 360, 15)), (0, 0, 1, 0, 0, 0)))[:, :3, :3]
 """Each view gives a template for each of these turns about the line of sight."""
 _TRIPLETS, _GRID = 120, 12
+"""The number of hash tables, each for one triplet, and the side of the grid that the triplets lie on."""
 _DEPTH_BINS, _NORMAL_BINS = np.array([-0.14, -0.04, 0.04, 0.14]), 7
+"""The edges of the bins of a difference in depth, in diameters, and the number of bins of a normal."""
 _KEYS = (len(_DEPTH_BINS) + 1) ** 2 * _NORMAL_BINS**3
 _FEATURES = 64
+"""The feature points of a template, on its surface and on its edges each."""
 _WINDOW_STEP, _WINDOWS_AT_ONCE = 0.07, 512
+"""The stride of the windows in diameters, and how many vote together."""
 _LEAST_EDGES = 0.3
-"""Of those in the template that has fewest."""
+"""A window needs this share of the depth edges of the template that has fewest."""
 _PER_WINDOW, _VERIFIED = 4, 2500
+"""The candidates that are kept from each window, and from the whole image."""
 _LEAST_MATCH = 0.25
 """The share of a template's feature points that each test must find."""
+_GRID_RADIUS = 0.55
+"""Times the root of the model's median area in view: about the radius of a disc with that area."""
+_CENTRE_BEHIND = 0.4
+"""How far the model's centre is taken to lie behind the surface, in radii of the grid."""
+_HEAD_ON_COSINE = 0.95
+"""A normal within 18° of the line of sight has a bin of its own, since its direction round it is noise."""
+_DISTINCT = 0.1
+"""Poses that are nearer than this, in diameters, count as one."""
+_SIZE_TOLERANCE, _NORMAL_COSINE, _DEPTH_TOLERANCE, _COLOUR_TOLERANCE = 0.15, 0.85, 0.06, 0.08
+"""The limits of verification: a share of the distance, a cosine, a share of the diameter, and a chromaticity.
+"""
 
 
 class _Features(NamedTuple):
-    """Of one view, or stacked for all. They are given head-on, and from the model's centre."""
+    """The feature points of one view, or of all stacked. They are seen head-on, from the model's centre."""
 
     rotation: Array
     points: Array
@@ -50,9 +70,11 @@ class _Features(NamedTuple):
 
 
 class ObjectTemplates:
+    """One object's templates, and their hash tables."""
+
     def __init__(self, model: Model, training: Sequence[PosedView]) -> None:
         self.model = model
-        self._radius = 0.55 * np.sqrt(np.median(model.aspects.areas))
+        self._radius = _GRID_RADIUS * np.sqrt(np.median(model.aspects.areas))
         grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, _GRID)] * 2, [0]), -1).reshape(-1, 3)
         self._grid = self._radius * grid[np.linalg.norm(grid, axis=1) <= 1]
         random = np.random.default_rng(0)
@@ -74,13 +96,13 @@ class ObjectTemplates:
         self._table, self._most_votes = by_template.T.tocsr(), np.diff(by_template.indptr)
 
     def detect(self, cues: Cues, free: Array, most: int) -> Array:
-        """Rough poses, the best first."""
+        """Up to `most` rough T_camera_model, the best first, from windows on the mask `free`."""
         centres = self.windows(cues, free)
         if not len(centres):
             return np.zeros((0, 4, 4))
         poses, scores = self._verify(cues, *self._vote(cues, centres))
         poses = poses[np.argsort(-scores)[: np.count_nonzero(scores)]]
-        return poses[self.model.distinct(poses, 0.1, most)]
+        return poses[self.model.distinct(poses, _DISTINCT, most)]
 
     def windows(self, cues: Cues, free: Array) -> Array:
         """The centres of the windows that have enough depth edges. Their distance sets their scale."""
@@ -96,16 +118,21 @@ class ObjectTemplates:
         (top, bottom), (left, right) = (v + reach).clip(0, frame.size[1]), (u + reach).clip(0, frame.size[0])
         edges = sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left]
         rays = np.column_stack([u, v, np.ones(len(u))]) @ np.linalg.inv(frame.K).T
-        return (rays * (z[:, None] + 0.4 * self._radius))[edges * z / frame.K[0, 0] >= self._least_edge_mm]
+        return (rays * (z[:, None] + _CENTRE_BEHIND * self._radius))[
+            edges * z / frame.K[0, 0] >= self._least_edge_mm
+        ]
 
     def _keys(self, cues: Cues, centres: Array, frames: Array) -> Array:
-        """(windows, triplets): two depth differences and three normals, or -1 where a point has no depth."""
+        """The hash key of each (window, triplet), or -1 where one of its points has no depth.
+
+        A key holds two quantised differences in depth and three quantised normals.
+        """
         points, normals = cues.frame.surface(
             cues.frame.pixels(centres[:, None] + self._grid @ frames.swapaxes(1, 2))
         )
         depths, (x, y, z) = (points @ frames[..., 2:])[..., 0], np.moveaxis(normals @ frames, -1, 0)
         sectors = (np.arctan2(y, x) / np.pi + 1) * (_NORMAL_BINS - 1) / 2
-        slopes = np.where(z < -0.95, _NORMAL_BINS - 1, sectors.astype(int) % (_NORMAL_BINS - 1))
+        slopes = np.where(z < -_HEAD_ON_COSINE, _NORMAL_BINS - 1, sectors.astype(int) % (_NORMAL_BINS - 1))
         first, second, third = self._triplets.T
         keys = np.arange(_TRIPLETS)
         for other in (second, third):
@@ -138,14 +165,14 @@ class ObjectTemplates:
         gaps = points[..., 2] - expected[..., 2]
         offsets = np.median(gaps, axis=1, keepdims=True)
         centres = centres * (1 + offsets / centres[:, 2:])
-        right_size = np.abs(offsets[:, 0]) < 0.15 * centres[:, 2]
+        right_size = np.abs(offsets[:, 0]) < _SIZE_TOLERANCE * centres[:, 2]
         gradients = cues.orientations.take(cues.frame.pixels(centres[:, None] + wanted.edges @ turns))
         angles = wanted.angles - 2 * np.pi * rolls[:, None] / len(_ROLLS)
         tests = [
-            np.einsum("nik,nik->ni", normals, wanted.normals @ turns) > 0.85,
+            np.einsum("nik,nik->ni", normals, wanted.normals @ turns) > _NORMAL_COSINE,
             gradients & orientation_bit(angles) > 0,
-            np.abs(gaps - offsets) < 0.06 * diameter,
-            ~(np.abs(cues.colours[pixels] - wanted.colours).max(-1) > 0.08),
+            np.abs(gaps - offsets) < _DEPTH_TOLERANCE * diameter,
+            ~(np.abs(cues.colours[pixels] - wanted.colours).max(-1) > _COLOUR_TOLERANCE),
         ]
         matches = np.mean(tests, axis=2)
         poses = np.tile(np.eye(4), (len(centres), 1, 1))
@@ -178,6 +205,8 @@ def _one_hot(keys: Array) -> csr_array:
 
 
 class TemplateLocalizer:
+    """Finds meshes, given by object id, with templates from `training` views or from renderings."""
+
     def __init__(self, meshes: Mapping[int, Mesh], training: Iterable[PosedView] = ()) -> None:
         alone = [view for view in training if len(view.instances) == 1]
 

@@ -43,7 +43,7 @@ _FIRST_PASS_KEPT, _NEAR_KEPT = 0.15, 0.5
 """Further thinning: in the first pass every pair looks hard, and near pairs abound."""
 
 
-class _Round(NamedTuple):
+class _MergeRound(NamedTuple):
     """One round of merging: pairs whose probability is over `threshold` are joined."""
 
     threshold: float
@@ -52,11 +52,11 @@ class _Round(NamedTuple):
 
 
 _ROUNDS = (
-    *(_Round(threshold, False) for threshold in (0.97, 0.97, 0.95, 0.9)),
-    *(_Round(threshold, True) for threshold in (0.95, 0.9, 0.8, 0.7, 0.6, 0.6, 0.6)),
+    *(_MergeRound(threshold, False) for threshold in (0.97, 0.97, 0.95, 0.9)),
+    *(_MergeRound(threshold, True) for threshold in (0.95, 0.9, 0.8, 0.7, 0.6, 0.6, 0.6)),
 )
 """The surest merges come first, since larger regions give better features for the doubtful ones."""
-_Classifier = Callable[[_Round, Array, Array, Array, Array], Array]
+_Classifier = Callable[[_MergeRound, Array, Array, Array, Array], Array]
 """From a round, each superpixel's region, the pairs of regions and their features, to probabilities."""
 
 
@@ -68,7 +68,7 @@ class MergeModel:
     distant: Network
 
     def classify(
-        self, round_: _Round, region_of: Array, first: Array, second: Array, features: Array
+        self, round_: _MergeRound, region_of: Array, first: Array, second: Array, features: Array
     ) -> Array:
         return (self.distant if round_.distant else self.near)(features)
 
@@ -180,7 +180,9 @@ def _recording_classifier(
     Without a `model` it answers from the truth, with noise that varies the order of the merges.
     """
 
-    def classify(round_: _Round, region_of: Array, first: Array, second: Array, features: Array) -> Array:
+    def classify(
+        round_: _MergeRound, region_of: Array, first: Array, second: Array, features: Array
+    ) -> Array:
         shares = sum_by(region_of, example.shares, region_of.max() + 1)
         pixels = shares.sum(1)
         same = shares[second, shares.argmax(1)[first]] / np.maximum(pixels[second], 1)

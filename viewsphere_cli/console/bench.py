@@ -14,6 +14,8 @@ _SECONDS_TO_STOP = 60.0
 
 
 class Activity(ABC):
+    """Something that needs the rig, and runs as a job. One that `gives_way` is stopped for any other."""
+
     title: str
     gives_way = False
 
@@ -38,7 +40,7 @@ class Activity(ABC):
 
     @property
     def shots(self) -> dict[str, MeasuredFrame]:
-        """Each sensor's newest."""
+        """Each sensor's newest frame."""
         return {}
 
     @property
@@ -50,6 +52,8 @@ _Kind = TypeVar("_Kind", bound=Activity)
 
 
 class Bench:
+    """Runs the console's activities on the rig, one after the other."""
+
     def __init__(self, jobs: Jobs) -> None:
         self.devices: dict[str, tuple[dict[str, CameraInfo], TableInfo | None]] = {}
         """What each rig's devices last told of themselves, by `settings_of` the rig."""
@@ -64,10 +68,11 @@ class Bench:
         return activity if activity and activity.running else None
 
     def latest(self, kind: type[_Kind]) -> _Kind | None:
-        """Running or not, so that a page that comes back finds how it ended."""
+        """The last activity of a kind, running or not, so that a page that comes back finds how it ended."""
         return self._latest.get(kind)
 
     def start(self, activity: Activity) -> Job:
+        """Starts an activity once the one before has given way. Raises `InputError` if that one does not."""
         with self._lock:
             before = self.current
             if self._closed or (before and not before.gives_way):
@@ -96,4 +101,5 @@ class Bench:
 
 
 def settings_of(rig: Rig) -> str:
+    """A key that changes whenever the rig file's settings do."""
     return f"{rig.path} {rig.config.model_dump_json()}"

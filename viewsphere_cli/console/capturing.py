@@ -16,11 +16,12 @@ from viewsphere.errors import ViewsphereError
 from viewsphere_cli.console.bench import Activity
 
 Quality = Mapping[str, Mapping[str, float]]
-"""Of one view, by sensor."""
+"""One view's measurements, by sensor."""
 _POOR_RESIDUAL_PX = 3.0
-"""Twice what T-LESS had."""
+"""A pose's residual that gets the worst grade: twice what T-LESS had."""
 _LOOK_SECONDS = 0.15
 _WATCHED_SECONDS = 5.0
+"""The cameras go on looking for this long after a page last asked for their pictures."""
 _prompt_numbers = itertools.count(1)
 
 
@@ -40,6 +41,8 @@ def stored_grades(out: Path, checks: Checks) -> dict[int, int]:
 
 
 class Capturing(Activity):
+    """A `Session` whose requests wait for a click, and whose views are graded as they are stored."""
+
     title = "Capture"
 
     def __init__(self, rig: Rig, plan: Plan, out: Path, retakes: list[int]) -> None:
@@ -100,7 +103,7 @@ class Capturing(Activity):
             self.forget_discarded()
 
     def _wait_for_operator(self, request: Request) -> None:
-        """Meanwhile the streaming cameras go on looking, so that the jig's elevation can be read."""
+        """Waits for `confirm`. Streaming cameras go on looking, to show the jig's elevation."""
         self._confirmed.clear()
         self.prompt, looking = (next(_prompt_numbers), request), request.kind == "step"
         try:

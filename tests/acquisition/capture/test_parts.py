@@ -7,7 +7,7 @@ import pytest
 
 from acquisition.capture import CaptureStoppedError, Session, capture
 from acquisition.capture.controls import nobody
-from acquisition.capture.crossings import find_slide, sight_corners
+from acquisition.capture.crossings import find_slide, triangulate_corners
 from acquisition.capture.parts import find_movement
 from acquisition.plan import Plan
 from acquisition.recording import Recording
@@ -53,7 +53,7 @@ def test_two_millimetres_are_noticed_across_a_tilt(still):
     for world in (still, pushed(still, -1.2, 1.6)):
         pairs = [(old, picture(world, 45, azimuth, 2)) for azimuth, old in before.items()]
         found.append(
-            find_slide(np.vstack([sight_corners(still.field, CARMINE.camera, *p) for p in pairs]), 0.7)
+            find_slide(np.vstack([triangulate_corners(still.field, CARMINE.camera, *p) for p in pairs]), 0.7)
         )
     assert found[0] is None
     assert np.linalg.norm(found[1] - still.parts[0].T_world_model[:2, 3]) < 50

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from acquisition.capture import Station, capture
-from acquisition.capture.source import FrameSource
+from acquisition.capture.frame_chooser import FrameChooser
 from acquisition.capture.timing import ClockFit
 from acquisition.loaded_frame import LoadedFrame
 from acquisition.plan import Plan
@@ -38,7 +38,7 @@ class QueueingCamera:
 def opened(rate=1.0):
     clock = VirtualClock()
     camera = QueueingCamera(clock, rate)
-    source = FrameSource(camera, clock, timeout=2)
+    source = FrameChooser(camera, clock, timeout=2)
     source.open()
     return clock, camera, source
 

@@ -22,16 +22,26 @@ from viewsphere.geometry.transforms import apply, mean_shift
 from viewsphere.images import size_of
 
 VSD_TAUS = np.arange(1, 11) * 0.05
+"""BOP's tolerances for VSD, in diameters."""
 _CELLS_ACROSS = 10
+"""`rough_adi` takes one point from each cell of a grid with so many cells across the model."""
+_BOUND_MARGIN = 1.05
+"""Allows for rotations whose entries were rounded, and so stretch a little."""
 
 
 def add(estimate: Array, truth: Array, model: Mesh) -> float:
-    """The mean distance in mm between the two places of each vertex."""
+    """ADD: the mean distance in mm between each vertex of `model` at the two poses.
+
+    `estimate` and `truth` are 4×4 T_camera_model, in millimetres. Symmetries are not allowed for; see `adi`.
+    """
     return mean_shift(estimate, truth, model.vertices)
 
 
 def adi(estimate: Array, truth: Array, model: Mesh) -> float:
-    """The mean distance in mm from each true vertex to the nearest estimated one."""
+    """ADI, or ADD-S: the mean distance in mm from each true vertex of `model` to the nearest estimated one.
+
+    `estimate` and `truth` are 4×4 T_camera_model, in millimetres.
+    """
     return float(_nearest(estimate, truth, model, model.vertices).mean())
 
 
@@ -54,13 +64,16 @@ def _tree(model: Mesh) -> KDTree:
 
 @lru_cache(256)
 def _representatives(model: Mesh) -> tuple[Array, Array, float]:
-    """A vertex's distance to the estimate differs from its cell's by no more than they lie apart."""
+    """The mean vertex of each cell, its share of the vertices, and the bound on ADI's error.
+
+    A vertex's distance to the estimate differs from its cell's by no more than the two lie apart.
+    """
     low, high = model.bounds
     grid = ((model.vertices - low) * (_CELLS_ACROSS / (high - low).max())).astype(int)
     _, cells, counts = np.unique(grid @ [1, 100, 10000], return_inverse=True, return_counts=True)
     centres = np.column_stack([np.bincount(cells, axis) for axis in model.vertices.T]) / counts[:, None]
     spread = np.linalg.norm(model.vertices - centres[cells], axis=1).mean()
-    return centres, counts / len(cells), 1.05 * float(spread)  # the margin is for rounded rotations
+    return centres, counts / len(cells), _BOUND_MARGIN * float(spread)
 
 
 def mssd(
@@ -71,11 +84,16 @@ def mssd(
     *,
     cap: float = np.inf,
 ) -> float:
-    """The largest distance in mm between the two places of a vertex, under the best-fitting symmetry.
+    """BOP's maximum symmetry-aware surface distance, in mm.
 
-    An error above `cap` may be returned too low, but never below `cap`; that saves time.
+    It is the largest distance between a vertex of `model` at the two 4×4 poses T_camera_model, under the
+    symmetry that makes it least. `symmetries` are those of `find_symmetries`, or (n, 4, 4) transforms that
+    include the identity. An error above `cap` may be returned too low, but never below `cap`; that saves
+    time.
     """
-    return _least_largest(*_rows(estimate[:3], truth[:3]), _turns(symmetries), model.vertices, False, cap)
+    return _minimax_distance(
+        *_contiguous(estimate[:3], truth[:3]), _symmetry_transforms(symmetries), model.vertices, False, cap
+    )
 
 
 def mspd(
@@ -87,17 +105,24 @@ def mspd(
     *,
     cap: float = np.inf,
 ) -> float:
-    """As `mssd`, between projections, in pixels. BOP scales this by 640 / width before it is judged."""
-    return _least_largest(
-        *_rows(K @ estimate[:3], K @ truth[:3]), _turns(symmetries), model.vertices, True, cap
+    """BOP's maximum symmetry-aware projection distance, in pixels of the camera with the 3×3 matrix `K`.
+
+    The other arguments are those of `mssd`. BOP multiplies the result by 640 / width before it is judged.
+    """
+    return _minimax_distance(
+        *_contiguous(K @ estimate[:3], K @ truth[:3]),
+        _symmetry_transforms(symmetries),
+        model.vertices,
+        True,
+        cap,
     )
 
 
-def _rows(a: Array, b: Array) -> tuple[Array, Array]:
+def _contiguous(a: Array, b: Array) -> tuple[Array, Array]:
     return np.array(a, float, order="C"), np.array(b, float, order="C")
 
 
-def _turns(symmetries: Symmetries | Array | None) -> Array:
+def _symmetry_transforms(symmetries: Symmetries | Array | None) -> Array:
     if isinstance(symmetries, Symmetries):
         return _sampled(symmetries)
     return np.ascontiguousarray(np.eye(4)[None] if symmetries is None else symmetries, float)
@@ -107,20 +132,26 @@ _sampled = lru_cache(256)(Symmetries.transforms)
 
 
 @kernel
-def _least_largest(E: Array, G: Array, turns: Array, vertices: Array, project: bool, cap: float) -> float:
-    """Exact, though few turns meet all vertices: one turn's worst vertex is a lower bound for every other."""
-    count = len(turns)
+def _minimax_distance(
+    E: Array, G: Array, symmetries: Array, vertices: Array, project: bool, cap: float
+) -> float:
+    """The least, over the symmetries, of the largest distance of a vertex, by branch and bound.
+
+    `E` and `G` are the estimated and the true 3×4 matrices. One symmetry's worst vertex gives a lower bound
+    for every other, so few are tried on all vertices.
+    """
+    count = len(symmetries)
     turned, bounds = np.zeros((count, 3, 4)), np.zeros(count)
     for s in range(count):
         for i in range(3):
             for j in range(4):
                 for k in range(4):
-                    turned[s, i, j] += G[i, k] * turns[s, k, j]
+                    turned[s, i, j] += G[i, k] * symmetries[s, k, j]
     worst, best = 0, np.inf
     for _ in range(count + 1):
         lowest = 0
         for s in range(count):
-            bounds[s] = max(bounds[s], _squared_gap(E, turned, s, vertices, worst, project))
+            bounds[s] = max(bounds[s], _squared_distance(E, turned, s, vertices, worst, project))
             if bounds[s] < bounds[lowest]:
                 lowest = s
         if bounds[lowest] >= min(best, cap * cap):
@@ -128,7 +159,7 @@ def _least_largest(E: Array, G: Array, turns: Array, vertices: Array, project: b
             break
         largest = -1.0
         for index in range(len(vertices)):
-            gap = _squared_gap(E, turned, lowest, vertices, index, project)
+            gap = _squared_distance(E, turned, lowest, vertices, index, project)
             if gap > largest:
                 largest, worst = gap, index
         best, bounds[lowest] = min(best, largest), np.inf
@@ -136,7 +167,7 @@ def _least_largest(E: Array, G: Array, turns: Array, vertices: Array, project: b
 
 
 @kernel
-def _squared_gap(E: Array, G: Array, s: int, vertices: Array, index: int, project: bool) -> float:
+def _squared_distance(E: Array, G: Array, s: int, vertices: Array, index: int, project: bool) -> float:
     x, y, z = vertices[index, 0], vertices[index, 1], vertices[index, 2]
     ex = E[0, 0] * x + E[0, 1] * y + E[0, 2] * z + E[0, 3]
     ey = E[1, 0] * x + E[1, 1] * y + E[1, 2] * z + E[1, 3]
@@ -159,7 +190,7 @@ class VisibleSurface:
         self.count = self.visible.count
 
     def discrepancy(self, truth: "VisibleSurface", limits_mm: Array) -> Array:
-        """An estimate also counts as visible wherever it covers the visible truth."""
+        """VSD for each limit. An estimate also counts as visible where it covers the visible truth."""
         window = overlap(self.visible.window, truth.visible.window)
         distance, true_visible = self.distance.within(window), truth.visible.within(window)
         shared = true_visible & (distance > 0)
@@ -178,6 +209,12 @@ def vsd(
     taus: ArrayLike = VSD_TAUS,
     tolerance: float = VISIBILITY_TOLERANCE_MM,
 ) -> Array:
-    """The share of the visible surface that is out by tau × diameter or more, for each tau."""
+    """BOP's visible surface discrepancy: an error from 0 to 1 for each of the `taus`.
+
+    It is the share of the pixels that show `model` at either 4×4 pose T_camera_model, but where the two are
+    tau × `diameter` or more apart, or only one is visible. `depth` is the test image in millimetres, 0 for
+    none, and `K` its 3×3 camera matrix. A surface is visible up to `tolerance` mm behind that depth.
+    `diameter` is in millimetres, and by default the model's own.
+    """
     estimated, true = (VisibleSurface(T, model, K, depth, tolerance) for T in (estimate, truth))
     return estimated.discrepancy(true, np.asarray(taus) * (diameter or model.diameter))

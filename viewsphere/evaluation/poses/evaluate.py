@@ -9,7 +9,7 @@ import numpy as np
 from viewsphere.annotation.masks import VISIBILITY_TOLERANCE_MM
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.errors import InputError
-from viewsphere.evaluation.poses.matching import ImageJudge, ImageOutcome, ScoringModel
+from viewsphere.evaluation.poses.matching import ImageMatcher, ImageOutcome, ScoringModel
 from viewsphere.evaluation.poses.results import Estimate, read_results
 from viewsphere.evaluation.poses.scores import PoseScores, figures
 from viewsphere.evaluation.poses.task import ImageKey, Task, TaskImage, find_task
@@ -19,12 +19,23 @@ Results = Path | str | Sequence[Estimate]
 """A BOP results file, or its estimates."""
 
 _ITODD_TOLERANCE_MM = 5.0
+"""BOP's visibility tolerance for the one dataset that has its own."""
+_METRES_BELOW = 100
+"""A translation this many times shorter than the usual distance looks like one in metres."""
 
 
 def evaluate_poses(
     dataset: Dataset | Path | str, results: Results, *, split: str | None = None, sensor: str | None = None
 ) -> PoseScores:
-    """Visibility, targets, diameters and symmetries are computed where the dataset lacks them."""
+    """Scores pose estimates by the protocols of BOP and of the T-LESS paper.
+
+    `dataset` is a `Dataset` or its folder. `results` is a BOP results file, or a list of `Estimate`s. `split`
+    and `sensor` default to those in the file's name, and else to the test split and its main sensor.
+    Visibility, targets, diameters and symmetries are computed where the dataset lacks them.
+
+    Returns `PoseScores`, whose recalls and precisions are fractions. Raises `InputError` if the results
+    cannot be read, or if the split has no ground truth or no visible instance.
+    """
     name = Path(results).stem if isinstance(results, Path | str) else "estimates"
     return compare_poses(dataset, {name: results}, split=split, sensor=sensor)[0]
 
@@ -36,7 +47,11 @@ def compare_poses(
     split: str | None = None,
     sensor: str | None = None,
 ) -> list[PoseScores]:
-    """Scores several methods in one pass over the images."""
+    """Scores several methods in one pass over the images, and returns their `PoseScores` in order.
+
+    `methods` maps each name to its results. The other arguments and the errors are those of `evaluate_poses`.
+    Files that are named for different splits or sensors raise `InputError`.
+    """
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     estimates = [read_results(r) if isinstance(r, Path | str) else r for r in methods.values()]
     files = [Path(r) if isinstance(r, Path | str) else None for r in methods.values()]
@@ -48,7 +63,7 @@ def compare_poses(
     by_image = [_by_image(each) for each in estimates]
 
     def judge(image: TaskImage) -> list[ImageOutcome]:
-        shared = ImageJudge(data, image, models, tolerance)
+        shared = ImageMatcher(data, image, models, tolerance)
         return [shared.judge(method.get(image.key, ())) for method in by_image]
 
     outcomes = list(zip(*parallel_map(judge, task.images, "Scoring"), strict=True))
@@ -61,7 +76,7 @@ def compare_poses(
             task.sensor,
             estimates=sum(map(len, images.values())),
             seconds_per_image=_mean_seconds(images),
-            notices=task.notices + _doubts(task, images),
+            notices=task.notices + _misreadings(task, images),
             **figures(outcome),
         )
         for name, images, outcome in zip(methods, by_image, outcomes, strict=True)
@@ -98,23 +113,25 @@ def _mean_seconds(images: dict[ImageKey, list[Estimate]]) -> float | None:
     return float(np.mean(seconds)) if seconds and min(seconds) >= 0 else None
 
 
-def _doubts(task: Task, images: dict[ImageKey, list[Estimate]]) -> list[str]:
-    """What suggests that the file was not meant as it is read."""
+def _misreadings(task: Task, images: dict[ImageKey, list[Estimate]]) -> list[str]:
+    """Notices of whatever suggests that the file was not meant as it is read."""
     tested = {image.key: image for image in task.images}
     truths = [truth for image in task.images for truth in image.sequence.truths[image.number]]
     usual_mm = np.median([truth["cam_t_m2c"][2] for truth in truths])
     objects = {truth["obj_id"] for truth in truths}
     estimates = [estimate for each in images.values() for estimate in each]
-    doubts = {
+    misreadings = {
         f"are for images that are not among the targets of {task.name}, and are left out": [
             e for e in estimates if (e.scene_id, e.im_id) not in tested
         ],
         "are for objects that no tested image holds": [e for e in estimates if e.obj_id not in objects],
         "have translations that look like metres, and are scored as millimetres": [
-            e for e in estimates if 0 < np.abs(e.T_camera_model[:3, 3]).max() < usual_mm / 100
+            e for e in estimates if 0 < np.abs(e.T_camera_model[:3, 3]).max() < usual_mm / _METRES_BELOW
         ],
     }
-    notices = [f"{len(found)} estimates {what}: {_named(found)}." for what, found in doubts.items() if found]
+    notices = [
+        f"{len(found)} estimates {what}: {_named(found)}." for what, found in misreadings.items() if found
+    ]
     if silent := len(tested.keys() - images.keys()):
         notices.append(f"{silent} of {len(tested)} images have no estimate; their instances count as missed.")
     return notices

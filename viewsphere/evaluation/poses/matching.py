@@ -16,18 +16,24 @@ from viewsphere.evaluation.poses.task import TaskImage
 from viewsphere.geometry.mesh import Mesh
 
 _STEPS = np.arange(1, 11)
-_SHARES, _PIXELS, _MILLIMETRES = 0.05 * _STEPS, 5.0 * _STEPS, 2.0 * _STEPS
-_PAPER_SHARE = np.array([0.1])
+_DIAMETER_THRESHOLDS, _PIXEL_THRESHOLDS, _MM_THRESHOLDS = 0.05 * _STEPS, 5.0 * _STEPS, 2.0 * _STEPS
+"""BOP's ten thresholds of correctness, in each unit."""
+_ADI_THRESHOLD = np.array([0.1])
+"""The T-LESS paper's threshold, in diameters."""
 _MSPD_WIDTH = 640
+"""BOP states MSPD as for an image of this width."""
 _MOST_DETECTIONS = 100
+"""BOP counts only so many of an image's best-scored estimates."""
 DETECTION_MEASURES = ("mssd", "mspd", "mssd_mm")
+_CAP_MARGIN = 1.01
+"""An error is computed exactly up to just past the last threshold."""
 
 
 @dataclass(frozen=True)
 class ScoringModel:
     mesh: Mesh
     info: ModelInfo
-    turns: Array
+    symmetries: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +56,7 @@ class Miss:
     estimate: Estimate
     nearest_instance: int
     distance: float
-    """Between the two origins, in diameters."""
+    """The distance between the two origins, in diameters."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +77,9 @@ class ImageOutcome:
 
 
 def match(gaps: Array, thresholds: Array) -> Array:
-    """(..., estimate, truth) errors to the truth, or -1, for each (..., threshold, estimate).
+    """Greedy matching: from (..., estimate, truth) errors to the truth of each (..., threshold, estimate).
 
-    Each estimate in turn takes the nearest free truth that is strictly under the threshold.
+    Each estimate in turn takes the nearest free truth that is strictly under the threshold, or gets -1.
     """
     shape = (*gaps.shape[:-2], len(thresholds))
     matched, taken = np.full((*shape, gaps.shape[-2]), -1), np.zeros((*shape, gaps.shape[-1]), bool)
@@ -84,7 +90,7 @@ def match(gaps: Array, thresholds: Array) -> Array:
     return matched
 
 
-class ImageJudge:
+class ImageMatcher:
     """Holds what all methods share in one image: its depth, visibility, targets and drawn truths."""
 
     def __init__(
@@ -113,7 +119,7 @@ class ImageJudge:
         return self._depth
 
     def judge(self, estimates: Sequence[Estimate]) -> ImageOutcome:
-        """As in bop_toolkit, estimates of an object that is not in the image at all are passed over."""
+        """Matches one method's estimates. As in bop_toolkit, those of an absent object are passed over."""
         outcome = ImageOutcome()
         ranked = sorted(estimates, key=lambda estimate: -estimate.score)
         detecting = ranked[:_MOST_DETECTIONS] if self._image.detection else []
@@ -145,19 +151,19 @@ class ImageJudge:
         """MSSD in millimetres, and MSPD at BOP's image width."""
         mssd, mspd = np.full((2, len(estimates), len(truths)), np.inf)
         near, scale = self._distances(estimates, truths, model) < 1, _MSPD_WIDTH / self._view.size[0]
-        cap_mm = 1.01 * max(_SHARES[-1] * model.info.diameter, _MILLIMETRES[-1])
-        cap_px = 1.01 * _PIXELS[-1] / scale
+        cap_mm = _CAP_MARGIN * max(_DIAMETER_THRESHOLDS[-1] * model.info.diameter, _MM_THRESHOLDS[-1])
+        cap_px = _CAP_MARGIN * _PIXEL_THRESHOLDS[-1] / scale
         for e, t in np.ndindex(near.shape):
             pair = estimates[e].T_camera_model, self._pose(truths[t]), model.mesh
-            mspd[e, t] = scale * errors.mspd(*pair, self._view.K, model.turns, cap=cap_px)
+            mspd[e, t] = scale * errors.mspd(*pair, self._view.K, model.symmetries, cap=cap_px)
             if near[e, t]:
-                mssd[e, t] = errors.mssd(*pair, model.turns, cap=cap_mm)
+                mssd[e, t] = errors.mssd(*pair, model.symmetries, cap=cap_mm)
         return mssd, mspd
 
     def _mean_errors(self, estimates: list[Estimate], truths: list[int], model: ScoringModel) -> Array:
         """ADI and ADD in diameters. ADI is exact wherever its rough value could change the matching."""
         adi, add = gaps = np.full((2, len(estimates), len(truths)), np.inf)
-        limit = _PAPER_SHARE[0] * model.info.diameter
+        limit = _ADI_THRESHOLD[0] * model.info.diameter
         for e, distances in enumerate(self._distances(estimates, truths, model)):
             near = np.flatnonzero(distances < 1)
             pairs = {t: (estimates[e].T_camera_model, self._pose(truths[t]), model.mesh) for t in near}
@@ -196,11 +202,11 @@ class ImageJudge:
         model = self._models[obj_id]
         adi, add = self._mean_errors(estimates, truths, model)
         matches = {
-            "adi": match(adi, _PAPER_SHARE),
-            "add": match(add, _PAPER_SHARE),
-            "vsd": match(self._vsd(estimates, truths, model), _SHARES),
-            "mssd": match(mssd / model.info.diameter, _SHARES),
-            "mspd": match(mspd, _PIXELS),
+            "adi": match(adi, _ADI_THRESHOLD),
+            "add": match(add, _ADI_THRESHOLD),
+            "vsd": match(self._vsd(estimates, truths, model), _DIAMETER_THRESHOLDS),
+            "mssd": match(mssd / model.info.diameter, _DIAMETER_THRESHOLDS),
+            "mspd": match(mspd, _PIXEL_THRESHOLDS),
         }
         for t, index in enumerate(truths):
             recalls = {name: float((found == t).any(-1).mean()) for name, found in matches.items()}
@@ -217,7 +223,9 @@ class ImageJudge:
         self, obj_id: int, estimates: list[Estimate], truths: list[int], mssd: Array, mspd: Array
     ) -> Detections:
         shares = mssd / self._models[obj_id].info.diameter
-        matched = np.array([match(shares, _SHARES), match(mspd, _PIXELS), match(mssd, _MILLIMETRES)])
+        matched = np.array(
+            [match(shares, _DIAMETER_THRESHOLDS), match(mspd, _PIXEL_THRESHOLDS), match(mssd, _MM_THRESHOLDS)]
+        )
         verdict_of = np.array(
             [1 if self._visible[index] >= LEAST_VISIBLE else -1 for index in truths] + [0], np.int8
         )

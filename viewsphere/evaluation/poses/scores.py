@@ -31,7 +31,11 @@ _FIGURES: dict[str, tuple[str, ...]] = {
 
 @dataclass(frozen=True)
 class PoseScores:
-    """All figures are fractions. `recall_adi` is the T-LESS paper's; `ar` and `ap` are BOP's."""
+    """One method's scores, all as fractions.
+
+    `recall_adi` is the T-LESS paper's recall, and `recall_add` the same with ADD. `ar` is BOP's average
+    recall for localisation and `ap` its average precision for detection; each is followed by its parts.
+    """
 
     method: str
     split: str
@@ -122,7 +126,7 @@ def _average_precisions(detections: list[Detections]) -> dict[str, float]:
 
 
 def average_precision(right: Array, instances: int) -> float:
-    """Interpolated at 101 recalls. `right` is 1 or 0 for each estimate, the best-scored first."""
+    """COCO's AP, at 101 recalls. `right` is 1 or 0 for each estimate, the best-scored first."""
     found = np.cumsum(right)
     precision = np.append(found / np.arange(1, len(found) + 1), 0)
     best_from_here = np.maximum.accumulate(precision[::-1])[::-1]

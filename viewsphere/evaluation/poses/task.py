@@ -36,13 +36,15 @@ class TaskImage:
 
     @property
     def announced(self) -> dict[int, int]:
-        """What a localiser is told."""
+        """The number of instances of each object, as a localiser is told it."""
         listed = Counter(truth["obj_id"] for truth in self.sequence.truths[self.number])
         return dict(listed) if self.counts is None else self.counts
 
 
 @dataclass(frozen=True)
 class Task:
+    """The images of one split and sensor that are tested."""
+
     split: str
     sensor: str
     images: list[TaskImage]
@@ -56,7 +58,11 @@ class Task:
 def find_task(
     dataset: Dataset, split: str | None = None, sensor: str | None = None, results: Path | None = None
 ) -> Task:
-    """What is not given comes from a results file named METHOD_DATASET-SPLIT-SENSOR, else is the usual."""
+    """The test images of a split and a sensor. Raises `InputError` if there are none.
+
+    What is not given comes from the name of a `results` file, METHOD_DATASET-SPLIT-SENSOR, and else is the
+    test split and its main sensor.
+    """
     named = results.stem.split("_")[1].split("-")[1:] if results and "_" in results.stem else []
     splits = {sequence.id.split for sequence in dataset.sequences}
     split = split or next((name for name in [*named[:1], "test", "val"] if name in splits), "test")

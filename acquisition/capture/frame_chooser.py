@@ -10,8 +10,11 @@ from drivers.protocols import Camera, CameraInfo, Frame
 _FRAMES_TO_FIT_CLOCK = 8
 
 
-class FrameSource:
-    """Choosing a frame and handing over its pixels are separate, so that the table need not wait for both."""
+class FrameChooser:
+    """Picks a camera's frame by the time of its exposure.
+
+    Choosing a frame and handing over its pixels are separate, so that the table need not wait for both.
+    """
 
     def __init__(self, camera: Camera, clock: Clock, timeout: float) -> None:
         self._camera, self._clock, self._timeout = camera, clock, timeout
@@ -46,7 +49,7 @@ class FrameSource:
         return time
 
     def pixels(self) -> Frame | None:
-        """As a plain frame: a driver's own kind may put off its work until the pixels are read."""
+        """The chosen frame as a plain `Frame`: a driver's subclass may put off its work until read."""
         frame, self._chosen = self._chosen, None
         return frame and Frame(*(getattr(frame, field.name) for field in fields(Frame)))
 
