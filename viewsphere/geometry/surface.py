@@ -55,19 +55,27 @@ def spread_directions(count: int) -> Array:
     return np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
 
 
-def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
-    """What cameras all round see, in a shuffled order: the more exposed a place, the more points it has.
-
-    Inner walls and bodies give none, and normals face outwards however the triangles are wound.
-    """
+def views_all_round(mesh: Mesh, directions: int, pixels: int) -> tuple[Array, list[Array]]:
+    """K and each T_camera_model of distant cameras, in whose square images the model just fits."""
     centre = mesh.bounds.mean(0)
     radius = float(np.linalg.norm(mesh.vertices - centre, axis=1).max())
     distance = 10 * radius
     focal = 0.49 * pixels * distance / radius
     K = np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
+    return K, [
+        orbit(np.degrees(np.arcsin(z)), np.degrees(np.arctan2(y, x)), distance, centre)
+        for x, y, z in spread_directions(directions)
+    ]
+
+
+def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
+    """What cameras all round see, in a shuffled order: the more exposed a place, the more points it has.
+
+    Inner walls and bodies give none, and normals face outwards however the triangles are wound.
+    """
+    K, poses = views_all_round(mesh, directions, pixels)
     points, normals = [], []
-    for x, y, z in spread_directions(directions):
-        T_camera_model = orbit(np.degrees(np.arcsin(z)), np.degrees(np.arctan2(y, x)), distance, centre)
+    for T_camera_model in poses:
         image = render([(mesh, T_camera_model)], K, (pixels, pixels))
         seen, T_model_camera = image.face >= 0, invert(T_camera_model)
         points.append(apply(T_model_camera, back_project(K, image.depth)[seen]))

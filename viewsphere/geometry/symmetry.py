@@ -8,11 +8,12 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema
+from viewsphere.geometry.features import Features
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.self_matches import Shape, distinct
 from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector, turn
 
-# The tolerance, in diameters. The body of a part must fall on itself; knurls, lugs and holes need not.
+# The tolerances of a symmetry of the body, in diameters. Knurls, lugs and holes need not fall on themselves.
 BODY_TOLERANCE = 0.004
 DETAIL_TOLERANCE = 0.035
 FARTHEST = 0.1
@@ -95,8 +96,32 @@ class Symmetries(Schema):
 
 
 def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
-    """The turns that leave the outer surface in place, within the tolerance that docs/models.md states."""
+    """The turns after which cameras see the same model, by the rules that docs/symmetries.md states."""
     shape = mesh if isinstance(mesh, Shape) else Shape(mesh)
+    return kept_by_features(shape, body_symmetries(shape))
+
+
+def kept_by_features(shape: Shape, body: Symmetries) -> Symmetries:
+    """Those of the symmetries of a model's `body` that its holes, notches, pins and other features share."""
+    discrete = np.reshape(body.symmetries_discrete, (-1, 4, 4))
+    if not len(discrete) and not body.symmetries_continuous:
+        return body
+    lines = [(np.array(line.axis), np.array(line.offset)) for line in body.symmetries_continuous]
+    features = Features(shape, body.transforms(7)[1:], lines)
+    axes = [
+        a for a, line in zip(body.symmetries_continuous, lines, strict=True) if features.turn_freely(*line)
+    ]
+    if lines and not axes:
+        turns = features.turns_about(*lines[0])
+        flips = [_exact_turn(shape, features.best_flip(*lines[0], flip)) for flip in discrete]
+        kept = [*turns[1:], *(T @ flip for flip in flips if features.allow(flip) for T in turns)]
+    else:
+        kept = features.allowed(discrete)
+    return Symmetries(symmetries_discrete=tuple(map(stored, kept)), symmetries_continuous=tuple(axes))
+
+
+def body_symmetries(shape: Shape) -> Symmetries:
+    """The turns that leave the bulk of the outer surface in place, whatever they do to small features."""
     axes: list[Axis] = []
     for line in shape.turning_axes:
         direction, point = _tidy_line(shape, *line, 180)
