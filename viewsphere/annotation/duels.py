@@ -39,6 +39,12 @@ def look_the_same(model: Model, T_first: Array, T_second: Array, known: Explanat
     return bool(differing <= _NEXT_TO_NOTHING * covered)
 
 
+def depth_votes(model: Model, T_first: Array, T_second: Array, known: Explanation) -> tuple[float, float]:
+    """The patches of depth that speak for the first pose, and those that speak for the second."""
+    wins, losses, _, _ = np.sum([_tally(model, T_first, T_second, view) for view in known.views], axis=0)
+    return float(wins), float(losses)
+
+
 def _tally(model: Model, first: Array, second: Array, view: ViewMaps) -> Array:
     """The areas, in patches, that speak for the first pose and for the second, that differ, and in all."""
     patches = [drawn_in(view, model, T) for T in (first, second)]

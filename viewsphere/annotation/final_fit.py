@@ -5,19 +5,25 @@ from dataclasses import replace
 
 import numpy as np
 
-from viewsphere.annotation.findings import UNCERTAIN, Finding, Fit
+from viewsphere.annotation.details import CLEAR_LEAD, fit_details
+from viewsphere.annotation.findings import AMBIGUOUS, UNCERTAIN, Finding, Fit
 from viewsphere.annotation.objections import visible_shares
 from viewsphere.annotation.pictures import Picture
 from viewsphere.annotation.places import Place
 from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.shape_check import shape_flags
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import spans
 from viewsphere.geometry.camera import project_pinhole
-from viewsphere.geometry.transforms import apply
+from viewsphere.geometry.transforms import angle_between, apply
 from viewsphere.search.inspection import SAME_POSE, inspect
 
 LARGEST_ERROR_MM = 0.5
+_FITTED_DEGREES = 1.5
+"""The scan of angles has steps of a degree, so it cannot improve on a fit that is this close."""
+_SMALL_TURN_DEGREES = 20.0
+"""A pose that was placed by hand may be this far off by mistake."""
 _SLIP_NOISE_PX = 0.5
 """A view's offset is measured to about this."""
 
@@ -25,8 +31,16 @@ _SLIP_NOISE_PX = 0.5
 def finish(
     place: Place, flags: Sequence[str], scene: Scene, pictures: Sequence[Picture], turns: bool = True
 ) -> Finding:
-    """`turns` lets the pose turn by a symmetry, if the model's details then fit better."""
-    fit, slips = _fitted(place, pictures, turns), _slips(place, scene)
+    """The finding for a judged place, with its `flags` or those that the close fit gives rise to.
+
+    `turns` lets the pose turn by a symmetry of the model's body, if its details then fit better. Without
+    it, the pose is somebody's choice, and turns by a few degrees at most.
+    """
+    fit, slips = _fitted(place, pictures), _slips(place, scene)
+    fit, doubts = _with_details(place, fit, pictures, turns)
+    flags = flags or doubts
+    if not any(flag.startswith(AMBIGUOUS) for flag in flags):
+        flags = [*flags, *shape_flags(place.model, fit.T_world_model, pictures)]
     fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, 2 * np.sqrt(np.mean(slips**2)))))
     if not flags and fit.error_mm > LARGEST_ERROR_MM:
         flag = f"{UNCERTAIN}: the views fix the pose to ±{fit.error_mm:.1f} mm"
@@ -38,7 +52,7 @@ def finish(
     return Finding(place.best.obj_id, fit, float(visible_shares(place.best).mean()), tuple(flags))
 
 
-def _fitted(place: Place, pictures: Sequence[Picture], turns: bool) -> Fit:
+def _fitted(place: Place, pictures: Sequence[Picture]) -> Fit:
     """What was judged must be what is stored.
 
     So a fit that leaves its own error bar and scores worse for it, as when it follows a screw's thread or
@@ -46,12 +60,6 @@ def _fitted(place: Place, pictures: Sequence[Picture], turns: bool) -> Fit:
     """
     best, model = place.best, place.model
     fit = refine_pose(model, best.T_world_model, pictures)
-    if turns and fit.error_mm <= LARGEST_ERROR_MM and not model.aspects.coloured:
-        # So fine a fit shows the small details that a symmetry forgives.
-        turned = (refine_pose(model, fit.T_world_model @ S, pictures) for S in model.rough_symmetries)
-        fit = min(
-            [fit, *turned], key=lambda each: (each.depth_residual_mm or 1) * (each.contour_residual_px or 1)
-        )
     moved = model.apart(fit.T_world_model, best.T_world_model)
     if moved > max(fit.error_mm, SAME_POSE / 4 * model.diameter):
         after = inspect(best.obj_id, model, fit.T_world_model, place.known, refine=False)
@@ -60,6 +68,36 @@ def _fitted(place: Place, pictures: Sequence[Picture], turns: bool) -> Fit:
                 fit, T_world_model=best.T_world_model, error_mm=float(np.hypot(fit.error_mm, moved))
             )
     return fit
+
+
+def _with_details(place: Place, fit: Fit, pictures: Sequence[Picture], turns: bool) -> tuple[Fit, list[str]]:
+    """The fit with the model's details in place, and a flag if the pictures leave open where they are."""
+    model, T = place.model, fit.T_world_model
+    if (details := fit_details(model, fit, pictures, place.known)) is None:
+        return fit, []
+    turned, is_clear = details.T_world_model, details.lead > CLEAR_LEAD
+    if not turns and not (is_clear and angle_between(T, turned) < _SMALL_TURN_DEGREES):
+        flag = (
+            f"{AMBIGUOUS}: its holes or other details fit better when it is turned by"
+            f" {angle_between(T, turned):.0f}°. Try `viewsphere edit step`"
+        )
+        return fit, [flag] if is_clear and not model.is_same_pose(T, turned) else []
+    if angle_between(T, turned) > _FITTED_DEGREES and (
+        not model.aspects.coloured or (is_clear and _keeps_colours(place, turned))
+    ):
+        fit = _fitted(replace(place, best=replace(place.best, T_world_model=turned)), pictures)
+    if details.rival is None or not turns:
+        return fit, []
+    return fit, [
+        f"{AMBIGUOUS}: the views do not show on which side its holes or other details lie; it fits as well"
+        f" turned by {angle_between(turned, details.rival):.0f}°. Add views that show them, state the"
+        " symmetry, or choose with `viewsphere edit step` and accept it"
+    ]
+
+
+def _keeps_colours(place: Place, T_world_model: Array) -> bool:
+    after = inspect(place.best.obj_id, place.model, T_world_model, place.known)
+    return after.score >= place.best.score
 
 
 def _slips(place: Place, scene: Scene) -> Array:

@@ -52,7 +52,7 @@ def guesses(
 
 def twins(model: Model, T_world_model: Array) -> Array:
     """The poses in which the model would look much the same, the given one first."""
-    symmetries = model.symmetries.transforms(24)
+    symmetries = model.coarse_symmetries.transforms(24)
     return T_world_model @ np.vstack([model.self_matches[:MOST_TWINS], symmetries[1 : MOST_TWINS + 1]])
 
 

@@ -6,11 +6,13 @@ import numpy as np
 
 from viewsphere.annotation.contours import Edges
 from viewsphere.arrays import Array, kernel
+from viewsphere.geometry.appearance import Appearance, smallest_feature
+from viewsphere.geometry.features import ODD_ANGLES
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.point_to_plane import moved
 from viewsphere.geometry.self_matches import Shape
-from viewsphere.geometry.symmetry import Symmetries, find_symmetries
-from viewsphere.geometry.transforms import apply
+from viewsphere.geometry.symmetry import Axis, Symmetries, body_symmetries, kept_by_features
+from viewsphere.geometry.transforms import apply, turn
 from viewsphere.search.aspects import COLOUR, Aspects, AspectSampler
 from viewsphere.search.colours import CHROMA_TOLERANCE
 from viewsphere.search.solids import Solid
@@ -19,8 +21,8 @@ from viewsphere.search.voting import PairTable
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
 """In diameters."""
 _PALETTE_SIZE = 40
-_DETAIL, _MOST_ROUGH_SYMMETRIES = 0.003, 3
-"""In diameters, the least that counts as a detail; and a limit, since each takes a fit of its own."""
+_SAME_FIT = 0.04
+"""In diameters. A round part that is turned by 6° moves about this far."""
 
 
 class Model(Shape):
@@ -33,18 +35,52 @@ class Model(Shape):
 
     def prepare(self) -> None:
         """Does the slow work now, so that several models can be prepared on several threads."""
-        _ = self.aspects, self.pairs, self.solid, self.self_matches, self.symmetries
+        _ = self.aspects, self.pairs, self.solid, self.self_matches, self.coarse_symmetries
 
     @cached_property
     def symmetries(self) -> Symmetries:
-        return find_symmetries(self) if self._stated is None else self._stated
+        """Those that go into a dataset."""
+        return kept_by_features(self, self._found_for_body) if self._stated is None else self._stated
+
+    @cached_property
+    def _found_for_body(self) -> Symmetries:
+        return body_symmetries(self)
+
+    @cached_property
+    def coarse_symmetries(self) -> Symmetries:
+        """Those that the search cannot see through. The final fit tells their poses apart by details.
+
+        They are the body's, unless the model has more, or has colours by which the search can turn it.
+        """
+        if self.aspects.coloured or len(self._found_for_body.symmetries_continuous) > 1:
+            return self.symmetries
+        return max(self.symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
 
     @cached_property
     def rough_symmetries(self) -> Array:
-        """A few of the discrete symmetries that move some small detail, which images can still show."""
-        turns = np.reshape(self.symmetries.symmetries_discrete, (-1, 4, 4))
-        moves = np.quantile(self.deviations(turns), 0.99, axis=1) if len(turns) else np.zeros(0)
-        return turns[moves > _DETAIL][:_MOST_ROUGH_SYMMETRIES]
+        """The discrete `coarse_symmetries` that move some detail, or that the model is stated not to have."""
+        turns = np.reshape(self.coarse_symmetries.symmetries_discrete, (-1, 4, 4))
+        return turns[[self._matters(T) for T in turns]]
+
+    @cached_property
+    def rough_axis(self) -> Axis | None:
+        """Likewise the continuous one."""
+        axes = self.coarse_symmetries.symmetries_continuous
+        return next(
+            (a for a in axes if any(self._matters(turn(a.axis, d, a.offset)) for d in ODD_ANGLES)), None
+        )
+
+    def _matters(self, motion: Array) -> bool:
+        return not self.is_same_pose(motion, np.eye(4)) or self._appearance.is_changed_by(motion)
+
+    @cached_property
+    def _appearance(self) -> Appearance:
+        return Appearance(self.mesh, smallest_feature(self.diameter))
+
+    def is_same_pose(self, a: Array, b: Array) -> bool:
+        """Whether two fitted poses differ by no more than one of the `symmetries`."""
+        gaps = apply(a @ self.symmetries.transforms(), self.landmarks) - apply(b, self.landmarks)
+        return bool(np.linalg.norm(gaps, axis=2).mean(1).min() < _SAME_FIT * self.diameter)
 
     @cached_property
     def edges(self) -> Edges:
@@ -81,16 +117,16 @@ class Model(Shape):
 
     @cached_property
     def _symmetric_landmarks(self) -> Array:
-        return apply(self.symmetries.transforms(180), self.landmarks)
+        return apply(self.coarse_symmetries.transforms(180), self.landmarks)
 
     def apart(self, a: Array, b: Array) -> float:
-        """How far the surface lies from one pose to the other on average, up to symmetry."""
+        """How far the surface lies from one pose to the other on average, up to `coarse_symmetries`."""
         gaps = apply(a, self._symmetric_landmarks) - apply(b, self.landmarks)
         return float(np.linalg.norm(gaps, axis=2).mean(1).min())
 
     def distinct(self, poses: Array, apart: float, limit: int) -> Array:
         """The first `limit` poses that lie `apart` diameters from those before, up to symmetry, by index."""
-        every = 5 if self.symmetries.symmetries_continuous else 1
+        every = 5 if self.coarse_symmetries.symmetries_continuous else 1
         landmarks = np.ascontiguousarray(self._symmetric_landmarks[::every, :8])
         return _distinct(np.ascontiguousarray(poses), landmarks, self.centre, apart * self.diameter, limit)
 
