@@ -10,17 +10,15 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-import scipy
 
 from viewsphere.annotation.details import some_of
 from viewsphere.annotation.findings import UNCONFIRMED
+from viewsphere.annotation.gaps import REACH_MM, Gaps, contour_gaps, depth_gaps
 from viewsphere.annotation.pictures import Picture
-from viewsphere.annotation.sightings import Constraints, Sighting
+from viewsphere.annotation.sightings import Sighting
 from viewsphere.annotation.stretch import LEAST_ALONG, MAD_TO_SIGMA, WIDEST_REACH_MM, fit_stretch
 from viewsphere.arrays import Array
-from viewsphere.geometry.camera import project_pinhole
-from viewsphere.geometry.mesh import Mesh, unit
-from viewsphere.geometry.transforms import apply
+from viewsphere.geometry.mesh import Mesh
 from viewsphere.search.model import Model
 
 DIFFERS = f"{UNCONFIRMED}: the part differs from its model"
@@ -29,10 +27,6 @@ _PICTURES, _POINTS = 12, 600
 """For each sensor, and for each picture."""
 _GRIDS = (3, 6)
 """Regions along each side of the model's box: large ones for a whole side, small ones for a feature."""
-_REACH_MM = 8.0
-"""How far from the model its surface is sought. What is further in front of it may be another thing."""
-_HIDDEN_MM = 4.0
-_SEEN_THROUGH_MM = 200.0
 _LEAST_MM = 1.4
 """Parts are moulded and printed to about a millimetre, so less than this is no difference."""
 _STRETCH_SCATTERS, _STANDARD_ERRORS = 5.0, 3.0
@@ -47,16 +41,6 @@ _LEAST_EDGE_ROWS, _LEAST_DEPTH_ROWS = 4, 18
 """For a view to have a say about a region. Depth rounds off what is under 1.5% of the silhouette."""
 _FOR, _AGAINST = 0.6, 0.2
 """The least share of a region's views that show the shift, and for each of them, how many may show none."""
-
-
-class _Rows(NamedTuple):
-    """Measurements of one kind by one sensor, in the model's frame."""
-
-    view: Array
-    points: Array
-    normals: Array
-    gaps: Array
-    """How far along its normal each point is seen. NaN where no edge is found."""
 
 
 class _Shift(NamedTuple):
@@ -79,7 +63,7 @@ def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture])
         own = some_of([picture for picture in pictures if picture.sensor == sensor], _PICTURES)
         # The slack keeps the contours of a model that is too tall, which lie inside the table.
         sightings = [
-            Sighting(each, model.mesh, model.edges, T_world_model, _POINTS, _REACH_MM) for each in own
+            Sighting(each, model.mesh, model.edges, T_world_model, _POINTS, REACH_MM) for each in own
         ]
         if len(sightings := [each for each in sightings if each.in_view]) < _LEAST_VIEWS:
             continue
@@ -88,11 +72,11 @@ def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture])
         # A limit beyond the fit's reach means that it followed chance edges.
         is_clear = (np.abs(stretch.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
         stretches = np.where(is_clear, stretch.mm, stretches)
-        edges = _stacked([_contour_rows(each, T_world_model) for each in sightings])
+        edges = contour_gaps(model.mesh, T_world_model, sightings)
         scatter = max(stretch.scatter_mm, _LEAST_EDGE_SCATTER_PX * sightings[0].mm_per_px)
         shifts += _shifts(model.mesh, edges, _EDGE_SCATTERS * scatter, is_depth=False)
-        if measured := [_depth_rows(each, T_world_model) for each in sightings if each.picture.measured]:
-            depth = _stacked(measured)
+        if measured := [each for each in sightings if each.picture.measured]:
+            depth = depth_gaps(T_world_model, measured)
             scatter = MAD_TO_SIGMA * float(np.median(np.abs(depth.gaps))) if len(depth.gaps) else np.inf
             if scatter < _NOISIEST_DEPTH_MM:
                 shifts += _shifts(model.mesh, depth, _DEPTH_SCATTERS * scatter, is_depth=True)
@@ -113,49 +97,12 @@ def _in_words(mesh: Mesh, shift: _Shift) -> str:
     where = f"on the model's {' '.join(sides)} side" if sides else "in the model's middle"
     where += f", at ({', '.join(f'{value:.0f}' for value in offset.round() + 0.0)}) mm from its centre,"
     if shift.is_missing:
-        return f"{where} the part has nothing within {_REACH_MM:.0f} mm"
+        return f"{where} the part has nothing within {REACH_MM:.0f} mm"
     towards = f"{'-+'[int(shift.mm > 0)]}{'xyz'[shift.axis]}"
     return f"{where} the part's surface lies {abs(shift.mm):.1f} mm further towards {towards}"
 
 
-def _in_model_frame(rows: Constraints, T: Array) -> tuple[Array, Array, Array]:
-    return rows.points, rows.normals @ T[:3, :3], rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)
-
-
-def _depth_rows(sighting: Sighting, T: Array) -> tuple[Array, Array, Array]:
-    points, normals, gaps = _in_model_frame(sighting.on_depth(T, _SEEN_THROUGH_MM), T)
-    unhidden = gaps < _REACH_MM
-    return points[unhidden], normals[unhidden], gaps[unhidden]
-
-
-def _contour_rows(sighting: Sighting, T: Array) -> tuple[Array, Array, Array]:
-    """Each contour point with the edge that lies on it, or else with one further off that is unexplained."""
-    points, T_camera_model = sighting.contour, sighting.picture.T_camera_world @ T
-    gaps = np.full(len(points), np.nan)
-    if not len(points):
-        return points, points, gaps
-    eye = (sighting.eye - T[:3, 3]) @ T[:3, :3]
-    normals = unit(np.cross(points - eye, sighting.directions))
-    index = scipy.spatial.KDTree(points)
-    drawn = scipy.spatial.KDTree(project_pinhole(sighting.K, apply(T_camera_model, points)))
-    for reach in (_REACH_MM, 0.0):
-        at, along, gap = _in_model_frame(sighting.on_contours(T, reach), T)
-        pixels = project_pinhole(sighting.K, apply(T_camera_model, at + gap[:, None] * along))
-        # An edge that is nearer to another of the model's contours is that one's.
-        is_own = drawn.query(pixels)[0] > np.minimum(0.7 * np.abs(gap) / sighting.mm_per_px, 2.5)
-        which = index.query(at[is_own])[1]
-        gaps[which] = gap[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
-    # Near a contour that a neighbour hides lies the neighbour's edge.
-    shown = ~(sighting.picture.front.behind(apply(T, points)) < -_HIDDEN_MM)
-    return points[shown], normals[shown], gaps[shown]
-
-
-def _stacked(views: Sequence[tuple[Array, Array, Array]]) -> _Rows:
-    numbers = np.repeat(np.arange(len(views)), [len(points) for points, _, _ in views])
-    return _Rows(numbers, *map(np.concatenate, zip(*views, strict=True)))
-
-
-def _shifts(mesh: Mesh, rows: _Rows, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
+def _shifts(mesh: Mesh, rows: Gaps, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
     """The regions whose gaps exceed `least_mm`, and agree on one shift."""
     (low, high), least_views = mesh.bounds, max(_LEAST_VIEWS, len(np.unique(rows.view)) // 4)
     for grid, axis in product(_GRIDS, range(3)):
@@ -166,12 +113,12 @@ def _shifts(mesh: Mesh, rows: _Rows, least_mm: float, is_depth: bool) -> Iterato
         usable = np.abs(along) > LEAST_ALONG
         off = np.bincount(keys, usable & (np.abs(rows.gaps) > least_mm))
         for key in np.flatnonzero(off >= np.maximum(np.bincount(keys, usable) / 5, 2 * _LEAST_EDGE_ROWS)):
-            region = _Rows(*(column[usable & (keys == key)] for column in rows))
+            region = Gaps(*(column[usable & (keys == key)] for column in rows))
             if (shift := _agreed_shift(region, axis, least_mm, is_depth)) and shift.views >= least_views:
                 yield shift
 
 
-def _agreed_shift(rows: _Rows, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
+def _agreed_shift(rows: Gaps, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
     """A region's shift along an axis, if its views agree on one."""
     along = rows.normals[:, axis]
     mm = float(np.nanmedian(rows.gaps / along))
@@ -181,7 +128,7 @@ def _agreed_shift(rows: _Rows, axis: int, least_mm: float, is_depth: bool) -> _S
     # Past a missing feature, depth sees whatever lies behind it, at another distance in each view.
     is_inwards = is_depth and expected[0] < 0
     shifted = rows.gaps < -least_mm if is_inwards else np.abs(rows.gaps - expected) < np.abs(expected) / 3
-    in_place = np.abs(rows.gaps) < np.minimum(np.abs(expected), _REACH_MM) / 2
+    in_place = np.abs(rows.gaps) < np.minimum(np.abs(expected), REACH_MM) / 2
     counts = np.bincount(rows.view)
     speaks = counts >= (_LEAST_DEPTH_ROWS if is_depth else _LEAST_EDGE_ROWS)
     views_for, views_against = (
@@ -190,5 +137,5 @@ def _agreed_shift(rows: _Rows, axis: int, least_mm: float, is_depth: bool) -> _S
     )
     if not views_for or views_for < _FOR * speaks.sum() or views_against > _AGAINST * views_for:
         return None
-    is_missing = bool(is_inwards and abs(mm) > _REACH_MM)
+    is_missing = bool(is_inwards and abs(mm) > REACH_MM)
     return _Shift(rows.points[shifted].mean(0), axis, mm, int(shifted.sum()), views_for, is_missing)
