@@ -56,11 +56,14 @@ def _contour_gaps(mesh: Mesh, T: Array, sighting: Sighting) -> tuple[Array, Arra
     scale = min(1.0, _DRAWN_PX / max(sighting.light.shape))
     K, (height, width) = windowed(sighting.K, 0, 0, scale), np.multiply(sighting.light.shape[:2], scale)
     bends = _bends(mesh, T_camera_model, K, (int(width) + 1, int(height) + 1))
+    drawn = scipy.spatial.KDTree(project_pinhole(K, apply(T_camera_model, points)))
     for reach in (REACH_MM, 0.0):
         at, along, gap = _in_model_frame(sighting.on_contours(T, reach), T)
         pixels = project_pinhole(K, apply(T_camera_model, at + gap[:, None] * along))
         u, v = np.rint(pixels).clip(0, (width - 1, height - 1)).astype(int).T
-        is_own = ~bends[v, u] | (np.abs(gap) * scale < _BLUR_PX * sighting.mm_per_px)
+        # The point's own bend covers a near edge, which is another's only if another contour is nearer.
+        gap_px = np.abs(gap) * scale / sighting.mm_per_px
+        is_own = np.where(gap_px < _BLUR_PX, drawn.query(pixels)[0] > 0.7 * gap_px, ~bends[v, u])
         which = index.query(at[is_own])[1]
         gaps[which] = gap[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
     # Near a contour that a neighbour hides lies the neighbour's edge.
