@@ -18,14 +18,18 @@ class LoadedFrame:
 
     def rgb(self) -> Array:
         if self._rgb is None:
-            self._rgb = self._checked_files()[0].rgb(self._sensor.camera.size)
+            self._rgb = self.files()[0].rgb(self._sensor.camera.size)
         return self._rgb
 
     def raw_depth(self, needed: Window | None = None) -> Array | None:
-        """In the sensor's stored unit. Outside `needed` it may be left 0."""
+        """In the sensor's stored unit, and registered to colour. Outside `needed` it may be left 0."""
         if self._raw_depth is not None or self.stored.depth is None or self._sensor.depth_scale is None:
             return self._raw_depth
-        raw = self._checked_files()[1].raw_depth(self._sensor.camera.size, needed)
+        registration, camera = self.stored.registration, self._sensor.camera
+        needed = None if registration else needed
+        raw = self.files()[1].raw_depth(camera.size, needed)
+        if registration:
+            raw = registration.apply(raw, camera, self._sensor.depth_scale)
         self._raw_depth = None if needed else raw
         return raw
 
@@ -34,8 +38,8 @@ class LoadedFrame:
         raw = self.raw_depth()
         return None if raw is None else raw * np.float32(self._sensor.depth_scale)
 
-    def _checked_files(self) -> list[ImageFile]:
-        """A damaged JPEG may still decode, and so does an edited PNG."""
+    def files(self) -> list[ImageFile]:
+        """Colour, then depth. They are checked, since a damaged JPEG may decode, as does an edited PNG."""
         if not self._files:
             names = filter(None, (self.stored.rgb, self.stored.depth))
             files = [ImageFile.read(self._folder / name) for name in names]

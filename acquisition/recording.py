@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 from filelock import FileLock, Timeout
 from pydantic import AfterValidator, Field, StringConstraints
 
+from calibration.depth.registration import Registration
 from calibration.markers.families import DEFAULT_FAMILY
 from calibration.markers.field import MarkerField, encode_field, read_field
 from calibration.scale import MeasuredLength
@@ -69,6 +70,8 @@ class StoredFrame(Schema):
     skew: float | None = None
     """Seconds from the view's nominal moment to the exposure, in a spinning capture."""
     quality: dict[str, float] = {}
+    registration: Registration | None = None
+    """For a depth image that is not registered to colour."""
 
 
 class StoredView(Schema):
@@ -99,6 +102,26 @@ class SkippedFrame(Schema):
     number: int = Field(ge=0, lt=limits.MAX_VIEWS)
     flipped: bool = False
     cause: str
+
+
+class DepthRepair(Schema):
+    """A line of the journal: one sensor's frames, with their own depth image or a registration for it."""
+
+    event: Literal["depth_repair"] = "depth_repair"
+    sensor: str
+    changes: dict[int, StoredFrame | None]
+    """The new frames by view. None is for one whose depth was not found, which the sensor loses."""
+    reason: str
+
+    def applied_to(self, views: Mapping[int, StoredView]) -> dict[int, StoredView]:
+        repaired = dict(views)
+        for number, frame in self.changes.items():
+            if number in views and self.sensor in views[number].frames:
+                frames = {
+                    name: own for name, own in {**views[number].frames, self.sensor: frame}.items() if own
+                }
+                repaired[number] = views[number].model_copy(update={"frames": frames})
+        return {number: view for number, view in repaired.items() if view.frames}
 
 
 @dataclass(frozen=True)
@@ -162,12 +185,15 @@ class Recording:
             except (ValueError, TypeError, RecursionError) as error:
                 raise InputError(f"{file}, line {number}: the journal is damaged.") from error
 
-    def views(self) -> dict[int, StoredView]:
+    def views(self, repaired: bool = True) -> dict[int, StoredView]:
+        """By number. Without `repaired`, they are as they were taken, whatever was found wrong with depth."""
         views: dict[int, StoredView] = {}
         for event in self.events():
             if event.get("event") == "discard":
                 discarded = validate(Discard, event, self.path / "journal.jsonl").views
                 views = {number: view for number, view in views.items() if number not in discarded}
+            elif event.get("event") == "depth_repair" and repaired:
+                views = validate(DepthRepair, event, self.path / "journal.jsonl").applied_to(views)
             elif event.get("event") == "view":
                 view = validate(StoredView, event, self.path / "journal.jsonl")
                 if unknown := view.frames.keys() - self.manifest.sensors.keys():
@@ -180,7 +206,20 @@ class Recording:
 
     def skipped(self) -> list[SkippedFrame]:
         found = (event for event in self.events() if event.get("event") == "unusable")
-        return [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
+        skipped = [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
+        cause = "depth is out of step with colour, and this view's was not found."
+        for repair in self.repairs():
+            taken = self.views(repaired=False)
+            skipped += [
+                SkippedFrame(sensor=repair.sensor, number=number, flipped=taken[number].flipped, cause=cause)
+                for number, frame in repair.changes.items()
+                if frame is None and number in taken
+            ]
+        return skipped
+
+    def repairs(self) -> list[DepthRepair]:
+        found = (event for event in self.events() if event.get("event") == "depth_repair")
+        return [validate(DepthRepair, event, self.path / "journal.jsonl") for event in found]
 
     def log(self, *events: Schema | Mapping[str, Any]) -> None:
         """Commits events to the journal. A view's frames must be stored first."""

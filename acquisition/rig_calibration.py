@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from acquisition.depth_check import check_depth
 from acquisition.loaded_frame import LoadedFrame
 from acquisition.model_sizes import read_model_sizes
 from acquisition.recording import Recording, StoredView
@@ -55,7 +56,9 @@ def reuse_calibration(file: Path | str, recordings: Sequence[Recording | Path | 
 
 def calibration_of(recording: Recording) -> RigCalibration:
     """The recording's calibration, at the scale that all its sources favour."""
-    return _weighed(_solved_once(recording), [recording])
+    repairs = check_depth(recording)
+    calibration = _weighed(_solved_once(recording), [recording])
+    return calibration.model_copy(update={"notices": (*repairs, *calibration.notices)})
 
 
 def _weighed(calibration: RigCalibration, recordings: Sequence[Recording]) -> RigCalibration:
@@ -169,6 +172,8 @@ class _Wanted:
 
 
 def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
+    for recording in recordings:
+        check_depth(recording)
     views = [list(recording.views().values()) for recording in recordings]
     speeds, fields = [table_speed(own) for own in views], [recording.field() for recording in recordings]
     cameras = _cameras(recordings)

@@ -21,6 +21,8 @@ _MIN_GAIN = 0.05
 _IMPOSSIBLE_SCALE = 0.25
 ON_MARKER_MM = 50.0
 """Where corrected depth is further off, something other than the marker was measured."""
+_WORST_SENSOR = 0.015
+"""Of the distance. Depth cameras are within 1% once corrected, so a larger median error has another cause."""
 _PLOTTED = 400
 
 
@@ -77,6 +79,11 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
                 f"Depth drifted by {drift:+.1f} mm during the recording. Let the sensor warm up first."
             )
     before, after = rows[:, 0] / facing, errors / facing
+    if np.median(np.abs(after) / centres[:, 2]) > _WORST_SENSOR:
+        raise FitError(
+            f"depth is {np.median(np.abs(after)):.0f} mm off the markers even when corrected. Check that each"
+            " depth image was taken with its colour image, and is registered to it"
+        )
     plotted = np.column_stack([measured, before, after])[:: -(-len(measured) // _PLOTTED)].round(2)
     kept = np.abs(after) < ON_MARKER_MM
     return DepthFit(

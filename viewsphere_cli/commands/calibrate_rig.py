@@ -29,6 +29,8 @@ def rig(
     if use and length:
         raise typer.BadParameter("--use takes the scale from that calibration, so leave out --length.")
 
+    from acquisition.depth_check import check_depth
+    from acquisition.recording import Recording
     from acquisition.rig_calibration import calibrate_rig, reuse_calibration
     from calibration.rig import RigCalibration
     from calibration.scale import MeasuredLength
@@ -47,7 +49,8 @@ def rig(
         result.write(out)
     if report:
         write_calibration_report(report, result)
-    note_all(result.all_notices())
+    repairs = [notice for path in recordings for notice in check_depth(Recording.open(path))]
+    note_all([*repairs, *result.all_notices()])
     if as_json:
         bulky = {"draws": True, "depth": {"samples"}}
         left_out = {"field_cfg": True, "marker_draws": True, "sensors": dict.fromkeys(result.sensors, bulky)}

@@ -55,6 +55,11 @@ def test_depth_in_another_unit_is_refused():
         fit_depth(list(samples(lambda z, _: 10 * z)))
 
 
+def test_depth_of_other_views_is_refused():
+    with pytest.raises(FitError, match="taken with its colour image"):
+        fit_depth(list(samples(lambda z, view: z + 30 * np.sin(z + view))))
+
+
 def test_misregistered_depth_is_registered_again():
     world, field, poses = turntable_world(field=drawing()), drawing(), rings(step=90)
     plate = np.flatnonzero(field.T_world_marker[:, 2, 2] > 0.99)

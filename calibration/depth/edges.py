@@ -1,0 +1,132 @@
+"""Whether a depth image belongs to a colour image: where depth jumps, colour should show an edge.
+
+Both are brought to a working size, at which a pixel covers about the same angle on any sensor. Lengths in
+this module are pixels of that size.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
+
+WORKING_FOCAL_PX = 560.0
+"""About a VGA depth sensor's. Depth that was enlarged to a finer colour image holds no more detail."""
+_JUMP, _STEEPEST = 0.012, 3.0
+"""A jump is this share of the distance, more than a surface of this slope (72°) could add across a hole."""
+_NOISY_FROM_MM = 1000.0
+"""Farther away, a jump must grow with the square of the distance, as a stereo sensor's steps do."""
+_WIDEST_SHADOW = 12
+"""A wider hole is no projector's shadow but a surface without depth, whose whole outline is an edge."""
+_MIN_STRAIGHTNESS = 0.55
+"""Jumps per pixel of outline that agree on a direction. The rims of speckles and pinholes cancel out."""
+_MOST_EDGES = 4000
+_HALF_CONTRAST = 3.0
+"""Grey levels per pixel at which an edge counts half: clear of the noise, yet met by white on white."""
+_TOLERANCE, _SURROUNDINGS = 1.8, 6.0
+"""Gaussian sigmas: how far real depth edges stray, and the area that tells how common colour edges are."""
+
+SLACK = 3.0
+"""Registered depth lies up to this far off colour. That is for the markers to correct, and is no evidence."""
+_SLACK_SHIFTS = np.stack(np.meshgrid(*[np.linspace(-SLACK, SLACK, 5)] * 2), -1).reshape(-1, 1, 2)
+_CELL = 24
+"""Edges within a square of this side tend to agree or disagree together, and count as one observation."""
+
+
+def working_step(camera: CameraModel) -> int:
+    """Image pixels in each working pixel."""
+    return max(round(camera.fx / WORKING_FOCAL_PX), 1)
+
+
+@dataclass(frozen=True, eq=False)
+class DepthEdges:
+    points: Array
+    """(n, 2) on the outlines of nearer surfaces."""
+    normals: Array
+    """(n, 2) unit vectors that point off those surfaces."""
+    depths: Array
+    """(n,) millimetres to those surfaces."""
+
+    @classmethod
+    def of(cls, depth: Array, camera: CameraModel, mm_per_unit: float = 1.0) -> "DepthEdges":
+        step = working_step(camera)
+        small = depth[step // 2 :: step, step // 2 :: step].astype(np.float32) * np.float32(mm_per_unit)
+        focal = camera.fx / step
+        jumps = np.dstack([_jumps_in_rows(small, focal), _jumps_in_rows(small.T, focal).T])
+        sigma = 1.5
+        outwards = cv2.GaussianBlur(jumps, (0, 0), sigma) * np.float32(sigma * np.sqrt(2 * np.pi))
+        rows, columns = np.nonzero((jumps[..., 0] != 0) | (jumps[..., 1] != 0))
+        normals = outwards[rows, columns]
+        straightness = np.linalg.norm(normals, axis=1)
+        kept = straightness > _MIN_STRAIGHTNESS
+        normals = normals[kept] / straightness[kept, None]
+        off_centre = (step // 2 - (step - 1) / 2) / step  # of the sampled pixel, in its block
+        points = np.column_stack([columns, rows])[kept] + off_centre + normals / 2
+        return cls(points.astype(np.float32), normals, small[rows, columns][kept])[
+            :: len(points) // _MOST_EDGES + 1
+        ]
+
+    def __len__(self) -> int:
+        return len(self.depths)
+
+    def __getitem__(self, which: Array | slice) -> "DepthEdges":
+        return DepthEdges(self.points[which], self.normals[which], self.depths[which])
+
+    @cached_property
+    def orientations(self) -> Array:
+        """(n, 2) cosine and sine of twice the normal's angle, which is the same for either sign."""
+        x, y = self.normals.T
+        return np.column_stack([x * x - y * y, 2 * x * y])
+
+
+def _jumps_in_rows(depth: Array, focal: float) -> Array:
+    """1 where a surface ends to the right, -1 where one ends to the left, else 0."""
+    flat = np.ascontiguousarray(depth).ravel()
+    measured = np.flatnonzero(flat > 0)
+    z, gap, width = flat[measured], np.diff(measured), depth.shape[1]
+    rise, nearer = np.diff(z), np.minimum(z[1:], z[:-1])
+    least = _JUMP * nearer * np.maximum(nearer / _NOISY_FROM_MM, 1)
+    found = np.flatnonzero((gap > _WIDEST_SHADOW) | (np.abs(rise) > least))
+    left, right, gap, rise = measured[found], measured[found + 1], gap[found], rise[found]
+    in_row = left // width == right // width
+    is_void = in_row & (gap > _WIDEST_SHADOW)
+    is_jump = in_row & (np.abs(rise) > least[found] + _STEEPEST * (gap - 1) / focal * nearer[found])
+    jumps = np.zeros_like(flat)
+    jumps[left[is_void | (is_jump & (rise > 0))]] += 1
+    jumps[right[is_void | (is_jump & (rise < 0))]] -= 1
+    return jumps.reshape(depth.shape)
+
+
+class ColourEdges:
+    def __init__(self, grey: Array, camera: CameraModel) -> None:
+        step = working_step(camera)
+        height, width = (max(side // step, 1) for side in grey.shape)
+        small = cv2.resize(
+            grey[: height * step, : width * step], (width, height), interpolation=cv2.INTER_AREA
+        )
+        dx, dy = (cv2.Sobel(small, cv2.CV_32F, x, 1 - x, scale=1 / 8) for x in (1, 0))
+        weight = 1 / (dx * dx + dy * dy + np.float32(_HALF_CONTRAST**2))
+        orientations = cv2.merge([(dx * dx - dy * dy) * weight, 2 * dx * dy * weight])
+        near, round_about = (cv2.GaussianBlur(orientations, (0, 0), s) for s in (_TOLERANCE, _SURROUNDINGS))
+        self.map = near - round_about
+        """(height, width, 2) the edges' orientations as in `DepthEdges`, less those of their surroundings."""
+
+    def support(self, edges: DepthEdges, points: Array) -> Array:
+        """(..., n) for the edges moved to `points`, (..., n, 2): about 0.4 on a colour edge, 0 by chance."""
+        if not len(edges):
+            return np.zeros(points.shape[:-1])
+        found = cv2.remap(
+            self.map, points.reshape(-1, len(edges), 2).astype(np.float32), None, cv2.INTER_LINEAR
+        )
+        return np.einsum("snk,nk->sn", found, edges.orientations).reshape(points.shape[:-1])
+
+    def support_by_cell(self, edges: DepthEdges, points: Array | None = None) -> Array:
+        """The support summed in each cell of the image, at the best shift within the slack."""
+        points = edges.points if points is None else points
+        shifted = self.support(edges, points + _SLACK_SHIFTS)
+        rows, columns = (side // _CELL + 1 for side in self.map.shape[:2])
+        column, row = np.clip(points // _CELL, 0, (columns - 1, rows - 1)).astype(int).T
+        return np.bincount(row * columns + column, shifted[shifted.sum(1).argmax()], rows * columns)
