@@ -141,7 +141,8 @@ class RigCalibration(Schema):
 
     def store(self, path: Path) -> None:
         """Writes one of a recording's own files, whatever is there."""
-        write_file(path, self.model_dump_json(indent=1, exclude_none=True), durable=True)
+        sealed = self.output(path).sealed(self.model_dump_json(indent=1, exclude_none=True))
+        write_file(path, sealed, durable=True)
 
     @classmethod
     def read(cls, path: Path | str) -> Self:

@@ -265,7 +265,7 @@ def test_calibrate_rig_is_stored_for_later_recordings(copy, cli):
     assert result["axis"]["wobble_mm"] < 0.3
     same = capture(labs.small_rig(copy / "lab2", SENSORS[:1]), Plan.for_scene(2, [50], 90), copy / "same")
     cli("calibrate", "rig", same.path, "--use", copy / "rig.json")
-    assert RigCalibration.read(same.path / "prior-calibration.json") == RigCalibration.read(copy / "rig.json")
+    assert (same.path / "prior-calibration.json").read_text() == (copy / "rig.json").read_text()
 
     reglued = labs.small_rig(copy / "lab3", SENSORS[:1], lab={"field_faults": {"shift_mm": 1}})
     other = capture(reglued, Plan.for_scene(3, [50], 90), copy / "other")
