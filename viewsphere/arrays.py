@@ -1,50 +1,76 @@
 """The array type of annotations, and the one way in which hot loops are compiled."""
 
-import zlib
-from collections.abc import Callable
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator
 from functools import cached_property, update_wrapper
 from pathlib import Path
+from types import CodeType
 from typing import Any, TypeVar, cast
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_CONSTANT_TYPES = (int, float, str, tuple, np.generic, np.ndarray)
+
+
+def kernel(function: _Function) -> _Function:
+    """Compiles a function with Numba on first use. It releases the GIL, so that threads share the work.
+
+    The machine code is cached on disk. A kernel must name the kernels and constants that it uses directly,
+    as `tukey_weight` and not as `module.tukey_weight`, so that a change to them is noticed.
+    """
+    return cast(_Function, _Kernel(function))
 
 
 class _Kernel:
-    """Numba takes half a second to import, so it waits until a kernel is used."""
+    """`numba.njit(cache=True)`, with two additions.
+
+    Numba is imported only when a kernel is used, since that takes longer than some commands do.
+
+    Numba builds called kernels and global constants into the machine code, but checks its cache against the
+    kernel's own file alone. It names the cache's file after the function, so we add a hash of those inputs
+    to the function's name. After an edit or an upgrade the name is new, and stale code is never found.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.py_func = function
         update_wrapper(self, function)
 
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._compiled(*arguments, **named)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba reads this when another kernel calls this one."""
+        return self._compiled._numba_type_
+
     @cached_property
     def _compiled(self) -> Any:
         import numba
 
-        # Numba's cache notices edits to a kernel's own file only. Its name has to stand for the others.
-        others = self._files() - {self.py_func.__code__.co_filename}
-        if stamps := sorted(Path(file).stat().st_mtime_ns for file in others):
-            self.py_func.__qualname__ = f"{self.py_func.__name__}_{zlib.crc32(repr(stamps).encode()):x}"
+        self.py_func.__qualname__ = f"{self.py_func.__name__}_{self._inputs_hash}"
         return numba.njit(cache=True, nogil=True, error_model="numpy")(self.py_func)
 
-    def _files(self) -> set[str]:
-        """Of this kernel, and of all that it calls."""
+    @cached_property
+    def _inputs_hash(self) -> str:
+        """A hash of the kernel's file, the constants that it uses, and the inputs of the kernels it calls."""
         code = self.py_func.__code__
-        named = (self.py_func.__globals__.get(name) for name in code.co_names)
-        called = (one for one in named if isinstance(one, _Kernel) and one is not self)
-        return {code.co_filename}.union(*(one._files() for one in called))
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Lets other kernels call this one."""
-        return self._compiled._numba_type_
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self._compiled(*arguments, **named)
+        inputs = hashlib.sha256(Path(code.co_filename).read_bytes())
+        for name in _names_in(code):
+            value = self.py_func.__globals__.get(name)
+            if isinstance(value, _Kernel) and value is not self:
+                inputs.update(value._inputs_hash.encode())
+            elif isinstance(value, _CONSTANT_TYPES):
+                inputs.update(pickle.dumps(value))
+        return inputs.hexdigest()[:12]
 
 
-def kernel(function: _Function) -> _Function:
-    """Compile on first use, cache on disk, and release the GIL so that threads share the work."""
-    return cast(_Function, _Kernel(function))
+def _names_in(code: CodeType) -> Iterator[str]:
+    """The global names that code uses, also inside its comprehensions and inner functions."""
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)

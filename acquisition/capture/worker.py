@@ -29,7 +29,7 @@ class Channel:
 
     @staticmethod
     def pair() -> tuple["Channel", "Channel"]:
-        """For two threads."""
+        """The two ends of a conversation between two threads."""
         one, other = Channel(), Channel()
         one._outbox, other._outbox = other._inbox, one._inbox
         return one, other

@@ -50,7 +50,7 @@ def _handle(random: Generator, wall: float, height: float, upright: bool) -> Mes
 
 
 def box(random: Generator) -> Mesh:
-    """From a matchbox to a cereal packet or a book, with rounded corners and slightly bulging sides."""
+    """A box, from a matchbox to a cereal packet or a book, with rounded corners and bulging sides."""
     length = random.uniform(60, 290)
     width = max(length * random.uniform(0.35, 0.9), 40)
     height = random.uniform(15, min(width, 95))
@@ -71,7 +71,7 @@ def box(random: Generator) -> Mesh:
 
 
 def carton(random: Generator) -> Mesh:
-    """With a gable, or pinched shut like a bag."""
+    """A carton with a gable, or one that is pinched shut like a bag."""
     width, depth, height = random.uniform(55, 130), random.uniform(45, 80), random.uniform(110, 220)
     corners = np.array([(1, 1), (-1, 1), (-1, -1), (1, -1)]) * (width / 2, depth / 2)
     eaves = height * random.uniform(0.6, 0.85)

@@ -60,7 +60,7 @@ class SimulatedLab:
     class Settings(Schema):
         seed: int = Field(default=0, ge=0)
         scale: float = Field(default=1, ge=0.1, le=2)
-        """Of the sensors' width and height."""
+        """Multiplies the sensors' width and height."""
         real_time: bool = False
         asks: bool = False
         """Whether it waits for a person to confirm each of the operator's steps."""
@@ -71,7 +71,7 @@ class SimulatedLab:
         field_faults: FieldFaults = FieldFaults()
         distance: float = Field(default=750, ge=300, le=3500)
         elevation: float = Field(default=45, gt=0, le=90)
-        """Of the jig, until it is first tilted."""
+        """The jig's elevation in degrees, until it is first tilted."""
         wobble: float = Field(default=0.05, ge=0, le=5)
         backlash: float = Field(default=0.4, ge=0, le=10)
         forwards: Literal["clockwise", "anticlockwise"] = "clockwise"

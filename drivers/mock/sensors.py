@@ -138,7 +138,7 @@ CANON = SensorModel(
     blur_px=1.1,
 )
 PRESETS = {"primesense": CARMINE, "kinect": KINECT, "canon": CANON}
-"""By the names that T-LESS's folders give them."""
+"""The sensors of T-LESS, by the names that its folders give them."""
 KINECT_V1 = SensorModel(
     kind="structured-light",
     camera=_camera((640, 480), 572, 574, 325, 242, distortion=(0, 0, 0, 0, 0)),

@@ -15,7 +15,7 @@ SHAPE_FEATURES = {
     "radius": "RMS distance of the points from that axis",
     "upward_normal": "mean vertical part of the normals",
 }
-"""Of one region, and of the union of two."""
+"""These describe one region, and also the union of two."""
 
 REGION_FEATURES = {
     "pixels": "number of pixels",

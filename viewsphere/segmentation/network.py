@@ -17,7 +17,7 @@ _LEAST_STEPS = 300
 _MEAN_RATE, _SQUARE_RATE = 0.1, 0.005
 """Adam's 1 - β₁ and 1 - β₂."""
 _INPUT_NOISE = 0.08
-"""In standard deviations of each feature."""
+"""The noise that training adds to each feature, in that feature's standard deviations."""
 _NOISE_BATCHES = 16
 """Noise is drawn once, for so many batches, and read from a random place."""
 _LEAST_DEVIATION = 1e-2
