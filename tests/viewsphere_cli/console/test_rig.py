@@ -73,7 +73,7 @@ def test_a_lens_is_calibrated_from_live_views(console, tmp_path):
     press(page, "Finish now")
     report = page.frame_locator("iframe")
     for caption in ("Coverage", "Projection uncertainty"):
-        expect(report.get_by_alt_text(caption)).to_be_visible()
+        expect(report.get_by_role("img", name=caption)).to_be_visible()
     assert read_camera_file(tmp_path / "new.yaml").camera.fx == pytest.approx(SMALL_CAMERA["fx"], rel=0.02)
 
 
