@@ -57,7 +57,7 @@ _SIZE_TOLERANCE, _NORMAL_COSINE, _DEPTH_TOLERANCE, _COLOUR_TOLERANCE = 0.15, 0.8
 """
 
 
-class _Features(NamedTuple):
+class _FeaturePoints(NamedTuple):
     """The feature points of one view, or of all stacked. They are seen head-on, from the model's centre."""
 
     rotation: Array
@@ -91,7 +91,7 @@ class ObjectTemplates:
                 edge_mm.append((view.cues.depth_edges & usable).sum() * centre[2] / view.cues.frame.K[0, 0])
                 self.captured += view.captured
         self.views, self._least_edge_mm = len(features), _LEAST_EDGES * min(edge_mm)
-        self._features = _Features(*map(np.array, zip(*features, strict=True)))
+        self._features = _FeaturePoints(*map(np.array, zip(*features, strict=True)))
         by_template = _one_hot(np.vstack(keys))
         self._table, self._most_votes = by_template.T.tocsr(), np.diff(by_template.indptr)
 
@@ -157,7 +157,7 @@ class ObjectTemplates:
     def _verify(self, cues: Cues, centres: Array, templates: Array) -> tuple[Array, Array]:
         """Each candidate's pose, and its summed matches; 0 if it fails one of the five tests."""
         views, rolls = np.divmod(templates, len(_ROLLS))
-        wanted, diameter = _Features(*(each[views] for each in self._features)), self.model.diameter
+        wanted, diameter = _FeaturePoints(*(each[views] for each in self._features)), self.model.diameter
         turns = _ROLLS[rolls] @ facing_frames(centres).swapaxes(1, 2)
         expected = centres[:, None] + wanted.points @ turns
         pixels = cues.frame.pixels(expected)
@@ -181,13 +181,13 @@ class ObjectTemplates:
         return poses, matches.sum(0) * (right_size & (matches >= _LEAST_MATCH).all(0))
 
 
-def _features(view: TemplateView, centre: Array, random: np.random.Generator) -> _Features:
+def _features(view: TemplateView, centre: Array, random: np.random.Generator) -> _FeaturePoints:
     cues, head_on, inside = view.cues, facing_frames(centre), np.flatnonzero(view.cues.frame.valid)
     strength, angles = cues.gradients
     strongest = inside[np.argsort(-strength.take(inside))[: 2 * _FEATURES]]
     stable, edges = (np.resize(random.permutation(pixels), _FEATURES) for pixels in (inside, strongest))
     points, normals = cues.frame.surface(stable)
-    return _Features(
+    return _FeaturePoints(
         head_on.T @ view.T_camera_model[:3, :3],
         (points - centre) @ head_on,
         normals @ head_on,
