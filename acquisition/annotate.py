@@ -12,13 +12,13 @@ from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
 from acquisition.scale_from_models import again_if_rescaled, weigh_models
 from viewsphere.annotation.findings import Finding, Placed
+from viewsphere.annotation.given_poses import judge_given
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.errors import InputError
 from viewsphere.geometry.cad import CadModel, read_models, read_other_models
-from viewsphere.geometry.symmetry import stored
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.flip import agree_in_colour
 from viewsphere.search.model import Model
@@ -37,7 +37,8 @@ def annotate_recording(
     """Stores the models and poses in the recording. Edited and accepted instances stay as they are.
 
     `objects` lists an id for each instance to find; an object recording needs no list. `poses` is a file
-    of poses, taken as exact unless `refine` is set or `objects` is given too: then they are starts.
+    of poses. Each is kept as it is, and flagged if the images contradict it. If `refine` is set or `objects`
+    is given too, they are starts.
     """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
     given = [] if poses is None else read_poses(Path(poses))
@@ -61,7 +62,8 @@ def annotate_recording(
             rivals = read_other_models(Path(models_dir), cad, unit) if wanted else {}
             _add_fitted(recording, draft, rivals | cad, wanted, starts)
         else:
-            _add_given(draft, starts, [pose.obj_id for pose in given if pose.flipped == given[0].flipped])
+            obj_ids = [pose.obj_id for pose in given if pose.flipped == given[0].flipped]
+            _add_given(recording, draft, cad, starts, obj_ids)
         draft.carry_reconstructions(before)
     return annotations_of(recording)
 
@@ -80,11 +82,26 @@ def _not_yet_settled(starts: Sequence[Placed], settled: Sequence[Placed]) -> lis
     return left
 
 
-def _add_given(draft: Draft, starts: Mapping[bool, Sequence[Placed]], obj_ids: Sequence[int]) -> None:
+def _add_given(
+    recording: Recording,
+    draft: Draft,
+    cad: Mapping[int, CadModel],
+    starts: Mapping[bool, Sequence[Placed]],
+    obj_ids: Sequence[int],
+) -> None:
+    scenes = scenes_of(recording, colours=False, needs_depth=False)
+    models = {i: Model(draft.mesh(i), stored.symmetries) for i, stored in draft.models.items()}
+    T_model_cad = {obj_id: model.T_model_cad for obj_id, model in cad.items()}
     for flipped, half in starts.items():
-        for obj_id, T in half:
-            draft.add(Placement(obj_id=obj_id, flipped=flipped, T_world_model=stored(T), source="given"))
-        if not draft.settled(flipped):
+        if flipped not in scenes:
+            raise InputError(
+                f"{recording.path} has no views for a pose with `flipped: {str(flipped).lower()}`."
+            )
+        settled = draft.settled(flipped)
+        for found in judge_given(scenes[flipped], models, half, T_model_cad, settled):
+            # A given pose is not fitted, so it has no error bar of its own.
+            draft.add(Placement.of(found, flipped, source="given", error_mm=None))
+        if not half and not settled:
             flag = f"missing: no pose was given with `flipped: {str(flipped).lower()}`"
             for obj_id in obj_ids:
                 draft.add(Placement(obj_id=obj_id, flipped=flipped, source="given", flags=(flag,)))
@@ -124,7 +141,9 @@ def _matched_in_colour(
     model, poses = models[upright.obj_id], (upright.fit.T_world_model, flipped.fit.T_world_model)
     matched = agree_in_colour(scenes[False].views, scenes[True].views, model, poses)
     for half, before, after in zip((False, True), poses, matched, strict=True):
-        if after is not before:
+        if after is not before and findings[half][0].displacements:
+            findings[half] = [findings[half][0].turned(invert(before) @ after)]
+        elif after is not before:
             fit = refine_pose(model, after, scenes[half].pictures([(model, after)]))
             findings[half] = [replace(findings[half][0], fit=fit)]
     return findings

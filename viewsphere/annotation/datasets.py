@@ -34,12 +34,22 @@ _SAME_PLACE_MM = 8.0
 
 @dataclass(eq=False)
 class Arrangement:
-    """Views in which nothing has moved, and what they show."""
+    """Views in which the dataset says that nothing has moved, and what they show."""
 
     views: list[PosedView] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    placed: list[Placed] = field(default_factory=list)
-    """The new ground truth: the confirmed poses, and published ones where no fit is confirmed."""
+    starts: list[Placed] = field(default_factory=list)
+    """The published poses from which the findings were refined, if they were."""
+
+    def placed_in(self, number: int) -> list[Placed]:
+        """A view's new ground truth: the confirmed poses, and published ones where no fit is confirmed."""
+        placed = []
+        for index, found in enumerate(self.findings):
+            if not found.confirmed:
+                placed += self.starts[index : index + 1]
+            elif fit := found.fit_in(number):
+                placed.append((found.obj_id, fit.T_world_model))
+        return placed
 
     @property
     def name(self) -> str:
@@ -95,11 +105,7 @@ def annotate_sequences(
     for arrangement in track(arrangements, "Arrangements" * (len(arrangements) > 1)):
         starts = [] if wanted else [(i, T @ T_cad_model[i]) for i, T in arrangement.published]
         arrangement.findings = _fit(arrangement, rivals | models, wanted, starts) if wanted or starts else []
-        for index, found in enumerate(arrangement.findings):
-            if found.fit and found.confirmed:
-                arrangement.placed.append((found.obj_id, found.fit.T_world_model))
-            elif starts:
-                arrangement.placed.append(starts[index])
+        arrangement.starts = starts
     with tempfile.TemporaryDirectory() as scratch:
         _link_sequences(sequences, Path(scratch), _truths(arrangements, models))
         _link_models(dataset, Path(scratch), models, own=models_dir is None)
@@ -183,7 +189,7 @@ def _truths(
         for view in arrangement.views:
             truths.setdefault(view.sensor, {})[view.number] = [
                 truth_entry(Instance(i, pose_of(view) @ T), view.K, models[i].mesh)
-                for i, T in arrangement.placed
+                for i, T in arrangement.placed_in(view.number)
             ]
     return truths
 

@@ -1,7 +1,7 @@
 """What annotation says of one instance: its pose, the evidence, and the doubts."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from viewsphere.arrays import Array
 
@@ -50,3 +50,17 @@ class Finding:
     @property
     def confirmed(self) -> bool:
         return self.fit is not None and confirms(self.flags)
+
+    def turned(self, symmetry: Array) -> "Finding":
+        """With each of its poses turned by a symmetry of the model."""
+
+        def turned(fit: Fit | None) -> Fit | None:
+            return fit and replace(fit, T_world_model=fit.T_world_model @ symmetry)
+
+        displacements = tuple(replace(each, fit=turned(each.fit)) for each in self.displacements)
+        return replace(self, fit=turned(self.fit), displacements=displacements)
+
+    def fit_in(self, number: int) -> Fit | None:
+        """The pose in the view of this number, or None if the instance is left out of it."""
+        own = (each.fit for each in self.displacements if each.first <= number <= each.last)
+        return next(own, self.fit)

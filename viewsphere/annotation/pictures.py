@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from viewsphere.annotation.fusion import depth_of, pose_of, spread_views
-from viewsphere.annotation.masks import projected_window
+from viewsphere.annotation.masks import Window, projected_window
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import windowed
@@ -18,6 +18,7 @@ from viewsphere.progress import parallel_map
 
 _FITTED_VIEWS = 60
 _FITTED_VIEWS_PER_SENSOR = 36
+_LEAST_GREY_RANGE = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,9 @@ class Picture:
     front: DepthMap
     """Whatever could hide an instance: measured, or for a sensor without depth drawn from the fused scene."""
     error_mm: float
+    number: int = 0
+    is_blank: bool = False
+    """Whether the whole colour image is featureless, so that a missing contour means nothing."""
 
 
 def by_sensor(views: Sequence[PosedView], total: int, each: int) -> list[PosedView]:
@@ -78,16 +82,37 @@ def read_pictures(views: Iterable[PosedView], bounds: Array, surface: Mesh | Non
 
 def _picture(box: Mesh, surface: Mesh | None, view: PosedView) -> Picture | None:
     T = pose_of(view)
-    left, top, right, bottom = projected_window(box, T, view.K, (0, 0, *view.size))
+    return picture_of(
+        view, T, projected_window(box, T, view.K, (0, 0, *view.size)), [(surface, T)] if surface else []
+    )
+
+
+def picture_of(
+    view: PosedView, T_camera_world: Array, window: Window, occluders: Iterable[tuple[Mesh, Array]]
+) -> Picture | None:
+    """A window of a view, or None if it is all but empty.
+
+    For a view without depth, the (mesh, T_camera_mesh) pairs of `occluders` tell what is in front.
+    """
+    left, top, right, bottom = window
     if min(right - left, bottom - top) < 8:
         return None
-    K, window = windowed(view.K, left, top), np.s_[top:bottom, left:right]
+    K, T, part = windowed(view.K, left, top), T_camera_world, np.s_[top:bottom, left:right]
     if view.depth:
-        depth = depth_of(view)[window]
+        depth = depth_of(view)[part]
         measured, front = DepthMap.of(depth, K @ T[:3]), DepthMap.of(depth, K @ T[:3], 3)
     else:
         scale = min(1.0, 600 / (right - left))
         small, size = windowed(K, 0, 0, scale), (int(scale * (right - left)), int(scale * (bottom - top)))
-        drawn = render([(surface, T)] if surface else [], small, (size[0] + 1, size[1] + 1)).depth
+        drawn = render(occluders, small, (size[0] + 1, size[1] + 1)).depth
         measured, front = None, DepthMap.of(drawn, small @ T[:3], 3)
-    return Picture(view.sensor, K, T, view.rgb()[window].copy(), measured, front, view.error_mm or 0.0)
+    rgb, error_mm = view.rgb(), view.error_mm or 0.0
+    return Picture(
+        view.sensor, K, T, rgb[part].copy(), measured, front, error_mm, view.number, _is_blank(rgb)
+    )
+
+
+def _is_blank(rgb: Array) -> bool:
+    every = max(len(rgb) // 120, 1)
+    without_noise = cv2.blur(rgb[::every, ::every, 1], (5, 5))
+    return bool(np.ptp(without_noise) < _LEAST_GREY_RANGE)

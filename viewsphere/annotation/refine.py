@@ -49,10 +49,28 @@ def refine_pose(model: Model, T_world_model: Array, pictures: Sequence[Picture])
     return problem.fit(T)
 
 
+def refine_in_view(
+    model: Model, T_world_model: Array, sighting: Sighting, reaches: Sequence[float], with_depth: bool
+) -> tuple[Fit, Array]:
+    """Improves a pose in one picture alone, with pairs from within each of `reaches` millimetres in turn.
+
+    With the fit comes its 6×6 information matrix, without the prior on the pose. That is for a small
+    rotation about the model's centre and a translation, both in the model's frame.
+    """
+    T = np.array(T_world_model, float, order="C")
+    for reach in reaches:
+        problem = _Problem(model, [sighting], T, reach, with_depth)
+        for _ in range(2):
+            T = problem.improved(T)
+    return problem.fit(T), problem.information
+
+
 class _Problem:
     """Robust least squares in the pose, and in a bias of depth and of edges for each sensor."""
 
-    def __init__(self, model: Model, sightings: Sequence[Sighting], T: Array, reach: float) -> None:
+    def __init__(
+        self, model: Model, sightings: Sequence[Sighting], T: Array, reach: float, with_depth: bool = True
+    ) -> None:
         self.model, self.reach = model, reach
         sensors = sorted({sighting.picture.sensor for sighting in sightings})
         groups: list[Constraints] = []
@@ -63,7 +81,7 @@ class _Problem:
             kinds.append(2 * sensors.index(picture.sensor))
             shared.append(np.hypot(_SHARED_EDGE_ERROR_PX * sighting.mm_per_px, picture.error_mm / 3))
             units.append(sighting.mm_per_px)
-            if picture.measured:
+            if picture.measured and with_depth:
                 groups.append(sighting.on_depth(T, 4 + reach))
                 kinds.append(kinds[-1] + 1)
                 shared.append(np.hypot(_SHARED_DEPTH_ERROR_MM, picture.error_mm / 3))
@@ -76,6 +94,8 @@ class _Problem:
         self.kind_of_group, self.biases = np.array(kinds), np.zeros(2 * len(sensors))
         radius = model.mesh.diameter / 3
         self.pose_prior = np.diag(np.repeat([(radius / _START_ERROR_MM) ** 2, _START_ERROR_MM**-2], 3))
+        self.information = np.zeros((6, 6))
+        """What the pictures said of the pose in the latest step."""
 
     def _gaps(self, T: Array) -> Array:
         return self.rows.offsets - np.einsum("nk,nk->n", self.rows.normals, apply(T, self.rows.points))
@@ -115,6 +135,7 @@ class _Problem:
     def improved(self, T: Array) -> Array:
         _, weights, spreads = self._weighed(T)
         total, _, precisions = self._without_biases(self._sums(T, self._gaps(T), weights), spreads)
+        self.information = total[:6, :6] - self.pose_prior
         T = stepped(T[None], total[None], self.model.centre, 0.0, 0.0)[0]
         self.biases = (
             np.bincount(self.kind, weights * self.rows.bias * self._gaps(T), len(precisions)) / precisions

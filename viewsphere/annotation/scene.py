@@ -1,7 +1,7 @@
 """The views of one still scene, read once for finding and fitting all of its instances."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -43,6 +43,21 @@ class Scene:
     def mesh(self) -> Mesh:
         """The fused surface."""
         return self._fusion(fusable_views(self.views))
+
+    def during(self, numbers: Container[int]) -> "Scene":
+        """The views of all sensors that have these numbers. They share this scene's fused surface."""
+        return Scene([view for view in self.views if view.number in numbers], lambda _: self.mesh)
+
+    @cached_property
+    def timeline(self) -> list[PosedView]:
+        """One view for each number, in the order taken: the sharpest with depth, or else the sharpest."""
+        ranked = sorted(self.views, key=lambda view: (view.number, bool(view.depth), view.K[0, 0]))
+        return list({view.number: view for view in ranked}.values())
+
+    def picture_in_memory(self, view: PosedView) -> Picture | None:
+        """The picture that `pictures` has read of this view, if any."""
+        key = view.sensor, view.number
+        return next((each for each in self._pictures if (each.sensor, each.number) == key), None)
 
     @cached_property
     def searched(self) -> list[PosedView]:

@@ -65,6 +65,8 @@ class Sighting:
         shown = inside[farthest > in_camera[inside, 2] - drawn_mm]
         gaps = picture.front.behind(apply(T_world_model, points[shown]))
         shown = shown[~(gaps < -_HIDDEN_BEYOND_MM - slack)]
+        self.unhidden = len(shown) / max(len(gaps), 1) * len(inside) / max(len(points), 1)
+        """The share of the contour that is in the picture and behind nothing else."""
         self.contour, self.directions = points[shown], directions[shown]
         self.on_silhouette = on_silhouette[shown]
 
@@ -73,13 +75,22 @@ class Sighting:
             near = np.ones((2 * int(np.ceil(1.5 * scale)) + 1,) * 2)
             smooth = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, near) < 3.5 * len(near) * drawn_mm
             places = np.flatnonzero(smooth & (drawn.depth > 0))
-            places = places[np.linspace(0, len(places) - 1, min(2 * count, len(places))).astype(int)]
+            places = places[_evenly(len(places), 2 * count)]
             v, u = np.divmod(places, depth.shape[1])
             rays = np.column_stack([u, v, np.ones(len(u))]) @ np.linalg.inv(K).T
             points, normals = apply(invert(T), rays * depth[v, u, None]), mesh.face_normals[drawn.face[v, u]]
             facing = np.einsum("nk,nk->n", normals, unit(eye - points))
             square = np.abs(facing) > _LEAST_FACING
             self.surface, self.normals = points[square], (normals * np.sign(facing)[:, None])[square]
+
+    def thin_out(self, count: int) -> None:
+        """Keeps at most `count` points of the contour, and as many of the surface."""
+        kept = _evenly(len(self.contour), count)
+        self.contour, self.directions = self.contour[kept], self.directions[kept]
+        self.on_silhouette = self.on_silhouette[kept]
+        if self.picture.measured:
+            kept = _evenly(len(self.surface), count)
+            self.surface, self.normals = self.surface[kept], self.normals[kept]
 
     def on_depth(self, T_world_model: Array, reach_mm: float) -> Constraints:
         """Each surface point belongs on the plane through the point that was measured along its ray."""
@@ -95,17 +106,26 @@ class Sighting:
         offsets = normals @ self.eye + slants * (scaled[:, 2] + gaps[near])
         return Constraints(self.surface[near], normals, offsets, slants)
 
-    def on_contours(self, T_world_model: Array, reach_mm: float) -> Constraints:
-        """Each contour point belongs on the plane through the camera and the image's edge nearby."""
-        if not len(self.contour):
-            return Constraints(np.empty((0, 3)), np.empty((0, 3)), np.empty(0), np.empty(0))
+    def projected_contour(self, T_world_model: Array) -> tuple[Array, Array]:
+        """The contour points' pixels in `light`, and their tangents (a, b, c) with unit normals (a, b)."""
         T = self.picture.T_camera_world @ T_world_model
         points = apply(T, self.contour)
-        pixels = project_pinhole(self.K, points)
         lines = np.cross(points, self.directions @ T[:3, :3].T) @ np.linalg.inv(self.K)
         lines /= np.maximum(np.linalg.norm(lines[:, :2], axis=1, keepdims=True), 1e-12)
+        return project_pinhole(self.K, points), lines
+
+    def on_contours(self, T_world_model: Array, reach_mm: float) -> Constraints:
+        """Each contour point belongs on the plane through the camera and the image's edge nearby."""
+        if self.picture.is_blank or not len(self.contour):
+            return Constraints(np.empty((0, 3)), np.empty((0, 3)), np.empty(0), np.empty(0))
+        pixels, lines = self.projected_contour(T_world_model)
         shifts, signs = find_edges(self.light, pixels, lines[:, :2], max(reach_mm / self.mm_per_px, 2.0))
         found = np.isfinite(shifts)
         lines[:, 2] -= shifts
         normals = unit(lines[found] @ self.K) @ self.picture.T_camera_world[:3, :3]
         return Constraints(self.contour[found], normals, normals @ self.eye, signs[found] * self.mm_per_px)
+
+
+def _evenly(total: int, count: int) -> Array:
+    """At most `count` indices, spread over `total` items."""
+    return np.linspace(0, total - 1, min(count, total)).astype(int)

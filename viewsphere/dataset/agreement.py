@@ -14,8 +14,6 @@ from viewsphere.geometry.render import render
 
 OUTLIER_MM = 50.0
 """Larger differences are dropped, as in the paper: most are clutter that hides the object."""
-SEEN_THROUGH_MM = 25.0
-"""Depth this far behind a surface shows that the surface is not there."""
 _BIN_MM = 0.02
 _BINS = round(OUTLIER_MM / _BIN_MM) + 1
 
@@ -25,7 +23,6 @@ class Differences:
     """Sums over pixels, so that any number of views can be pooled in constant memory."""
 
     compared: int = 0
-    seen_through: int = 0
     total: float = 0.0
     squares: float = 0.0
     absolute: float = 0.0
@@ -36,8 +33,7 @@ class Differences:
         kept = differences[np.abs(differences) <= OUTLIER_MM].astype(float)
         sizes = np.abs(kept)
         histogram = np.bincount((sizes / _BIN_MM + 0.5).astype(int), minlength=_BINS)
-        through = int(np.count_nonzero(differences > SEEN_THROUGH_MM))
-        return cls(len(differences), through, kept.sum(), (kept * kept).sum(), sizes.sum(), histogram)
+        return cls(len(differences), kept.sum(), (kept * kept).sum(), sizes.sum(), histogram)
 
     def __add__(self, other: "Differences") -> "Differences":
         return Differences(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))

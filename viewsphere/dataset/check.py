@@ -1,17 +1,21 @@
-"""Checking a dataset: its format, its completeness, and whether ground truth agrees with depth."""
+"""Checking a dataset: its format, its completeness, and whether the images show its ground truth."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from viewsphere.dataset.agreement import OUTLIER_MM, SEEN_THROUGH_MM, Differences, differences_by_instance
+from viewsphere.annotation.observations import Observation
+from viewsphere.dataset.agreement import OUTLIER_MM, Differences, differences_by_instance
 from viewsphere.dataset.bop.index import read_targets
 from viewsphere.dataset.layout import BOP, COCO_FILE, INFO_TABLE, MASK_FOLDERS, MODELS_INFO, mask_name
 from viewsphere.dataset.models import read_models_info
+from viewsphere.dataset.occlusion import depth_donor
+from viewsphere.dataset.pose_check import PoseCheck
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, main_sensor, spans
 from viewsphere.dataset.tables import Entry
@@ -22,6 +26,7 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.images import read_values
 from viewsphere.limits import MAX_VIEWS
 from viewsphere.progress import parallel_map
+from viewsphere.search.model import Model
 
 _KINDS = ("cad", "reconst")
 _ENOUGH_PIXELS = 200
@@ -39,6 +44,10 @@ class CheckResult:
     """Captured minus rendered depth, for each sensor and kind of model; the worst first."""
     depth_by_instance: list[Entry] = field(default_factory=list)
     """The same for each instance in each sequence, with the view in which it agrees least."""
+    wrong_poses: list[Entry] = field(default_factory=list)
+    """Each stretch of views in which the images contradict an instance's pose. Each is a fault too."""
+    tolerance_mm: dict[str, float] = field(default_factory=dict)
+    """By sequence: how far a pose must provably be off to be wrong, given that sensor's noise."""
 
     @property
     def ok(self) -> bool:
@@ -53,12 +62,16 @@ def check_dataset(path: Path | str | Dataset) -> CheckResult:
     dataset = path if isinstance(path, Dataset) else open_dataset(path)
     result = CheckResult(dataset.format)
     pooled: dict[tuple[str, str], Differences] = defaultdict(Differences)
+    shape_of = cache(partial(_shape_of, dataset))
     for sequence in dataset.sequences:
         with _as_fault(result.faults):
             _check_tables(sequence, result)
             models = _read_models(dataset, sequence, result)
-            for kind, differences in _check_images(sequence, models, result).items():
+            modelled = {obj_id for meshes in models.values() for obj_id in meshes}
+            poses = PoseCheck(sequence, {obj_id: shape_of(obj_id) for obj_id in modelled})
+            for kind, differences in _check_images(sequence, models, poses, result).items():
                 pooled[sequence.id.sensor, kind] += differences
+            _report_poses(poses, depth_donor(sequence, dataset.sequences) is not None, result)
             if dataset.layout is BOP and dataset.has_models(sequence):
                 _check_labels(dataset, sequence, result)
     for kind in (*_KINDS, "eval"):
@@ -82,6 +95,13 @@ def _as_fault(faults: list[str]) -> Iterator[None]:
         faults.append(str(error))
 
 
+def _shape_of(dataset: Dataset, obj_id: int) -> Model:
+    symmetries = None
+    with suppress(InputError):  # a faulty models_info.json is named elsewhere
+        symmetries = dataset.stated_symmetries(obj_id)
+    return Model(dataset.model(obj_id), symmetries)
+
+
 def _check_tables(sequence: Sequence, result: CheckResult) -> None:
     result.faults += sequence.missing
     result.sequences[sequence.name] = len(sequence)
@@ -102,8 +122,8 @@ def _read_models(dataset: Dataset, sequence: Sequence, result: CheckResult) -> d
         for kind in _KINDS:
             with _as_fault(result.faults):
                 if dataset.model_file(obj_id, kind):
-                    models[kind][obj_id] = dataset.model(obj_id, kind)
                     _check_size(dataset, obj_id, kind)
+                    models[kind][obj_id] = dataset.model(obj_id, kind)
         with _as_fault(result.faults):
             if dataset.model_file(obj_id, "eval"):
                 dataset.model(obj_id, "eval")
@@ -123,37 +143,49 @@ def _check_size(dataset: Dataset, obj_id: int, kind: str) -> None:
         raise InputError(f"{path}: the diameter is {diameter:.1f} mm, but {MODELS_INFO} says {stated:g}.")
 
 
-def _check_images(
-    sequence: Sequence, models: dict[str, dict[int, Mesh]], result: CheckResult
-) -> dict[str, Differences]:
-    def examine(view: PosedView) -> tuple[list[str], dict[str, dict[int, Differences]]]:
-        faults: list[str] = []
-        with _as_fault(faults):
-            view.rgb()
-        with _as_fault(faults):
-            if view.depth:
-                depth = view.depth()
-                if not depth.any():
-                    empty.add(view.number)
-                return faults, {kind: differences_by_instance(view, depth, models[kind]) for kind in models}
-        return faults, {}
+class _Examined(NamedTuple):
+    faults: list[str]
+    has_empty_depth: bool
+    differences: dict[str, dict[int, Differences]]
+    """By kind of model and instance."""
+    observations: dict[int, Observation]
 
+
+def _examine(view: PosedView, models: dict[str, dict[int, Mesh]], poses: PoseCheck) -> _Examined:
+    faults: list[str] = []
+    rgb = depth = None
+    with _as_fault(faults):
+        rgb = view.rgb()
+    with _as_fault(faults):
+        depth = view.depth() if view.depth else None
+    is_empty = depth is not None and not depth.any()
+    differences = (
+        {} if depth is None else {k: differences_by_instance(view, depth, models[k]) for k in models}
+    )
+    if rgb is None:
+        return _Examined(faults, is_empty, differences, {})
+    decoded = replace(view, rgb=rgb.view, depth=None if depth is None or is_empty else depth.view)
+    return _Examined(faults, is_empty, differences, poses.observe(decoded))
+
+
+def _check_images(
+    sequence: Sequence, models: dict[str, dict[int, Mesh]], poses: PoseCheck, result: CheckResult
+) -> dict[str, Differences]:
     empty: set[int] = set()
-    contradicted: dict[tuple[int, int], set[int]] = defaultdict(set)
     pooled: dict[tuple[str, int, int], Differences] = defaultdict(Differences)
     worst: dict[tuple[str, int, int], tuple[tuple[bool, float], int]] = {}
-    examined = parallel_map(examine, sequence, f"Checking {sequence.name}")
-    for number, (faults, kinds) in zip(sequence.numbers, examined, strict=True):
-        result.faults += faults
-        truths = sequence.truths.get(number, [])
-        for kind, instances in kinds.items():
+    examined = parallel_map(lambda view: _examine(view, models, poses), sequence, f"Checking {sequence.name}")
+    for number, seen in zip(sequence.numbers, examined, strict=True):
+        result.faults += seen.faults
+        poses.add(sequence[number], seen.observations)
+        if seen.has_empty_depth:
+            empty.add(number)
+        for kind, instances in seen.differences.items():
             for index, found in instances.items():
-                key = kind, index, truths[index]["obj_id"]
+                key = kind, index, sequence.truths[number][index]["obj_id"]
                 pooled[key] += found
                 badness = (found.pixels >= _ENOUGH_PIXELS, found.median_absolute), number
                 worst[key] = max(badness, worst.get(key, badness))
-                if found.seen_through > max(found.compared / 2, _ENOUGH_PIXELS):
-                    contradicted[key[1:]].add(number)
     totals: dict[str, Differences] = defaultdict(Differences)
     for (kind, index, obj_id), found in pooled.items():
         totals[kind] += found
@@ -163,37 +195,24 @@ def _check_images(
     if empty:
         lines = result.faults if len(empty) == len(sequence) else result.notices
         lines.append(f"{sequence.name}: the depth image is empty in {spans(empty)}.")
-    confirmed = {key[1:] for key, found in pooled.items() if found.pixels}
-    result.notices += _unconfirmed(sequence, confirmed, {i for meshes in models.values() for i in meshes})
-    result.faults += _disagreements(sequence, totals, contradicted)
+    if any(total.pixels < total.compared / 10 for total in totals.values()):
+        result.faults.append(
+            f"{sequence.name}: depth and ground truth are over {OUTLIER_MM:g} mm apart nearly everywhere."
+            " Check depth_scale, and that models and poses are in millimetres."
+        )
     return totals
 
 
-def _unconfirmed(sequence: Sequence, confirmed: set[tuple[int, int]], modelled: set[int]) -> list[str]:
-    listed = {
-        (index, truth["obj_id"])
-        for number in sequence.depth_files.keys() & set(sequence.numbers)
-        for index, truth in enumerate(sequence.truths.get(number, ()))
-        if truth["obj_id"] in modelled
-    }
-    names = [f"{index} (object {obj_id})" for index, obj_id in sorted(listed - confirmed)]
-    shown = ", ".join(names[:5] + ["..."] * (len(names) > 5))
-    return [f"{sequence.name}: no view's depth shows instance {shown}: hidden, or misplaced."] * bool(names)
-
-
-def _disagreements(
-    sequence: Sequence, totals: dict[str, Differences], contradicted: dict[tuple[int, int], set[int]]
-) -> list[str]:
-    if any(total.pixels < total.compared / 10 for total in totals.values()):
-        return [
-            f"{sequence.name}: depth and ground truth are over {OUTLIER_MM:g} mm apart nearly everywhere."
-            " Check depth_scale, and that models and poses are in millimetres."
-        ]
-    return [
-        f"{sequence.name}: instance {index} (object {obj_id}) is not at its pose in {spans(views)}:"
-        f" depth lies over {SEEN_THROUGH_MM:g} mm behind most of it."
-        for (index, obj_id), views in sorted(contradicted.items())
-    ]
+def _report_poses(poses: PoseCheck, has_depth_donor: bool, result: CheckResult) -> None:
+    name = poses.sequence.name
+    if poses.tracks:
+        result.tolerance_mm[name] = round(poses.noise.tolerance_mm, 2)
+    for doubt in poses.doubts(has_depth_donor):
+        if doubt.is_fault:
+            result.faults.append(f"{name}: {doubt}")
+            result.wrong_poses.append({"sequence": name} | doubt.as_entry())
+        else:
+            result.notices.append(f"{name}: {doubt}")
 
 
 def _check_labels(dataset: Dataset, sequence: Sequence, result: CheckResult) -> None:

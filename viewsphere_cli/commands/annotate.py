@@ -9,7 +9,7 @@ import typer
 from viewsphere_cli.app import DATASET, JsonFlag, app, note, print_json
 
 if TYPE_CHECKING:
-    from acquisition.annotations import Annotations, Placement
+    from acquisition.annotations import Annotations, Placement, StoredDisplacement
     from viewsphere.annotation.datasets import Arrangement
 
 RecordingPath = Annotated[Path, typer.Argument(help="A recording from `capture` or `import`.")]
@@ -37,13 +37,24 @@ def _as_json(placements: Sequence["Placement"]) -> list[dict[str, Any]]:
     ]
 
 
+def _place_and_error(part: "Placement | StoredDisplacement") -> str:
+    place = " ".join(f"{value:8.2f}" for value in part.pose[:3, 3]) if part.pose is not None else " " * 26
+    return f"{place} {'' if part.error_mm is None else f'{part.error_mm:.2f}':>6}"
+
+
 def _print_table(placements: Sequence["Placement"]) -> None:
     print(f"{'id':>3} {'object':>6}  {'half':7} {'x':>8} {'y':>8} {'z':>8} {'±mm':>6}  state")
     for p in placements:
-        place = " ".join(f"{value:8.2f}" for value in p.pose[:3, 3]) if p.pose is not None else " " * 26
-        error = "" if p.error_mm is None else f"{p.error_mm:.2f}"
         state = "accepted" if p.accepted else "; ".join(p.flags) or p.source
-        print(f"{p.id:3} {p.obj_id:6}  {'flipped' if p.flipped else 'upright'} {place} {error:>6}  {state}")
+        print(
+            f"{p.id:3} {p.obj_id:6}  {'flipped' if p.flipped else 'upright'} {_place_and_error(p)}  {state}"
+        )
+        for each in p.displacements:
+            views = f"views {each.first}-{each.last}" if each.last > each.first else f"view {each.first}"
+            fate = (
+                "has a pose of its own in" if each.pose is not None else "is not confirmed, and left out, in"
+            )
+            print(f"{'':19} {_place_and_error(each)}  {fate} {views}")
 
 
 def show_instances(annotations: "Annotations", as_json: bool) -> None:

@@ -15,7 +15,7 @@ def check(
     report: Annotated[Path | None, typer.Option(help="Also write an HTML page with overlays.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a dataset's format, completeness and agreement with depth. Exit status 1 on a fault."""
+    """Check a dataset's files, and hold each pose against the images. Exit status 1 on a fault."""
     from viewsphere.dataset.check import check_dataset
     from viewsphere.dataset.reader import open_dataset
 

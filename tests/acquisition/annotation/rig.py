@@ -9,6 +9,7 @@ from drivers.mock.parts import part_mesh
 from drivers.mock.posed import ring_poses
 from drivers.mock.sensors import CARMINE, observe
 from drivers.mock.world import Part, turntable_world
+from viewsphere.annotation.findings import Finding, Fit
 from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.images import write_image
@@ -34,3 +35,8 @@ def write_frames(folder, parts, depth=True):
     write_file(folder / "field.cfg", encode_field(field))
     write_file(folder / "camera.json", CAMERA.model_dump_json(exclude_defaults=True))
     return {"camera": folder / "camera.json", "field": folder / "field.cfg"}
+
+
+def unjudged(scene, models, given, *_):
+    """Stands in for `judge_given` where a test stores made-up poses."""
+    return [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]

@@ -17,16 +17,21 @@ from acquisition.annotations import load_annotations
 from acquisition.editing import Editor
 from acquisition.recording import Recording
 from drivers.mock.parts import part_mesh
+from tests.acquisition.annotation.rig import unjudged
 from tests.manual import blocks
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid
 
 SAMPLE = Path(__file__).parents[2] / "samples" / "annotation" / "annotations-1"
+WITH_TESTS = {"PYTHONPATH": str(Path(__file__).parents[3])}
 KILLER = """
 import os, shutil, signal, itertools, sys
 from acquisition.annotate import annotate_recording
-import trimesh
+import acquisition.annotate, trimesh
+from tests.acquisition.annotation.rig import unjudged
+
+acquisition.annotate.judge_given = unjudged
 
 for step in itertools.count():
     shutil.copytree("scene-1", copy := f"killed-{step}")
@@ -44,6 +49,11 @@ for step in itertools.count():
     if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
         sys.exit(status)
 """
+
+
+@pytest.fixture(autouse=True)
+def _made_up_poses_count(monkeypatch):
+    monkeypatch.setattr("acquisition.annotate.judge_given", unjudged)
 
 
 def give(name, *places):
@@ -71,7 +81,7 @@ def annotated(lab):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_kill_at_any_step_leaves_the_earlier_annotations_or_the_new_ones(annotated, lab):
-    subprocess.run([sys.executable, "-c", KILLER], check=True, timeout=600)
+    subprocess.run([sys.executable, "-c", KILLER], check=True, timeout=600, env=os.environ | WITH_TESTS)
     copies = sorted(lab.glob("killed-*"), key=lambda path: int(path.name[7:]))
     *killed, new = map(state, copies)
     assert new != annotated and killed.count(annotated) > 5

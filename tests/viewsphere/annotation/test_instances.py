@@ -147,12 +147,14 @@ def test_one_view_gives_a_confirmed_pose_with_a_wide_error_bar(lone):
     assert flags_of(found) == ["uncertain"] and found.confirmed
 
 
-def test_a_view_whose_camera_pose_is_astray_is_named_and_does_not_move_the_pose(lone):
+def test_a_view_whose_camera_pose_is_astray_gets_a_pose_of_its_own(lone):
     part, views = lone
     views = [replace(views[0], T_camera_world=rigid(None, (12, 0, 0)) @ views[0].T_camera_world), *views[1:]]
     (found,) = find_in(Scene(views), {2: model(2)}, [2])
     assert found.confirmed and cube_error(found.fit.T_world_model, part.T_world_model, NONE) < 0.3
-    assert "camera pose of view 0 is up to 1" in found.flags[0] and found.fit.error_mm > 4
+    assert [(each.first, each.last) for each in found.displacements] == [(0, 0)] and not found.flags
+    written, true = views[0].T_camera_world @ found.fit_in(0).T_world_model, lone[1][0].T_camera_world
+    assert cube_error(written, true @ part.T_world_model, NONE) < 1
 
 
 @pytest.mark.parametrize("depth", [0.0, 700.0])

@@ -93,8 +93,10 @@ def test_the_depth_table_equals_the_differences_taken_directly(tmp_path):
     assert found == pytest.approx(expected, abs=0.02)
 
 
-@pytest.mark.parametrize(("nearer_mm", "ok"), [(4, True), (60, False), (-90, True)])
-def test_a_misplaced_instance_comes_first(tmp_path, nearer_mm, ok):
+@pytest.mark.parametrize(
+    ("nearer_mm", "cause"), [(4, "the images show it"), (60, "empty space"), (-90, "behind or inside")]
+)
+def test_a_misplaced_instance_is_a_fault_and_comes_first(tmp_path, nearer_mm, cause):
     def spoilt(view):
         first, second, third = view.instances
         moved = Instance(1, rigid(translation=(0, 0, -nearer_mm)) @ second.T_camera_model)
@@ -102,10 +104,9 @@ def test_a_misplaced_instance_comes_first(tmp_path, nearer_mm, ok):
 
     boxes.write(tmp_path, views=[spoilt(boxes.view(number)) for number in (2, 3)])
     result = check_dataset(tmp_path)
-    assert (result.ok, result.depth_by_instance[0]["instance"]) == (ok, 1)
-    if nearer_mm < 0:
-        assert "no view's depth shows instance 1 (object 1)" in result.notices[-1]
-    elif ok:
+    assert result.depth_by_instance[0]["instance"] == 1
+    assert {number for row in result.wrong_poses for number in row["views"]} == {2, 3}
+    assert all("instance 1 (object 1) is not at its pose" in line and cause in line for line in result.faults)
+    if nearer_mm == 4:
         assert result.depth_by_instance[0]["median_abs_mm"] == pytest.approx(4, abs=0.6)
-    else:
-        assert "instance 1 (object 1) is not at its pose in views 2-3" in result.faults[0]
+        assert result.wrong_poses[0]["offset_mm"] == pytest.approx(4, abs=0.6)

@@ -1,0 +1,69 @@
+"""Holding a scene's findings against every view, and following what was bumped, moved or taken away."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from viewsphere.annotation.findings import Finding, Fit, Placed
+from viewsphere.annotation.follower import Follower
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.searching import glimpses
+from viewsphere.annotation.timelines import Timeline, timelines_of
+from viewsphere.search.model import Model
+
+
+def follow(
+    scene: Scene,
+    models: Mapping[int, Model],
+    findings: Sequence[Finding],
+    settled: Sequence[Placed] = (),
+    starts: int = 0,
+    quick: bool = False,
+) -> list[Finding]:
+    """The findings of a scene that was taken to be still, corrected for what moved in it.
+
+    The first `starts` of them were placed by somebody, and so are not searched for again. With `quick`, all
+    views are read only if those in memory, the first or the last show a move.
+    """
+    views, followed = scene.timeline, list(findings)
+    placed = {i: (each.obj_id, each.fit.T_world_model) for i, each in enumerate(findings) if each.fit}
+    if len(views) < 2 or (quick and _seem_still(scene, models, list(placed.values()), settled)):
+        return followed
+    timelines = dict(
+        zip(placed, timelines_of(scene, views, models, list(placed.values()), settled), strict=True)
+    )
+
+    def corrected(index: int, finding: Finding, timeline: Timeline) -> Finding:
+        others = [
+            (followed[i], each) for i, each in timelines.items() if i != index and followed[i].confirmed
+        ]
+        rest = followed[:index] + followed[index + 1 :]
+        twins = sum(each.obj_id == finding.obj_id and not each.confirmed for each in rest)
+        follower = Follower(scene, models, finding.obj_id, timeline, settled, others, twins)
+        return follower.corrected(finding, was_searched=index >= starts)
+
+    for index in sorted(placed, key=lambda i: not findings[i].confirmed):
+        followed[index] = corrected(index, findings[index], timelines[index])
+
+    # What the search did not confirm may have moved so far that it fitted nowhere.
+    lacking = [i for i in range(starts, len(findings)) if not followed[i].confirmed]
+    if lacking := [i for i in lacking if i not in timelines or not timelines[i].is_still]:
+        known = [*settled, *((f.obj_id, f.fit.T_world_model) for f in followed if f.fit and f.confirmed)]
+        suspects = glimpses(scene, models, [findings[i].obj_id for i in lacking], known)
+        for (obj_id, T), timeline in zip(
+            suspects, timelines_of(scene, views, models, suspects, known), strict=True
+        ):
+            if own := [i for i in lacking if findings[i].obj_id == obj_id and not followed[i].confirmed]:
+                found = corrected(own[0], replace(findings[own[0]], fit=Fit(T, np.inf, None, None)), timeline)
+                if found.confirmed:
+                    followed[own[0]], timelines[own[0]] = found, timeline
+    return followed
+
+
+def _seem_still(
+    scene: Scene, models: Mapping[int, Model], placed: Sequence[Placed], settled: Sequence[Placed]
+) -> bool:
+    ends = scene.timeline[0], scene.timeline[-1]
+    sample = [view for view in scene.timeline if view in ends or scene.picture_in_memory(view)]
+    return all(each.is_still for each in timelines_of(scene, sample, models, placed, settled))

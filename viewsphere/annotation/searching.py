@@ -1,0 +1,92 @@
+"""Finding instances in a scene that is taken to be still: the search, the verdict and the final fit."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from viewsphere.annotation.final_fit import finish
+from viewsphere.annotation.findings import MISSING, Finding, Placed
+from viewsphere.annotation.places import Place, inspect_place
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.verdict import judge
+from viewsphere.arrays import Array
+from viewsphere.errors import FitError
+from viewsphere.progress import parallel_map
+from viewsphere.search.explanation import Found
+from viewsphere.search.model import Model
+from viewsphere.search.search import QUICK, Search
+
+_MOST_UNLISTED = 12
+_PERIODS = 3
+_GLIMPSED = 0.5
+"""A score that clutter seldom reaches in several views."""
+_NOT_FOUND = (
+    f"{MISSING}: nothing that is left in the scene fits this model. Check the list, the model's unit, and"
+    " that its colours, if it has any, are the real ones"
+)
+
+
+def search_for(
+    scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
+) -> list[Finding]:
+    """One finding for each id in `wanted`, in that order. The `settled` instances are known to be there."""
+    if not scene.has_depth:
+        raise FitError("No view has depth, and the search starts from depth.")
+    counts, listed = Counter(wanted), {*wanted, *(obj_id for obj_id, _ in settled)}
+    list(parallel_map(Model.prepare, [models[obj_id] for obj_id in counts], "Learning the models"))
+    views = scene.prepared(models[obj_id] for obj_id in listed)
+    spread = partial(parallel_map, description="Searching")
+    models = _worth_trying(models, counts, listed)
+    search = Search(views, models, counts, [Found(*placed) for placed in settled], spread)
+    search.run()
+
+    def inspected(found: Found) -> Place:
+        return inspect_place(found, search.pools, models, search.without(found), counts)
+
+    judged = judge(list(parallel_map(inspected, search.contest(), "Checking poses")), counts)
+    pictures = scene.pictures([(place.model, place.best.T_world_model) for place, _ in judged])
+    return _in_order(
+        parallel_map(lambda each: finish(*each, scene, pictures), judged, "Fitting poses"), wanted
+    )
+
+
+def glimpses(
+    scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed]
+) -> list[Placed]:
+    """Poses that fit well in the first, the middle or the last third of the views, the best first.
+
+    An instance that moved fits no pose in all views, but shows up here. These poses are not judged yet.
+    """
+    listed = {*wanted, *(obj_id for obj_id, _ in settled)}
+    prepared = dict(zip(scene.searched, scene.prepared(models[obj_id] for obj_id in listed), strict=True))
+    in_order = [prepared[view] for view in sorted(prepared, key=lambda view: view.number) if view.depth]
+    if len(in_order) < _PERIODS:
+        return []
+
+    def found_in(period: Array) -> list[Found]:
+        views, own = [in_order[index] for index in period], {obj_id: models[obj_id] for obj_id in listed}
+        return Search(views, own, Counter(wanted), [Found(*placed) for placed in settled]).run(QUICK[:1])
+
+    periods = parallel_map(found_in, np.array_split(np.arange(len(in_order)), _PERIODS), "Searching")
+    found = sorted((each for period in periods for each in period), key=lambda each: -each.score)
+    return [(each.obj_id, each.T_world_model) for each in found if each.score > _GLIMPSED]
+
+
+def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: set[int]) -> dict[int, Model]:
+    """The listed models, and the unlisted ones that are nearest in size to a wanted one."""
+    sizes = np.log([models[obj_id].diameter for obj_id in wanted])
+    unlisted = sorted(
+        set(models) - listed, key=lambda other: np.abs(np.log(models[other].diameter) - sizes).min()
+    )
+    return {obj_id: models[obj_id] for obj_id in [*sorted(listed), *unlisted[:_MOST_UNLISTED]]}
+
+
+def _in_order(found: Iterable[Finding], wanted: Sequence[int]) -> list[Finding]:
+    left, findings = list(found), []
+    for obj_id in wanted:
+        if own := [finding for finding in left if finding.obj_id == obj_id]:
+            left.remove(own[0])
+        findings.append(own[0] if own else Finding(obj_id, None, flags=(_NOT_FOUND,)))
+    return findings
