@@ -5,12 +5,14 @@ import gc
 import importlib
 import os
 import pkgutil
+import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import pairwise
 
 from viewsphere.errors import ViewsphereError
-from viewsphere.files import describe_failure
+from viewsphere.files import DISK_FULL, describe_failure
 from viewsphere.progress import reporting_to
 from viewsphere_cli import commands
 from viewsphere_cli.app import app, note
@@ -29,6 +31,13 @@ def _tune_process() -> None:
     atexit.register(gc.freeze)  # else leaving takes 0.4 s, to free what the system frees anyway
 
 
+def _output_in(arguments: Sequence[str]) -> str | None:
+    """Where the command writes. A failed write to an open file does not tell."""
+    return next(
+        (value for option, value in pairwise(arguments) if option in ("-o", "--out", "--output")), None
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     _tune_process()
     try:
@@ -38,5 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         note(f"error: {error}")
         raise SystemExit(1) from None
     except OSError as error:
+        if error.errno in DISK_FULL and not error.filename:
+            error.filename = _output_in(sys.argv[1:] if arguments is None else arguments)
         note(f"error: {describe_failure(error)}")
         raise SystemExit(1) from None

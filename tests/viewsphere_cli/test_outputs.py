@@ -1,5 +1,6 @@
 """Every path that a command takes is an input, or an output that spares the user's files."""
 
+import errno
 import inspect
 import shutil
 from pathlib import Path
@@ -111,3 +112,13 @@ def test_a_command_replaces_its_own_file_until_it_is_edited(cli, line, written):
         file.write_bytes(content + b"\n# mine")
         assert name in cli(*line.split(), status=1).err
         file.write_bytes(content)
+
+
+@pytest.mark.usefixtures("lab")
+def test_a_full_disk_is_reported_with_the_path(cli, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full)
+    message = cli("build", "rec", "-o", "mine/set", status=1).err.splitlines()[-1]
+    assert "mine/set" in message and "No space left" in message and ".partial" not in message
