@@ -25,6 +25,8 @@ _LEAST_PIXELS = 3
 """In one view. Fewer can be the tip of one stray triangle."""
 _NOTHING = np.float32(1e7)
 """The depth where the model is not."""
+_BACK_FACE = 0.2
+"""The cosine from which a face points away from the camera, whose rays diverge by less."""
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 _RELIEF_PIXELS, _RELIEF_HEIGHT = 164, 0.02
@@ -41,23 +43,38 @@ def smallest_feature(diameter: float) -> float:
 
 
 class Appearance:
-    """A model's depth images from all round, with pixels of `tolerance` millimetres."""
+    """A model's depth images from all round, with pixels of `tolerance` millimetres.
 
-    def __init__(self, mesh: Mesh, tolerance: float) -> None:
+    `may_be_open` is for a scan without an underside: what is seen of its inside and ragged rim is ignored.
+    """
+
+    def __init__(self, mesh: Mesh, tolerance: float, may_be_open: bool = False) -> None:
         self.mesh, self.tolerance = mesh, tolerance
         self._K, self._size, self._poses = _cameras(mesh, tolerance)
-        self._unmoved = [self._depth(T) for T in self._poses]
+        self._may_be_open = may_be_open
+        self._unmoved = [self._drawn(T) for T in self._poses]
 
-    def _depth(self, T_camera_model: Array) -> Array:
-        depth = render([(self.mesh, T_camera_model)], self._K, self._size).depth
-        return np.where(depth > 0, depth, _NOTHING)
+    def _drawn(self, T_camera_model: Array) -> tuple[Array, Array]:
+        """The depth image, and a mask of the pixels that count."""
+        image = render([(self.mesh, T_camera_model)], self._K, self._size)
+        inside = np.zeros(self._size, np.uint8)
+        if self._may_be_open:
+            away = self.mesh.face_normals[image.face] @ T_camera_model[2, :3] * self._winding
+            inside = cv2.dilate(((image.face >= 0) & (away > _BACK_FACE)).view(np.uint8), np.ones((5, 5)))
+        return np.where(image.depth > 0, image.depth, _NOTHING), inside == 0
+
+    @cached_property
+    def _winding(self) -> float:
+        """1 if the normals face outwards, and -1 if inwards."""
+        corners = self.mesh.vertices[self.mesh.faces] - self.mesh.vertices.mean(0)
+        return float(np.sign(np.linalg.det(corners).sum()))
 
     def _changes(self, motion: Array) -> Iterator[tuple[Array, Array]]:
         """For each view, the unmoved depth image and the mask of the pixels that the motion changes."""
-        for T, before in zip(self._poses, self._unmoved, strict=True):
-            after = self._depth(T @ motion)
+        for T, (before, counts) in zip(self._poses, self._unmoved, strict=True):
+            after, also_counts = self._drawn(T @ motion)
             gaps = np.maximum(cv2.erode(before, _CROSS) - after, cv2.erode(after, _CROSS) - before)
-            yield before, gaps > self.tolerance
+            yield before, (gaps > self.tolerance) & counts & also_counts
 
     def is_changed_by(self, motion: Array) -> bool:
         """Whether any view shows a feature appear, vanish or move."""

@@ -18,6 +18,10 @@ from viewsphere.geometry.transforms import apply, turn
 
 _NOISE_IN_MEDIANS = 7.5
 """A scan's noise and a mesh's facets reach this many times the median gap between a surface and its turn."""
+_SCAN_TRIANGLE, _EXACT_MM = 0.03, 0.02
+"""A scan has triangles this small, in diameters, and lies further than this from its turned copy."""
+_SCAN_ARTEFACTS = 2.2
+"""In pixels. A scan rounds off edges and fills hollows by up to two, and differently on each side."""
 _INTRICATE = 1.0
 """See `Finish.relief`. T-LESS's CAD models have 1.3 to 3.2; flanges, gears and heat sinks have up to 0.6."""
 _ONE_FEATURE = 0.003, 0.03
@@ -44,10 +48,14 @@ class Features:
         self.shape, diameter = shape, shape.mesh.diameter
         slopes = [np.median(_slopes(shape.surface[:2000], *axis)) for axis in axes]
         self._is_polygon = bool(slopes and min(slopes) > _STEEPEST_FACETS and not self._finish.is_rough)
-        noise = _NOISE_IN_MEDIANS * diameter * float(np.median(shape.deviations(turns[:24])))
+        gap, smallest = diameter * float(np.median(shape.deviations(turns[:24]))), smallest_feature(diameter)
+        areas = shape.mesh.face_areas
+        is_fine = np.average(areas, weights=areas) < (_SCAN_TRIANGLE * diameter) ** 2 / 2
+        is_scan = bool(is_fine and gap > _EXACT_MM and self._finish.relief < _INTRICATE)
+        noise = max(_NOISE_IN_MEDIANS * gap, _SCAN_ARTEFACTS * smallest * is_scan)
         facets = [_facet_depth(shape.surface[:2000], *axis) for axis in axes]
         allowances = [] if self._is_polygon else [noise, *facets]
-        self._appearance = Appearance(shape.mesh, max([smallest_feature(diameter), *allowances]))
+        self._appearance = Appearance(shape.mesh, max([smallest, *allowances]), may_be_open=is_scan)
 
     @cached_property
     def _finish(self) -> Finish:

@@ -37,6 +37,7 @@ def test_a_flange_is_fitted_with_its_holes_in_place(stated):
     assert not found.flags and abs((angle_between(found.fit.T_world_model, T) + 45) % 90 - 45) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degrees", [20, 200])
 def test_one_small_hole_decides_between_the_turns_of_a_block(degrees):
     solid = block((60, 40, 16)) - rod(2.5, 12, (20, 9, 8))
@@ -82,6 +83,7 @@ def test_a_model_that_differs_is_flagged_with_where_and_by_how_much(solid, words
     assert float(re.search(words, found.flags[-1])[1]) == pytest.approx(mm, abs=0.7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("height", "confirmed"), [(22, True), (22.5, True), (26, False)])
 def test_the_search_confirms_only_a_model_of_the_right_height(height, confirmed):
     (found,) = find_in(housing_scene()[0], {1: Model(mesh_of(housing(height=height)))}, [1])

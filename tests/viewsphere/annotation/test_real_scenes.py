@@ -18,7 +18,7 @@ from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
-from viewsphere.geometry.transforms import apply, invert, mean_shift
+from viewsphere.geometry.transforms import angle_between, apply, invert, mean_shift
 from viewsphere.search.model import Model
 
 pytestmark = pytest.mark.slow
@@ -86,8 +86,14 @@ def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
 @pytest.mark.parametrize(("name", "least"), [("matte", 6), ("mixed", 3)])
 def test_traced_parts_are_right_or_left_out(shared, tmp_path, name, least):
     scene = real_scenes.traced(name, tmp_path)
-    tally = scene.tally(confirmed(find_in(Scene(scene.views), scene.models, scene.listed)))
+    placed = confirmed(find_in(Scene(scene.views), scene.models, scene.listed))
+    tally = scene.tally(placed)
     assert tally["right"] >= least and not tally["wrong"]
+    # The flange's four holes are in place, and so are the pins and knurls of the T-LESS parts 5 and 6.
+    for obj_id, T in placed:
+        if period := {2: 90, 5: 360, 6: 360}.get(obj_id):
+            off = angle_between(T, dict(scene.truth)[obj_id]) % period
+            assert min(off, period - off) < 1, obj_id
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.viewsphere.geometry.solids import block, flange, mesh_of, ring_of, rod, scan_of
+from tests.viewsphere.reconstruction.solids import ring_views, solid_from
 from viewsphere.geometry.cad import read_model
 from viewsphere.geometry.symmetry import Axis, Symmetries, find_symmetries, stored
 from viewsphere.geometry.symmetry_words import describe_symmetries
@@ -51,6 +52,16 @@ def test_machined_parts(name):
 def test_a_notched_plate_and_a_flange_from_files(shared, file, expected):
     found = find_symmetries(read_model(shared / "data" / file).mesh)
     assert describe_symmetries(found, stated=False) == f"{expected} (found)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("holes", "expected"), [(0, "any angle about z"), (4, "4-fold about z")])
+def test_a_reconstruction_is_judged_by_its_holes_and_not_by_its_artefacts(holes, expected):
+    views = ring_views(
+        flange(holes).translate((0, 0, 3.5)), elevations=(65, 40, 20), step=45, crop=(170, 170)
+    )
+    solid = solid_from(views)
+    assert describe_symmetries(find_symmetries(solid.mesh), stated=False) == f"{expected} (found)"
 
 
 def test_stated_symmetries_in_words():
