@@ -52,6 +52,7 @@ TEXT = Format(len, lambda seal: b"# %s\n" % seal)
 JSON = Format(lambda _: 1, lambda seal: b'\n "%s": "%s",' % (_JSON_KEY.encode(), seal))
 """An object with at least one key. Its reader calls `without_seal`."""
 PLY = Format(lambda data: data.index(b"\nelement") + 1, lambda seal: b"comment %s\n" % seal)
+PCD = Format(lambda _: 0, TEXT.wrap)
 PDF = Format(lambda data: data.rindex(b"startxref"), lambda seal: b"%% %s\n" % seal)
 PNG = Format(lambda data: len(data) - _PNG_END_BYTES, _png_text_chunk)
 ZIP = Format(lambda data: len(data) - 2, lambda seal: struct.pack("<H", len(seal)) + seal, b"\0\0")

@@ -36,7 +36,7 @@ OUTPUTS = {
     "calibrate rig out": ("calibrate rig absent -o mine/rig.yaml", "rig.yaml"),
     "calibrate rig report": ("calibrate rig absent --report mine/a.html", "a.html"),
     "capture out": ("capture lab/rig.yaml --scene 1 -o mine", "rig.yaml"),
-    "check report": ("check bop --report mine/a.html", "a.html"),
+    "check report": ("check absent --report mine/a.html", "a.html"),
     "convert out": ("convert bop -o mine --format tless", "a.txt"),
     "demo out": ("demo mine", "report.html a.txt"),
     "detect draw": ("detect absent.png --draw mine", "absent-markers.png"),

@@ -128,7 +128,7 @@ def test_a_label_field_changes_nothing(cli, shared, tmp_path):
 def test_only_earlier_results_are_overwritten(cli, folder, tmp_path):
     frame = folder / "depth/0.png", "--camera", folder / "camera.json"
     before = (folder / "label/0.png").read_bytes()
-    assert "not an earlier result" in cli("segment", *frame, "-o", folder / "label", status=1).err
+    assert "is kept" in cli("segment", *frame, "-o", folder / "label", status=1).err
     assert (folder / "label/0.png").read_bytes() == before
     for method in ("lccp", "icl"):
         cli("segment", *frame, "-o", tmp_path / "out", "--method", method)

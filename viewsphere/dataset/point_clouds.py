@@ -18,9 +18,9 @@ from viewsphere.dataset.cloud_formats import (
     read_fields,
 )
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel, back_project
 from viewsphere.images import Size, size_of
+from viewsphere.outputs import PCD, PLY, Output
 
 _FARTHEST_METRES = 50
 """No depth camera sees a scene whose median depth is greater, so such a file is in millimetres."""
@@ -177,7 +177,7 @@ def write_cloud(path: Path | str, cloud: Cloud, encoding: CloudEncoding = "compr
     """Writes `cloud` in metres, with NaN for no depth, as `.pcd` or `.ply` by the suffix of `path`.
 
     `encoding` is "ascii", "binary" or "compressed"; PLY has no compressed form, and is then binary. Raises
-    `InputError` for another suffix.
+    `InputError` for another suffix, or rather than replace a file that it did not write.
     """
     path = Path(path)
     if path.suffix.lower() not in CLOUD_SUFFIXES:
@@ -185,4 +185,5 @@ def write_cloud(path: Path | str, cloud: Cloud, encoding: CloudEncoding = "compr
     metres = np.where(cloud.depth[..., None] > 0, cloud.points / np.float32(1000), np.float32(np.nan))
     columns = dict(zip("xyz", metres.reshape(-1, 3).T, strict=True))
     encode = encode_pcd if path.suffix.lower() == ".pcd" else encode_cloud_ply
-    write_file(path, encode(columns, cloud.rgb, cloud.size, encoding))
+    output = Output(path, "write_cloud", PCD if encode is encode_pcd else PLY)
+    output.write(encode(columns, cloud.rgb, cloud.size, encoding))

@@ -1,8 +1,6 @@
 """The segmenters by name: running one on a frame or on many files, and training those that learn."""
 
-import struct
 import time
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,17 +11,14 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.frames import Frame, for_each_frame
 from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.errors import InputError
-from viewsphere.files import write_file
 from viewsphere.images import encode_image
+from viewsphere.outputs import PNG, Output, check_outputs
 from viewsphere.segmentation.icl import segment_icl
 from viewsphere.segmentation.lccp import segment_lccp
 from viewsphere.segmentation.merging import MergeExample, MergeModel, segment_by_merging, train_merging
 from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.v4r import V4rExample, V4rModel, segment_v4r, train_v4r
 from viewsphere.segmentation.weight_files import Model, shipped_weights
-
-_SIGNATURE = b"tEXtSoftware\0viewsphere segment"
-"""A PNG chunk by which a result is told from a file that must not be overwritten."""
 
 
 @dataclass(frozen=True)
@@ -103,28 +98,20 @@ def segment_frames(
 ) -> Segmented:
     """Writes OUT/NAME.png for each frame. A frame that cannot be used is reported, and the others go on."""
     _prepared(method, weights)
-    for frame in frames:
-        if (path := out / f"{frame.name}.png").exists() and _SIGNATURE not in path.read_bytes():
-            raise InputError(
-                f"{path} is not an earlier result, and would be overwritten. Choose another folder."
-            )
+    outputs = {frame.name: Output(out / f"{frame.name}.png", "segment", PNG) for frame in frames}
+    check_outputs(*outputs.values())
 
     def run(frame: Frame) -> float:
         cloud = frame.cloud(METHODS[method].uses_colour)
         start = time.perf_counter()
         labels = segment(cloud, method, weights)
         seconds = time.perf_counter() - start
-        write_file(out / f"{frame.name}.png", _signed(encode_image(labels, ".png")))
+        outputs[frame.name].write(encode_image(labels, ".png"))
         return seconds
 
     done = Segmented()
     done.seconds = dict(for_each_frame(run, frames, done.problems, f"Segmenting by {method}"))
     return done
-
-
-def _signed(png: bytes) -> bytes:
-    chunk = struct.pack(">I", len(_SIGNATURE) - 4) + _SIGNATURE + struct.pack(">I", zlib.crc32(_SIGNATURE))
-    return png[:-12] + chunk + png[-12:]
 
 
 def learner_of(method: str) -> Learner:

@@ -19,6 +19,10 @@ def check(
     from viewsphere.dataset.check import check_dataset
     from viewsphere.dataset.reader import open_dataset
 
+    if report:
+        from viewsphere_cli.reports.page import report_output
+
+        report_output(report, "check.html").check()
     opened = open_dataset(dataset)
     result = check_dataset(opened)
     if report:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from viewsphere.errors import InputError, ViewsphereError
+from viewsphere.files import describe_failure
 from viewsphere.progress import reporting_to
 
 _KEPT = 30
@@ -17,7 +18,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, ViewsphereError):
         return str(error)
     if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        return describe_failure(error)
     logging.getLogger(__name__).error("Unexpected error", exc_info=error)
     return f"Unexpected {type(error).__name__}: {error}. The terminal shows where; please report it."
 
