@@ -12,6 +12,7 @@ from pydantic import Field
 
 from acquisition.recording import Recording
 from viewsphere.arrays import Array
+from viewsphere.files import digest
 from viewsphere.geometry.symmetry import Vector
 from viewsphere.geometry.transforms import apply, fit_rigid
 
@@ -21,10 +22,18 @@ _KEPT = 16
 
 
 def _corners(recording: Recording) -> dict[int, Array]:
-    """The editor asks at every nudge, and checking a calibration means reading the whole journal."""
-    files = sorted(path for path in recording.path.glob("[!.]*") if path.is_file())
-    stamps = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+    """The editor asks at every nudge, and checking a calibration means reading the whole journal.
+
+    So the answer is kept until a file changes. The journal stands for the frames, and results do not count.
+    """
+    tops = [path for path in recording.path.glob("[!.]*") if path.name not in ("frames", "derived")]
+    files = sorted(file for top in tops for file in (top, *top.rglob("[!.]*")) if _may_calibrate(file))
+    stamps = tuple((file, (s := file.stat()).st_ino, s.st_size, s.st_mtime_ns) for file in files)
     return _calibrated_corners(recording.path.resolve(), stamps)
+
+
+def _may_calibrate(file: Path) -> bool:
+    return file.name != "annotations.json" and file.suffix != ".ply" and file.is_file()
 
 
 @lru_cache(maxsize=8)
@@ -37,7 +46,12 @@ def _calibrated_corners(folder: Path, _stamps: object) -> dict[int, Array]:
 
 def anchors_of(recording: Recording) -> Anchors:
     corners = list(_corners(recording).items())
-    return {i: four.tolist() for i, four in corners[:: len(corners) // _KEPT + 1]}
+    kept = corners[:: len(corners) // _KEPT + 1]
+    return {i: tuple(map(tuple, four.tolist())) for i, four in kept}  # type: ignore[misc]
+
+
+def field_fingerprint(anchors: Anchors) -> str:
+    return digest(np.array(list(anchors.values()), float), list(anchors))
 
 
 def world_change(recording: Recording, anchors: Anchors) -> tuple[Array, float] | None:

@@ -1,29 +1,30 @@
 """The ground truth of a recording: its models and where they stand. It lies in RECORDING/annotations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, StringConstraints, model_validator
 
-from acquisition.anchors import Anchors, world_change
+from acquisition.anchors import Anchors, field_fingerprint, world_change
+from acquisition.placements import FIELD_CHANGED, ObjectId, Placement, ground_truth
 from acquisition.recording import Recording
-from viewsphere.annotation.findings import UNCONFIRMED, Displacement, Finding, confirms
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import read_mesh
-from viewsphere.geometry.symmetry import StoredTransform, Symmetries, stored
+from viewsphere.geometry.symmetry import Symmetries
+from viewsphere.geometry.transforms import invert, mean_shift
 
 MAX_INSTANCES = 500
 _LARGEST_FIELD_CHANGE_MM = 0.3
-_OUTDATED = f"{UNCONFIRMED}: the field's scale or shape has changed since this pose was fitted"
+_LARGEST_FLIP_CHANGE_MM = 0.5
+"""Half a voxel. Halves that move less against each other would fuse into the same mesh."""
 MeshName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+\.ply$")]
-ObjectId = Annotated[int, Field(ge=0, le=999_999)]
 
 
 class StoredModel(Schema):
@@ -35,6 +36,8 @@ class StoredModel(Schema):
     """Where that file's origin lies in the centred model."""
     symmetries: Symmetries | None = None
     """As the user states them; None leaves them to be found."""
+    fused_at: tuple[Placement, ...] = Field(default=(), max_length=2 * MAX_INSTANCES)
+    """What the reconstruction was made from: its pose in each half when the views were fused."""
 
     @model_validator(mode="after")
     def _check_mesh(self) -> Self:
@@ -43,126 +46,78 @@ class StoredModel(Schema):
         return self
 
 
-class StoredDisplacement(Schema):
-    """Views `first` to `last`, in which an instance has a pose of its own, or none."""
+class UndoStep(Schema):
+    """The state before a change: all instances, and the models that the change replaced."""
 
-    first: int = Field(ge=0)
-    last: int = Field(ge=0)
-    T_world_model: StoredTransform | None = None
-    error_mm: float | None = None
-
-    @classmethod
-    def of(cls, found: Displacement) -> Self:
-        if found.fit is None:
-            return cls(first=found.first, last=found.last)
-        pose, error_mm = stored(found.fit.T_world_model), round(found.fit.error_mm, 4)
-        return cls(first=found.first, last=found.last, T_world_model=pose, error_mm=error_mm)
-
-    @property
-    def pose(self) -> Array | None:
-        return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
-
-
-class Placement(Schema):
-    """One instance. An object recording has one for each half."""
-
-    id: int = Field(default=1, ge=1)
-    obj_id: ObjectId
-    flipped: bool = False
-    T_world_model: StoredTransform | None = None
-    """None for an instance that was listed but not found."""
-    source: Literal["found", "given", "edited"] = "found"
-    accepted: bool = False
-    error_mm: float | None = None
-    """The 95% error bar of a fitted pose."""
-    depth_residual_mm: float | None = None
-    contour_residual_px: float | None = None
-    seen_fraction: float | None = None
-    """The share of the model that is not hidden, on average over the views."""
-    flags: tuple[str, ...] = ()
-    """Why the pose is in doubt; each is a word, a colon and a sentence."""
-    displacements: tuple[StoredDisplacement, ...] = ()
-    """The stretches of views in which the instance stood elsewhere."""
-
-    @classmethod
-    def of(cls, finding: Finding, flipped: bool, **others: object) -> Self:
-        fit, evidence = finding.fit, {}
-        if fit:
-            figures = {
-                "error_mm": fit.error_mm,
-                "depth_residual_mm": fit.depth_residual_mm,
-                "contour_residual_px": fit.contour_residual_px,
-                "seen_fraction": finding.seen,
-            }
-            evidence = {name: round(value, 4) for name, value in figures.items() if value is not None}
-        pose = stored(fit.T_world_model) if fit else None
-        fields = {"obj_id": finding.obj_id, "flipped": flipped, "T_world_model": pose, "flags": finding.flags}
-        displacements = {"displacements": tuple(map(StoredDisplacement.of, finding.displacements))}
-        return cls.model_validate(fields | displacements | evidence | others)
-
-    def at(self, T_world_model: Array) -> Self:
-        return self.model_copy(update={"T_world_model": stored(T_world_model)})
-
-    @property
-    def pose(self) -> Array | None:
-        return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
-
-    def transformed(self, T_new_world: Array, T_model_new: Array) -> Self:
-        """Every pose of this instance, after a change of the world's frame and of the model's."""
-
-        def moved(part: "Placement | StoredDisplacement") -> dict[str, object]:
-            return (
-                {} if part.pose is None else {"T_world_model": stored(T_new_world @ part.pose @ T_model_new)}
-            )
-
-        displacements = tuple(each.model_copy(update=moved(each)) for each in self.displacements)
-        return self.model_copy(update=moved(self) | {"displacements": displacements})
-
-    def in_view(self, number: int | None) -> "Placement | StoredDisplacement":
-        """What holds the pose and the error bar for this view. None asks for the main pose."""
-        if number is None:
-            return self
-        return next((each for each in self.displacements if each.first <= number <= each.last), self)
-
-    @property
-    def protected(self) -> bool:
-        """The user's own work, which `annotate` leaves alone."""
-        return self.accepted or self.source == "edited"
-
-    @property
-    def doubtful(self) -> bool:
-        return bool(self.flags) and not self.accepted
-
-    @property
-    def in_ground_truth(self) -> bool:
-        """A fitted pose that the images do not confirm is only a suggestion, until the user accepts it."""
-        return self.T_world_model is not None and (self.accepted or confirms(self.flags))
-
-
-def ground_truth(
-    placements: Sequence[Placement], flipped: bool, view: int | None = None
-) -> list[tuple[int, Array]]:
-    chosen = (p for p in placements if p.flipped == flipped and p.in_ground_truth)
-    return [(p.obj_id, pose) for p in chosen if (pose := p.in_view(view).pose) is not None]
+    instances: tuple[Placement, ...] = ()
+    models: dict[ObjectId, StoredModel] = {}
 
 
 class AnnotationFile(Schema):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """A file of version 1 is read into the present form."""
     models: dict[ObjectId, StoredModel] = {}
     instances: tuple[Placement, ...] = Field(default=(), max_length=2 * MAX_INSTANCES)
-    history: tuple[tuple[Placement, ...], ...] = ()
-    """Earlier states of `instances`, the latest last."""
+    history: tuple[UndoStep, ...] = ()
+    """The latest last."""
     markers: Anchors = {}
-    """Where markers lay in the world in which poses were fitted."""
+    """Where markers lie in the world frame of the stored poses."""
+    fields: dict[str, Anchors] = {}
+    """The markers that poses name as their source, by fingerprint."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _history_as_steps(cls, data: Any) -> Any:
+        """Version 1 kept only the instances of each earlier state."""
+        if isinstance(data, dict) and isinstance(history := data.get("history"), list):
+            return data | {"history": [{"instances": s} if isinstance(s, list) else s for s in history]}
+        return data
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        for state in (self.instances, *self.history):
+        for state in (self.instances, *(step.instances for step in self.history)):
             if len({instance.id for instance in state}) < len(state):
                 raise ValueError("two instances have the same id")
             if unknown := {instance.obj_id for instance in state} - set(self.models):
                 raise ValueError(f"object {min(unknown)} has no model")
         return self
+
+    def with_each_pose(self, change: Callable[[Placement], Placement]) -> Self:
+        """Changes every placement: the present ones, those of reconstructions, and those of the history."""
+
+        def changed(state: Self | UndoStep) -> dict[str, object]:
+            models = {
+                obj_id: model.model_copy(update={"fused_at": tuple(map(change, model.fused_at))})
+                for obj_id, model in state.models.items()
+            }
+            return {"instances": tuple(map(change, state.instances)), "models": models}
+
+        history = tuple(step.model_copy(update=changed(step)) for step in self.history)
+        return self.model_copy(update=changed(self) | {"history": history})
+
+    def anchored(self, markers: Anchors) -> Self:
+        """With these markers as the world's, and as the source of each pose that names none yet."""
+        present, named = field_fingerprint(markers), set()
+
+        def sourced(placement: Placement) -> Placement:
+            named.add(field := placement.made_from.get("field", present))
+            return placement.model_copy(update={"made_from": {"field": field}})
+
+        document = self.with_each_pose(sourced)
+        fields = {key: each for key, each in (self.fields | {present: markers}).items() if key in named}
+        return document.model_copy(update={"markers": markers, "fields": fields})
+
+    def migrated(self) -> Self:
+        """Version 1 named no sources, so its poses and reconstructions are taken as current."""
+        if self.format_version != 1:
+            return self
+        models = dict(self.models)
+        for obj_id, model in self.models.items():
+            if model.reconst:
+                placed = tuple(p for p in self.instances if p.obj_id == obj_id and p.pose is not None)
+                models[obj_id] = model.model_copy(update={"fused_at": placed})
+        document = self.model_copy(update={"format_version": 2, "models": models})
+        return document.anchored(self.markers) if self.markers else document
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,14 +141,59 @@ class Annotations:
 
     @cached_property
     def models(self) -> dict[str, dict[int, Mesh]]:
-        """The listed objects' meshes by kind, "cad" and "reconst". A kind without meshes is left out."""
+        """The listed objects' meshes by kind, "cad" and "reconst". A kind without meshes is left out.
+
+        Beside a CAD model, a reconstruction stays where it was fused, and a stale one is left out.
+        """
         kinds: dict[str, dict[int, Mesh]] = {}
         for obj_id in sorted({placement.obj_id for placement in self.placements}):
             model = self.stored.models[obj_id]
-            for kind, name in (("cad", model.cad), ("reconst", model.reconst)):
-                if name:
-                    kinds.setdefault(kind, {})[obj_id] = read_mesh(self.folder / name)
+            if model.cad:
+                kinds.setdefault("cad", {})[obj_id] = read_mesh(self.folder / model.cad)
+            if model.reconst and not (model.cad and obj_id in self.stale_reconstructions):
+                mesh, moves = self._reconstructions[obj_id], self._moves_since_fusion(obj_id)
+                moved = model.cad and not np.allclose(moves[0], np.eye(4), atol=1e-6)
+                kinds.setdefault("reconst", {})[obj_id] = mesh.transformed(moves[0]) if moved else mesh
         return kinds
+
+    @cached_property
+    def stale_reconstructions(self) -> dict[int, str]:
+        """For each object whose reconstruction no longer fits what it was made from, a sentence on why."""
+        causes = {}
+        for obj_id, mesh in self._reconstructions.items():
+            model, moves = self.stored.models[obj_id], self._moves_since_fusion(obj_id)
+            if any(FIELD_CHANGED in placement.flags for placement in model.fused_at):
+                causes[obj_id] = "the field's scale or shape has changed since"
+            elif model.cad and not moves:
+                causes[obj_id] = "no confirmed pose relates it to the CAD model"
+            elif any(mean_shift(T, moves[0], mesh.vertices) > _LARGEST_FLIP_CHANGE_MM for T in moves):
+                causes[obj_id] = "its halves have been moved against each other since"
+        return {
+            obj_id: f"The reconstruction of object {obj_id} is out of date: {cause}."
+            f" Run `viewsphere reconstruct` on {self.folder.parent} again."
+            for obj_id, cause in causes.items()
+        }
+
+    def check_current(self) -> None:
+        """Raises InputError if poses refer to a stale reconstruction, having no CAD model to refer to."""
+        for obj_id, cause in self.stale_reconstructions.items():
+            if not self.stored.models[obj_id].cad:
+                raise InputError(cause)
+
+    @cached_property
+    def _reconstructions(self) -> dict[int, Mesh]:
+        names = {p.obj_id: self.stored.models[p.obj_id].reconst for p in self.placements}
+        return {obj_id: read_mesh(self.folder / name) for obj_id, name in names.items() if name}
+
+    def _moves_since_fusion(self, obj_id: int) -> list[Array]:
+        """T_model_reconstruction as each half's present pose has it, the upright half first."""
+        fused = {p.flipped: p.pose for p in self.stored.models[obj_id].fused_at}
+        return [
+            invert(now) @ then
+            for flipped, then in sorted(fused.items())
+            for same, now in self.instances(flipped)
+            if same == obj_id and then is not None
+        ]
 
     @property
     def symmetries(self) -> dict[int, Symmetries]:
@@ -213,22 +213,24 @@ def load_annotations(recording: Recording) -> Annotations | None:
     file = recording.path / "annotations" / "annotations.json"
     if not file.exists():
         return None
-    document = validate(AnnotationFile, read_json(file), file)
-    if document.markers and (change := world_change(recording, document.markers)):
-        states = [_in_new_world(state, *change) for state in (document.instances, *document.history)]
-        document = document.model_copy(update={"instances": states[0], "history": tuple(states[1:])})
-    return Annotations(file.parent, document)
+    document = validate(AnnotationFile, read_json(file), file).migrated()
+    return Annotations(file.parent, _in_present_world(document, recording) if document.markers else document)
 
 
-def _in_new_world(state: Sequence[Placement], T_new_old: Array, left_over: float) -> tuple[Placement, ...]:
-    def moved(p: Placement) -> Placement:
-        if p.pose is None:
-            return p
-        if left_over > _LARGEST_FIELD_CHANGE_MM and _OUTDATED not in p.flags:
-            p = p.model_copy(update={"flags": (*p.flags, _OUTDATED), "accepted": False})
-        return p.transformed(T_new_old, np.eye(4))
+def _in_present_world(document: AnnotationFile, recording: Recording) -> AnnotationFile:
+    """Poses follow the markers. Each is judged by its own source, so that small changes add up."""
+    if (change := world_change(recording, document.markers)) is None:
+        return document
+    since = {key: world_change(recording, markers) for key, markers in document.fields.items()}
+    outdated = {key for key, each in since.items() if each and each[1] > _LARGEST_FIELD_CHANGE_MM}
 
-    return tuple(map(moved, state))
+    def moved(placement: Placement) -> Placement:
+        is_stale = placement.made_from.get("field") in outdated
+        return (placement.outdated(FIELD_CHANGED) if is_stale else placement).transformed(
+            change[0], np.eye(4)
+        )
+
+    return document.with_each_pose(moved)
 
 
 def annotations_of(recording: Recording) -> Annotations:

@@ -6,15 +6,21 @@ from pathlib import Path
 from typing import Literal
 
 from acquisition.annotations import Annotations, load_annotations
+from acquisition.destinations import (
+    check_dataset_folder,
+    check_ground_truth_stays,
+    check_sequences,
+    sequence_ids,
+)
 from acquisition.loaded_frame import LoadedFrame
-from acquisition.pose_errors import POSE_ERRORS, made_from_frames, pose_errors_text
+from acquisition.pose_errors import pose_errors_text
 from acquisition.posed import Undistorter
 from acquisition.poses import FramePose, RecordingPoses, zoom_notices
 from acquisition.recording import Recording, Sensor, StoredView
 from acquisition.rig_calibration import calibration_of
 from acquisition.training import faded
 from calibration.rig import RigCalibration
-from viewsphere.dataset.layout import layout_named
+from viewsphere.dataset.layout import POSE_ERRORS, layout_named
 from viewsphere.dataset.models import leading_models
 from viewsphere.dataset.views import DatasetFormat, Instance, PosedView, SequenceId
 from viewsphere.dataset.writer import SequenceWriter
@@ -61,20 +67,30 @@ def build_dataset(
 ) -> list[BuiltRecording]:
     """Writes one sequence for each sensor of each recording, and leaves the dataset's others alone.
 
-    `crop` is T-LESS's by default. A sequence made from other images is replaced only on `replace_others`.
+    `crop` is T-LESS's by default. Only on `replace_others` is a sequence of other images replaced, or ground
+    truth by none. Raises InputError where a file of the user's would be lost, or stale poses be left.
     """
-    opened = [Recording.open(r) for r in recordings]
-    _check_destinations(opened, Path(out), format, replace_others)
+    opened, out, layout = [Recording.open(r) for r in recordings], Path(out), layout_named(format)
     # Whatever can refuse the job does so before anything is written.
+    check_dataset_folder(out, layout)
+    check_sequences(opened, out, layout, replace_others)
     jobs = [BuiltRecording(r, calibration_of(r), load_annotations(r)) for r in opened]
+    pending = [sequence for recording in opened for sequence in sequence_ids(recording)]
+    for built in jobs:
+        if not replace_others:
+            check_ground_truth_stays(built.recording, built.annotations, out, layout)
+        if built.annotations:
+            built.annotations.check_current()
+        for sequence in sequence_ids(built.recording):
+            _writer(built, sequence, out, format, pending).check()
     for built in jobs:
         poses = RecordingPoses(built.recording, built.calibration)
         built.notices += built.calibration.all_notices() + _annotation_notices(built, poses)
-        sensors = built.recording.manifest.sensors
-        # In BOP, a sensor without depth takes its visibility from a sequence with depth.
-        for sensor in sorted(sensors, key=lambda name: sensors[name].depth_scale is None):
+        for sequence in sequence_ids(built.recording):
+            pending.remove(sequence)
+            writer = _writer(built, sequence, out, format, pending)
             try:
-                built.sequences.append(_SequenceJob(built, poses, sensor, Path(out), format, crop).run())
+                built.sequences.append(_SequenceJob(built, poses, sequence, writer, crop).run())
             except FitError as error:
                 built.notices.append(str(error))
         if not built.sequences:
@@ -82,32 +98,12 @@ def build_dataset(
     return jobs
 
 
-def _sequence_id(recording: Recording, sensor: str) -> SequenceId:
-    return SequenceId(
-        "train" if recording.manifest.kind == "object" else "test", sensor, recording.manifest.number
-    )
-
-
-def _check_destinations(
-    recordings: list[Recording], out: Path, format: DatasetFormat, replace_others: bool
-) -> None:
-    sources: dict[Path, Recording] = {}
-    for recording in recordings:
-        if recording.manifest.kind == "snapshots":
-            raise InputError(
-                f"{recording.path} holds snapshots, which have no camera poses. See docs/segmentation.md."
-            )
-        views = recording.views().values()
-        for sensor in recording.manifest.sensors:
-            folder = layout_named(format).sequence_folder(out, _sequence_id(recording, sensor))
-            if sources.setdefault(folder, recording) is not recording:
-                raise InputError(f"{sources[folder].path} and {recording.path} would both become {folder}.")
-            frames = (view.frames[sensor] for view in views if sensor in view.frames)
-            if any(folder.glob("*")) and not replace_others and not made_from_frames(folder, frames):
-                raise InputError(
-                    f"{folder} was made from other images than {recording.path}. Give the recording"
-                    " another number, or pass --replace."
-                )
+def _writer(
+    built: BuiltRecording, sequence: SequenceId, out: Path, format: DatasetFormat, pending: list[SequenceId]
+) -> SequenceWriter:
+    annotations = built.annotations
+    models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})
+    return SequenceWriter(out, format, sequence, models, symmetries, about_to_write=set(pending))
 
 
 def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[str]:
@@ -119,6 +115,7 @@ def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[st
         for placement in built.annotations.placements
         if placement.doubtful
     ]
+    notices += built.annotations.stale_reconstructions.values()
     if left_out := sum(not placement.in_ground_truth for placement in built.annotations.placements):
         notices.append(
             f"{left_out} listed instance(s) have no accepted pose, and are not in the ground truth."
@@ -142,20 +139,17 @@ class _SequenceJob:
         self,
         built: BuiltRecording,
         poses: RecordingPoses,
-        sensor: str,
-        out: Path,
-        format: DatasetFormat,
+        sequence: SequenceId,
+        writer: SequenceWriter,
         crop: Crop,
     ) -> None:
-        self._built, self._poses, self._sensor = built, poses, sensor
-        recording, annotations = built.recording, built.annotations
-        models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})
-        self._meshes = leading_models(models)
+        recording, sensor = built.recording, sequence.sensor
+        self._built, self._poses, self._sensor, self._writer = built, poses, sensor, writer
+        self._meshes = leading_models(built.annotations.models) if built.annotations else {}
         default = _default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
         self._crop = None if crop == "full" else crop or default
         self._undistorter = Undistorter(recording, built.calibration, sensor)
-        self._writer = SequenceWriter(out, format, _sequence_id(recording, sensor), models, symmetries)
-        self._result = BuiltSequence(_sequence_id(recording, sensor), self._writer.folder)
+        self._result = BuiltSequence(sequence, writer.folder)
 
     def run(self) -> BuiltSequence:
         result, views = self._result, self._poses.views
@@ -208,6 +202,11 @@ class _SequenceJob:
         result, name, notices = self._result, self._sensor, []
         notices += [f"{name}: view {number} is left out: {cause}" for number, cause in result.gaps.items()]
         notices += [f"{name}: {notice}" for notice in zoom_notices(result.poses)]
+        notices += [
+            f"{name}: the poses of object {obj_id} are for the dataset's model, which has another frame."
+            for obj_id in sorted(self._writer.reframed)
+        ]
+        notices += [f"{other} was brought to this recording's models." for other in self._writer.mended]
         if 0 not in result.poses:
             notices.append(f"{name}: there is no view 0, which the T-LESS toolkit's checker reads.")
         if borrowed := sum(pose.borrowed_from is not None for pose in result.poses.values()):

@@ -1,15 +1,16 @@
 """Correcting a recording's ground truth. Each call is stored at once, as one step of undo."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from acquisition.annotations import Annotations, Placement, annotations_of, ground_truth
+from acquisition.anchors import Anchors, anchors_of
+from acquisition.annotations import Annotations, annotations_of
 from acquisition.fused_scenes import halves_of, scenes_of
+from acquisition.placements import Placement, StoredDisplacement, ground_truth
 from acquisition.recording import Recording
 from acquisition.revising import revising
 from viewsphere.annotation.findings import Placed
@@ -30,22 +31,26 @@ class Editor:
     def __init__(self, recording: Recording | Path | str) -> None:
         self.recording = recording if isinstance(recording, Recording) else Recording.open(recording)
         self._models: dict[str, Model] = {}
+        self._scenes: tuple[Anchors, dict[bool, Scene]] | None = None
 
     @property
     def annotations(self) -> Annotations:
         return annotations_of(self.recording)
 
-    @cached_property
+    @property
     def scenes(self) -> dict[bool, Scene]:
         """By `flipped`. A scene's `mesh` is the fused, coloured surface in the world frame."""
-        return scenes_of(self.recording)
+        markers = anchors_of(self.recording)
+        if self._scenes is None or self._scenes[0] != markers:
+            self._scenes = markers, scenes_of(self.recording)
+        return self._scenes[1]
 
     def model(self, obj_id: int) -> Model:
         annotations = self.annotations
         if obj_id not in annotations.stored.models:
             raise InputError(f"{self.recording.path} has no model of object {obj_id}. Give it with --models.")
         stored = annotations.stored.models[obj_id]
-        if (key := stored.model_dump_json()) not in self._models:
+        if (key := stored.model_dump_json(exclude={"fused_at"})) not in self._models:
             self._models[key] = Model(annotations.mesh(obj_id), stored.symmetries)
         return self._models[key]
 
@@ -98,11 +103,15 @@ class Editor:
             draft.instances = [p for p in draft.instances if p.id != instance]
 
     def move(self, instance: int, T_world_model: ArrayLike) -> Placement:
-        """Moving the flipped half's instance corrects the flip."""
+        """Moving the flipped half's instance corrects the flip.
+
+        The new pose says nothing of views in which the instance stood elsewhere. It is left out of those,
+        until `snap` finds it there again.
+        """
         old = self.placement(instance)
-        return self._replace(
-            _placed_by_hand(T_world_model, id=old.id, obj_id=old.obj_id, flipped=old.flipped)
-        )
+        elsewhere = [StoredDisplacement(first=each.first, last=each.last) for each in old.displacements]
+        same = {"id": old.id, "obj_id": old.obj_id, "flipped": old.flipped}
+        return self._replace(_placed_by_hand(T_world_model, displacements=elsewhere, **same))
 
     def nudge(self, instance: int, shift: ArrayLike = (0, 0, 0), degrees: ArrayLike = (0, 0, 0)) -> Placement:
         """Turns about the world's x, y and z in that order, round the instance's origin, then shifts."""
@@ -137,13 +146,14 @@ class Editor:
 
         def changed(p: Placement) -> Placement:
             source = "given" if p.source == "edited" and not accepted else p.source
-            return p.model_copy(update={"accepted": accepted, "source": source})
+            made_from = {} if accepted else p.made_from  # accepted in the present field
+            return p.model_copy(update={"accepted": accepted, "source": source, "made_from": made_from})
 
         with revising(self.recording) as draft:
             draft.instances = [changed(p) if p.id in instances else p for p in draft.instances]
 
     def undo(self) -> None:
-        """Takes back the last change to the instances, be it an edit or a whole `annotate`."""
+        """Takes back the last change to instances and models, be it an edit or a whole `annotate`."""
         with revising(self.recording) as draft:
             draft.undo()
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from acquisition.annotations import Annotations
 from acquisition.poses import FramePose
 from acquisition.recording import StoredFrame, StoredView
+from viewsphere.dataset.layout import POSE_ERRORS
 from viewsphere.documents import read_text
 
-POSE_ERRORS = "pose_errors.yml"
 _CHECKSUM_DIGITS = 12
 
 

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from acquisition.annotate import annotate_recording
-from acquisition.annotations import Placement
+from acquisition.annotations import load_annotations
 from acquisition.fused_scenes import has_depth, views_by_half
+from acquisition.placements import Placement
 from acquisition.recording import Recording
 from acquisition.revising import Draft, revising
 from viewsphere.arrays import Array
@@ -56,12 +57,12 @@ def reconstruct_recording(
     if recording.manifest.kind != "object" or keep_table:
         if models_dir is not None:
             raise InputError("--models is for an object without its table. For a scene, use `annotate`.")
-        views = next(iter(views_by_half(recording).values()))
+        views = next(iter(_still_views(recording).values()))
         return reconstruct_scene(views, voxel, keep_table, corners, picks)
 
     if models_dir is not None:
         annotate_recording(recording, models_dir, unit=unit)
-    by_half = views_by_half(recording)
+    by_half = _still_views(recording)
     with revising(recording) as draft:
         obj_id = draft.instances[0].obj_id if draft.instances else recording.manifest.number
         if obj_id not in draft.models or not draft.models[obj_id].cad:
@@ -72,6 +73,16 @@ def reconstruct_recording(
             raise InputError("The CAD model's pose already picks the object. Leave out --box and --click.")
         draft.use_reconstruction(obj_id, result.mesh)
     return result
+
+
+def _still_views(recording: Recording) -> dict[bool, list[PosedView]]:
+    """By `flipped`, without the views in which an instance is known to have stood elsewhere."""
+    placements = annotations.placements if (annotations := load_annotations(recording)) else ()
+
+    def is_still(view: PosedView) -> bool:
+        return all(p.in_view(view.number) is p for p in placements if p.flipped == view.flipped)
+
+    return {flipped: list(filter(is_still, views)) for flipped, views in views_by_half(recording).items()}
 
 
 def _only(poses: Sequence[Array], obj_id: int, flipped: bool) -> Array:
@@ -106,7 +117,7 @@ def _as_model(draft: Draft, obj_id: int, halves: Mapping[bool, Half], voxel: flo
     """The model's z is the upright half's. The user's own alignment of the halves is kept."""
     afresh = not any(placement.protected for placement in draft.instances)
     if afresh:
-        draft.instances, draft.history = [], []
+        draft.instances = []
         draft.add(Placement(obj_id=obj_id, flipped=min(halves), T_world_model=stored(np.eye(4))))
         if len(halves) == 2:
             flip = align_halves(halves[False], halves[True])

@@ -8,7 +8,8 @@ import numpy as np
 from filelock import FileLock
 
 from acquisition.anchors import anchors_of
-from acquisition.annotations import AnnotationFile, Placement, StoredModel, ground_truth, load_annotations
+from acquisition.annotations import AnnotationFile, StoredModel, UndoStep, load_annotations
+from acquisition.placements import MODEL_CHANGED, Placement, ground_truth
 from acquisition.recording import Recording
 from viewsphere.arrays import Array
 from viewsphere.documents import validate
@@ -17,6 +18,7 @@ from viewsphere.files import digest, write_file
 from viewsphere.geometry.cad import CadModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.mesh_files import encode_ply, read_mesh
+from viewsphere.geometry.registration import same_shape
 from viewsphere.geometry.transforms import invert, rigid
 
 UNDO_STEPS = 50
@@ -29,8 +31,9 @@ class Draft:
         self.folder = folder
         self.models = dict(before.models)
         self.instances = list(before.instances)
-        self.history = [*before.history, before.instances] if before.instances or before.history else []
-        """The state before this change is the last."""
+        self.history = list(before.history)
+        """The steps before this change."""
+        self.is_undo = False
         self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
 
     def add(self, placement: Placement) -> Placement:
@@ -42,42 +45,58 @@ class Draft:
         return ground_truth(self.instances, flipped)
 
     def new_fits(self, before: AnnotationFile) -> bool:
-        """Whether anything was fitted to the views, and so depends on their calibration."""
-        fitted = any(p.error_mm is not None and p not in before.instances for p in self.instances)
+        """Whether anything was placed by the views, and so depends on their calibration."""
+        new = (p for p in self.instances if p not in before.instances)
+        fitted = any(p.error_mm is not None or p.protected for p in new)
         return fitted or any(model.reconst for model in self.models.values())
 
     def undo(self) -> None:
-        if len(self.history) < 2:
+        """Restores the instances together with the meshes to which they referred."""
+        if not self.history:
             raise InputError("There is nothing to undo.")
-        self.history.pop()
-        self.instances = list(self.history[-1])
+        step, self.is_undo = self.history.pop(), True
+        self.instances, self.models = list(step.instances), self.models | step.models
 
     def mesh(self, obj_id: int) -> Mesh:
         return self._read(str(self.models[obj_id].cad or self.models[obj_id].reconst))
 
     def use_cad(self, obj_id: int, model: CadModel) -> None:
-        """Stored poses go on placing the CAD file's own frame, should a new version have another centre."""
-        old, origin = self.models.get(obj_id), model.T_model_cad[:3, 3]
-        if old and old.cad:
-            self.reframe(obj_id, rigid(None, origin - old.cad_origin))
-        elif old:
-            if any(instance.obj_id == obj_id and instance.protected for instance in self.instances):
-                raise InputError(
-                    f"Object {obj_id} has edited or accepted poses of its reconstruction, which CAD would"
-                    " replace. Release them first: `viewsphere edit accept RECORDING all --release`."
-                )
-            self.history = []
-        self.models[obj_id] = StoredModel(
-            cad=self._keep(obj_id, "cad", model.mesh),
-            reconst=self.models[obj_id].reconst if old else None,
-            source=model.source.name,
-            cad_origin=origin.tolist(),
-            symmetries=model.symmetries,
-        )
+        """Poses are carried over to the same shape in any frame. Another shape makes them unconfirmed.
+
+        Raises InputError if that would befall the user's own poses.
+        """
+        old, name = self.models.get(obj_id), self._keep(obj_id, "cad", model.mesh)
+        origin = model.T_model_cad[:3, 3]
+        if old and old.cad != name:
+            if old.cad and (T_new_old := same_shape(self.mesh(obj_id), model.mesh)) is not None:
+                self.reframe(obj_id, T_new_old)
+            else:
+                self._outdate_poses(obj_id, model.source)
+                # The best guess is that the file's own frame is unchanged.
+                self.reframe(obj_id, rigid(None, origin - old.cad_origin) if old.cad else np.eye(4))
+        fields = {"cad": name, "source": model.source.name, "cad_origin": origin.tolist()}
+        self._update(obj_id, **fields, symmetries=model.symmetries)
+
+    def _outdate_poses(self, obj_id: int, file: Path) -> None:
+        if any(instance.obj_id == obj_id and instance.protected for instance in self.instances):
+            earlier = self.models[obj_id].source or "its reconstruction"
+            raise InputError(
+                f"Object {obj_id} has edited or accepted poses of another shape ({earlier}) than {file}."
+                " Check --models, or release them first: `viewsphere edit accept RECORDING all --release`."
+            )
+        self.instances = [p.outdated(MODEL_CHANGED) if p.obj_id == obj_id else p for p in self.instances]
 
     def use_reconstruction(self, obj_id: int, mesh: Mesh) -> None:
-        fields = dict(self.models.get(obj_id, {})) | {"reconst": self._keep(obj_id, "reconst", mesh)}
-        self.models[obj_id] = StoredModel.model_validate(fields)
+        """For a mesh that has just been fused at the object's present poses."""
+        placed = [p for p in self.instances if p.obj_id == obj_id and p.pose is not None]
+        fused_at = [
+            Placement(obj_id=obj_id, flipped=p.flipped, T_world_model=p.T_world_model)
+            for p in sorted(placed, key=lambda p: p.in_ground_truth)
+        ]
+        self._update(obj_id, reconst=self._keep(obj_id, "reconst", mesh), fused_at=fused_at)
+
+    def _update(self, obj_id: int, **fields: object) -> None:
+        self.models[obj_id] = StoredModel.model_validate(dict(self.models.get(obj_id, {})) | fields)
 
     def carry_reconstructions(self, before: Sequence[Placement]) -> None:
         """A reconstruction stays where it was in the world when its object gets another pose."""
@@ -94,20 +113,18 @@ class Draft:
                 self._move_reconstruction(obj_id, invert(new[0]) @ old[0])
 
     def reframe(self, obj_id: int, T_new_old: Array) -> None:
-        """Gives a model another frame, and leaves it where it is in the world, in the history too."""
-
-        def moved(state: Sequence[Placement]) -> tuple[Placement, ...]:
-            return tuple(
-                p.transformed(np.eye(4), invert(T_new_old)) if p.obj_id == obj_id else p for p in state
-            )
-
-        self.instances, self.history = list(moved(self.instances)), [moved(state) for state in self.history]
+        """Gives a model another frame, and leaves it where it is in the world."""
+        self.instances = [
+            p.transformed(np.eye(4), invert(T_new_old)) if p.obj_id == obj_id else p for p in self.instances
+        ]
         self._move_reconstruction(obj_id, T_new_old)
 
     def _move_reconstruction(self, obj_id: int, T: Array) -> None:
-        name = self.models[obj_id].reconst if obj_id in self.models else None
-        if name and not np.allclose(T, np.eye(4), atol=1e-6):
-            self.use_reconstruction(obj_id, self._read(name).transformed(T))
+        model = self.models.get(obj_id)
+        if model and model.reconst and not np.allclose(T, np.eye(4), atol=1e-6):
+            name = self._keep(obj_id, "reconst", self._read(model.reconst).transformed(T))
+            fused_at = [placement.transformed(np.eye(4), invert(T)) for placement in model.fused_at]
+            self._update(obj_id, reconst=name, fused_at=fused_at)
 
     def _read(self, name: str) -> Mesh:
         return self.new_meshes[name][0] if name in self.new_meshes else read_mesh(self.folder / name)
@@ -129,20 +146,34 @@ def revising(recording: Recording) -> Iterator[Draft]:
         before = current.stored if current else AnnotationFile()
         draft = Draft(folder, before)
         yield draft
-        instances = tuple(sorted(draft.instances, key=lambda instance: instance.id))
-        history = draft.history[:-1] if draft.history[-1:] == [instances] else draft.history
-        after = {"models": draft.models, "instances": instances, "history": history[-UNDO_STEPS:]}
+        after = validate(AnnotationFile, _after(draft, before), folder)
         if before.markers or draft.new_fits(before):
-            after["markers"] = anchors_of(recording)
-        document = validate(AnnotationFile, after, folder).model_dump_json(indent=1, exclude_none=True)
-        for name in _mesh_names(draft.models) & set(draft.new_meshes):
+            after = after.anchored(anchors_of(recording))
+        names = _mesh_names(after)
+        for name in names & set(draft.new_meshes):
             write_file(folder / name, draft.new_meshes[name][1], durable=True)
-        write_file(folder / "annotations.json", document, durable=True)
-        # Earlier meshes, and whatever an interrupted change left behind.
+        write_file(
+            folder / "annotations.json", after.model_dump_json(indent=1, exclude_none=True), durable=True
+        )
+        # Meshes that undo can no longer reach, and whatever an interrupted change left behind.
         for file in [*folder.glob("obj_*-*-*.ply"), *folder.glob(".*.partial.*")]:
-            if file.name not in _mesh_names(draft.models):
+            if file.name not in names:
                 file.unlink()
 
 
-def _mesh_names(models: dict[int, StoredModel]) -> set[str]:
-    return {name for model in models.values() for name in (model.cad, model.reconst) if name}
+def _after(draft: Draft, before: AnnotationFile) -> dict[str, object]:
+    instances, history = tuple(sorted(draft.instances, key=lambda instance: instance.id)), draft.history
+    replaced = {obj_id: model for obj_id, model in before.models.items() if model != draft.models[obj_id]}
+    changed = replaced or list(map(_unsourced, instances)) != list(map(_unsourced, before.instances))
+    if changed and not draft.is_undo and (before.instances or before.history):
+        history = [*history, UndoStep(instances=before.instances, models=replaced)][-UNDO_STEPS:]
+    return {"models": draft.models, "instances": instances, "history": history, "fields": before.fields}
+
+
+def _unsourced(placement: Placement) -> Placement:
+    return placement.model_copy(update={"made_from": {}})
+
+
+def _mesh_names(document: AnnotationFile) -> set[str]:
+    models = [*document.models.values(), *(m for step in document.history for m in step.models.values())]
+    return {name for model in models for name in (model.cad, model.reconst) if name}

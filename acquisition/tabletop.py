@@ -103,6 +103,7 @@ def _annotated_frames(recording: Recording, sensor: str) -> list[Frame]:
             f"{recording.path}: instance {unsure[0]} is missing or in doubt, so its labels would be wrong."
             " Place or accept it in `viewsphere ui`."
         )
+    annotations.check_current()
     meshes, frames = leading_models(annotations.models), []
     for view in posed_views(recording)[sensor]:
         placed = [

@@ -6,12 +6,14 @@ import re
 import shutil
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from viewsphere.dataset.bop.index import put_index
 from viewsphere.dataset.bop.labels import write_labels
+from viewsphere.dataset.descriptions import put_model_descriptions
 from viewsphere.dataset.layout import (
     BOP,
     COCO_FILE,
@@ -22,11 +24,21 @@ from viewsphere.dataset.layout import (
     Layout,
     layout_named,
 )
+from viewsphere.dataset.ledger import LEDGER, checksums, claim, is_as_written
+from viewsphere.dataset.links import check_no_data_outside, lies_outside
 from viewsphere.dataset.manifest import MANIFEST, SharedFiles
-from viewsphere.dataset.models import put_model_descriptions
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.staging import LEDGER, WORK_FOLDER, checksums, claim
+from viewsphere.dataset.sources import (
+    SOURCES,
+    SequenceSources,
+    mask_sources,
+    model_sources,
+    sequence_sources,
+    shape_fingerprint,
+)
+from viewsphere.dataset.staging import WORK_FOLDER
+from viewsphere.dataset.staleness import stale_faults
 from viewsphere.dataset.tables import Entry, Table, projected_box, write_table
 from viewsphere.dataset.views import DatasetFormat
 from viewsphere.errors import InputError
@@ -44,23 +56,41 @@ class Conversion:
     views: int
     missing: list[str]
     """What the source lacks, and so the result too."""
+    links_left_out: list[Path]
+    """Further files and folders that are links out of the dataset."""
 
 
-def convert_dataset(source: Path | str, out: Path | str, format: DatasetFormat) -> Conversion:
-    """Writes the new folder `out`, whole or not at all. Files that neither layout knows are copied along."""
+def convert_dataset(
+    source: Path | str, out: Path | str, format: DatasetFormat, *, follow_links: bool = True
+) -> Conversion:
+    """Writes the new folder `out`, whole or not at all. Files that neither layout knows are copied along.
+
+    Without `follow_links`, nothing outside `source` is read: an image, table or model that is a link out of
+    it raises InputError, and any other such link is left out. A stale sequence raises it too.
+    """
     dataset, layout, out = open_dataset(source), layout_named(format), Path(out)
     if out.resolve().is_relative_to(dataset.root.resolve()):
         raise InputError(f"{out} lies inside the dataset that is being converted. Choose a folder outside.")
-    missing = dataset.missing
+    if not follow_links:
+        check_no_data_outside(dataset)
+    missing, shared = dataset.missing, SharedFiles(dataset.root)
+    if stale := stale_faults(dataset, masks=False):
+        raise InputError(stale[0])
     with staged_folder(out) as root:
-        done = {dataset.root / MANIFEST, dataset.root / WORK_FOLDER, *SharedFiles(dataset.root).derived}
+        done = {dataset.root / name for name in (MANIFEST, SOURCES, WORK_FOLDER)} | shared.derived
         for kind in ("cad", "reconst", "eval"):
             _copy_models(dataset, kind, root, layout, done)
         copies = [_convert_sequence(dataset, sequence, root, layout) for sequence in dataset.sequences]
-        _copy_the_rest(dataset, root, layout, done)
+        links = _copy_the_rest(dataset, root, layout, done, follow_links)
+        files = _inherited(dataset, shared, root, layout)
         if layout is BOP:
-            _write_shared_files(dataset, root, copies, out.resolve().name)
-    return Conversion(len(dataset.sequences), sum(map(len, dataset.sequences)), missing)
+            _put_bop_files(dataset, files, copies, out.resolve().name)
+        if files.written or files.descriptions:
+            files.put_sources()
+        for path, content in files.changes.items():
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
+    return Conversion(len(dataset.sequences), sum(map(len, dataset.sequences)), missing, links)
 
 
 def _copy(source: Path, target: Path) -> Path:
@@ -97,7 +127,17 @@ def _convert_sequence(dataset: Dataset, sequence: Sequence, root: Path, layout: 
         # Depth is read from the source, so that a message names the user's own file.
         labels = write_labels(copy, lambda view: occlusion.masks(sequence[view.number]))
     if (sequence.folder / LEDGER).exists():
-        claim(folder, checksums(folder, written) | labels)
+        # What the user has edited stays theirs in the copy, so that no later build replaces it.
+        tables = [(each.camera_table, each.truth_table) for each in (dataset.layout, layout)]
+        edited = {new for old, new in zip(*tables, strict=True) if not is_as_written(sequence.folder, old)}
+        claim(folder, checksums(folder, (path for path in written if path.name not in edited)) | labels)
+    if (sequence.folder / SOURCES).exists():
+        sources = sequence_sources(sequence.folder)
+        if dataset.has_models(sequence):
+            named = {i: dataset.model(i) for i in sequence.obj_ids if str(i) in sources.models}
+            masks = mask_sources(sequence.truths) if labels else {}
+            sources = SequenceSources(models=model_sources(named), masks=masks)
+        (folder / SOURCES).write_text(sources.model_dump_json())
     return copy
 
 
@@ -151,8 +191,11 @@ def _with_boxes(dataset: Dataset, sequence: Sequence) -> Table[list[Entry]]:
     return table
 
 
-def _copy_the_rest(dataset: Dataset, root: Path, layout: Layout, done: set[Path]) -> None:
-    """All but what has been converted, and the labels that can be computed from it."""
+def _copy_the_rest(
+    dataset: Dataset, root: Path, layout: Layout, done: set[Path], follow_links: bool
+) -> list[Path]:
+    """All but what has been converted, and the labels that follow from it. Gives the links left out."""
+    links: list[Path] = []
     moved = {dataset.layout.models_folder(dataset.root, "cad"): layout.models_folder(root, "cad")}
     for sequence in dataset.sequences:
         moved[sequence.folder] = layout.sequence_folder(root, sequence.id)
@@ -163,10 +206,17 @@ def _copy_the_rest(dataset: Dataset, root: Path, layout: Layout, done: set[Path]
     for parent, folders, names in os.walk(dataset.root, followlinks=True):
         here = Path(parent)
         moved.setdefault(here, root if here == dataset.root else moved.get(here.parent, root) / here.name)
+        entries = (here / name for name in (*folders, *names))
+        outside = (
+            [] if follow_links else [p for p in entries if p not in done and lies_outside(p, dataset.root)]
+        )
+        links += outside
+        done.update(outside)
         folders[:] = [name for name in folders if _is_worth_entering(here / name, done)]
         for name in names:
             if here / name not in done and (here / name).is_file() and not (moved[here] / name).exists():
                 _copy(here / name, moved[here] / name)
+    return sorted(links)
 
 
 def _is_worth_entering(folder: Path, done: set[Path]) -> bool:
@@ -177,13 +227,25 @@ def _is_worth_entering(folder: Path, done: set[Path]) -> bool:
     return folder not in done and folder.name != "__pycache__" and not circular
 
 
-def _write_shared_files(dataset: Dataset, root: Path, copies: list[Sequence], title: str) -> None:
+def _inherited(dataset: Dataset, shared: SharedFiles, root: Path, layout: Layout) -> SharedFiles:
+    """The copy's shared files. Models and descriptions that `build` wrote stay its own."""
+    files = SharedFiles(root)
+    for obj_id, known in shared.descriptions.items():
+        present = {"model": shape_fingerprint(dataset.model(obj_id))} if dataset.model_file(obj_id) else {}
+        files.descriptions[obj_id] = known.model_copy(update={"made_from": known.made_from | present})
+    for obj_id, kind in product(shared.descriptions, ("cad", "reconst")):
+        old, new = (
+            dataset.layout.model_file(dataset.root, kind, obj_id),
+            layout.model_file(root, kind, obj_id),
+        )
+        if old in shared.written and new.exists():
+            files.written[new] = shared.written[old]
+    return files
+
+
+def _put_bop_files(dataset: Dataset, files: SharedFiles, copies: list[Sequence], title: str) -> None:
     folders = (dataset.layout.models_folder(dataset.root, kind) for kind in ("cad", "reconst"))
     names = (re.fullmatch(r"obj_([0-9]+)", path.stem) for folder in folders for path in folder.glob("*.ply"))
     obj_ids = sorted(filter(dataset.model_file, {int(name[1]) for name in names if name}))
-    files = SharedFiles(root)
-    put_model_descriptions(files, BOP, {i: dataset.model(i) for i in obj_ids}, set(), {})
+    put_model_descriptions(files, BOP, {i: dataset.model(i) for i in obj_ids})
     put_index(files, copies, copies, title, extend=False)
-    for path, content in files.changes.items():
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(content)

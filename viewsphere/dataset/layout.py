@@ -10,6 +10,7 @@ from viewsphere.errors import InputError
 DEPTH_UNIT_MM = 0.1
 MODELS_INFO = "models_info.json"
 INFO_TABLE, COCO_FILE = "scene_gt_info.json", "scene_gt_coco.json"
+POSE_ERRORS = "pose_errors.yml"
 MASK_FOLDERS = ("mask", "mask_visib")
 _SPLIT = re.compile(r"(train|val|test)(?:_(.+))?")
 

@@ -1,8 +1,14 @@
-"""viewsphere.json in a BOP dataset: which shared files we derived, and so may write again."""
+"""The files that all sequences share, and which of them we wrote and so may write again."""
 
+from functools import cached_property
 from pathlib import Path
 
+from viewsphere.dataset.layout import sequence_folders
+from viewsphere.dataset.ledger import LEDGER
+from viewsphere.dataset.sources import SOURCES, DatasetSources, dataset_sources
 from viewsphere.documents import Schema, read_json, validate
+from viewsphere.errors import InputError
+from viewsphere.files import digest
 
 MANIFEST = "viewsphere.json"
 
@@ -25,21 +31,59 @@ class SharedFiles:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.changes: dict[Path, bytes] = {}
-        self.derived = {root / name for name in read_manifest(root).derived}
+        sources = dataset_sources(root)
+        self.written = {root / name: fingerprints for name, fingerprints in sources.files.items()}
+        self.descriptions = dict(sources.descriptions)
+        listed = (root / name for name in read_manifest(root).derived)
+        self.derived = {path for path in listed if not self.is_edited(path)}
+        """What we computed from the rest. A file that the user has edited is theirs."""
+
+    @cached_property
+    def all_built_here(self) -> bool:
+        """The first release kept no fingerprints of shared files, so this is the sign that it wrote them."""
+        folders = sequence_folders(self.root).values()
+        return bool(folders) and all((folder / LEDGER).exists() for folder in folders)
 
     def exists(self, path: Path) -> bool:
         return path in self.changes or path.exists()
 
+    def is_edited(self, path: Path) -> bool:
+        return path in self.written and path.is_file() and digest(path.read_bytes()) not in self.written[path]
+
     def is_ours(self, path: Path) -> bool:
         return path in self.derived or not self.exists(path)
 
-    def put(self, path: Path, content: bytes | str) -> None:
+    def merge(self, path: Path, content: bytes | str) -> None:
+        """For content that keeps whatever the user has put into the file."""
         data = content.encode() if isinstance(content, str) else content
-        if not path.exists() or path.read_bytes() != data:
-            self.changes[path] = data
+        if path.exists() and path.read_bytes() == data:
+            return
+        if not path.resolve().is_relative_to(self.root.resolve()):
+            raise InputError(
+                f"{path} would be written through a link, outside the dataset. Replace the link by a copy."
+            )
+        self.changes[path] = data
+
+    def put(self, path: Path, content: bytes | str) -> None:
+        """Raises InputError if that would undo an edit to a file that we wrote."""
+        self.merge(path, content)
+        if path in self.changes:
+            if self.is_edited(path):
+                raise InputError(
+                    f"{path} was changed after `build` wrote it, and is kept. Move it away first."
+                )
+            earlier = [digest(path.read_bytes())] if path.exists() else []
+            self.written[path] = (digest(self.changes[path]), *earlier)
+
+    def replace(self, path: Path, content: bytes) -> None:
+        """As `put`, and also refuses to replace a file that came from elsewhere."""
+        foreign = path.exists() and path not in self.written and path not in self.derived
+        self.put(path, content)
+        if foreign and path in self.changes and not (self.all_built_here and _is_our_ply(path)):
+            raise InputError(f"{path} was not written by `build`, and is kept. Move it away first.")
 
     def derive(self, path: Path, content: bytes | str) -> None:
-        """A file that came with the dataset is left as it is."""
+        """A file that came with the dataset, or was edited, is left as it is."""
         if self.is_ours(path):
             self.derived.add(path)
             self.put(path, content)
@@ -47,4 +91,16 @@ class SharedFiles:
     def put_manifest(self, main_sensor: str) -> None:
         names = sorted(path.relative_to(self.root).as_posix() for path in self.derived)
         manifest = Manifest(main_sensor=main_sensor, derived=tuple(names))
-        self.put(self.root / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        self.merge(self.root / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+
+    def put_sources(self) -> None:
+        """The last of the changes."""
+        files = {path.relative_to(self.root).as_posix(): each for path, each in sorted(self.written.items())}
+        sources = DatasetSources(files=files, descriptions=dict(sorted(self.descriptions.items())))
+        self.merge(self.root / SOURCES, sources.model_dump_json(indent=1) + "\n")
+
+
+def _is_our_ply(path: Path) -> bool:
+    """Other programs name themselves in a comment, or write binary."""
+    with path.open("rb") as file:
+        return file.read(64).startswith(b"ply\nformat ascii 1.0\nelement vertex ")

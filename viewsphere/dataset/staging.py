@@ -6,20 +6,27 @@ import os
 import shutil
 import sys
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 from isal.isal_zlib import crc32
 
+from viewsphere.dataset.layout import POSE_ERRORS
+from viewsphere.dataset.ledger import (
+    CONVERTED,
+    LEDGER,
+    check_unedited,
+    checksum,
+    file_names,
+    read_ledger,
+    write_ledger,
+)
 from viewsphere.errors import InputError
-from viewsphere.files import digest, write_file
+from viewsphere.files import digest
 
 WORK_FOLDER = ".viewsphere"
-LEDGER = ".fingerprints.jsonl"
-"""In each sequence that we wrote: a header, then [fingerprint, {file: CRC-32}] for each piece of work."""
-_LEDGER_VERSION = 1
 
 
 def dataset_lock(root: Path) -> FileLock:
@@ -63,20 +70,35 @@ class Stage:
                 f"{self._target} was not built by viewsphere, so it is not replaced."
                 " Use another number or dataset, or remove it."
             )
+        self._intact = check_unedited(self._target, images=True)
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._sources = {folder: _read_ledger(folder) for folder in (self.folder, self._target)}
+        self._sources = {folder: read_ledger(folder) for folder in (self.folder, self._target)}
 
     def reuse(self, key: str) -> bool:
         """Takes over the files that were made under this key, if they are still as they were written."""
         for folder, ledger in self._sources.items():
             files = ledger.get(key)
-            if files and all(_checksum(folder / name) == crc for name, crc in files.items()):
+            if files and (
+                self._intact.issuperset(files)
+                if folder == self._target
+                else all(checksum(folder / name) == crc for name, crc in files.items())
+            ):
                 if folder != self.folder:
                     for name in files:
                         _link(folder / name, self._vacated(name))
                 self.record(key, files)
                 return True
         return False
+
+    def take_over_all_but(self, *names: str) -> None:
+        """Keeps what we wrote into the present sequence, except for these files and folders."""
+        for key, files in self._sources[self._target].items():
+            kept = {name: crc for name, crc in files.items() if name.split("/")[0] not in names}
+            for name in kept:
+                if (self._target / name).exists():
+                    _link(self._target / name, self._vacated(name))
+            if kept:
+                self.record(key, kept)
 
     def write(self, key: str, files: Mapping[str, bytes]) -> None:
         for name, content in files.items():
@@ -94,22 +116,35 @@ class Stage:
         """Changes with any of the files so far."""
         return digest(sorted(item for files in self._done.values() for item in files.items()))
 
+    def forget(self, *kinds: str) -> None:
+        """Takes back the work whose keys start with one of these words."""
+        self._done = {key: files for key, files in self._done.items() if key.split(" ")[0] not in kinds}
+
     def forget_unrecorded(self) -> None:
         """Removes what an interrupted run left and this one did not reuse."""
         kept = {name for files in self._done.values() for name in files} | {LEDGER}
-        for name in _file_names(self.folder) - kept:
+        for name in file_names(self.folder) - kept:
             (self.folder / name).unlink()
 
     def seal(self) -> None:
         """Completes the folder: all that could fail for want of space happens here."""
         self.forget_unrecorded()
         ours = {name for files in self._sources[self._target].values() for name in files}
-        for name in _file_names(self._target) - ours - _file_names(self.folder):
+        if CONVERTED in self._sources[self._target]:
+            ours.add(POSE_ERRORS)  # which `convert` copies along like any other file
+        check_unedited(self._target)  # a build can take long
+        additions, staged = file_names(self._target) - ours, file_names(self.folder)
+        for name in sorted(additions & staged):
+            if not name.startswith(".") and checksum(self._target / name) != checksum(self.folder / name):
+                raise InputError(
+                    f"{self._target / name} was not written by `build`, and is kept. Move it away first."
+                )
+        for name in additions - staged:
             _link(self._target / name, self._vacated(name))  # somebody's own additions
         for folder in self.folder.glob("*/"):
             with suppress(OSError):
                 folder.rmdir()
-        _write_ledger(self.folder, self._done)
+        write_ledger(self.folder, self._done)
 
     def publish(self) -> None:
         self._target.parent.mkdir(exist_ok=True)
@@ -149,52 +184,6 @@ class Stage:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
         return path
-
-
-def claim(folder: Path, files: dict[str, int]) -> None:
-    """Marks a sequence as ours, so that a later build may replace it, and these files with it."""
-    _write_ledger(folder, {"converted": files})
-
-
-def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
-    start = len(folder.parts)
-    return {"/".join(path.parts[start:]): _checksum(path) for path in paths}
-
-
-def _write_ledger(folder: Path, done: dict[str, dict[str, int]]) -> None:
-    lines = [{"format_version": _LEDGER_VERSION}, *sorted(done.items())]
-    write_file(folder / LEDGER, "".join(f"{json.dumps(line)}\n" for line in lines))
-
-
-def _file_names(folder: Path) -> set[str]:
-    found: set[str] = set()
-    for parent, _, names in os.walk(folder):
-        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
-        found.update(prefix + name for name in names)
-    return found
-
-
-def _read_ledger(folder: Path) -> dict[str, dict[str, int]]:
-    """A line that a kill cut short, or that a later version wrote, only costs the work again."""
-    ledger = {}
-    path = folder / LEDGER
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError, TypeError, AttributeError, RecursionError):
-            key, files = json.loads(line)
-            if all(not Path(name).is_absolute() and ".." not in Path(name).parts for name in files):
-                ledger[key] = dict(files.items())
-    return ledger
-
-
-def _checksum(path: Path) -> int:
-    """-1 for no file. A long sequence's tables are too large to hold."""
-    if not path.is_file():
-        return -1
-    crc = 0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            crc = crc32(block, crc)
-    return crc
 
 
 def _link(source: Path, target: Path) -> None:

@@ -55,7 +55,8 @@ def build(
     ] = "tless",
     crop: Annotated[str | None, typer.Option(help="WIDTHxHEIGHT or full; T-LESS's sizes by default.")] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace a sequence that was made from other images.")
+        bool,
+        typer.Option("--replace", help="Replace a sequence of other images, or its ground truth by none."),
     ] = False,
     report: Annotated[Path | None, typer.Option(help="The report; DATASET/report.html by default.")] = None,
     as_json: JsonFlag = False,
@@ -65,10 +66,12 @@ def build(
     os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # each core has a run of views already
 
     from acquisition.build import build_dataset
-    from viewsphere_cli.reports.build import write_build_report
+    from viewsphere_cli.reports.build import check_build_report, write_build_report
 
-    built = build_dataset(recordings, out, format, crop=size, replace_others=replace)
     report = report or out / "report.html"
+    if not out.is_file():  # which `build_dataset` refuses in better words
+        check_build_report(report)
+    built = build_dataset(recordings, out, format, crop=size, replace_others=replace)
     write_build_report(report, built)
     notices = [notice for one in built for notice in one.notices]
     note_all(notices)

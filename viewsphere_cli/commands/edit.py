@@ -122,7 +122,7 @@ def accept(
 
 @edit.command()
 def undo(recording: RecordingPath, as_json: JsonFlag = False) -> None:
-    """Take back the last edit or `annotate`."""
+    """Take back the last edit, `annotate` or `reconstruct`, with its models."""
     editor = _editor(recording)
     editor.undo()
     show_instances(editor.annotations, as_json)

@@ -3,6 +3,7 @@
 import threading
 from pathlib import Path
 
+from acquisition.anchors import anchors_of, field_fingerprint
 from acquisition.annotations import Annotations, load_annotations
 from acquisition.editing import Editor
 from acquisition.fused_scenes import scenes_of
@@ -14,8 +15,6 @@ from viewsphere.errors import InputError
 from viewsphere.files import digest
 from viewsphere.geometry.mesh import Mesh
 from viewsphere_cli.console.pictures import lightened
-
-"""Of a model. It has no bearing on the fused mesh."""
 
 
 def stamp(*files: Path) -> str:
@@ -32,11 +31,22 @@ def frames_stamp(path: Path) -> str:
     )
 
 
+def _field_stamp(recording: Recording) -> str:
+    return field_fingerprint(anchors_of(recording))[:6]
+
+
+def is_current(review_stamp: str, path: Path) -> bool:
+    """Whether the recording has the frames and the field of a review. `annotate` can rescale the field."""
+    frames = frames_stamp(path)
+    return review_stamp.startswith(frames) and review_stamp == frames + _field_stamp(Recording.open(path))
+
+
 class Reviewing:
     def __init__(self, path: Path) -> None:
-        self.stamp, self.recording = frames_stamp(path), Recording.open(path)
+        frames, self.recording = frames_stamp(path), Recording.open(path)
         if self.recording.manifest.kind == "snapshots":
             raise InputError(f"{path.name} holds snapshots, which have no camera poses to review.")
+        self.stamp = frames + _field_stamp(self.recording)
         self.views = {
             sensor: {view.number: view for view in views}
             for sensor, views in posed_views(self.recording).items()

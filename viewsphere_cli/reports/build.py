@@ -19,9 +19,14 @@ from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.transforms import apply, view_angles
 from viewsphere_cli.reports.calibration import calibration_section
 from viewsphere_cli.reports.charts import Series, scatter, shade
-from viewsphere_cli.reports.page import image_url, write_page
+from viewsphere_cli.reports.page import image_url, report_output, write_page
 
 _WORST, _PICTURE_WIDTH = 3, 720
+
+
+def check_build_report(path: Path) -> None:
+    """Raises InputError before the build if its report would destroy another file."""
+    report_output(path, "build.html").check()
 
 
 def write_build_report(path: Path, built: Sequence[BuiltRecording], remarks: Sequence[str] = ()) -> None:

@@ -88,7 +88,7 @@ def test_a_kill_at_any_step_leaves_the_earlier_annotations_or_the_new_ones(annot
     assert killed == [annotated] * killed.count(annotated) + [new] * killed.count(new)
     for copy in copies:
         annotate_recording(copy, "revised", poses="second.json")
-        assert state(copy) == new and len(list((copy / "annotations").iterdir())) == 3
+        assert state(copy) == new and len(list((copy / "annotations").iterdir())) == 5  # with undo's meshes
 
 
 def test_a_full_disk_at_any_write_leaves_the_earlier_annotations(annotated, cli, monkeypatch):
@@ -114,7 +114,7 @@ def test_the_sample_of_format_1_opens_and_a_later_format_is_refused(lab):
     assert editor.placement(2).doubtful and editor.placement(1).error_mm == 0.12
     editor.undo()
     assert state()[0] == [(1, [0, 0, 9])]
-    (lab / "scene-1/annotations/annotations.json").write_text('{"format_version": 2}')
+    (lab / "scene-1/annotations/annotations.json").write_text('{"format_version": 3}')
     with pytest.raises(InputError, match="newer"):
         state()
 

@@ -9,8 +9,8 @@ from isal.isal_zlib import crc32
 
 from viewsphere.annotation.masks import LEAST_VISIBLE, InstanceMasks, Patch
 from viewsphere.dataset.layout import COCO_FILE, INFO_TABLE, MASK_FOLDERS, mask_name
+from viewsphere.dataset.ledger import checksums
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.staging import checksums
 from viewsphere.dataset.tables import Entry, Table, write_table
 from viewsphere.dataset.views import PosedView
 from viewsphere.images import Size

@@ -8,9 +8,10 @@ from pydantic import Field
 from starlette.responses import Response
 
 from acquisition.annotate import annotate_recording
-from acquisition.annotations import Annotations, Placement
+from acquisition.annotations import Annotations
 from acquisition.build import build_dataset
 from acquisition.editing import Editor
+from acquisition.placements import Placement
 from acquisition.reconstruct import reconstruct_recording
 from viewsphere.dataset.models import leading_models
 from viewsphere.dataset.overlays import draw_difference
@@ -22,7 +23,7 @@ from viewsphere_cli.console import pictures
 from viewsphere_cli.console.calls import acts, reads
 from viewsphere_cli.console.folder import Folder
 from viewsphere_cli.console.jobs import Job, Jobs
-from viewsphere_cli.console.reviewing import Reviewing, frames_stamp
+from viewsphere_cli.console.reviewing import Reviewing, is_current
 
 Triple = tuple[float, float, float]
 Pose = Annotated[list[list[float]], Field(min_length=4, max_length=4)]
@@ -39,7 +40,7 @@ class ReviewPage:
         folder = self._folder.sealed(path)
 
         def work() -> dict[str, Any]:
-            if path not in self._open or self._open[path].stamp != frames_stamp(folder):
+            if path not in self._open or not is_current(self._open[path].stamp, folder):
                 others = [item for item in self._open.items() if item[0] != path]
                 self._open = dict([*others[1 - _KEPT_OPEN :], (path, Reviewing(folder))])
             review = self._open[path]
@@ -67,7 +68,7 @@ class ReviewPage:
     @reads
     def truth(self, path: str, stamp: str, known: str = "") -> dict[str, Any] | None:
         """None if the revision is the `known` one. New frames or a new calibration outdate a page's views."""
-        if stamp != frames_stamp(self._folder.inside(path)):
+        if not is_current(stamp, self._folder.inside(path)):
             return {"outdated": True}
         review = self._review(path)
         return None if review.revision == known else _truth(review)
@@ -179,8 +180,9 @@ class ReviewPage:
             raise InputError("Give the dataset a name of its own, such as dataset.")
 
         def work() -> dict[str, Any]:
-            from viewsphere_cli.reports.build import write_build_report  # loads slowly
+            from viewsphere_cli.reports.build import check_build_report, write_build_report  # loads slowly
 
+            check_build_report(dataset / "report.html")
             built = build_dataset([recording], self._folder.sealed(dataset), format, replace_others=replace)
             write_build_report(dataset / "report.html", built)
             rows = [
