@@ -62,7 +62,7 @@ class Mending:
 
 def plan_mendings(root: Path, others: Iterable[Sequence], shared: SharedModels) -> list[Mending]:
     """What it takes for these sequences to fit `shared`. Raises InputError, naming those that cannot."""
-    mendings, lost, objects = [], [], set()
+    mendings, lost, objects = [], [], set[int]()
     for sequence in others:
         earlier = _earlier_models(root, sequence, shared)
         found = {i: model and model.motion_to(shared.leading[i]) for i, model in earlier.items()}
@@ -105,6 +105,6 @@ def _earlier_models(root: Path, sequence: Sequence, shared: SharedModels) -> dic
 def drop_unused_copies(dataset: Dataset) -> None:
     """A model that no sequence refers to any more must not linger in a dataset that may be published."""
     used = {shape for each in dataset.sequences for shape in sequence_sources(each.folder).models.values()}
-    for copy in (dataset.root / WORK_FOLDER).glob("model-*.ply"):
+    for copy in (dataset.root / WORK_FOLDER).glob("model-*.npz"):
         if copy.stem.rpartition("-")[2] not in used:
             copy.unlink()

@@ -3,7 +3,10 @@
 The dataset's CAD model sets the frame. Without one, the latest reconstruction does.
 """
 
+import io
+import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -45,14 +48,26 @@ class LeadingModel(NamedTuple):
         return _MOTIONS[key]
 
 
-def kept_copy(root: Path, fingerprint: str, is_cad: bool) -> Path:
+def kept_copy(root: Path, fingerprint: str) -> Path:
     """Lets poses be carried over to a new model after the user has removed the old one."""
-    return root / WORK_FOLDER / f"model-{'cad' if is_cad else 'reconst'}-{fingerprint}.ply"
+    return root / WORK_FOLDER / f"model-{fingerprint}.npz"
+
+
+def keep_model(files: SharedFiles, model: LeadingModel) -> None:
+    if not (path := kept_copy(files.root, shape_fingerprint(model.mesh))).exists():
+        np.savez(
+            copy := io.BytesIO(), vertices=model.mesh.vertices, faces=model.mesh.faces, is_cad=model.is_cad
+        )
+        files.changes[path] = copy.getvalue()
 
 
 def kept_model(root: Path, fingerprint: str) -> LeadingModel | None:
-    copies = {is_cad: kept_copy(root, fingerprint, is_cad) for is_cad in (True, False)}
-    return next((LeadingModel(read_mesh(f), is_cad) for is_cad, f in copies.items() if f.exists()), None)
+    """None if the copy is gone or damaged."""
+    damage = OSError, ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile
+    with suppress(*damage), np.load(kept_copy(root, fingerprint)) as kept:
+        if shape_fingerprint(mesh := Mesh(kept["vertices"], kept["faces"])) == fingerprint:
+            return LeadingModel(mesh, bool(kept["is_cad"]))
+    return None
 
 
 @dataclass

@@ -16,8 +16,8 @@ from viewsphere.dataset.layout import BOP, DEPTH_UNIT_MM, find_layout, layout_na
 from viewsphere.dataset.ledger import check_unedited, checksums
 from viewsphere.dataset.manifest import SharedFiles
 from viewsphere.dataset.mending import Mending, drop_unused_copies, plan_mendings
-from viewsphere.dataset.model_frames import SharedModels, carried, kept_copy, put_models
-from viewsphere.dataset.models import Models, encoded, leading_models
+from viewsphere.dataset.model_frames import SharedModels, carried, keep_model, put_models
+from viewsphere.dataset.models import Models, leading_models
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
@@ -26,7 +26,6 @@ from viewsphere.dataset.sources import (
     SequenceSources,
     mask_sources,
     model_sources,
-    shape_fingerprint,
 )
 from viewsphere.dataset.staging import Stage, dataset_lock
 from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
@@ -178,8 +177,7 @@ class SequenceWriter:
             if self._layout is BOP:
                 put_index(files, [*self._others(), staged], fresh, self._root.resolve().name, extend=True)
             for model in shared.leading.values():
-                if not (copy := kept_copy(self._root, shape_fingerprint(model.mesh), model.is_cad)).exists():
-                    files.changes[copy] = encoded(model.mesh)
+                keep_model(files, model)
             files.put_sources()
             for path, content in files.changes.items():  # renamed last to first: the records lead
                 renames.enter_context(staged_file(path)).write_bytes(content)

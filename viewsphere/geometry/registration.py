@@ -53,12 +53,13 @@ def same_object(source: Mesh, target: Mesh, symmetries: Symmetries) -> Array | N
     pair = _Pair(source, target, 2 * tolerance)
     gaps = np.array([pair.gaps(T) for T in pair.poses])
     best = int(gaps.mean(1).argmin())
-    if (gaps[best] < tolerance).mean() < _LEAST_OVERLAP:
+    fits = (gaps < tolerance).mean(1) >= _LEAST_OVERLAP
+    if not fits[best]:
         return None
     twins, landmarks = symmetries.transforms() @ pair.poses[best], pair.source.landmarks
     noise = max(2 * float(np.median(gaps[best])), tolerance / 4)
     alike = []
-    for T, own in zip(pair.poses, gaps, strict=True):
+    for T, own in zip(pair.poses[fits], gaps[fits], strict=True):
         if min(mean_shift(T, twin, landmarks) for twin in twins) < tolerance:
             alike += [T] * bool(own.mean() < gaps[best].mean() + noise / 10)
             continue
@@ -114,7 +115,9 @@ class _Pair:
         coarse = Target(target.surface[:8000].thinned(diameter / 25), diameter / 25)
         poses = align(source.surface[:200], coarse, poses, diameter * np.geomspace(0.25, 0.05, 10))
         poses = self._best(poses, 300, 0.06 * diameter, 4 * _CANDIDATES)
-        poses = align(source.surface[:1500], target.target, poses, diameter * np.geomspace(0.05, 0.01, 12))
+        # A reach below the difference between the surfaces would lay one side on, and leave the other off.
+        reaches = np.maximum(diameter * np.geomspace(0.05, 0.01, 12), self._limit)
+        poses = align(source.surface[:1500], target.target, poses, reaches)
         return np.vstack([np.eye(4)[None], self._best(poses, 3000, 0.03 * diameter, _CANDIDATES)])
 
     def _best(self, poses: Array, points: int, apart: float, count: int) -> Array:

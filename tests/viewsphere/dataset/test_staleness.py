@@ -105,7 +105,7 @@ def test_another_shape_replaces_a_model_only_with_all_its_sequences(tmp_path):
     assert fault.startswith("test_primesense/000001: its poses are for another model")
     add(tmp_path, SCENE, "cad", boxes.MODELS[1])
     assert not stale_faults(open_dataset(tmp_path))
-    assert len(list(tmp_path.glob(".viewsphere/*.ply"))) == 1
+    assert len(list(tmp_path.glob(".viewsphere/*.npz"))) == 1
 
 
 @pytest.mark.parametrize("format", ["tless", "bop"])
