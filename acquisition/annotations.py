@@ -11,6 +11,7 @@ from pydantic import Field, StringConstraints, model_validator
 
 from acquisition.anchors import Anchors, field_fingerprint, world_change
 from acquisition.placements import FIELD_CHANGED, ObjectId, Placement, ground_truth
+from acquisition.placements import StoredDisplacement as StoredDisplacement
 from acquisition.recording import Recording
 from viewsphere.arrays import Array
 from viewsphere.documents import Schema, read_json, validate
