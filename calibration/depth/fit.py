@@ -18,6 +18,8 @@ _PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 0.02, 0.02, 10
 MIN_SPAN_MM = 100.0
 _MIN_VIEWS, _FOLDS = 3, 4
 _MIN_GAIN = 0.05
+_LARGEST_SLOPE_CHANGE = 0.05
+"""Twice the whole error of slope that T-LESS found in its sensors."""
 _IMPOSSIBLE_SCALE = 0.25
 ON_MARKER_MM = 50.0
 """Where corrected depth is further off, something other than the marker was measured."""
@@ -66,7 +68,10 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     while options and len(views) >= 2 * _MIN_VIEWS:
         # The best first: the others could mimic it on the markers, and go astray between them.
         trials = [_held_out(rows, used + extra, view) for extra in options]
-        gains = [_gain(errors, trial, view) for trial in trials]
+        gains = [
+            _gain(errors, trial, view) * _is_separable(rows, used, extra)
+            for trial, extra in zip(trials, options, strict=True)
+        ]
         if max(gains) < _MIN_GAIN:
             break
         used, errors = used + options.pop(int(np.argmax(gains))), trials[np.argmax(gains)]
@@ -94,6 +99,12 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
         samples=plotted.tolist(),
         notices=tuple(notices),
     )
+
+
+def _is_separable(rows: Array, used: list[int], extra: list[int]) -> bool:
+    """On one wall seen from one side, a tilt and a slope can cancel on the markers and be wild elsewhere."""
+    slope_change = (_solve(rows, used + extra) - _solve(rows, used))[_SLOPE[0]]
+    return bool(abs(slope_change) < _LARGEST_SLOPE_CHANGE)
 
 
 def _gain(before: Array, after: Array, view: Array) -> float:

@@ -21,7 +21,7 @@ from calibration.pose.residuals import (
     sighting_rows,
 )
 from calibration.pose.tracker import CameraPose, PoseTracker
-from calibration.pose.zoom import MeasuredZoom
+from calibration.pose.zoom import LEAST_ZOOM_INFORMATION, MeasuredZoom
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import adjoint, apply, cross_matrix
@@ -37,8 +37,6 @@ _OWN = slice(1, POSE_COLUMNS)
 _UNSURVEYED_CORRELATION = 30.0
 """Without a survey, a marker's own misplacement is in all of its edges."""
 _MARKERS_FOR_JACKKNIFE = 5
-_LEAST_ZOOM_INFORMATION = 1.0
-"""A flat field that faces the camera says nothing of the focal length."""
 _ENOUGH_EDGES = 1200
 """Past this many, a sample stands for them all."""
 _SYSTEMATIC_SHARE = 6e-4
@@ -147,7 +145,7 @@ class ErrorModel:
         change[LENS][:2] = camera.fx, camera.fy
         change[_OWN] = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_PRECISION), total[_OWN] @ change)
         rows = change @ marker_grams
-        information = rows.sum(0) @ change + _LEAST_ZOOM_INFORMATION
+        information = rows.sum(0) @ change + LEAST_ZOOM_INFORMATION
         zoom = -rows[:, RESIDUAL].sum() / information
         between_markers = np.linalg.norm(rows[:, RESIDUAL] + zoom * rows @ change) / information
         of_calibration = self._calibration_gradients(markers, rows[:, None]) / information

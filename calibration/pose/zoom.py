@@ -15,6 +15,8 @@ from viewsphere.arrays import Array
 
 TYPICAL_ZOOM = 0.007
 """The standard deviation of a change of focal length by refocusing."""
+LEAST_ZOOM_INFORMATION = 1.0
+"""A floor on the inverse variance: a flat field that faces the camera says nothing of the focal length."""
 _CHANGE_COST, _NEW_ZOOM_COST = 14.0, 9.0
 """Twice the negative log prior of a further stretch, and of a zoom that the survey did not find."""
 _LONGEST_STRETCH = 500
@@ -49,9 +51,7 @@ def zooms_of(frames: Sequence[MeasuredZoom], surveyed: Sequence[float] = ()) -> 
     if not frames:
         return []
     measured, noise, bias = np.array(frames).T
-    if len(frames) > 2:
-        # Real frames scatter more than their residuals promise. Neighbours show by how much.
-        noise = noise * robust_sigma(np.diff(measured) / np.hypot(noise[1:], noise[:-1]), 1.0)
+    noise = noise * excess_scatter(measured, noise)
     stretches = _partition(measured, noise, bias, np.array([0.0, *surveyed]))
     zooms = [zoom for stretch, zoom in stretches for _ in range(stretch.start, stretch.stop)]
     for stretch, own in stretches:
@@ -64,6 +64,13 @@ def zooms_of(frames: Sequence[MeasuredZoom], surveyed: Sequence[float] = ()) -> 
                         break
                     zooms[i] = Zoom(own.change, float(np.hypot(own.sigma, (other - own.change) / 2)))
     return zooms
+
+
+def excess_scatter(measured: Array, noise: Array) -> float:
+    """Real frames scatter more than their residuals promise. Neighbours show by what factor, at least 1."""
+    if len(measured) < 3:
+        return 1.0
+    return robust_sigma(np.diff(measured) / np.hypot(noise[1:], noise[:-1]), 1.0)
 
 
 def _partition(measured: Array, noise: Array, bias: Array, known: Array) -> list[tuple[slice, Zoom]]:

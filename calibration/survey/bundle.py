@@ -105,14 +105,16 @@ class Bundle:
 
         self.sightings = list(parallel_map(sight, self.posed))
 
-    def linearise(self, with_depth: bool = False) -> None:
-        """Depth always joins in for loose markers. With a drawing it could only blur what the edges fix."""
+    def linearise(self, with_depth: bool | None = None) -> None:
+        """By default depth joins in for loose markers. With a drawing it could only blur what the edges
+        fix."""
+        with_depth = self.drawing is None if with_depth is None else with_depth
         equations: dict[int, ShotEquations] = {}
         self._size_sigma = np.inf
         for sensor, name in enumerate(self.sensors):
             if own := [i for i, view in enumerate(self.posed) if view.shot.sensor == name]:
                 views = [(self.posed[i], self.sightings[i]) for i in own]
-                depth = self.depth_errors[sensor] if with_depth or self.drawing is None else None
+                depth = self.depth_errors[sensor] if with_depth else None
                 found = linearise_sensor(self.unknowns, sensor, self.cameras[name], self.field, views, depth)
                 equations.update(zip(own, found.shots, strict=True))
                 self.correlation[name] = found.correlation

@@ -163,8 +163,9 @@ def _finish(
 
 def _free_zooms(bundle: Bundle, sensors: set[str]) -> bool:
     """Gives one more stretch of each sensor's shots a zoom of their own, if called for. False if none is."""
-    # From high above, a zoom looks like a slightly wrong aspect ratio. Depth tells the two apart.
-    bundle.linearise(with_depth=True)
+    # From high above, a zoom looks like a slightly wrong aspect ratio. Depth tells the two apart, on a
+    # table that stands still for each view. In a moving hand it is out of step with colour, and misleads.
+    bundle.linearise(with_depth=bundle.drawing is not None)
     found = False
     for name in sensors:
         views = [view for view in bundle.posed if view.shot.sensor == name]

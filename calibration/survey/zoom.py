@@ -13,7 +13,7 @@ from scipy.special import logsumexp
 
 from calibration.least_squares import marginalised
 from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
-from calibration.pose.zoom import TYPICAL_ZOOM
+from calibration.pose.zoom import LEAST_ZOOM_INFORMATION, TYPICAL_ZOOM, excess_scatter
 from calibration.survey.equations import ShotEquations
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
@@ -23,8 +23,9 @@ _CAMERA_FILES = {0.2: 0.3, 1.0: 0.4, 4.0: 0.2, 20.0: 0.1}
 _REFOCUSED_SINCE = 0.05
 """The chance that the focal length alone has changed since the camera file was made."""
 _ODDS_AT_RINGS, _ODDS_ANYWHERE = 0.2, 0.05
-"""Of a stretch of whole rings, between which the camera is handled, and of any other. They are generous: a
-zoom that is freed for nothing only costs some evidence on the lens."""
+"""Of a stretch of whole rings, between which the camera is handled, and of any other."""
+_ODDS_TO_ACT = 1 / 3
+"""A zoom that is missed bends the lens, and one that is freed for nothing only costs some evidence on it."""
 _NEW_RING_DEGREES = 5.0
 
 
@@ -61,7 +62,10 @@ def zoomed_stretch(
         elevations: Of each shot, in degrees, in the order taken.
         is_free: For each shot, whether its zoom is an unknown of the survey already.
     """
-    count, form = len(elevations), form / systematic_inflation(cost)
+    count, fixed = len(elevations), 1 + LENS_NUMBERS + np.flatnonzero(~is_free)
+    information = np.maximum(form[fixed, fixed], LEAST_ZOOM_INFORMATION)
+    scatter = excess_scatter(-form[0, fixed] / information, information**-0.5)
+    form = form / (systematic_inflation(cost) - 1 + scatter**2)
     first, beyond = np.triu_indices(count + 1, 1)
     fixed_before = np.append(0, np.cumsum(~is_free))
     inside = fixed_before[beyond] - fixed_before[first]
@@ -76,7 +80,7 @@ def zoomed_stretch(
     unchanged, *changed = logsumexp(evidence, axis=0)
     odds = np.array(changed) - unchanged + np.log(_prior_odds(elevations, first, beyond))
     best = int(odds.argmax())
-    return slice(int(first[best]), int(beyond[best])) if logsumexp(odds) > 0 else None
+    return slice(int(first[best]), int(beyond[best])) if logsumexp(odds) > np.log(_ODDS_TO_ACT) else None
 
 
 def _lens_priors(camera: CameraModel) -> list[tuple[float, Array]]:

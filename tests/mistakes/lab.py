@@ -54,7 +54,7 @@ class Lab:
     folder: object
     objects: list[int]
     truth: list[dict[int, np.ndarray]]
-    """For each colour image in the order taken, T_camera_model by object."""
+    """For each view in the order taken, T_camera_model by object."""
 
 
 def write_lab(folder, seed, mistakes):
@@ -83,8 +83,7 @@ def write_lab(folder, seed, mistakes):
         write_file(folder / "poses.json", json.dumps(given, default=list))
     truth = [
         {part.obj_id: T @ part.T_world_model for part in world.parts}
-        for view, (world, T) in enumerate(zip(worlds, poses, strict=True))
-        if not mistakes.lost_frames or view != mistakes.lost_frames[0]
+        for world, T in zip(worlds, poses, strict=True)
     ]
     return Lab(folder, listed, truth)
 

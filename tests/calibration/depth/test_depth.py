@@ -44,6 +44,22 @@ def test_a_narrow_range_gives_an_offset_and_says_so():
     assert "too narrow" in fit.notices[0]
 
 
+def test_a_wall_of_markers_does_not_trade_the_slope_against_a_tilt():
+    random, normal = np.random.default_rng(0), np.array([0.33, 0, -0.944])
+
+    def view():
+        x, y, misplaced = (
+            random.uniform(-300, 300, 30),
+            random.uniform(-200, 200, 30),
+            random.normal(0, 8, 30),
+        )
+        centres = np.column_stack([x, y, 1050 + 0.35 * x + misplaced])
+        measured = centres[:, 2] + 0.25 * misplaced + random.normal(0, 0.3, 30)
+        return DepthSamples(np.arange(30), centres, np.tile(normal, (30, 1)), measured)
+
+    assert fit_depth([view() for _ in range(12)]).correction.slope == pytest.approx(1, abs=0.05)
+
+
 def test_drift_is_reported():
     fit = fit_depth(list(samples(lambda z, view: z + 3 * view / 11)))
     assert fit.drift_mm == pytest.approx(3, abs=0.1)
