@@ -51,6 +51,10 @@ class Finding:
     def confirmed(self) -> bool:
         return self.fit is not None and confirms(self.flags)
 
+    @property
+    def is_ambiguous(self) -> bool:
+        return any(flag.startswith(AMBIGUOUS) for flag in self.flags)
+
     def turned(self, symmetry: Array) -> "Finding":
         """With each of its poses turned by a symmetry of the model."""
 

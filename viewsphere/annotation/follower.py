@@ -69,7 +69,8 @@ class Follower:
             main = self._searched_again(views, start)
         else:
             main = self._refitted(views, start)
-        if not (main.fit and main.confirmed):
+        # An ambiguous pose is at a true place. Should the user accept it, it must hold in its views only.
+        if not (main.fit and (main.confirmed or main.is_ambiguous)):
             return main if finding.confirmed else finding
         return self.with_displacements(main, self._timeline(timeline.views, main.fit.T_world_model))
 

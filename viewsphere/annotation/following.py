@@ -56,7 +56,7 @@ def follow(
         ):
             if own := [i for i in lacking if findings[i].obj_id == obj_id and not followed[i].confirmed]:
                 found = corrected(own[0], replace(findings[own[0]], fit=Fit(T, np.inf, None, None)), timeline)
-                if found.confirmed:
+                if found.confirmed or (found.displacements and not followed[own[0]].displacements):
                     followed[own[0]], timelines[own[0]] = found, timeline
     return followed
 
