@@ -92,16 +92,19 @@ def _add_given(
     scenes = scenes_of(recording, colours=False, needs_depth=False)
     models = {i: Model(draft.mesh(i), stored.symmetries) for i, stored in draft.models.items()}
     T_model_cad = {obj_id: model.T_model_cad for obj_id, model in cad.items()}
-    for flipped, half in starts.items():
-        if flipped not in scenes:
-            raise InputError(
-                f"{recording.path} has no views for a pose with `flipped: {str(flipped).lower()}`."
-            )
-        settled = draft.settled(flipped)
-        for found in judge_given(scenes[flipped], models, half, T_model_cad, settled):
+    if unseen := starts.keys() - scenes.keys():
+        stated = f"flipped: {str(unseen.pop()).lower()}"
+        raise InputError(f"{recording.path} has no views for a pose with `{stated}`. Correct that entry.")
+    findings = {
+        flipped: judge_given(scenes[flipped], models, half, T_model_cad, draft.settled(flipped))
+        for flipped, half in starts.items()
+    }
+    weigh_models(recording, scenes, {obj_id: models[obj_id] for obj_id in cad}, findings)
+    for flipped, half in findings.items():
+        for found in half:
             # A given pose is not fitted, so it has no error bar of its own.
             draft.add(Placement.of(found, flipped, source="given", error_mm=None))
-        if not half and not settled:
+        if not half and not draft.settled(flipped):
             flag = f"missing: no pose was given with `flipped: {str(flipped).lower()}`"
             for obj_id in obj_ids:
                 draft.add(Placement(obj_id=obj_id, flipped=flipped, source="given", flags=(flag,)))

@@ -34,6 +34,7 @@ from viewsphere.files import write_file
 from viewsphere.geometry.cad import read_models
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import orbit, rigid
 from viewsphere.images import read_raw_depth, read_rgb, write_image
 from viewsphere.segmentation.weight_files import read_weights
@@ -162,8 +163,10 @@ def _dataset(layout):
         _results(cli)
         models = {"cad": {1: Mesh(BOX.vertices, BOX.faces)}}
         with SequenceWriter("set", layout, SequenceId("test", "", 1), models) as writer:
+            drawn = render([(models["cad"][1], POSE)], CAMERA.K, CAMERA.size).depth
+            rgb = np.where(drawn[..., None] > 0, np.uint8(255), _picture(0) // 16)
             for number in range(2):
-                images = (lambda: _picture(0)), _depth
+                images = rgb.copy, np.where(drawn > 0, drawn, _depth() + 16).copy
                 writer.add(PosedView(number, CAMERA.K, CAMERA.size, *images, POSE, (Instance(1, POSE),)))
         for path in Path("set").glob("bop_toolkit"):
             shutil.rmtree(path)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median_low
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +21,10 @@ _CLEAN_RESIDUAL_PX = 0.2
 _STANDARD_ERRORS = 3.0
 _IN_JITTERS = 3.5
 """The usual jump shows only in some directions, and is a median: the largest slips are several times it."""
+_MEDIAN_CHI_SQUARE = 5.35
+"""For six degrees of freedom."""
+_CAUTION, _LEAST_INFLATION = 1.5, 0.5
+"""Neighbouring views share some errors, so their agreement flatters them."""
 _LEAST_JUMPS = 5
 """With fewer, a bump or two could pass for jitter."""
 
@@ -53,8 +57,10 @@ class SensorNoise:
             slips.append(_IN_CONTOUR_RESIDUALS * residual_mm)
         if depths:
             slips.append(_IN_DEPTH_RESIDUALS * np.median(depths))
-        slip_mm = max(min(slips, default=0.0), _IN_JITTERS * _jitter_mm(instances))
-        return cls(float(slip_mm), float(max(residual_px / _CLEAN_RESIDUAL_PX, 1.0)))
+        jumps = _jumps(instances)
+        slip_mm = max(min(slips, default=0.0), _IN_JITTERS * _jitter_mm(jumps))
+        inflation = residual_px / _CLEAN_RESIDUAL_PX
+        return cls(float(slip_mm), float(inflation if inflation > 1 else _measured_inflation(jumps)))
 
     @property
     def tolerance_mm(self) -> float:
@@ -81,15 +87,39 @@ class SensorNoise:
         return np.linalg.norm(np.maximum(np.abs(offsets @ directions) - margins, 0), axis=-1)
 
 
-def _jitter_mm(instances: Sequence[Mapping[int, Observation]]) -> float:
-    """How far most instances usually jump from one view to the next, as when a camera is held by hand."""
-    jumps = defaultdict(list)
+class _Jump(NamedTuple):
+    """The change of an instance's offset from one view to the next."""
+
+    view: int
+    chi_square: float
+    seen_mm: float
+    """Its length, with each direction counted as far as the pictures hold it."""
+
+
+def _jumps(instances: Sequence[Mapping[int, Observation]]) -> list[_Jump]:
+    jumps = []
     for own in instances:
-        for (_, before), (number, after) in pairwise(own.items()):
+        for (_, before), (view, after) in pairwise(own.items()):
             if before.is_firm and after.is_firm and before.shown is after.shown is Shown.THERE:
-                jump = after.offset - before.offset
+                change = after.offset - before.offset
                 information = information_of_difference(before.information, after.information)
-                # Each direction counts as far as the pictures hold it.
-                jumps[number].append(np.sqrt(abs(jump @ information @ jump) / np.linalg.norm(information, 2)))
-    common = [median_low(each) for each in jumps.values() if len(each) > 1]
+                chi_square = abs(change @ information @ change)
+                jumps.append(_Jump(view, chi_square, np.sqrt(chi_square / np.linalg.norm(information, 2))))
+    return jumps
+
+
+def _jitter_mm(jumps: Sequence[_Jump]) -> float:
+    """How far most instances usually jump together, as when a camera is held by hand."""
+    by_view = defaultdict(list)
+    for jump in jumps:
+        by_view[jump.view].append(jump.seen_mm)
+    common = [median_low(each) for each in by_view.values() if len(each) > 1]
     return float(np.median(common)) if len(common) >= _LEAST_JUMPS else 0.0
+
+
+def _measured_inflation(jumps: Sequence[_Jump]) -> float:
+    """A clean sensor's views can agree better than their standard errors promise. Those then shrink."""
+    if len(jumps) < _LEAST_JUMPS:
+        return 1.0
+    ratio = np.sqrt(np.median([jump.chi_square for jump in jumps]) / _MEDIAN_CHI_SQUARE)
+    return float(np.clip(_CAUTION * ratio, _LEAST_INFLATION, 1.0))

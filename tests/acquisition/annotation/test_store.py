@@ -32,6 +32,7 @@ import acquisition.annotate, trimesh
 from tests.acquisition.annotation.rig import unjudged
 
 acquisition.annotate.judge_given = unjudged
+acquisition.annotate.weigh_models = lambda *_: None
 
 for step in itertools.count():
     shutil.copytree("scene-1", copy := f"killed-{step}")
@@ -54,6 +55,7 @@ for step in itertools.count():
 @pytest.fixture(autouse=True)
 def _made_up_poses_count(monkeypatch):
     monkeypatch.setattr("acquisition.annotate.judge_given", unjudged)
+    monkeypatch.setattr("acquisition.annotate.weigh_models", lambda *_: None)
 
 
 def give(name, *places):
