@@ -44,6 +44,7 @@ class Half:
         chosen = select(views, box, click)
         self.mesh, self.neighbours, self.box = chosen.mesh, chosen.neighbours, box
         self.table, self.clearance, self.voxel = chosen.table, chosen.clearance, chosen.voxel
+        self.is_cut = chosen.is_cut
         margin = min(_MARGIN_PER_DIAMETER * self.mesh.diameter, _LARGEST_MARGIN_MM)
         self.surroundings = self.mesh.bounds + np.array([[-margin], [margin]])
         crops = (cropped(view, self.surroundings) for view in views if view.T_camera_world is not None)
@@ -58,7 +59,9 @@ class Half:
     def around(cls, views: Sequence[PosedView], model: Mesh, T_world_model: Array) -> "Half":
         """The object whose model is known to be at this pose."""
         points = apply(T_world_model, model.hull_vertices)
-        return cls(views, np.array([points.min(0) - _POSE_MARGIN_MM, points.max(0) + _POSE_MARGIN_MM]))
+        half = cls(views, np.array([points.min(0) - _POSE_MARGIN_MM, points.max(0) + _POSE_MARGIN_MM]))
+        half.is_cut = False  # the model says where the object ends
+        return half
 
     @cached_property
     def colours(self) -> Array:

@@ -24,7 +24,7 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply
 from viewsphere.reconstruction.support import Support, heights, support_of
-from viewsphere.reconstruction.things import bearer_of, things_on, whole_thing
+from viewsphere.reconstruction.things import bearer_of, least_heights, things_on, whole_thing
 
 POINT_AT_IT = "Point at the object with --click VIEW,X,Y, or enclose it with --box."
 _FUSED_VIEWS = 72
@@ -37,6 +37,7 @@ _AIM_DEGREES = 6.0
 _RIVAL_SHARE = 0.5
 """The views single out no object if another thing gets this share of its attention."""
 _LEVEL_COSINE = 0.99
+_FLOOR_ERROR_MM = 2.0
 _CLICK_RADIUS_PX = 4
 """Depth is often missing right at an edge."""
 _WALL_COSINE, _LEAST_STEEP_SHARE = 0.65, 0.02
@@ -68,6 +69,8 @@ class Selection:
     """(a, b, c, d) of the support beneath the object, or of the box's floor if that is higher."""
     clearance: float
     voxel: float
+    is_cut: bool = False
+    """Whether the surface runs on through a side or the top of the box."""
 
 
 def checked_box(box: Sequence[float] | Array) -> Array:
@@ -98,6 +101,10 @@ def select(views: Sequence[PosedView], box: Array | None = None, click: Click | 
     things = things_on(support, scene)
     centres = things.vertices[things.faces].mean(1)
     allowed = np.ones(len(centres), bool) if box is None else ((centres > box[0]) & (centres < box[1])).all(1)
+    beside = ~allowed
+    if box is not None and support.plane[2] > _LEVEL_COSINE:
+        on_floor = _on_floor(things, box, support)
+        allowed, beside = allowed & ~on_floor, beside & ~on_floor
     if not allowed.any():
         raise InputError("Nothing stands in the box. Its corners are in the world frame, in millimetres.")
     candidates, centres = part_of(things, allowed), centres[allowed]
@@ -122,11 +129,20 @@ def select(views: Sequence[PosedView], box: Array | None = None, click: Click | 
             " touches one. Enclose the object with --box."
         )
     allowed[allowed] = own
-    table = support.plane_under(mesh.vertices)
+    table, clearance = support.plane_under(mesh.vertices), support.clearance
     if box is not None and table[2] > _LEVEL_COSINE:
         over_table = heights(table, np.append(mesh.bounds.mean(0)[:2], box[0, 2]))
-        table = np.array([0, 0, 1, -box[0, 2]]) if over_table > 2 * support.clearance else table
-    return Selection(mesh, part_of(things, ~allowed), table, support.clearance, voxel)
+        if over_table > 2 * support.clearance:
+            # A pedestal's top is not measured as the support is, so the user's error in its level adds on.
+            table, clearance = np.array([0, 0, 1, -box[0, 2]]), clearance + _FLOOR_ERROR_MM
+    is_cut = bool(np.isin(things.faces[allowed], things.faces[beside]).any())
+    return Selection(mesh, part_of(things, ~allowed), table, clearance, voxel, is_cut)
+
+
+def _on_floor(things: Mesh, box: Array, support: Support) -> Array:
+    """The faces under the box's floor, or too near it to be told from a pedestal's top at that level."""
+    levels = things.vertices[things.faces, 2].min(1) - box[0, 2]
+    return levels <= least_heights(things, support)
 
 
 def _centrality(points: Array, views: Sequence[PosedView]) -> Array:

@@ -60,6 +60,11 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Sol
             f"{UNCONFIRMED}: {1 - joined:.0%} of the object does not join the rest, and is left out. Record"
             " closer views, or look the model over and accept it"
         )
+    if any(placed.half.is_cut for placed in halves):
+        flags.append(
+            f"{UNCONFIRMED}: the box cuts through the object or something that touches it, so the model"
+            " may lack a part or hold a neighbour's. Move things apart, or look the model over and accept it"
+        )
     views = [
         replace(view, T_camera_world=pose_of(view) @ placed.T_world_model)
         for placed in halves

@@ -20,11 +20,16 @@ _HANGING_SHARE = 0.2
 """A loose part of an object has at most this share of its surface, and lies within this share of its size."""
 
 
+def least_heights(mesh: Mesh, support: Support) -> Array:
+    """How far each face must lie over what it stands on to be told from that. Level faces need more."""
+    steep = mesh.face_normals @ support.plane[:3] < _STEEP_COSINE
+    return np.where(steep, 1, 2) * support.clearance
+
+
 def things_on(support: Support, mesh: Mesh) -> Mesh:
     """The surface over the support, without the specks and the low bumps that noise makes."""
     levels = support.heights(mesh.vertices)[mesh.faces].min(1)
-    steep = mesh.face_normals @ support.plane[:3] < _STEEP_COSINE
-    standing = levels > np.where(steep, 1, 2) * support.clearance
+    standing = levels > least_heights(mesh, support)
     above = part_of(mesh, standing)
     if len(above.faces):
         piece = pieces(above)

@@ -27,8 +27,8 @@ def test_the_manuals_box_takes_a_recorded_object_off_what_it_stands_on(cli, tmp_
     options = write_frames(tmp_path / "frames", [Part(6, stand, T_stand), Part(3, part, T_part)])
     import_folder("frames", "object-5", kind="object", number=5, **options)
     cli(*commands("models.md", "object-5")[0])
-    # The model is turned back from 45 degrees, to either axis. Its foot flares by a voxel on each side.
+    # The model is turned back from 45 degrees, to either axis.
     *sides, height = np.ptp(read_mesh("object-5.ply").bounds, axis=0)
     length, width, true_height = np.ptp(part.bounds, axis=0)
-    assert sorted(sides) == pytest.approx([width, length], abs=3)
-    assert height == pytest.approx(true_height - 1, abs=1)
+    assert sorted(sides) == pytest.approx([width, length], abs=2)
+    assert height == pytest.approx(true_height, abs=1)

@@ -40,6 +40,11 @@ def test_two_things_that_are_looked_at_equally_need_a_click_or_a_box(twins):
     assert is_round(select(twins, checked_box([20, 40, 30, -20, -15, -5])), RIGHT)
 
 
+def test_a_box_is_noted_if_it_cuts_the_chosen_thing_but_not_for_a_floor_or_a_loose_neighbour(twins):
+    assert select(twins, checked_box([-20, 5, -5, 20, 24, 30])).is_cut
+    assert not select(twins, checked_box([-20, -15, 6, 20, 40, 30])).is_cut
+
+
 def test_a_choice_that_misses_is_refused_with_the_cause(twins):
     with pytest.raises(InputError, match="nothing standing at pixel"):
         select(twins, click=Click(0, 90, 140))
