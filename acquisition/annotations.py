@@ -219,14 +219,14 @@ def load_annotations(recording: Recording) -> Annotations | None:
 
 
 def _in_present_world(document: AnnotationFile, recording: Recording) -> AnnotationFile:
-    """Poses follow the markers. Each is judged by its own source, so that small changes add up."""
+    """Poses follow the markers. Each is also judged by its own source, so that small changes add up."""
     if (change := world_change(recording, document.markers)) is None:
         return document
     since = {key: world_change(recording, markers) for key, markers in document.fields.items()}
     outdated = {key for key, each in since.items() if each and each[1] > _LARGEST_FIELD_CHANGE_MM}
 
     def moved(placement: Placement) -> Placement:
-        is_stale = placement.made_from.get("field") in outdated
+        is_stale = change[1] > _LARGEST_FIELD_CHANGE_MM or placement.made_from.get("field") in outdated
         return (placement.outdated(FIELD_CHANGED) if is_stale else placement).transformed(
             change[0], np.eye(4)
         )
