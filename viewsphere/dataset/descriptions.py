@@ -103,6 +103,8 @@ class _Description:
     ) -> Entry:
         """A statement holds until a recording that made it is built without it, or the model changes."""
         known = self._known or DescriptionSources()
+        if stated and not is_new and known.superseded.get(str(by)) == digest(stated.model_dump_json()):
+            stated = None
         holds = not is_new and old is not None and by not in known.stated_by
         stated_by = set(known.stated_by) if holds else set()
         sources = {"model": shape_fingerprint(mesh), "symmetries": f"found by {program()}"}
@@ -127,8 +129,13 @@ class _Description:
             turns = stated or ModelInfo.model_validate(old).turns()
             if not _agree(old, describe_model(mesh, turns)):
                 raise _kept(self._path, self._obj_id)
+        left_behind = set(known.stated_by) - stated_by - {by} if not is_new else set()
+        superseded = dict.fromkeys(sorted(left_behind), known.made_from.get("symmetries", ""))
         self._files.descriptions[self._obj_id] = DescriptionSources(
-            made_from=sources, stated_by=tuple(sorted(stated_by)), written=written
+            superseded={k: v for k, v in (known.superseded | superseded).items() if k not in stated_by},
+            made_from=sources,
+            stated_by=tuple(sorted(stated_by)),
+            written=written,
         )
         assert entry is not None
         return entry

@@ -35,6 +35,8 @@ class DescriptionSources(Schema):
     """The "model", and the "symmetries" as stated or else the program that found them."""
     stated_by: tuple[str, ...] = ()
     """The scenes and objects whose recordings state the symmetries, as "test/1"."""
+    superseded: Sources = {}
+    """By scene or object: a statement of its recording that another has withdrawn or changed since."""
     written: tuple[str, ...] = ()
     """The fingerprint of the entry, then of the one that it replaced. Empty for an entry of the user's."""
 

@@ -120,7 +120,7 @@ def test_a_first_release_dataset_is_rebuilt_and_a_swapped_model_is_noticed(tmp_p
     assert not stale_faults(open_dataset(root))
 
 
-def test_a_withdrawn_symmetry_goes_but_not_through_a_recording_that_never_stated_it(tmp_path):
+def test_a_withdrawn_symmetry_goes_whatever_older_recordings_state_or_never_stated(tmp_path):
     def symmetries(sequence, stated):
         with SequenceWriter(tmp_path, "bop", sequence, {"cad": {1: PART}}, stated) as writer:
             writer.add(replace(view(0), instances=view(0).instances[:1]))
@@ -128,7 +128,9 @@ def test_a_withdrawn_symmetry_goes_but_not_through_a_recording_that_never_stated
         return ["symmetries_discrete" in json.loads(text)["1"] for text in infos]
 
     assert symmetries(SCENE, boxes.SYMMETRIES) == symmetries(SECOND, {}) == [True, True]
-    assert symmetries(SCENE, {}) == [False, False]
+    symmetries(SECOND, boxes.SYMMETRIES)
+    assert symmetries(SCENE, {}) == symmetries(SECOND, boxes.SYMMETRIES) == [False, False]
+    assert symmetries(SCENE, boxes.SYMMETRIES) == [True, True]
 
 
 def test_masks_go_stale_with_poses_that_are_edited_by_hand(bop, tmp_path, cli):
