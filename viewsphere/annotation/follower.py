@@ -84,7 +84,7 @@ class Follower:
         widest = max(_WIDEST_ERROR_MM, 2 * main.fit.error_mm, 2 * timeline.noise.tolerance_mm)
         elsewhere = self._poses_elsewhere(timeline, T)
         poses |= {number: fit for number, fit in elsewhere.items() if fit.error_mm <= widest}
-        return replace(main, displacements=tuple(_displacements(views, poses, main.fit)))
+        return replace(main, displacements=displacements_of(views, poses, main.fit))
 
     def _poses_elsewhere(self, timeline: Timeline, T: Array) -> _Poses:
         """For the views that do not confirm `T`, the pose of the timeline. Long stretches go first."""
@@ -178,8 +178,7 @@ class Follower:
         return placed
 
 
-def _displacements(views: Sequence[PosedView], poses: _Poses, main: Fit) -> Iterator[Displacement]:
-    for fit, run in groupby((view.number for view in views), poses.get):
-        if fit is not main:
-            numbers = list(run)
-            yield Displacement(numbers[0], numbers[-1], fit)
+def displacements_of(views: Sequence[PosedView], poses: _Poses, main: Fit) -> tuple[Displacement, ...]:
+    """The runs of views that have another pose than `main`, or none."""
+    runs = ((fit, list(run)) for fit, run in groupby((view.number for view in views), poses.get))
+    return tuple(Displacement(numbers[0], numbers[-1], fit) for fit, numbers in runs if fit is not main)

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from viewsphere.annotation.findings import Finding, Fit, Placed
-from viewsphere.annotation.follower import Follower
+from viewsphere.annotation.follower import Follower, displacements_of
+from viewsphere.annotation.observations import Observation, Shown
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.searching import glimpses
 from viewsphere.annotation.timelines import Timeline, timelines_of
@@ -58,7 +59,35 @@ def follow(
                 found = corrected(own[0], replace(findings[own[0]], fit=Fit(T, np.inf, None, None)), timeline)
                 if found.confirmed or (found.displacements and not followed[own[0]].displacements):
                     followed[own[0]], timelines[own[0]] = found, timeline
-    return followed
+    return without_slipped_views(followed, timelines)
+
+
+def without_slipped_views(findings: Sequence[Finding], timelines: Mapping[int, Timeline]) -> list[Finding]:
+    """Leaves each instance out of the views whose camera pose is off, unless its own contour vouches for it.
+
+    A part does not return to the very place that it left. Where one seems to, the camera's pose has slipped,
+    and depth alone is too blunt to show that on another part. `timelines` is by position in `findings`.
+    """
+    slipped: set[int] = set()
+    for index, timeline in timelines.items():
+        found, numbers = findings[index], [view.number for view in timeline.views]
+        at_main = [number for number in numbers if found.fit_in(number) is found.fit]
+        if found.confirmed and at_main:
+            slipped |= {number for number in numbers if at_main[0] < number < at_main[-1]} - set(at_main)
+    checked = list(findings)
+    for index, timeline in timelines.items():
+        found, poses = findings[index], {}
+        for view, seen in zip(timeline.views, timeline.observations, strict=True):
+            fit = found.fit_in(view.number)
+            if fit and not (view.number in slipped and fit is found.fit and _lacks_contour(seen)):
+                poses[view.number] = fit
+        if found.fit and slipped:
+            checked[index] = replace(found, displacements=displacements_of(timeline.views, poses, found.fit))
+    return checked
+
+
+def _lacks_contour(seen: Observation) -> bool:
+    return seen.shown is not Shown.HIDDEN and not seen.shows_contour
 
 
 def _seem_still(

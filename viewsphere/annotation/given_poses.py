@@ -6,6 +6,7 @@ from functools import cache
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
 from viewsphere.annotation.follower import Follower
+from viewsphere.annotation.following import without_slipped_views
 from viewsphere.annotation.fusion import spread_views
 from viewsphere.annotation.observations import Shown
 from viewsphere.annotation.scene import Scene
@@ -53,7 +54,7 @@ def judge_given(
             others = [(findings[other], timelines[other]) for other in confirmed if other != index]
             follower = Follower(scene, models, obj_id, timeline, settled, others)
             findings[index] = follower.with_displacements(findings[index], timeline)
-    return findings
+    return without_slipped_views(findings, {index: timelines[index] for index in confirmed})
 
 
 def _read_once(view: PosedView) -> PosedView:

@@ -48,6 +48,8 @@ class Stretch:
         """Whether both show the instance, and one offset would serve both."""
         if not self.shown is other.shown is Shown.THERE:
             return False
+        if self.confirms_pose(noise) != other.confirms_pose(noise):
+            return False
         information = information_of_difference(self.information, other.information)
         return bool(noise.proven_mm(self.offset - other.offset, information) <= noise.step_mm)
 
@@ -115,12 +117,15 @@ def _located(
     indices: Sequence[int], observations: Sequence[Observation], noise: SensorNoise
 ) -> Iterator[Stretch]:
     """A label can be a compromise, so a view that is far from the rest of its label stands alone."""
-    common, _ = _pooled([observations[i] for i in indices])
+    common, information = _pooled([observations[i] for i in indices])
+    # Views that confirm the stated pose together must not carry one along that contradicts it.
+    is_confirmed = noise.proven_mm(common, information) <= noise.step_mm
 
     def own_place(index: int) -> int | None:
         seen = observations[index]
-        is_astray = seen.is_firm and noise.proven_mm(seen.offset - common, seen.information) > noise.step_mm
-        return index if is_astray else None
+        from_common, from_stated = noise.proven_mm(seen.offset - [common, 0 * common], seen.information)
+        is_astray = from_common > noise.step_mm or (is_confirmed and from_stated > noise.tolerance_mm)
+        return index if seen.is_firm and is_astray else None
 
     for _, group in groupby(indices, own_place):
         run = list(group)

@@ -70,6 +70,10 @@ def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
     assert [each["in_ground_truth"] for each in instances] == [True, True]
     for each, (obj_id, reference) in zip(instances, scene.truth, strict=True):
         assert scene.models[obj_id].apart(np.reshape(each["T_world_model"], (4, 4)), reference) < 12
+    # The camera moves in view 18, and its pose is 12 mm off there.
+    for each in instances:
+        moved = [n for part in each["displacements"] for n in range(part["first"], part["last"] + 1)]
+        assert 18 in moved and len(moved) < len(scene.views) / 3
     assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 1
 
 
