@@ -19,6 +19,7 @@ from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.errors import InputError
 from viewsphere.geometry.cad import CadModel, read_models, read_other_models
+from viewsphere.geometry.symmetry_words import describe_symmetries
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.flip import agree_in_colour
 from viewsphere.search.model import Model
@@ -60,12 +61,13 @@ def annotate_recording(
         starts = {flipped: _not_yet_settled(half, draft.settled(flipped)) for flipped, half in starts.items()}
         if wanted or (refine and any(starts.values())):
             rivals = read_other_models(Path(models_dir), cad, unit) if wanted else {}
-            _add_fitted(recording, draft, rivals | cad, wanted, starts)
+            models = _add_fitted(recording, draft, rivals | cad, wanted, starts)
         else:
             obj_ids = [pose.obj_id for pose in given if pose.flipped == given[0].flipped]
-            _add_given(recording, draft, cad, starts, obj_ids)
+            models = _add_given(recording, draft, cad, starts, obj_ids)
         draft.carry_reconstructions(before)
-    return annotations_of(recording)
+    notes = {i: describe_symmetries(models[i].symmetries, cad[i].symmetries is not None) for i in cad}
+    return replace(annotations_of(recording), symmetry_notes=notes)
 
 
 def _needs_no_list(recording: Recording, given: Sequence[object]) -> bool:
@@ -88,7 +90,7 @@ def _add_given(
     cad: Mapping[int, CadModel],
     starts: Mapping[bool, Sequence[Placed]],
     obj_ids: Sequence[int],
-) -> None:
+) -> dict[int, Model]:
     scenes = scenes_of(recording, colours=False, needs_depth=False)
     models = {i: Model(draft.mesh(i), stored.symmetries) for i, stored in draft.models.items()}
     T_model_cad = {obj_id: model.T_model_cad for obj_id, model in cad.items()}
@@ -108,6 +110,7 @@ def _add_given(
             flag = f"missing: no pose was given with `flipped: {str(flipped).lower()}`"
             for obj_id in obj_ids:
                 draft.add(Placement(obj_id=obj_id, flipped=flipped, source="given", flags=(flag,)))
+    return models
 
 
 def _add_fitted(
@@ -116,7 +119,7 @@ def _add_fitted(
     cad: Mapping[int, CadModel],
     wanted: Sequence[int],
     starts: Mapping[bool, Sequence[Placed]],
-) -> None:
+) -> dict[int, Model]:
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
     for obj_id in {placement.obj_id for placement in draft.instances} - set(wanted):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
@@ -132,6 +135,7 @@ def _add_fitted(
         for index, finding in enumerate(half):
             source = "given" if index < len(starts[flipped]) else "found"
             draft.add(Placement.of(finding, flipped, source=source))
+    return models
 
 
 def _matched_in_colour(

@@ -1,7 +1,7 @@
 """The ground truth of a recording: its models and where they stand. It lies in RECORDING/annotations."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -125,6 +125,8 @@ class AnnotationFile(Schema):
 class Annotations:
     folder: Path
     stored: AnnotationFile
+    symmetry_notes: Mapping[int, str] = field(default_factory=dict)
+    """From `annotate_recording`: the symmetries that it took each object to have, in words."""
 
     @property
     def placements(self) -> tuple[Placement, ...]:

@@ -21,11 +21,12 @@ from acquisition.rig_calibration import calibration_of
 from acquisition.training import faded
 from calibration.rig import RigCalibration
 from viewsphere.dataset.layout import POSE_ERRORS, layout_named
-from viewsphere.dataset.models import leading_models
+from viewsphere.dataset.models import ModelInfo, leading_models, read_models_info
 from viewsphere.dataset.views import DatasetFormat, Instance, PosedView, SequenceId
 from viewsphere.dataset.writer import SequenceWriter
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
+from viewsphere.geometry.symmetry_words import describe_symmetries
 from viewsphere.geometry.transforms import apply
 from viewsphere.images import Size
 
@@ -55,6 +56,8 @@ class BuiltRecording:
     annotations: Annotations | None
     sequences: list[BuiltSequence] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    symmetry_notes: dict[int, str] = field(default_factory=dict)
+    """Each object's symmetries in the dataset, in words."""
 
 
 def build_dataset(
@@ -95,7 +98,17 @@ def build_dataset(
                 built.notices.append(str(error))
         if not built.sequences:
             raise FitError(built.notices[-1])
+        built.symmetry_notes = _symmetry_notes(built.annotations, out, format) if built.annotations else {}
     return jobs
+
+
+def _symmetry_notes(annotations: Annotations, out: Path, format: DatasetFormat) -> dict[int, str]:
+    folders = (layout_named(format).models_folder(out, kind) for kind in ("reconst", "cad"))
+    infos = {obj_id: entry for folder in folders for obj_id, entry in read_models_info(folder).items()}
+    return {
+        obj_id: describe_symmetries(ModelInfo(**infos[obj_id]).turns(), obj_id in annotations.symmetries)
+        for obj_id in sorted({placement.obj_id for placement in annotations.placements} & infos.keys())
+    }
 
 
 def _writer(

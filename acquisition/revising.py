@@ -47,7 +47,7 @@ class Draft:
     def new_fits(self, before: AnnotationFile) -> bool:
         """Whether anything was placed by the views, and so depends on their calibration."""
         new = (p for p in self.instances if p not in before.instances)
-        fitted = any(p.error_mm is not None or p.protected for p in new)
+        fitted = any(p.error_mm is not None or p.protected or p.displacements for p in new)
         return fitted or any(model.reconst for model in self.models.values())
 
     def undo(self) -> None:

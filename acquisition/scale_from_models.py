@@ -1,6 +1,5 @@
 """Letting fitted CAD models vote on the field's scale."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -11,11 +10,14 @@ import numpy as np
 from acquisition.model_sizes import MOST_MODELS, read_model_sizes, write_model_sizes
 from acquisition.recording import Recording
 from acquisition.rig_calibration import calibration_of
+from calibration.pose.uncertainty import SIGMAS_IN_BAR
 from calibration.rescaling import with_weighed_scale
 from calibration.scale import ModelSize, marker_size
-from viewsphere.annotation.apparent_size import ApparentSize, apparent_size
+from viewsphere.annotation.details import some_of
 from viewsphere.annotation.findings import Finding
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.sightings import Sighting
+from viewsphere.annotation.stretch import fit_stretch
 from viewsphere.errors import FitError
 from viewsphere.progress import parallel_map
 from viewsphere.search.model import Model
@@ -23,6 +25,11 @@ from viewsphere.search.model import Model
 _WORTH_REFITTING = 0.25
 """Of the scale's error bar. A smaller change is left, so that annotating again does not move the world."""
 _LEAST_EXTENT_MM = 1.0
+_PICTURES, _CONTOUR_POINTS = 24, 300
+_REACHES_MM = (3.0, 2.0, 1.0, 0.0, 0.0)
+"""At 0, edges are sought within two pixels, and weighed by their measured scatter."""
+_OUTWARD_BIAS = 0.2
+"""Of the contours' scatter. Glare and rounded corners move all outlines alike, as a change of size does."""
 _MOST_ROUNDS = 4
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -77,33 +84,40 @@ def _measure(
     findings: Mapping[bool, Sequence[Finding]],
     marker_mm: float,
 ) -> list[ModelSize]:
-    def measured(job: tuple[Scene, Finding]) -> ApparentSize | None:
-        scene, found = job
-        assert found.fit
-        placed = models[found.obj_id], found.fit.T_world_model
-        pictures = scene.pictures([placed])
-        return apparent_size(*placed, pictures)
+    """Instances of one model share its faults, so they have one vote: that of the one best seen."""
+    placed = [(scenes[flipped], found) for flipped, half in findings.items() for found in half if found.fit]
+    placed.sort(key=lambda each: (each[1].confirmed, each[1].seen or 0.0))
+    best = {found.obj_id: (scene, found) for scene, found in placed if found.obj_id in models}
+    voters = [best[obj_id] for obj_id in sorted(best)[:MOST_MODELS]]
 
-    jobs = [
-        (scenes[flipped], found)
-        for flipped, half in findings.items()
-        for found in half
-        if found.fit and found.obj_id in models
-    ][:MOST_MODELS]
-    by_object = defaultdict(list)
-    for (_, found), size in zip(jobs, parallel_map(measured, jobs, "Checking the scale"), strict=True):
-        if size:
-            by_object[found.obj_id].append(size)
-    return [_vote(obj_id, models[obj_id], sizes, marker_mm) for obj_id, sizes in by_object.items()]
+    def vote(voter: tuple[Scene, Finding]) -> ModelSize | None:
+        return _vote(*voter, models[voter[1].obj_id], marker_mm)
+
+    return [size for size in parallel_map(vote, voters, "Checking the scale") if size]
 
 
-def _vote(obj_id: int, model: Model, sizes: Sequence[ApparentSize], marker_mm: float) -> ModelSize:
-    """Instances of one model share its faults, so they have one vote: that of the best measured one."""
-    size = min(sizes, key=lambda each: np.trace(each.covariance))
+def _vote(scene: Scene, found: Finding, model: Model, marker_mm: float) -> ModelSize | None:
+    """From the sharpest sensor's pictures of the instance's main pose."""
+    assert found.fit
+    T = found.fit.T_world_model
+    pictures = [each for each in scene.pictures([(model, T)]) if found.fit_in(each.number) is found.fit]
+    if not pictures:
+        return None
+    sharpest = max(pictures, key=lambda each: each.K[0, 0]).sensor
+    pictures = some_of([each for each in pictures if each.sensor == sharpest], _PICTURES)
+    sightings = [Sighting(each, model.mesh, model.edges, T, _CONTOUR_POINTS) for each in pictures]
+    if not (sightings := [each for each in sightings if each.in_view]):
+        return None
+    stretch = fit_stretch(model.mesh, T, sightings, _REACHES_MM, with_depth=True)
+    if not (np.isfinite(stretch.scatter_mm) and (stretch.shares > -1).all()):
+        return None
+    of_outlines = _OUTWARD_BIAS * stretch.scatter_mm / (model.diameter / 3)
+    distance = np.median([each.mm_per_px * each.K[0, 0] for each in sightings])
+    of_cameras = np.median([each.error_mm for each in pictures]) / SIGMAS_IN_BAR / distance
     return ModelSize(
-        obj_id=obj_id,
-        marker_mm=(marker_mm * np.exp(-size.stretch)).tolist(),
-        covariance=((size.covariance + size.covariance.T) / 2).tolist(),
-        shared=size.shared,
+        obj_id=found.obj_id,
+        marker_mm=(marker_mm / (1 + stretch.shares)).tolist(),
+        covariance=((stretch.covariance + stretch.covariance.T) / 2).tolist(),
+        shared=np.hypot(of_outlines, of_cameras),
         extent_mm=np.maximum(np.ptp(model.mesh.bounds, axis=0), _LEAST_EXTENT_MM).tolist(),
     )

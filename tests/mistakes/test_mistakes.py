@@ -48,8 +48,10 @@ def test_a_misprint_lies_inside_the_bars_until_the_models_mend_it(cli, exact, tm
     errors, bars = camera_errors_and_bars(dataset / "test_camera/01", exact)
     assert (errors < bars).all()
 
-    cli("annotate", recording, "--models", source / "models", "--objects", "1,2,3")
-    assert "going by the CAD models" in cli("build", recording, "-o", dataset).out
+    annotated = cli("annotate", recording, "--models", source / "models", "--objects", "1,2,3").out
+    built = cli("build", recording, "-o", dataset).out
+    assert "going by the CAD models" in built
+    assert all("Symmetries of object 3: no symmetry (found)." in told for told in (annotated, built))
     errors, bars = camera_errors_and_bars(dataset / "test_camera/01", exact)
     assert errors.max() < 0.5 < bars.min() and bars.max() < 2
     assert {len(poses) for poses in table(dataset / "test_camera/01/gt.yml").values()} == {3}

@@ -91,7 +91,7 @@ def test_a_users_file_is_kept_and_named(cli, output):
         (file := Path("mine", name)).write_text(content := USERS.get(file.suffix, "A year's work.\n"))
         assert "mine" in cli(*line.split(), status=1).err
         assert file.read_text() == content
-        assert output == "build out" or list(Path("mine").iterdir()) == [file]
+        assert list(Path("mine").iterdir()) == [file]
         file.unlink()
 
 

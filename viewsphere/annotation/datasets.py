@@ -109,7 +109,7 @@ def annotate_sequences(
     with tempfile.TemporaryDirectory() as scratch:
         _link_sequences(sequences, Path(scratch), _truths(arrangements, models))
         _link_models(dataset, Path(scratch), models, own=models_dir is None)
-        convert_dataset(scratch, out, dataset.format)
+        convert_dataset(scratch, out, dataset.format, follow_links=True)
     return arrangements
 
 

@@ -18,6 +18,7 @@ from viewsphere.dataset.occlusion import depth_donor
 from viewsphere.dataset.pose_check import PoseCheck
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, main_sensor, spans
+from viewsphere.dataset.staleness import stale_faults
 from viewsphere.dataset.tables import Entry
 from viewsphere.dataset.views import PosedView
 from viewsphere.documents import read_json
@@ -80,6 +81,8 @@ def check_dataset(path: Path | str | Dataset) -> CheckResult:
     for targets in sorted(dataset.root.glob("test_targets_bop[0-9][0-9]*.json")):
         with _as_fault(result.faults):
             _check_targets(dataset, targets)
+    with _as_fault(result.faults):
+        result.faults += stale_faults(dataset)
     result.depth_by_sensor = [{"sensor": s, "model": k, **d.summary()} for (s, k), d in pooled.items()]
     for rows in (result.depth_by_sensor, result.depth_by_instance):
         rows.sort(key=lambda row: -row["median_abs_mm"] if row["pixels"] else -OUTLIER_MM)

@@ -61,7 +61,7 @@ class Conversion:
 
 
 def convert_dataset(
-    source: Path | str, out: Path | str, format: DatasetFormat, *, follow_links: bool = True
+    source: Path | str, out: Path | str, format: DatasetFormat, *, follow_links: bool = False
 ) -> Conversion:
     """Writes the new folder `out`, whole or not at all. Files that neither layout knows are copied along.
 

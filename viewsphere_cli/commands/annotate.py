@@ -1,6 +1,6 @@
 """`annotate`: object poses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,12 +57,18 @@ def _print_table(placements: Sequence["Placement"]) -> None:
             print(f"{'':19} {_place_and_error(each)}  {fate} {views}")
 
 
+def print_symmetries(notes: Mapping[int, str]) -> None:
+    for obj_id, words in sorted(notes.items()):
+        print(f"Symmetries of object {obj_id}: {words}.")
+
+
 def show_instances(annotations: "Annotations", as_json: bool) -> None:
-    placements = annotations.placements
+    placements, notes = annotations.placements, annotations.symmetry_notes
     if as_json:
-        print_json({"instances": _as_json(placements)})
+        print_json({"instances": _as_json(placements)} | ({"symmetries": notes} if notes else {}))
         return
     _print_table(placements)
+    print_symmetries(notes)
     if left_out := sum(not p.in_ground_truth for p in placements):
         note(
             f"{left_out} of {len(placements)} are left out of the ground truth until placed or accepted."

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from viewsphere_cli.app import DATASET, JsonFlag, app, note_all, print_json
+from viewsphere_cli.commands.annotate import print_symmetries
 
 if TYPE_CHECKING:
     from acquisition.build import BuiltRecording, Crop
@@ -44,6 +45,7 @@ def print_summary(built: "list[BuiltRecording]") -> None:
         print(f"{row['folder']}: {row['views']} views{gaps}; poses within {row['worst_error_mm']:.2f} mm.")
     for statement in dict.fromkeys(one.calibration.scale_statement() for one in built):
         print(statement)
+    print_symmetries({obj_id: words for one in built for obj_id, words in one.symmetry_notes.items()})
 
 
 @app.command(rich_help_panel=DATASET)

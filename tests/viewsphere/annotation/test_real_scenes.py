@@ -74,7 +74,7 @@ def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
     for each in instances:
         moved = [n for part in each["displacements"] for n in range(part["first"], part["last"] + 1)]
         assert 18 in moved and len(moved) < len(scene.views) / 3
-    assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 2
 
 
 def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
