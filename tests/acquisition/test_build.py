@@ -14,6 +14,7 @@ import yaml
 
 from acquisition import Plan, Recording, annotate_recording, build_dataset, posed_views
 from acquisition.capture import capture
+from acquisition.fused_scenes import scenes_of
 from acquisition.recording import frame_checksum
 from tests.acquisition.capture import labs
 from tests.calibration.scenes import gap
@@ -114,6 +115,7 @@ def test_nothing_computed_outlives_an_upgrade(copy, cli, monkeypatch):
     monkeypatch.setattr(provenance, "program", lambda: "a later release")
     result = cli("build", copy / "rec", "-o", copy / "set", "--json").json
     assert [sequence["reused"] for sequence in result["sequences"]] == [0, 0, 0]
+    assert len(scenes_of(Recording.open(copy / "rec"))[False].mesh.faces)
     assert before and before.items().isdisjoint(contents(copy / "rec/derived").items())
 
 

@@ -143,7 +143,7 @@ def test_a_pose_places_the_cad_files_own_frame_whatever_its_origin(annotated, la
 
 
 def test_stated_symmetries_are_stored_for_the_dataset(annotated, lab):
-    (lab / "models" / "symmetries.yml").write_text(blocks("models.md", "yaml")[0])
+    (lab / "models" / "symmetries.yml").write_text(blocks("symmetries.md", "yaml")[0])
     stated = annotate_recording("scene-1", "models", poses="first.json").symmetries
     assert [len(stated[obj_id].transforms()) for obj_id in (1, 2)] == [1, 2]
 

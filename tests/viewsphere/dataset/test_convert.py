@@ -35,7 +35,7 @@ def test_tless_to_bop_gives_what_build_does_and_back_gives_every_byte(tless, bop
     (tmp_path / "other disk/rig.txt").write_text("a linked folder")
     (tless / "docs").symlink_to(tmp_path / "other disk")
     (tless / "docs/up").symlink_to(tless)
-    convert_dataset(tless, tmp_path / "noted", "bop")
+    convert_dataset(tless, tmp_path / "noted", "bop", follow_links=True)
     convert_dataset(tmp_path / "noted", tmp_path / "back", "tless")
     assert contents(tmp_path / "back") == contents(tless) | {"docs/rig.txt": b"a linked folder"}
     assert boxes.write(tmp_path / "back").folder.joinpath("notes.txt").exists()
