@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from acquisition.annotate import annotate_recording
-from acquisition.board_views import take_board_views
-from acquisition.build import BuiltRecording, build_dataset
-from acquisition.capture import capture
-from acquisition.plan import Plan
-from acquisition.rig import Rig, init_rig, load_rig
-from acquisition.rig_calibration import calibrate_rig
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.picker import ViewPicker
+from viewsphere.acquisition.capture import capture
+from viewsphere.acquisition.capture.board_views import take_board_views
+from viewsphere.acquisition.export.build import BuiltRecording, build_dataset
+from viewsphere.acquisition.ground_truth.annotate import annotate_recording
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.rig_calibration import calibrate_rig
+from viewsphere.acquisition.rig import Rig, init_rig, load_rig
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.picker import ViewPicker
 from viewsphere.errors import InputError
-from viewsphere.files import staged_folder, write_file
+from viewsphere.io.files import staged_folder, write_file
 from viewsphere.progress import track
 
 _BOARD, _BOARD_VIEWS = Board(columns=9, rows=6, square=25), 8

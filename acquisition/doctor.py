@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from acquisition.capture.bearing import clockwise_turn
-from acquisition.capture.checks import flaws
-from acquisition.capture.estimate import estimate, readable_size
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.capture.setup import prior_calibration
-from acquisition.capture.station import TABLE, Station
-from acquisition.plan import Plan
-from acquisition.rig import Rig, load_rig
-from calibration.scale import longest_length
-from drivers.protocols import CameraInfo, TableInfo
+from viewsphere.acquisition.capture.bearing import clockwise_turn
+from viewsphere.acquisition.capture.checks import flaws
+from viewsphere.acquisition.capture.estimate import estimate, readable_size
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.capture.setup import prior_calibration
+from viewsphere.acquisition.capture.station import TABLE, Station
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.calibration.rig.scale import longest_length
+from viewsphere.drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import ViewsphereError
 
 _TRIAL_TURN = 10.0

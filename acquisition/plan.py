@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from configs import ready_file
 from viewsphere import limits
-from viewsphere.documents import Schema, read_yaml, validate
+from viewsphere.configs import ready_file
 from viewsphere.errors import InputError
+from viewsphere.io.documents import Schema, read_yaml, validate
 
 _LEAST_LAST_STEP = 0.05
 """In steps. A step typed as 51.42 means seven views, not an eighth beside the first."""

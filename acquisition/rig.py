@@ -9,18 +9,18 @@ from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
-import configs
-from acquisition.recording import SensorName
-from calibration.camera_files import read_camera_file
-from calibration.markers.field import MarkerField, read_field
-from calibration.scale import MeasuredLength
-from drivers.clock import Clock
-from drivers.protocols import Context
-from drivers.registry import Kind, driver_class
-from viewsphere.documents import Schema, read_yaml, validate
+from viewsphere import configs
+from viewsphere.acquisition.recording.store import SensorName
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.markers.field import MarkerField, read_field
+from viewsphere.calibration.rig.scale import MeasuredLength
+from viewsphere.drivers.clock import Clock
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.registry import Kind, driver_class
 from viewsphere.errors import FitError, InputError
-from viewsphere.files import write_file
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.io.documents import Schema, read_yaml, validate
+from viewsphere.io.files import write_file
 
 _FIELD_FILE = "field.cfg"
 _driver_class = cache(driver_class)

@@ -8,7 +8,8 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.annotation_scenes import (
+from benchmarks.timing import Row, timed
+from tests.support.annotation_scenes import (
     TLESS_IDS,
     crowded_scene,
     depth_residual,
@@ -16,13 +17,13 @@ from benchmarks.annotation_scenes import (
     errors_of,
     symmetry_gap,
 )
-from benchmarks.timing import SHARED, Row, timed
+from tests.support.reference import SHARED
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
-from viewsphere.geometry.cad import read_models
-from viewsphere.search.model import Model
+from viewsphere.io.cad import read_models
+from viewsphere.registration.search.model import Model
 
 TLESS = SHARED / "data" / "tless"
 

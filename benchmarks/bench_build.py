@@ -6,15 +6,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from acquisition.build import build_dataset
-from acquisition.importing import import_folder
 from benchmarks.image_folders import TLESS_RINGS, repeated, scene_folder
-from benchmarks.timing import SHARED, Row, measured, timed
-from calibration.markers.field import read_field
-from drivers.mock.sensors import CARMINE
-from viewsphere.images import read_raw_depth, read_rgb
-from viewsphere.png import encode_png
-from viewsphere.progress import parallel_map
+from benchmarks.timing import Row, measured, timed
+from tests.support.reference import SHARED
+from viewsphere.acquisition.export.build import build_dataset
+from viewsphere.acquisition.sources.importing import import_folder
+from viewsphere.calibration.markers.field import read_field
+from viewsphere.drivers.mock.sensors import CARMINE
+from viewsphere.io.images import read_raw_depth, read_rgb
+from viewsphere.io.png import encode_png
+from viewsphere.parallel import parallel_map
 
 
 def run(large):

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import numpy as np
 
-from acquisition.importing import import_folder
-from acquisition.loaded_frame import LoadedFrame
-from acquisition.posed import posed_views
-from acquisition.rig_calibration import calibrate_rig, calibration_of
-from benchmarks.halves import gaps_between_halves
-from benchmarks.handheld import median_gap, stock_bundle
 from benchmarks.image_folders import scene_folder
 from benchmarks.random_rigs import errors_and_bars
-from benchmarks.timing import SHARED, Row, command, timed
-from calibration.camera_files import read_camera_file
-from calibration.markers.field import read_field
-from viewsphere.images import read_grey, to_grey
+from benchmarks.timing import Row, command, timed
+from tests.support.halves import gaps_between_halves
+from tests.support.handheld import median_gap, stock_bundle
+from tests.support.reference import SHARED
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.recording.rig_calibration import calibrate_rig, calibration_of
+from viewsphere.acquisition.recording.undistortion import posed_views
+from viewsphere.acquisition.sources.importing import import_folder
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.markers.field import read_field
+from viewsphere.io.images import read_grey, to_grey
 
 
 def run(large):

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import yaml
 
-from acquisition.capture import Session
-from acquisition.capture.controls import nobody
-from acquisition.plan import Plan
-from acquisition.rig import init_rig, load_rig
 from benchmarks.timing import Row
-from drivers.mock.firmware.grbl import TURNTABLE
+from viewsphere.acquisition.capture import Session
+from viewsphere.acquisition.capture.controls import nobody
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.rig import init_rig, load_rig
+from viewsphere.drivers.mock.grbl.firmware import TURNTABLE
 
 SPEED, SETTLE, ACCELERATION = 20, 0.3, TURNTABLE[120]
 

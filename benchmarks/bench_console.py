@@ -45,7 +45,7 @@ STEP = """async ([key, count]) => {
 
 
 def simulated_rig(folder, scale, sensors, **settings):
-    from acquisition.rig import init_rig
+    from viewsphere.acquisition.rig import init_rig
 
     file = init_rig(folder, "simulated", scale).path
     rig = yaml.safe_load(file.read_text())
@@ -57,11 +57,11 @@ def simulated_rig(folder, scale, sensors, **settings):
 
 def crowded_lab(folder, per_ring):
     """18 instances before a 1280×1024 sensor. Three frames a ring are rendered, and each is listed often."""
-    import configs
-    from acquisition.annotate import annotate_recording
-    from acquisition.build import build_dataset
-    from acquisition.capture import capture
-    from acquisition.plan import Plan
+    from viewsphere import configs
+    from viewsphere.acquisition.capture import capture
+    from viewsphere.acquisition.export.build import build_dataset
+    from viewsphere.acquisition.ground_truth.annotate import annotate_recording
+    from viewsphere.acquisition.plan import Plan
 
     folder.mkdir()
     (folder / "field.cfg").write_bytes((Path(configs.__file__).parent / "fields/table-600.cfg").read_bytes())
@@ -77,7 +77,7 @@ def crowded_lab(folder, per_ring):
 
 @contextmanager
 def console(folder):
-    line = [sys.executable, "-m", "viewsphere_cli", "ui", folder, "--port", "0"]
+    line = [sys.executable, "-m", "viewsphere.cli", "ui", folder, "--port", "0"]
     with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
         try:
             yield SimpleNamespace(url=re.search(r"http\S+", process.stdout.readline())[0])
@@ -87,7 +87,7 @@ def console(folder):
 
 @contextmanager
 def page_at(browser, url):
-    from tests.viewsphere_cli.console.chromium import LAPTOP
+    from tests.viewsphere.cli.console.chromium import LAPTOP
 
     with browser.new_page(viewport=LAPTOP) as page:
         page.set_default_timeout(600_000)
@@ -109,7 +109,7 @@ def stepping(page, what, steps):
 
 
 def looking(browser, folder, views, steps):
-    from tests.viewsphere_cli.console.users import post
+    from tests.viewsphere.cli.console.users import post
 
     what = f"review, {views} views, {len(OBJECTS)} instances"
     with console(folder) as server, page_at(browser, f"{server.url}#review") as page:
@@ -127,8 +127,8 @@ def looking(browser, folder, views, steps):
 
 def capture_seconds(browser, server, out, views, watched):
     """From the first view's file to the last one's."""
-    from acquisition.recording import Recording
-    from tests.viewsphere_cli.console.users import get, post
+    from tests.viewsphere.cli.console.users import get, post
+    from viewsphere.acquisition.recording.store import Recording
 
     plan = {"kind": "scene", "elevations": [45], "azimuth_step": 5}
     with page_at(browser, f"{server.url}#capture" if watched else "about:blank") as page:
@@ -160,7 +160,7 @@ def watching(browser, folder, sensors, views, rounds):
 
 
 def run(large):
-    from tests.viewsphere_cli.console.chromium import find_chromium, launched
+    from tests.viewsphere.cli.console.chromium import find_chromium, launched
 
     if find_chromium() is None:
         yield Row("console", remark="Chromium is not on PATH")

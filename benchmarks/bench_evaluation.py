@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import peer_toolkits as peer
-from benchmarks.pose_scenes import catalogue, write_scenes
 from benchmarks.timing import Row, command, timed
+from tests.support.pose_scenes import catalogue, write_scenes
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
 from viewsphere.evaluation.poses.results import Estimate, write_results

@@ -3,9 +3,9 @@
 import tempfile
 from pathlib import Path
 
-from acquisition import Plan, Session, annotate_recording, build_dataset, calibrate_rig, init_rig
-from acquisition.capture import capture
 from benchmarks.timing import Row, timed
+from viewsphere.acquisition import Plan, Session, annotate_recording, build_dataset, calibrate_rig, init_rig
+from viewsphere.acquisition.capture import capture
 
 
 def gigabytes(folder):

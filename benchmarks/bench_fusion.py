@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import Row, timed
-from drivers.mock.clutter import arrange
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.world import turntable_world
-from viewsphere.annotation.fusion import fuse
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.mesh import join
 from viewsphere.geometry.surface import distances_to
+from viewsphere.reconstruction.fusion import fuse
 
 BOUNDS = np.array([[-100.0, -100, -20], [100, 100, 180]])
 

@@ -15,23 +15,24 @@ import cv2
 import numpy as np
 
 from benchmarks import opencv_intrinsics as peer
-from benchmarks.timing import SHARED, Row, command, timed
-from calibration.intrinsics.adjustment import adjust
-from calibration.intrinsics.board import Board, parse_board
-from calibration.intrinsics.calibrate import calibrate_corners, calibrate_intrinsics
-from calibration.intrinsics.corners import find_board
-from calibration.intrinsics.lenses import LENS_MODELS, Lens
-from calibration.intrinsics.selection import fixed_shape
-from calibration.intrinsics.start import posed
-from drivers.mock.posed import board_pose
-from drivers.mock.sensors import CANON, observe_rgb
-from drivers.mock.stage import board_placement, calibration_board
-from drivers.mock.world import World
-from viewsphere.files import list_files
+from benchmarks.timing import Row, command, timed
+from tests.support.reference import SHARED
+from viewsphere.calibration.intrinsics.adjustment import adjust
+from viewsphere.calibration.intrinsics.board import Board, parse_board
+from viewsphere.calibration.intrinsics.calibrate import calibrate_corners, calibrate_intrinsics
+from viewsphere.calibration.intrinsics.corners import find_board
+from viewsphere.calibration.intrinsics.lenses import LENS_MODELS, Lens
+from viewsphere.calibration.intrinsics.selection import fixed_shape
+from viewsphere.calibration.intrinsics.start import posed
+from viewsphere.drivers.mock.posed import board_pose
+from viewsphere.drivers.mock.sensors import CANON, observe_rgb
+from viewsphere.drivers.mock.stage import board_placement, calibration_board
+from viewsphere.drivers.mock.world import World
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, nearest_rotation
-from viewsphere.images import IMAGE_SUFFIXES, image_size, read_grey, write_image
+from viewsphere.io.files import list_files
+from viewsphere.io.images import IMAGE_SUFFIXES, image_size, read_grey, write_image
 
 WIDE = {"width": 1280, "height": 720, "cx": 646, "cy": 355}
 LENSES = {

@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 from benchmarks.opencv_pairs import OpenCvLocalizer
-from benchmarks.pose_scenes import catalogue, write_scenes
-from benchmarks.timing import SHARED, Row, measured
+from benchmarks.timing import Row, measured
+from tests.support.pose_scenes import catalogue, write_scenes
+from tests.support.reference import SHARED
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
 from viewsphere.evaluation.poses.results import Estimate

@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from benchmarks import peer_toolkits as peer
-from benchmarks.pose_scenes import catalogue, write_scenes
 from benchmarks.timing import Row, command, timed
-from viewsphere.dataset.bop.labels import write_labels
+from tests.support.pose_scenes import catalogue, write_scenes
+from viewsphere.dataset.formats.bop.labels import write_labels
 from viewsphere.dataset.reader import open_dataset
-from viewsphere.png import encode_png
+from viewsphere.io.png import encode_png
 
 
 def run(large):

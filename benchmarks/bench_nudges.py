@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from acquisition.capture.crossings import find_slide, triangulate_corners
-from acquisition.capture.parts import find_movement
-from acquisition.rig import Checks
 from benchmarks.timing import Row
-from drivers.mock import setups
-from drivers.mock.sensors import CARMINE, observe_rgb
-from drivers.mock.world import World, turntable_world
+from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.parts import find_movement
+from viewsphere.acquisition.rig import Checks
+from viewsphere.drivers.mock import setups
+from viewsphere.drivers.mock.sensors import CARMINE, observe_rgb
+from viewsphere.drivers.mock.world import World, turntable_world
 from viewsphere.geometry.transforms import orbit, rigid, turn
 
 TOLERANCE = Checks().parts_tolerance

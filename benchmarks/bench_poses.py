@@ -6,17 +6,17 @@ import cv2
 import numpy as np
 
 from benchmarks.image_folders import wobbling_rings
-from benchmarks.stock import StockAruco, stock_pose
 from benchmarks.timing import Row
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.detect import detect_markers
-from calibration.pose.tracker import PoseTracker, predict_next
-from calibration.pose.uncertainty import REFERENCE_POINTS
-from drivers.mock.clutter import arrange
-from drivers.mock.sensors import CANON, CARMINE, observe_rgb
-from drivers.mock.world import turntable_world
+from tests.support.stock import StockAruco, stock_pose
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.detect import detect_markers
+from viewsphere.calibration.pose.tracker import PoseTracker, predict_next
+from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.sensors import CANON, CARMINE, observe_rgb
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import mean_shift
-from viewsphere.images import to_grey
+from viewsphere.io.images import to_grey
 
 
 def run(large):

@@ -9,21 +9,17 @@ import time
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
-
-from benchmarks import real_scenes
-from benchmarks.annotation_scenes import crowded_scene, hand_held_parts
 from benchmarks.opencv_pairs import OpenCvLocalizer
-from benchmarks.real_scenes import DATA, KnownScene, confirmed
 from benchmarks.timing import Row, measured, timed
-from drivers.mock.parts import part_mesh
+from tests.support import real_scenes
+from tests.support.annotation_scenes import crowded_scene, hand_held_parts
+from tests.support.real_scenes import DATA, KnownScene, confirmed, surplus_try
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.reader import open_dataset
+from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.geometry.transforms import invert
-from viewsphere.search.model import Model
-
-_OTHER_ID = 1000
+from viewsphere.registration.search.model import Model
 
 
 def run(large):
@@ -82,21 +78,6 @@ def python_row(scene):
         seconds,
         remark=_text(scene.tally(confirmed(findings))),
     )
-
-
-def surplus_try(scene, strangers, seed):
-    """Lists what is there and, by turns, one too many of it or a model that is absent. Gives the tally.
-
-    Only the listed models are given, so no unlisted look-alike can speak up.
-    """
-    random, models = np.random.default_rng(seed), {i: scene.models[i] for i in scene.listed}
-    extra = int(random.choice(scene.listed))
-    if seed % 2:
-        absent = [
-            m for m in strangers if all(abs(m.diameter - own.diameter) > 1e-3 for own in models.values())
-        ]
-        extra, models[_OTHER_ID] = _OTHER_ID, absent[random.integers(len(absent))]
-    return scene.tally(confirmed(find_in(Scene(scene.views), models, [*scene.listed, extra])))
 
 
 def surplus_rows(real, seeds):

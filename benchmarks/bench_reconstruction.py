@@ -6,27 +6,23 @@ No other tool does this without a user's hand, so there is no peer.
 import tempfile
 from pathlib import Path
 
-import cv2
 import numpy as np
-import trimesh
 
-from acquisition.importing import import_folder
-from acquisition.reconstruct import reconstruct_recording
-from benchmarks.annotation_scenes import in_memory
-from benchmarks.timing import SHARED, Row, timed
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.world import Part, turntable_world
-from viewsphere.dataset.reader import open_dataset
-from viewsphere.geometry.cad import read_models
-from viewsphere.geometry.mesh_files import read_mesh
-from viewsphere.geometry.render import render
+from benchmarks.timing import Row, timed
+from tests.support.annotation_scenes import in_memory
+from tests.support.reference import SHARED
+from tests.support.solids import is_watertight, linemod_objects, sides_of
+from viewsphere.acquisition.ground_truth.reconstruct import reconstruct_recording
+from viewsphere.acquisition.sources.importing import import_folder
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.world import Part, turntable_world
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.transforms import apply, invert
+from viewsphere.io.cad import read_models
 from viewsphere.reconstruction.flip import align_halves
 from viewsphere.reconstruction.halves import Half, PlacedHalf
-from viewsphere.reconstruction.selection import Click
 from viewsphere.reconstruction.solid import fuse_halves
 
 DATA = SHARED / "data"
@@ -44,17 +40,6 @@ def run(large):
     yield flipped_row("part 3", part_mesh(3))
 
 
-def is_watertight(mesh):
-    """By trimesh, after it has merged vertices as it does when it reads a file."""
-    solid = trimesh.Trimesh(mesh.vertices.astype(np.float32), mesh.faces)
-    return solid.is_volume and solid.body_count == 1
-
-
-def sides_of(mesh):
-    """Of the smallest box round a mesh, longest first."""
-    return np.sort(trimesh.bounds.oriented_bounds(mesh.hull_vertices)[1])[::-1]
-
-
 def eraser_row():
     source = DATA / "aruco_rgbd"
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,25 +50,6 @@ def eraser_row():
     sides = " × ".join(f"{side:.1f}" for side in sides_of(result.mesh))
     remark = f"{sides} mm, against 75 × 32 × 13; watertight: {is_watertight(result.mesh)}"
     return Row("reconstruct the real eraser from 39 views", seconds, remark=remark)
-
-
-def linemod_objects(scene):
-    """The views, and by id each object's scan in the world with a click on it in the first view."""
-    views = list(open_dataset(DATA / "linemod").sequences[scene - 1])
-    first, objects = views[0], {}
-    placed = [
-        (read_mesh(DATA / f"linemod/models/obj_{i.obj_id:06d}.ply"), i.T_camera_model)
-        for i in first.instances
-    ]
-    labels = render(placed, first.K, first.size).instance
-    for index, (instance, (scan, T)) in enumerate(zip(first.instances, placed, strict=True)):
-        inside = cv2.distanceTransform(np.uint8(labels == index), cv2.DIST_L2, 3)
-        y, x = np.unravel_index(inside.argmax(), inside.shape)
-        objects[instance.obj_id] = (
-            scan.transformed(invert(first.T_camera_world) @ T),
-            Click(first.number, x, y),
-        )
-    return views, objects
 
 
 def linemod_rows(scene):

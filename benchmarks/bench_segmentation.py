@@ -16,14 +16,15 @@ import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.tabletop_scenes import random_frame
-from benchmarks.timing import SHARED, Row, command, timed
-from viewsphere.dataset.labelled_sets import open_labelled_set
-from viewsphere.dataset.point_clouds import read_cloud, write_cloud
-from viewsphere.evaluation.segmentation import score_frame
-from viewsphere.evaluation.segmentation_study import Summary
+from benchmarks.timing import Row, command, timed
+from tests.support.reference import SHARED
+from tests.support.tabletop_scenes import random_frame
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.io.point_clouds import read_cloud, write_cloud
+from viewsphere.segmentation.data.labelled_sets import open_labelled_set
 from viewsphere.segmentation.methods import METHODS, segment
+from viewsphere.segmentation.scores import score_frame
+from viewsphere.segmentation.study import Summary
 from viewsphere.segmentation.table import find_table
 
 MOSD_CAMERA = CameraModel(width=640, height=480, fx=525, fy=525, cx=319.5, cy=239.5)

@@ -1,9 +1,9 @@
 """Time per simulated frame, and per arrangement of parts."""
 
 from benchmarks.timing import Row, timed
-from drivers.mock.clutter import arrange
-from drivers.mock.sensors import CARMINE, PRESETS, observe
-from drivers.mock.world import turntable_world
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.sensors import CARMINE, PRESETS, observe
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import orbit
 
 

@@ -7,15 +7,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.field import encode_field
-from drivers.mock.clutter import arrange
-from drivers.mock.sensors import CARMINE, observe
-from drivers.mock.world import turntable_world
-from viewsphere.files import staged_folder, write_file
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.field import encode_field
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.sensors import CARMINE, observe
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import orbit, turn
-from viewsphere.images import encode_image
-from viewsphere.progress import parallel_map
+from viewsphere.io.files import staged_folder, write_file
+from viewsphere.io.images import encode_image
+from viewsphere.parallel import parallel_map
 
 CACHE = Path(tempfile.gettempdir()) / "viewsphere-benchmarks"
 TLESS_RINGS = (75, 65, 55, 45, 35, 25, 15)

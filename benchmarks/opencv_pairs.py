@@ -5,8 +5,8 @@ import numpy as np
 
 from viewsphere.geometry.surface import outer_surface
 from viewsphere.geometry.transforms import is_rotation
-from viewsphere.search.explanation import Found
-from viewsphere.search.frame import Frame
+from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.frame import Frame
 
 
 def _rows(cloud):

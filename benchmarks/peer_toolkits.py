@@ -8,7 +8,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from viewsphere.progress import core_count
+from viewsphere.parallel import core_count
 
 NO_BOP = "bop_toolkit did not run: set TOOLKIT_PYTHON and BOP_TOOLKIT"
 NO_TLESS = "the T-LESS toolkit did not run: set TOOLKIT_PYTHON and TLESS_TOOLKIT"

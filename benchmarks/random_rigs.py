@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.detect import search_in_stages
-from calibration.pose.uncertainty import REFERENCE_POINTS
-from calibration.shots import Shot
-from calibration.solve import locator_for, solve_rig
-from drivers.mock.sensors import CARMINE, observe_rgb
-from drivers.mock.stage import FieldFaults
-from drivers.mock.world import turntable_world
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.detect import search_in_stages
+from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
+from viewsphere.calibration.rig.solve import locator_for, solve_rig
+from viewsphere.calibration.shots import Shot
+from viewsphere.drivers.mock.sensors import CARMINE, observe_rgb
+from viewsphere.drivers.mock.stage import FieldFaults
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import mean_shift, orbit, rigid, turn
-from viewsphere.images import to_grey
+from viewsphere.io.images import to_grey
 
 
 def errors_and_bars(seed):

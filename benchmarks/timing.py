@@ -4,9 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 # A child inherits its parent's peak memory, so a small process has to start what is measured.
 _LAUNCHER = """
 import resource, subprocess, sys, time
@@ -44,7 +42,7 @@ def timed(function, repeats=1):
     return min(times), result
 
 
-def measured(*arguments, module="viewsphere_cli"):
+def measured(*arguments, module="viewsphere.cli"):
     """Runs a command, and returns its wall seconds, its CPU seconds and its peak memory in MB."""
     line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", module, *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
@@ -55,7 +53,7 @@ def measured(*arguments, module="viewsphere_cli"):
 
 def command(*arguments):
     """Runs viewsphere as a user does, and returns its standard output."""
-    line = [sys.executable, "-m", "viewsphere_cli", *map(str, arguments)]
+    line = [sys.executable, "-m", "viewsphere.cli", *map(str, arguments)]
     done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         raise RuntimeError(done.stderr or done.stdout)

@@ -1,11 +1,11 @@
-from .camera_files import read_camera_file as read_camera_file
 from .intrinsics.board import Board as Board
 from .intrinsics.calibrate import calibrate_intrinsics as calibrate_intrinsics
+from .intrinsics.camera_files import read_camera_file as read_camera_file
 from .markers.design import TableShape as TableShape
 from .markers.design import design_field as design_field
 from .markers.detect import detect_markers as detect_markers
 from .markers.field import read_field as read_field
 from .pose.tracker import PoseTracker as PoseTracker
 from .pose.tracker import predict_next as predict_next
-from .rig import RigCalibration as RigCalibration
-from .scale import MeasuredLength as MeasuredLength
+from .rig.result import RigCalibration as RigCalibration
+from .rig.scale import MeasuredLength as MeasuredLength

@@ -5,7 +5,8 @@ The Gram matrix of such rows holds the cost, the gradient and the normal matrix 
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 
 MAD_TO_SIGMA = 1.4826
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from calibration.depth.samples import DepthSamples, sample_markers
-from calibration.markers.detect import Detection
-from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.calibration.depth.samples import DepthSamples, sample_markers
+from viewsphere.calibration.markers.detect import Detection
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
 
 

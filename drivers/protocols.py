@@ -1,7 +1,8 @@
 """What the scheduler needs of a camera and of a turntable.
 
 A driver is a class with a pydantic `Settings` schema, built as `Driver(settings, context)`. Building it
-touches no device and imports no SDK; `open` does both. Every failure is a `drivers.errors.DeviceError`.
+touches no device and imports no SDK; `open` does both. Every failure is a
+`viewsphere.drivers.errors.DeviceError`.
 """
 
 from collections.abc import Callable
@@ -11,7 +12,7 @@ from typing import Any, Protocol
 
 from numpy.typing import NDArray
 
-from drivers.clock import Clock, SystemClock
+from viewsphere.drivers.clock import Clock, SystemClock
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
-from viewsphere_cli.main import main
+from tests.support.reference import SHARED
+from viewsphere.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
-
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 @pytest.fixture(scope="session")

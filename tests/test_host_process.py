@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from viewsphere.errors import InputError
-from viewsphere.images import read_rgb
+from viewsphere.io.images import read_rgb
 
 HOST = """
 import gc, os, sys, warnings
@@ -34,11 +34,12 @@ def is_mapped_afresh():
     return not start <= block.ctypes.data < end
 
 before = settings()
-import acquisition.capture, calibration, drivers, viewsphere
+import viewsphere.acquisition.capture
+from viewsphere import acquisition, calibration, drivers
 for package in (acquisition, acquisition.capture, calibration, drivers, viewsphere):
     for name in package.__all__:
         getattr(package, name)
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
 assert viewsphere.check_dataset(sys.argv[1] + "/datasets/bop-1").sequences
 list(parallel_map(viewsphere.read_cloud, [sys.argv[1] + "/segmentation/set-1/cloud_raw/0.pcd"] * 8))
 after = settings()
@@ -72,6 +73,6 @@ def test_the_command_keeps_opencvs_log_out_of_its_message(tmp_path):
     Image.fromarray(np.zeros((20, 30, 3), np.uint8)).save(file := tmp_path / "a.bmp")
     file.write_bytes(file.read_bytes()[:-200])
     done = subprocess.run(
-        [sys.executable, "-m", "viewsphere_cli", "detect", file], capture_output=True, text=True
+        [sys.executable, "-m", "viewsphere.cli", "detect", file], capture_output=True, text=True
     )
     assert done.stderr.splitlines() == [f"error: {file}: the image is corrupt or cut short."]

@@ -7,12 +7,12 @@ import sys
 import pytest
 import typer
 
-from acquisition import Plan
-from acquisition.capture import capture
 from tests.acquisition.capture import labs
 from tests.manual import DOCS, blocks, commands
 from viewsphere import open_dataset
-from viewsphere_cli.app import app
+from viewsphere.acquisition import Plan
+from viewsphere.acquisition.capture import capture
+from viewsphere.cli.app import app
 
 PAGES = [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "CHANGELOG.md"]
 
@@ -36,14 +36,16 @@ def test_every_page_and_every_command_is_listed():
     assert [name for name in typer.main.get_command(app).commands if f"`{name}" not in listed] == []
 
 
-@pytest.mark.parametrize("name", ["viewsphere", "calibration", "drivers", "acquisition"])
+@pytest.mark.parametrize(
+    "name", ["viewsphere", "viewsphere.calibration", "viewsphere.drivers", "viewsphere.acquisition"]
+)
 def test_every_exported_name_loads(name):
     package = importlib.import_module(name)
     assert [getattr(package, export).__name__ for export in package.__all__] == package.__all__
 
 
 def test_help_imports_no_numeric_library():
-    line = [sys.executable, "-X", "importtime", "-m", "viewsphere_cli", "--help"]
+    line = [sys.executable, "-X", "importtime", "-m", "viewsphere.cli", "--help"]
     done = subprocess.run(line, capture_output=True, text=True, check=True)
     imported = set(re.findall(r"\| +(\w+)", done.stderr))
     assert "typer" in imported

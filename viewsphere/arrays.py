@@ -1,76 +1,7 @@
-"""The array type of annotations, and the one way in which hot loops are compiled."""
+"""The array type of annotations."""
 
-import hashlib
-import pickle
-from collections.abc import Callable, Iterator
-from functools import cached_property, update_wrapper
-from pathlib import Path
-from types import CodeType
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-_CONSTANT_TYPES = (int, float, str, tuple, np.generic, np.ndarray)
-
-
-def kernel(function: _Function) -> _Function:
-    """Compiles a function with Numba on first use. It releases the GIL, so that threads share the work.
-
-    The machine code is cached on disk. A kernel must name the kernels and constants that it uses directly,
-    as `tukey_weight` and not as `module.tukey_weight`, so that a change to them is noticed.
-    """
-    return cast(_Function, _Kernel(function))
-
-
-class _Kernel:
-    """`numba.njit(cache=True)`, with two additions.
-
-    Numba is imported only when a kernel is used, since that takes longer than some commands do.
-
-    Numba builds called kernels and global constants into the machine code, but checks its cache against the
-    kernel's own file alone. It names the cache's file after the function, so we add a hash of those inputs
-    to the function's name. After an edit or an upgrade the name is new, and stale code is never found.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.py_func = function
-        update_wrapper(self, function)
-
-    def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self._compiled(*arguments, **named)
-
-    @property
-    def _numba_type_(self) -> Any:
-        """Numba reads this when another kernel calls this one."""
-        return self._compiled._numba_type_
-
-    @cached_property
-    def _compiled(self) -> Any:
-        import numba
-
-        self.py_func.__qualname__ = f"{self.py_func.__name__}_{self._inputs_hash}"
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(self.py_func)
-
-    @cached_property
-    def _inputs_hash(self) -> str:
-        """A hash of the kernel's file, the constants that it uses, and the inputs of the kernels it calls."""
-        code = self.py_func.__code__
-        inputs = hashlib.sha256(Path(code.co_filename).read_bytes())
-        for name in _names_in(code):
-            value = self.py_func.__globals__.get(name)
-            if isinstance(value, _Kernel) and value is not self:
-                inputs.update(value._inputs_hash.encode())
-            elif isinstance(value, _CONSTANT_TYPES):
-                inputs.update(pickle.dumps(value))
-        return inputs.hexdigest()[:12]
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    """The global names that code uses, also inside its comprehensions and inner functions."""
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names_in(inner)

@@ -9,19 +9,21 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from viewsphere.files import digest
+from viewsphere.io.files import digest
 
 Sources = dict[str, str]
 """The fingerprint of each input, by a name that a message can show."""
-_COMPUTING_PACKAGES = ("viewsphere", "calibration", "acquisition")
+_NOT_COMPUTING = {"cli", "configs", "drivers", "__pycache__"}
 
 
 @cache
 def program() -> str:
     """A fingerprint of the code that computes results. Unlike the version number, each fix changes it."""
-    installed = Path(__file__).parents[1]
-    files = (file for package in _COMPUTING_PACKAGES for file in sorted((installed / package).rglob("*.py")))
-    return digest(*(file.read_bytes() for file in files))
+    package = Path(__file__).parent
+    # In a checkout some subpackages are links, which `rglob` does not enter by itself.
+    folders = (folder for folder in package.glob("*/") if folder.name not in _NOT_COMPUTING)
+    files = [*package.glob("*.py"), *(file for folder in folders for file in folder.rglob("*.py"))]
+    return digest(*(file.read_bytes() for file in sorted(files)))
 
 
 def cache_key(*inputs: object) -> str:

@@ -8,13 +8,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from acquisition.capture.checks import FaultError
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.plan import Plan, View
-from acquisition.rig import RigConfig
+from viewsphere.acquisition.capture.checks import FaultError
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.plan import Plan, View
+from viewsphere.acquisition.rig import RigConfig
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema
 from viewsphere.geometry.transforms import view_angles
+from viewsphere.io.documents import Schema
 
 Poses = Mapping[str, Array]
 """T_camera_world, by the sensor's name."""

@@ -8,10 +8,10 @@ import threading
 from contextlib import closing, suppress
 from typing import Any
 
-from acquisition.capture.worker import Channel, PipeChannel, serve
-from acquisition.rig import Rig
-from drivers.clock import Clock
-from drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.acquisition.capture.worker import Channel, PipeChannel, serve
+from viewsphere.acquisition.rig import Rig
+from viewsphere.drivers.clock import Clock
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
 from viewsphere.errors import ViewsphereError
 
 SLOW_CALL_SECONDS = 180.0
@@ -25,7 +25,7 @@ def start_worker() -> Any:
 
     `multiprocessing` is not used, since it would run a caller's script again.
     """
-    command = [sys.executable, "-P", "-m", "acquisition.capture.worker"]
+    command = [sys.executable, "-P", "-m", "viewsphere.acquisition.capture.worker"]
     environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the cameras already work side by side
     pipe = subprocess.PIPE
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)

@@ -4,8 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from statistics import median
 
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.rig import Checks
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.rig import Checks
 from viewsphere.errors import ViewsphereError
 
 _DARKEST_WHITE, _BRIGHTEST_BLACK = 40, 170

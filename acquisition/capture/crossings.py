@@ -9,9 +9,9 @@ import math
 import cv2
 import numpy as np
 
-from acquisition.capture.parts import TALLEST_PART, Picture, rectified
-from calibration.markers.field import MarkerField
+from viewsphere.acquisition.capture.parts import TALLEST_PART, Picture, rectified
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import invert

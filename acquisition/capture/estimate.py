@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from acquisition.plan import Plan
-from drivers.protocols import CameraInfo, TableInfo
+from viewsphere.acquisition.plan import Plan
+from viewsphere.drivers.protocols import CameraInfo, TableInfo
 
 _PNG_BYTES, _JPEG_BYTES, _DEPTH_BYTES = 1.7, 0.4, 1.0
 """Stored bytes per pixel, on the generous side."""

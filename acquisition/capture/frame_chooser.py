@@ -2,10 +2,10 @@
 
 from dataclasses import fields
 
-from acquisition.capture.timing import ClockFit
-from drivers.clock import Clock
-from drivers.errors import DeviceTimeoutError
-from drivers.protocols import Camera, CameraInfo, Frame
+from viewsphere.acquisition.capture.timing import ClockFit
+from viewsphere.drivers.clock import Clock
+from viewsphere.drivers.errors import DeviceTimeoutError
+from viewsphere.drivers.protocols import Camera, CameraInfo, Frame
 
 _FRAMES_TO_FIT_CLOCK = 8
 

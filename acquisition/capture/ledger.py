@@ -7,16 +7,23 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-from acquisition.capture import setup
-from acquisition.capture.bearing import Anchor, Direction
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.plan import Plan, Ring, View
-from acquisition.recording import Discard, Manifest, Recording, StoredFrame, StoredView, frame_checksum
-from acquisition.rig import Rig
+from viewsphere.acquisition.capture import setup
+from viewsphere.acquisition.capture.bearing import Anchor, Direction
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.plan import Plan, Ring, View
+from viewsphere.acquisition.recording.store import (
+    Discard,
+    Manifest,
+    Recording,
+    StoredFrame,
+    StoredView,
+    frame_checksum,
+)
+from viewsphere.acquisition.rig import Rig
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, validate
 from viewsphere.errors import InputError
-from viewsphere.images import encode_image, quantise_depth, read_rgb
+from viewsphere.io.documents import Schema, validate
+from viewsphere.io.images import encode_image, quantise_depth, read_rgb
 
 _FIRST_LINE = {"event": "capture"}
 

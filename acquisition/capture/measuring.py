@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from calibration.markers.field import MarkerField
-from calibration.pose.tracker import PoseTracker, predict_next
-from drivers.protocols import Frame
 from viewsphere.arrays import Array
-from viewsphere.files import digest
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.calibration.pose.tracker import PoseTracker, predict_next
+from viewsphere.drivers.protocols import Frame
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, view_angles
-from viewsphere.images import to_grey
+from viewsphere.io.files import digest
+from viewsphere.io.images import to_grey
 
 _MEASURING_WIDTH = 1280
 """A wider picture is shrunk first, so that `max_blur` means the same for every camera."""

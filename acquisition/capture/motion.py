@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from acquisition.capture.bearing import AzimuthTracker
-from acquisition.capture.station import Station
-from acquisition.plan import View
+from viewsphere.acquisition.capture.bearing import AzimuthTracker
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.acquisition.plan import View
 
 _RUN_UP_SECONDS = 1.5
 """The time that a spinning table gets to reach its speed."""

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from acquisition.rig import Simulation
-from calibration.intrinsics.board import Board
-from drivers.protocols import Context
+from viewsphere.acquisition.rig import Simulation
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.drivers.protocols import Context
 
 
 class Operator(Protocol):

@@ -5,11 +5,11 @@ import math
 import cv2
 import numpy as np
 
-from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.images import to_grey
+from viewsphere.io.images import to_grey
 
 _FINEST_CELL = 0.35
 """Millimetres per pixel of the top views."""

@@ -1,11 +1,11 @@
 """Brings the jig and the table to a plan's views, and checks by the markers that they got there."""
 
-from acquisition.capture.bearing import AzimuthTracker, check_unmoved, poses_of
-from acquisition.capture.checks import FaultError, Inspector
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.capture.motion import TableMover
-from acquisition.capture.station import Station
-from acquisition.plan import Plan, Ring, View
+from viewsphere.acquisition.capture.bearing import AzimuthTracker, check_unmoved, poses_of
+from viewsphere.acquisition.capture.checks import FaultError, Inspector
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.capture.motion import TableMover
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.acquisition.plan import Plan, Ring, View
 
 _LOOKS_TO_FIND_AZIMUTH = 3
 """One look, and then two trial moves, which is what it takes to be sure of the table's direction."""

@@ -3,19 +3,19 @@
 from dataclasses import dataclass, field
 from functools import partial
 
-from acquisition.capture.bearing import AzimuthTracker, poses_of
-from acquisition.capture.checks import FaultError, Inspector
-from acquisition.capture.controls import Controls, Event, Request
-from acquisition.capture.estimate import spin_speed
-from acquisition.capture.ledger import Ledger
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.capture.motion import TableMover
-from acquisition.capture.positioning import Positioner
-from acquisition.capture.station import Exposure, Station
-from acquisition.capture.watch import PartsWatch
-from acquisition.plan import Plan, Ring, View
-from acquisition.recording import StoredFrame
-from drivers.errors import DeviceError
+from viewsphere.acquisition.capture.bearing import AzimuthTracker, poses_of
+from viewsphere.acquisition.capture.checks import FaultError, Inspector
+from viewsphere.acquisition.capture.controls import Controls, Event, Request
+from viewsphere.acquisition.capture.estimate import spin_speed
+from viewsphere.acquisition.capture.ledger import Ledger
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.capture.motion import TableMover
+from viewsphere.acquisition.capture.positioning import Positioner
+from viewsphere.acquisition.capture.station import Exposure, Station
+from viewsphere.acquisition.capture.watch import PartsWatch
+from viewsphere.acquisition.plan import Plan, Ring, View
+from viewsphere.acquisition.recording.store import StoredFrame
+from viewsphere.drivers.errors import DeviceError
 from viewsphere.progress import report
 
 _FEWEST_VIEWS_TO_SPIN = 3

@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import closing
 from pathlib import Path
 
-from acquisition.capture import setup
-from acquisition.capture.controls import Controls, Event, Request, RequestHandler, nobody
-from acquisition.capture.estimate import CaptureCost, counted, estimate, readable_size
-from acquisition.capture.ledger import Ledger
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.capture.scheduler import Scheduler
-from acquisition.capture.station import Station
-from acquisition.plan import Plan
-from acquisition.recording import Recording
-from acquisition.rig import Rig, load_rig
-from drivers.protocols import CameraInfo
+from viewsphere.acquisition.capture import setup
+from viewsphere.acquisition.capture.controls import Controls, Event, Request, RequestHandler, nobody
+from viewsphere.acquisition.capture.estimate import CaptureCost, counted, estimate, readable_size
+from viewsphere.acquisition.capture.ledger import Ledger
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.capture.scheduler import Scheduler
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.drivers.protocols import CameraInfo
 from viewsphere.errors import InputError
 from viewsphere.progress import track
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import yaml
 
-from acquisition.capture.station import Station
-from acquisition.plan import Plan
-from acquisition.recording import Manifest, Recording, Sensor
-from acquisition.rig import Rig, RigConfig
-from calibration.markers.field import encode_field
 from viewsphere import limits
-from viewsphere.documents import Schema, read_json, read_yaml, validate
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.store import Manifest, Recording, Sensor
+from viewsphere.acquisition.rig import Rig, RigConfig
+from viewsphere.calibration.markers.field import encode_field
 from viewsphere.errors import InputError
-from viewsphere.files import read_bytes, write_file
+from viewsphere.io.documents import Schema, read_json, read_yaml, validate
+from viewsphere.io.files import read_bytes, write_file
 
 FILES = ("recording.json", "rig.yaml", "plan.yaml", "field.cfg", "prior-calibration.json")
 _FREE_KEYS = {

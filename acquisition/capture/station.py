@@ -8,17 +8,17 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from acquisition.capture.camera_process import CameraProcess
-from acquisition.capture.measuring import Gauge, MeasuredFrame
-from acquisition.capture.operators import operator_in
-from acquisition.capture.table_connection import TableConnection
-from acquisition.rig import Rig, Simulation
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo, TableInfo
-from viewsphere.documents import validate
+from viewsphere.acquisition.capture.camera_process import CameraProcess
+from viewsphere.acquisition.capture.measuring import Gauge, MeasuredFrame
+from viewsphere.acquisition.capture.operators import operator_in
+from viewsphere.acquisition.capture.table_connection import TableConnection
+from viewsphere.acquisition.rig import Rig, Simulation
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import InputError, ViewsphereError
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.images import size_of
+from viewsphere.io.documents import validate
+from viewsphere.io.images import size_of
 
 TABLE = "the table"
 """The table's key among the failures, which no sensor's name can be."""

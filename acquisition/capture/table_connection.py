@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from acquisition.rig import Rig
-from drivers.errors import DeviceError
-from drivers.protocols import Context, TableInfo, Turntable
+from viewsphere.acquisition.rig import Rig
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context, TableInfo, Turntable
 
 
 class TableConnection:

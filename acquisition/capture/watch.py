@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, triangulate_corners
-from acquisition.capture.ledger import Ledger
-from acquisition.capture.measuring import MeasuredFrame
-from acquisition.capture.parts import Picture, find_movement
-from acquisition.capture.station import Station
-from acquisition.plan import Plan, Ring, View
+from viewsphere.acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, triangulate_corners
+from viewsphere.acquisition.capture.ledger import Ledger
+from viewsphere.acquisition.capture.measuring import MeasuredFrame
+from viewsphere.acquisition.capture.parts import Picture, find_movement
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.acquisition.plan import Plan, Ring, View
 from viewsphere.arrays import Array
 
 _AZIMUTHS = 6

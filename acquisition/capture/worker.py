@@ -13,8 +13,8 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
-from acquisition.capture.frame_chooser import FrameChooser
-from drivers.errors import DeviceError
+from viewsphere.acquisition.capture.frame_chooser import FrameChooser
+from viewsphere.drivers.errors import DeviceError
 from viewsphere.errors import ViewsphereError
 
 _SECONDS_TO_CLOSE = 3.0

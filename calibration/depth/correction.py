@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 
-from calibration.depth.samples import DepthSamples
-from viewsphere.arrays import Array, kernel
-from viewsphere.documents import Schema
+from viewsphere.arrays import Array
+from viewsphere.calibration.depth.samples import DepthSamples
 from viewsphere.geometry.transforms import apply, from_vector
+from viewsphere.io.documents import Schema
+from viewsphere.jit import kernel
 
 _LEAST_REACH = 0.25
 """A line is carried nearer than its span by the span's length, or by this share of the distance."""

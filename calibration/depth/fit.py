@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from calibration.depth.correction import DepthCorrection
-from calibration.depth.samples import DepthSamples
-from calibration.least_squares import held_out_gain, robust_step
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema
+from viewsphere.calibration.depth.correction import DepthCorrection
+from viewsphere.calibration.depth.samples import DepthSamples
+from viewsphere.calibration.least_squares import held_out_gain, robust_step
 from viewsphere.errors import FitError
+from viewsphere.io.documents import Schema
 
 _OFFSET, _SLOPE, _CURVE = [0], [1], [2, 3]
 _ROTATION, _TRANSLATION, _SHIFT, _DRIFT = [4, 5, 6], [7, 8], [9, 10], [11]

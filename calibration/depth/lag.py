@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.depth.edges import ColourEdges, DepthEdges
 from viewsphere.arrays import Array
+from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
 
 # Scores and costs are in standard deviations of a score.
 _CHANGE_COST = 4.0

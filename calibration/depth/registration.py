@@ -3,10 +3,11 @@
 import numpy as np
 from pydantic import Field
 
-from viewsphere.arrays import Array, kernel
-from viewsphere.documents import Schema
+from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.interpolation import bilinear
+from viewsphere.io.documents import Schema
+from viewsphere.jit import kernel
 
 _SAME_SURFACE = 1.02
 _OVERLAP = 0.25

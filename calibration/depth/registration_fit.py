@@ -13,9 +13,9 @@ import cv2
 import numpy as np
 import scipy
 
-from calibration.depth.edges import SLACK, ColourEdges, DepthEdges, working_step
-from calibration.depth.registration import Registration
 from viewsphere.arrays import Array
+from viewsphere.calibration.depth.edges import SLACK, ColourEdges, DepthEdges, working_step
+from viewsphere.calibration.depth.registration import Registration
 from viewsphere.geometry.camera import CameraModel
 
 EdgePair = tuple[ColourEdges, DepthEdges]

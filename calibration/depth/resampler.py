@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from calibration.depth.correction import DepthCorrection, corrected_depth
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.depth.correction import DepthCorrection, corrected_depth
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.resampling import Window, is_inside, pixel_pairs, split_places
+from viewsphere.geometry.resampling import Window, is_inside, pixel_pairs, split_places
+from viewsphere.jit import kernel
 
 _SAME_SURFACE = 1.01
 """Neighbours whose depths differ by more than this factor lie on different surfaces."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply
 

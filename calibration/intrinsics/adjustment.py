@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from calibration.intrinsics.lenses import Lens
-from calibration.least_squares import robust_sigma, robust_weights
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.lenses import Lens
+from viewsphere.calibration.least_squares import robust_sigma, robust_weights
 from viewsphere.geometry.transforms import apply, cross_matrix, from_vector
 
 _FOLDS = 6

@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 from pydantic import Field, model_validator
 
-from calibration.markers.families import marker_family
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, validate
+from viewsphere.calibration.markers.families import marker_family
 from viewsphere.errors import InputError
+from viewsphere.io.documents import Schema, validate
 
 DEFAULT_DICTIONARY = "DICT_5X5_1000"
 MARKER_SHARE = 0.7

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from calibration.intrinsics.adjustment import BoardFit, adjust
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.corners import BoardDetection, find_board
-from calibration.intrinsics.result import IntrinsicCalibration
-from calibration.intrinsics.selection import ModelChoice, choose_models, fixed_shape
-from calibration.intrinsics.start import first_fit
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.adjustment import BoardFit, adjust
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.corners import BoardDetection, find_board
+from viewsphere.calibration.intrinsics.result import IntrinsicCalibration
+from viewsphere.calibration.intrinsics.selection import ModelChoice, choose_models, fixed_shape
+from viewsphere.calibration.intrinsics.start import first_fit
 from viewsphere.errors import FitError, InputError
-from viewsphere.files import list_files
-from viewsphere.images import IMAGE_SUFFIXES, Size, image_size, read_grey
-from viewsphere.progress import parallel_map
+from viewsphere.io.files import list_files
+from viewsphere.io.images import IMAGE_SUFFIXES, Size, image_size, read_grey
+from viewsphere.parallel import parallel_map
 
 MIN_VIEWS, MAX_IMAGES = 4, 2000
 _REPEAT_PX = 1.0

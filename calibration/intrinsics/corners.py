@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.saddles import linked_saddles
-from calibration.intrinsics.subpixel import refine_corners
 from viewsphere.arrays import Array
-from viewsphere.images import to_grey
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.saddles import linked_saddles
+from viewsphere.calibration.intrinsics.subpixel import refine_corners
+from viewsphere.io.images import to_grey
 
 MIN_CORNERS = 8
 _FIRST_SEARCH_PIXELS, _LAST_SEARCH_PIXELS = 160_000, 3_000_000

@@ -4,16 +4,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.calibrate import calibrate_corners
-from calibration.intrinsics.corners import find_board
-from calibration.intrinsics.coverage import corner_counts, missing_views, tilts
-from calibration.intrinsics.result import IntrinsicCalibration
-from calibration.intrinsics.start import poses_from_rays
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.calibrate import calibrate_corners
+from viewsphere.calibration.intrinsics.corners import find_board
+from viewsphere.calibration.intrinsics.coverage import corner_counts, missing_views, tilts
+from viewsphere.calibration.intrinsics.result import IntrinsicCalibration
+from viewsphere.calibration.intrinsics.start import poses_from_rays
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.images import Size, size_of
+from viewsphere.io.images import Size, size_of
 
 _STILL = 0.0015
 """The most that the corners may move between two frames, in image widths."""

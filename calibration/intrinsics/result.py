@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import yaml
 
-from calibration.intrinsics.adjustment import BoardFit
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.coverage import missing_views
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.adjustment import BoardFit
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.coverage import missing_views
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import cross_matrix
-from viewsphere.outputs import TEXT, Output
+from viewsphere.io.outputs import TEXT, Output
 
 FORMAT_VERSION = 1
 _POOR_RMS_PX, _AT_WIDTH_PX = 1.0, 1600

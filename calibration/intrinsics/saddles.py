@@ -8,7 +8,8 @@ import math
 import cv2
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 
 _SMOOTHING_PX = 1.2
 _MIN_RESPONSE = 12.0

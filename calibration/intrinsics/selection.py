@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.intrinsics.adjustment import BoardFit, BoardShape, NormalEquations, adjust
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.lenses import LENS_MODELS, LensModel
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.adjustment import BoardFit, BoardShape, NormalEquations, adjust
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.lenses import LENS_MODELS, LensModel
 
 _FLEX, _STRETCH, _CORNER = 0.005, 0.002, 0.001
 """Expected departures from the drawing, in board diagonals: a bow, a printer's stretch, one corner's own."""

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from calibration.intrinsics.adjustment import BoardFit, BoardShape, adjust
-from calibration.intrinsics.lenses import FISHEYE_START, Lens
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.adjustment import BoardFit, BoardShape, adjust
+from viewsphere.calibration.intrinsics.lenses import FISHEYE_START, Lens
 from viewsphere.geometry.mesh import unit
 
 _FOCAL_LENGTHS = np.geomspace(0.15, 6, 15)

@@ -10,9 +10,10 @@ import cv2
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.saddles import sample_with_slopes
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.saddles import sample_with_slopes
+from viewsphere.jit import kernel
 
 _ARM = 0.3
 """How far each edge is followed, in squares."""

@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
-from calibration.markers.field import MarkerField
 from viewsphere import limits
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, validate
+from viewsphere.calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import rigid, turn
+from viewsphere.io.documents import Schema, validate
 
 MIN_MARKER_MM = 5.0
 _USUAL_MARKER_MM = 32.0

@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from calibration.markers.edges import EdgeTable
-from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
-from calibration.markers.field import UNIT_CORNERS
-from calibration.markers.quads import find_quads, fit_to_edges, homographies, shortest_sides, to_pixels
-from calibration.markers.reading import decode_words, read_words
 from viewsphere.arrays import Array
-from viewsphere.images import to_grey
+from viewsphere.calibration.markers.edges import EdgeTable
+from viewsphere.calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
+from viewsphere.calibration.markers.field import UNIT_CORNERS
+from viewsphere.calibration.markers.quads import (
+    find_quads,
+    fit_to_edges,
+    homographies,
+    shortest_sides,
+    to_pixels,
+)
+from viewsphere.calibration.markers.reading import decode_words, read_words
+from viewsphere.io.images import to_grey
 
 _WORKING_PIXELS = 2_200_000
 """A larger image is halved for the first search. Edges are always measured in the whole one."""

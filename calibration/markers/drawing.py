@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import cv2
 import numpy as np
 
-from calibration.markers.detect import Detection
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.detect import Detection
 
 _OUTLINE, _FIRST_CORNER, _LABEL = (0, 220, 90), (255, 60, 60), (255, 230, 0)
 _SUBPIXEL_BITS = 4

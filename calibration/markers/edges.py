@@ -12,10 +12,11 @@ from functools import cache
 
 import numpy as np
 
-from calibration.markers.families import Family
-from calibration.markers.profiles import edge_offsets
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.markers.families import Family
+from viewsphere.calibration.markers.profiles import edge_offsets
 from viewsphere.geometry.camera import project_point
+from viewsphere.jit import kernel
 
 _MIN_CELL_PX = 1.8
 """Narrower cells blur into each other."""

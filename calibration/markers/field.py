@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from viewsphere import limits
 from viewsphere.arrays import Array
-from viewsphere.documents import read_text
+from viewsphere.calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from viewsphere.errors import InputError
-from viewsphere.files import digest
 from viewsphere.geometry.transforms import apply, is_rotation, nearest_rotation, rigid
+from viewsphere.io.documents import read_text
+from viewsphere.io.files import digest
 
 UNIT_CORNERS = np.array([[-0.5, 0.5, 0], [0.5, 0.5, 0], [0.5, -0.5, 0], [-0.5, -0.5, 0]])
 """Clockwise from the top left. A marker's frame has x right, y up and z out of the print."""

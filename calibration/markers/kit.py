@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from calibration.intrinsics.board import DEFAULT_DICTIONARY, Board
-from calibration.markers.design import TableShape
-from calibration.markers.field import MarkerField, encode_field, parse_field
-from calibration.markers.sheets import board_sheet, field_sheets
-from viewsphere.documents import read_text, validate
+from viewsphere.calibration.intrinsics.board import DEFAULT_DICTIONARY, Board
+from viewsphere.calibration.markers.design import TableShape
+from viewsphere.calibration.markers.field import MarkerField, encode_field, parse_field
+from viewsphere.calibration.markers.sheets import board_sheet, field_sheets
 from viewsphere.errors import InputError
-from viewsphere.outputs import PDF, UNSEALED, Output, check_outputs, write_together
+from viewsphere.io.documents import read_text, validate
+from viewsphere.io.outputs import PDF, UNSEALED, Output, check_outputs, write_together
 
 
 class FieldKit:

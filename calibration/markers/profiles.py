@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
-from viewsphere.resampling import pixel_pairs, split_places
+from viewsphere.arrays import Array
+from viewsphere.geometry.resampling import pixel_pairs, split_places
+from viewsphere.jit import kernel
 
 _MIN_CONTRAST = np.float32(0.07)
 """The least rise across an edge, in the square root of summed linear light."""

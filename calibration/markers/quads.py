@@ -3,10 +3,11 @@
 import cv2
 import numpy as np
 
-from calibration.least_squares import grams, robust_weights
-from calibration.markers.edges import EdgeTable, measure_edges
-from calibration.markers.field import UNIT_CORNERS
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import grams, robust_weights
+from viewsphere.calibration.markers.edges import EdgeTable, measure_edges
+from viewsphere.calibration.markers.field import UNIT_CORNERS
+from viewsphere.jit import kernel
 
 _MIN_SIDE_PX = 6
 _DARKER_BY = 6

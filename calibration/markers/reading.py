@@ -5,9 +5,9 @@ import math
 import cv2
 import numpy as np
 
-from calibration.markers.families import Family, pack_bits
-from calibration.markers.quads import to_pixels
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.families import Family, pack_bits
+from viewsphere.calibration.markers.quads import to_pixels
 
 _MIN_CONTRAST = 12
 """Grey levels between a marker's black and its white."""

@@ -11,11 +11,11 @@ import numpy as np
 from manifold3d import CrossSection
 from scipy.spatial import Voronoi
 
-from calibration.intrinsics.board import Board
-from calibration.markers.design import TableShape
-from calibration.markers.field import MarkerField
-from calibration.markers.pages import PLOTTER, Page, cell_squares, encode_pdf, printable
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.markers.design import TableShape
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.calibration.markers.pages import PLOTTER, Page, cell_squares, encode_pdf, printable
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert

@@ -7,17 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration.depth.correction import DepthCorrection
-from calibration.depth.resampler import DepthResampler
-from calibration.depth.samples import sample_markers
-from calibration.least_squares import robust_weights
-from calibration.markers.field import MarkerField
-from calibration.pose.residuals import LEAST_DEPTH_SIGMA_MM, POSE_COLUMNS, POSE_PRECISION, surface_rows
-from calibration.pose.surface import Patches, Surface
-from calibration.pose.tracker import CameraPose, PoseTracker, moved_by
-from calibration.pose.uncertainty import REFERENCE_POINTS, CalibrationSamples, ErrorModel
-from calibration.pose.zoom import MeasuredZoom
 from viewsphere.arrays import Array
+from viewsphere.calibration.depth.correction import DepthCorrection
+from viewsphere.calibration.depth.resampler import DepthResampler
+from viewsphere.calibration.depth.samples import sample_markers
+from viewsphere.calibration.least_squares import robust_weights
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.calibration.pose.residuals import (
+    LEAST_DEPTH_SIGMA_MM,
+    POSE_COLUMNS,
+    POSE_PRECISION,
+    surface_rows,
+)
+from viewsphere.calibration.pose.surface import Patches, Surface
+from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker, moved_by
+from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS, CalibrationSamples, ErrorModel
+from viewsphere.calibration.pose.zoom import MeasuredZoom
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import invert, mean_shift
 

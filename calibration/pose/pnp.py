@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from calibration.markers.detect import Detection
-from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.detect import Detection
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, fit_rigid, from_vector
 

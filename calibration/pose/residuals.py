@@ -7,10 +7,11 @@ survey.
 
 import numpy as np
 
-from calibration.markers.edges import BIASES, Sightings
-from calibration.markers.field import MarkerField
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.markers.edges import BIASES, Sightings
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import project_point
+from viewsphere.jit import kernel
 
 RESIDUAL, TWIST, SIZE = 0, slice(1, 7), 7 + BIASES
 LENS, DEPTH = slice(SIZE + 1, SIZE + 10), slice(SIZE + 10, SIZE + 15)

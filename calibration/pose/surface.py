@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from calibration.least_squares import robust_sigma
-from calibration.pose.residuals import LEAST_DEPTH_SIGMA_MM, POSE_COLUMNS, surface_rows
 from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import robust_sigma
+from viewsphere.calibration.pose.residuals import LEAST_DEPTH_SIGMA_MM, POSE_COLUMNS, surface_rows
 from viewsphere.geometry.camera import back_project, project_pinhole, windowed
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert

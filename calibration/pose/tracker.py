@@ -9,22 +9,22 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from calibration.least_squares import robust_step
-from calibration.markers.detect import Detection, search_in_stages
-from calibration.markers.edges import EdgeTable, Sightings, measure_edges
-from calibration.markers.field import UNIT_CORNERS, MarkerField
-from calibration.pose.pnp import corner_poses
-from calibration.pose.residuals import (
+from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import robust_step
+from viewsphere.calibration.markers.detect import Detection, search_in_stages
+from viewsphere.calibration.markers.edges import EdgeTable, Sightings, measure_edges
+from viewsphere.calibration.markers.field import UNIT_CORNERS, MarkerField
+from viewsphere.calibration.pose.pnp import corner_poses
+from viewsphere.calibration.pose.residuals import (
     LEAST_EDGE_SIGMA_PX,
     NO_BIAS,
     POSE_PRECISION,
     marker_planes,
     sighting_rows,
 )
-from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import angle_between, invert, nearest_rotation, rigid
-from viewsphere.images import to_grey
+from viewsphere.io.images import to_grey
 
 _AGREEING_SHARE = 0.75
 """Of a marker's edges in view. At a wrong pose about a third are found by chance."""

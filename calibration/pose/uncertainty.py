@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.least_squares import grams, robust_sigma, robust_weights
-from calibration.pose.residuals import (
+from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import grams, robust_sigma, robust_weights
+from viewsphere.calibration.pose.residuals import (
     LEAST_EDGE_SIGMA_PX,
     LENS,
     POSE_COLUMNS,
@@ -20,9 +21,8 @@ from calibration.pose.residuals import (
     TWIST,
     sighting_rows,
 )
-from calibration.pose.tracker import CameraPose, PoseTracker
-from calibration.pose.zoom import LEAST_ZOOM_INFORMATION, MeasuredZoom
-from viewsphere.arrays import Array
+from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker
+from viewsphere.calibration.pose.zoom import LEAST_ZOOM_INFORMATION, MeasuredZoom
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import adjoint, apply, cross_matrix
 

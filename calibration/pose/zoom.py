@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration.least_squares import robust_sigma
 from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import robust_sigma
 
 TYPICAL_ZOOM = 0.007
 """The standard deviation of a change of focal length by refocusing."""

@@ -15,21 +15,21 @@ from functools import cache, partial
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 
-from calibration.least_squares import held_out_gain
-from calibration.markers.edges import Sightings
-from calibration.markers.field import MarkerField, scaled
-from calibration.pose.tracker import PoseTracker, moved_by
-from calibration.pose.uncertainty import LENS_NUMBERS
-from calibration.survey.equations import ShotEquations, Unknowns, summed
-from calibration.survey.lens import LensPrior, supported_prior
-from calibration.survey.linearisation import DEPTH_SIGMAS, linearise_sensor
-from calibration.survey.marker_prior import LOOSE_STEP_SIGMAS, MarkerPrior, gauge_precision
-from calibration.survey.placement import PosedShot
-from calibration.survey.zoom import zoom_form
 from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import held_out_gain
+from viewsphere.calibration.markers.edges import Sightings
+from viewsphere.calibration.markers.field import MarkerField, scaled
+from viewsphere.calibration.pose.tracker import PoseTracker, moved_by
+from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS
+from viewsphere.calibration.survey.equations import ShotEquations, Unknowns, summed
+from viewsphere.calibration.survey.lens import LensPrior, supported_prior
+from viewsphere.calibration.survey.linearisation import DEPTH_SIGMAS, linearise_sensor
+from viewsphere.calibration.survey.marker_prior import LOOSE_STEP_SIGMAS, MarkerPrior, gauge_precision
+from viewsphere.calibration.survey.placement import PosedShot
+from viewsphere.calibration.survey.zoom import zoom_form
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import from_vector, invert, to_vector
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
 
 _FOLDS = 3
 _MIN_LENS_GAIN = 0.003

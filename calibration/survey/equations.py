@@ -8,9 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.pose.residuals import ALL_COLUMNS, LENS, POSE_COLUMNS, POSE_PRECISION, RESIDUAL, TWIST
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.pose.residuals import (
+    ALL_COLUMNS,
+    LENS,
+    POSE_COLUMNS,
+    POSE_PRECISION,
+    RESIDUAL,
+    TWIST,
+)
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.jit import kernel
 
 _OWN = slice(1, POSE_COLUMNS)
 _SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
 from viewsphere.arrays import Array
+from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
 from viewsphere.geometry.camera import CameraModel
 
 _FREE, _HELD = 20.0, 1e-6

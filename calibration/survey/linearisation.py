@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from calibration.least_squares import grams, robust_sigma, robust_step, robust_weights
-from calibration.markers.edges import Sightings
-from calibration.markers.field import MarkerField
-from calibration.pose.residuals import (
+from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import grams, robust_sigma, robust_step, robust_weights
+from viewsphere.calibration.markers.edges import Sightings
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.calibration.pose.residuals import (
     ALL_COLUMNS,
     DEPTH,
     LEAST_DEPTH_SIGMA_MM,
@@ -18,12 +19,11 @@ from calibration.pose.residuals import (
     sighting_rows,
     surface_rows,
 )
-from calibration.survey.equations import ShotEquations, Unknowns, correlation_factor
-from calibration.survey.placement import PosedShot
-from viewsphere.arrays import Array
+from viewsphere.calibration.survey.equations import ShotEquations, Unknowns, correlation_factor
+from viewsphere.calibration.survey.placement import PosedShot
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import adjoint, from_vector, invert
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
 
 DEPTH_SIGMAS = np.array([0.1, 10.0, 0.01, 0.01, 0.01])
 """The prior on a sensor's depth: its relative scale, its offset in millimetres, and its tilt in radians."""

@@ -8,8 +8,8 @@ let go.
 
 import numpy as np
 
-from calibration.markers.field import MarkerField
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.transforms import cross_matrix
 
 _KIND = np.array([0, 0, 1, 2, 2, 3])

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from calibration.markers.detect import Detection
-from calibration.markers.families import Family
-from calibration.markers.field import UNIT_CORNERS, MarkerField
-from calibration.pose.pnp import TOLERANCE, corner_poses, misfit, solve_pnp
-from calibration.pose.residuals import NO_BIAS
-from calibration.shots import Shot
 from viewsphere.arrays import Array
+from viewsphere.calibration.markers.detect import Detection
+from viewsphere.calibration.markers.families import Family
+from viewsphere.calibration.markers.field import UNIT_CORNERS, MarkerField
+from viewsphere.calibration.pose.pnp import TOLERANCE, corner_poses, misfit, solve_pnp
+from viewsphere.calibration.pose.residuals import NO_BIAS
+from viewsphere.calibration.shots import Shot
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert, rigid
 

@@ -6,19 +6,19 @@ from typing import Literal
 
 import numpy as np
 
-from calibration.markers.families import Family
-from calibration.markers.field import MarkerField
-from calibration.pose.uncertainty import normal_draws
-from calibration.scale import MeasuredLength, ScaleSource
-from calibration.shots import Shot
-from calibration.survey.bundle import Bundle
-from calibration.survey.placement import natural_frame, place_markers, pose_shots, seed_field
-from calibration.survey.zoom import zoomed_stretch
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema
+from viewsphere.calibration.markers.families import Family
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.calibration.pose.uncertainty import normal_draws
+from viewsphere.calibration.rig.scale import MeasuredLength, ScaleSource
+from viewsphere.calibration.shots import Shot
+from viewsphere.calibration.survey.bundle import Bundle
+from viewsphere.calibration.survey.placement import natural_frame, place_markers, pose_shots, seed_field
+from viewsphere.calibration.survey.zoom import zoomed_stretch
 from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import invert, view_angles
+from viewsphere.io.documents import Schema
 
 MIN_SHOTS = 4
 MAX_MARKERS = 1000

@@ -11,11 +11,11 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logsumexp
 
-from calibration.least_squares import marginalised
-from calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
-from calibration.pose.zoom import LEAST_ZOOM_INFORMATION, TYPICAL_ZOOM, excess_scatter
-from calibration.survey.equations import ShotEquations
 from viewsphere.arrays import Array
+from viewsphere.calibration.least_squares import marginalised
+from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
+from viewsphere.calibration.pose.zoom import LEAST_ZOOM_INFORMATION, TYPICAL_ZOOM, excess_scatter
+from viewsphere.calibration.survey.equations import ShotEquations
 from viewsphere.geometry.camera import CameraModel
 
 _CAMERA_FILES = {0.2: 0.3, 1.0: 0.4, 4.0: 0.2, 20.0: 0.1}

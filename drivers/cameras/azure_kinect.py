@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import model_validator
 
-from drivers.cameras.framesets import Frameset
-from drivers.cameras.sdk import lens_fields, transform_in_mm
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo
+from viewsphere.drivers.cameras.framesets import Frameset
+from viewsphere.drivers.cameras.sdk import lens_fields, transform_in_mm
+from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo
 
 _COLOUR_SIZES = {
     "720p": (1280, 720),

@@ -15,11 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivers.cameras.framesets import Frameset, Pairing
-from drivers.cameras.sdk import Size, lens_fields
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ReplaySettings, StreamingCamera
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo
+from viewsphere.drivers.cameras.framesets import Frameset, Pairing
+from viewsphere.drivers.cameras.sdk import Size, lens_fields
+from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, ReplaySettings, StreamingCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo
 
 _SERIAL_NUMBER, _EMITTER_STATE = 3, 0x1080E007
 """OpenNI's ids of two properties of the device."""

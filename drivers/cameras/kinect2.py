@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivers.cameras.framesets import Frameset, Pairing
-from drivers.cameras.sdk import lens_fields
-from drivers.cameras.streaming import POLL_SECONDS, Depths, StreamingCamera, StreamSettings
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo
+from viewsphere.drivers.cameras.framesets import Frameset, Pairing
+from viewsphere.drivers.cameras.sdk import lens_fields
+from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, StreamingCamera, StreamSettings
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo
 
 _COLOUR_SIZE, _DEPTH_SIZE = (1920, 1080), (512, 424)
 _TICK = 0.125e-3

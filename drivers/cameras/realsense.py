@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivers.cameras.framesets import Frameset, shared_time
-from drivers.cameras.sdk import Size, lens_fields, transform_in_mm
-from drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.protocols import CameraInfo
+from viewsphere.drivers.cameras.framesets import Frameset, shared_time
+from viewsphere.drivers.cameras.sdk import Size, lens_fields, transform_in_mm
+from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.protocols import CameraInfo
 
 _CLOCK_WRAPS_AFTER = 2**32 / 1e6
 _TO_RGB = {

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ConfigDict, Field
 
-from drivers.errors import DeviceError, DeviceTimeoutError, MissingSdkError
-from drivers.protocols import CameraInfo, Context, Frame
 from viewsphere import limits
-from viewsphere.documents import Schema
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError, MissingSdkError
+from viewsphere.drivers.protocols import CameraInfo, Context, Frame
 from viewsphere.errors import ViewsphereError
+from viewsphere.io.documents import Schema
 
 _Side = Annotated[int, Field(gt=0, le=limits.MAX_IMAGE_SIDE)]
 Size = tuple[_Side, _Side]

@@ -8,10 +8,10 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from drivers.cameras.sdk import CameraSettings, SdkCamera
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo, Frame
-from viewsphere.files import digest
+from viewsphere.drivers.cameras.sdk import CameraSettings, SdkCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo, Frame
+from viewsphere.io.files import digest
 
 _FIRST_SHOT_SECONDS = 20.0
 _EVENT_MILLISECONDS = 10

@@ -9,10 +9,10 @@ from typing import Any
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivers.cameras.framesets import Frameset, unwrapped
-from drivers.cameras.sdk import CameraSettings, SdkCamera
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo, Frame
+from viewsphere.drivers.cameras.framesets import Frameset, unwrapped
+from viewsphere.drivers.cameras.sdk import CameraSettings, SdkCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo, Frame
 
 Depths = tuple[NDArray[Any] | None, NDArray[Any] | None]
 """The depth registered to colour and the native depth, in float32 millimetres, or None for either."""

@@ -8,11 +8,11 @@ import cv2
 from numpy.typing import NDArray
 from pydantic import Field
 
-from drivers.cameras.framesets import Frameset
-from drivers.cameras.sdk import Size
-from drivers.cameras.streaming import ExposureSettings, StreamingCamera
-from drivers.errors import DeviceError
-from drivers.protocols import CameraInfo
+from viewsphere.drivers.cameras.framesets import Frameset
+from viewsphere.drivers.cameras.sdk import Size
+from viewsphere.drivers.cameras.streaming import ExposureSettings, StreamingCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import CameraInfo
 
 _BY_SERIAL = Path("/dev/v4l/by-id")
 _MANUAL, _AUTOMATIC = 1, 3

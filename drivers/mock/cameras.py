@@ -16,16 +16,16 @@ import yaml
 from filelock import FileLock, Timeout
 from pydantic import Field
 
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.mock.lab import LabState, lab_of
-from drivers.mock.sensors import PRESETS, SensorModel, observe
-from drivers.protocols import CameraInfo, Context, Frame
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, validate
-from viewsphere.files import write_file
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.mock.lab import LabState, lab_of
+from viewsphere.drivers.mock.sensors import PRESETS, SensorModel, observe
+from viewsphere.drivers.protocols import CameraInfo, Context, Frame
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import turn
-from viewsphere.images import encode_image
+from viewsphere.io.documents import Schema, validate
+from viewsphere.io.files import write_file
+from viewsphere.io.images import encode_image
 
 _FRAME_PERIOD = 1 / 30
 _JITTER = 0.004

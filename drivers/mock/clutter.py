@@ -12,9 +12,9 @@ import numpy as np
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from drivers.mock.parts import distractor_mesh, part_mesh
-from drivers.mock.world import DISTRACTOR, Part
 from viewsphere.arrays import Array
+from viewsphere.drivers.mock.parts import distractor_mesh, part_mesh
+from viewsphere.drivers.mock.world import DISTRACTOR, Part
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.render import render

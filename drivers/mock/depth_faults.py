@@ -11,9 +11,10 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from drivers.mock.optics import camera_rays
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.drivers.mock.optics import camera_rays
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.jit import kernel
 
 _EDGE_STEP = 0.008
 """A step of this share of the distance is an edge. It is three of a Kinect's disparity steps at 1 m."""

@@ -12,24 +12,24 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
-from calibration.intrinsics.board import Board
-from calibration.markers.design import TableShape
-from calibration.markers.field import read_field
-from drivers.clock import Clock, SystemClock, VirtualClock
-from drivers.errors import DeviceError
-from drivers.mock import setups
-from drivers.mock.firmware.motors import Motion
-from drivers.mock.mishaps import Mishap, strike
-from drivers.mock.sensors import SensorModel
-from drivers.mock.stage import FieldFaults, SimulatedStage, calibration_board, plain_table
-from drivers.mock.world import Part, World, turntable_world
-from drivers.protocols import Context
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, read_json, validate
-from viewsphere.files import write_file
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.markers.design import TableShape
+from viewsphere.calibration.markers.field import read_field
+from viewsphere.drivers.clock import Clock, SystemClock, VirtualClock
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.mock import setups
+from viewsphere.drivers.mock.grbl.motors import Motion
+from viewsphere.drivers.mock.mishaps import Mishap, strike
+from viewsphere.drivers.mock.sensors import SensorModel
+from viewsphere.drivers.mock.stage import FieldFaults, SimulatedStage, calibration_board, plain_table
+from viewsphere.drivers.mock.world import Part, World, turntable_world
+from viewsphere.drivers.protocols import Context
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import orbit, rigid, turn
-from viewsphere.images import write_image
+from viewsphere.io.documents import Schema, read_json, validate
+from viewsphere.io.files import write_file
+from viewsphere.io.images import write_image
 
 _REMEMBERED_MOTIONS = 6
 

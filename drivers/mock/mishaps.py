@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from viewsphere.documents import Schema
+from viewsphere.io.documents import Schema
 
 CameraFault = Literal["hang", "crash", "unplug", "repeat", "stale", "lag", "blur", "dark"]
 TableFault = Literal["garble", "stall", "slip", "reset", "freeze", "unplug-table"]

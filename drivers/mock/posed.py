@@ -8,13 +8,13 @@ from itertools import count
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from calibration.intrinsics.board import Board
-from drivers.mock.optics import field_of_view
-from drivers.mock.sensors import CARMINE, KINECT_V1, SensorModel, observe_depth, observe_rgb
-from drivers.mock.stage import board_placement
-from drivers.mock.world import DISTRACTOR, World
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.board import Board
 from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.drivers.mock.optics import field_of_view
+from viewsphere.drivers.mock.sensors import CARMINE, KINECT_V1, SensorModel, observe_depth, observe_rgb
+from viewsphere.drivers.mock.stage import board_placement
+from viewsphere.drivers.mock.world import DISTRACTOR, World
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply, from_vector, orbit, rigid, turn, view_angles

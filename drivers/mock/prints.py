@@ -12,10 +12,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from drivers.mock.optics import field_of_view, lighting
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.drivers.mock.optics import field_of_view, lighting
 from viewsphere.geometry.camera import CameraModel, project_point
 from viewsphere.geometry.transforms import apply
+from viewsphere.jit import kernel
 
 _SEGMENT_MM = 10.0
 _STRAIGHT_PX = 3.0

@@ -7,7 +7,8 @@ import math
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 
 _JUMP_MM = 15.0
 """A time-of-flight pixel that spans a larger step in depth mixes the two sides."""

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
-from drivers.mock.depth_faults import correlated_noise
-from drivers.mock.household import household_thing
-from drivers.mock.stage import bare_floor
-from drivers.mock.world import DISTRACTOR, Part, World
 from viewsphere.arrays import Array
+from viewsphere.drivers.mock.depth_faults import correlated_noise
+from viewsphere.drivers.mock.household import household_thing
+from viewsphere.drivers.mock.stage import bare_floor
+from viewsphere.drivers.mock.world import DISTRACTOR, Part, World
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply, rigid, turn

@@ -8,12 +8,13 @@ import cv2
 import numpy as np
 from pydantic import Field
 
-from drivers.mock import depth_faults
-from drivers.mock.ranging import structured_light, time_of_flight
-from drivers.mock.world import World
-from viewsphere.arrays import Array, kernel
-from viewsphere.documents import Schema
+from viewsphere.arrays import Array
+from viewsphere.drivers.mock import depth_faults
+from viewsphere.drivers.mock.ranging import structured_light, time_of_flight
+from viewsphere.drivers.mock.world import World
 from viewsphere.geometry.camera import CameraModel, windowed
+from viewsphere.io.documents import Schema
+from viewsphere.jit import kernel
 
 _TONE_STEPS = 1 << 14
 _NOISE_OFFSETS = 1 << 17

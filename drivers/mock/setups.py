@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from drivers.mock.clutter import arrange, resting
-from drivers.mock.household import heap_up, household_thing
-from drivers.mock.parts import part_mesh
-from drivers.mock.world import Part
 from viewsphere.arrays import Array
-from viewsphere.documents import read_json
-from viewsphere.files import write_file
+from viewsphere.drivers.mock.clutter import arrange, resting
+from viewsphere.drivers.mock.household import heap_up, household_thing
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import write_ply
+from viewsphere.io.documents import read_json
+from viewsphere.io.files import write_file
+from viewsphere.io.mesh_files import write_ply
 
 _CATALOGUE = 12
 _HOUSEHOLD_THINGS = 60

@@ -8,14 +8,14 @@ from itertools import pairwise
 import numpy as np
 from pydantic import Field
 
-from calibration.intrinsics.board import Board
-from calibration.markers.design import TableShape
-from calibration.markers.field import MarkerField
-from drivers.mock.prints import PrintedPatch, Prints, grid_outline, polygon_outline
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.markers.design import TableShape
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.drivers.mock.prints import PrintedPatch, Prints, grid_outline, polygon_outline
 from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply, from_vector, rigid, turn
+from viewsphere.io.documents import Schema
 
 PAPER, INK, CLOTH = 0.82, 0.035, 0.04
 """The share of light that each reflects."""

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from drivers.mock.firmware.grbl import ImitationGrbl
-from drivers.mock.lab import lab_of
-from drivers.protocols import Context, TableInfo
-from drivers.turntables.axis import AxisSettings, TiltSettings
-from drivers.turntables.grbl import GrblTable
+from viewsphere.drivers.mock.grbl.firmware import ImitationGrbl
+from viewsphere.drivers.mock.lab import lab_of
+from viewsphere.drivers.protocols import Context, TableInfo
+from viewsphere.drivers.turntables.axis import AxisSettings, TiltSettings
+from viewsphere.drivers.turntables.grbl import GrblTable
 
 
 class MockTable:

@@ -8,15 +8,16 @@ from itertools import product
 import cv2
 import numpy as np
 
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.field import MarkerField
-from drivers.mock.optics import AMBIENT, LAMP, camera_rays, field_of_view, pinhole_over
-from drivers.mock.stage import CLOTH, FieldFaults, SimulatedStage, marker_table
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.field import MarkerField
+from viewsphere.drivers.mock.optics import AMBIENT, LAMP, camera_rays, field_of_view, pinhole_over
+from viewsphere.drivers.mock.stage import CLOTH, FieldFaults, SimulatedStage, marker_table
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply
+from viewsphere.jit import kernel
 
 DISTRACTOR = 0
 """The `obj_id` of a part that has no model."""

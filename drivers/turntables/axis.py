@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from viewsphere.documents import Schema
+from viewsphere.io.documents import Schema
 
 _ASSUMED_STEP, _HALF_STEP, _REPLY_ROUNDING = 0.25, 0.51, 0.011
 """A coarse motor's step in units; and, each with a little to spare, half a step and a reply's last decimal.

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.turntables.axis import MotorAxis
-from drivers.turntables.serial_table import SerialSettings, SerialTable
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.turntables.axis import MotorAxis
+from viewsphere.drivers.turntables.serial_table import SerialSettings, SerialTable
 
 _STOP = "CT+SETSTOP();"
 

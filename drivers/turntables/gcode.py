@@ -6,11 +6,11 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from drivers.errors import DeviceError
-from drivers.protocols import Context
-from drivers.turntables.axis import MotorAxis, TiltSettings
-from drivers.turntables.link import Port
-from drivers.turntables.serial_table import SerialSettings, SerialTable
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.turntables.axis import MotorAxis, TiltSettings
+from viewsphere.drivers.turntables.link import Port
+from viewsphere.drivers.turntables.serial_table import SerialSettings, SerialTable
 
 NUMBER = r"-?\d+(?:\.\d+)?"
 _SPIN_DEGREES = 3600

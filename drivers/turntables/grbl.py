@@ -2,10 +2,10 @@
 
 import re
 
-from drivers.errors import DeviceError
-from drivers.turntables.axis import MotorAxis
-from drivers.turntables.gcode import TwoAxisTable
-from drivers.turntables.grbl_family import GrblFamilyTable
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.turntables.axis import MotorAxis
+from viewsphere.drivers.turntables.gcode import TwoAxisTable
+from viewsphere.drivers.turntables.grbl_family import GrblFamilyTable
 
 _REPORTS_PER_OFFSET = 10
 _CAUSES = {

@@ -3,9 +3,9 @@
 import re
 from abc import abstractmethod
 
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.turntables.axis import MotorAxis
-from drivers.turntables.gcode import NUMBER, GcodeTable
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.turntables.axis import MotorAxis
+from viewsphere.drivers.turntables.gcode import NUMBER, GcodeTable
 
 _HOLD, _RESET = "!", "\x18"
 _STATE = r"^<(Idle|Run|Hold(?::\d)?|Queue|Jog|Alarm|Door:\d|Check|Home|Sleep)[|,].*>$"

@@ -3,10 +3,10 @@
 import re
 from contextlib import suppress
 
-from drivers.errors import DeviceError
-from drivers.turntables.axis import MotorAxis
-from drivers.turntables.grbl_family import GrblFamilyTable
-from drivers.turntables.serial_table import SerialSettings
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.turntables.axis import MotorAxis
+from viewsphere.drivers.turntables.grbl_family import GrblFamilyTable
+from viewsphere.drivers.turntables.serial_table import SerialSettings
 
 
 class HorusTable(GrblFamilyTable):

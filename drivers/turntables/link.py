@@ -7,8 +7,8 @@ from typing import Protocol
 
 import serial
 
-from drivers.clock import Clock
-from drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.clock import Clock
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
 
 _LONGEST_LINE = 1024
 _OPEN_REMEDIES = {

@@ -1,8 +1,8 @@
 """A table that the operator turns by hand."""
 
-from drivers.errors import DeviceError
-from drivers.protocols import Context, TableInfo
-from viewsphere.documents import Schema
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context, TableInfo
+from viewsphere.io.documents import Schema
 
 _LEAST_TURN = 0.05
 """Degrees. A smaller turn would be shown as 0°."""

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from drivers.errors import DeviceError, GarbledReplyError
-from drivers.turntables.axis import MotorAxis
-from drivers.turntables.gcode import NUMBER, TwoAxisTable
+from viewsphere.drivers.errors import DeviceError, GarbledReplyError
+from viewsphere.drivers.turntables.axis import MotorAxis
+from viewsphere.drivers.turntables.gcode import NUMBER, TwoAxisTable
 
 _MARK = 1111
 """The table's count starts here, so that a reset shows in the position even if we miss its banner."""

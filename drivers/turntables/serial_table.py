@@ -8,10 +8,10 @@ from typing import TypeVar
 
 from pydantic import Field
 
-from drivers.errors import DeviceError, DeviceTimeoutError, GarbledReplyError, PositionLostError
-from drivers.protocols import Context, TableInfo
-from drivers.turntables.axis import AxisSettings, MotorAxis, TiltSettings
-from drivers.turntables.link import Link, Port, SerialPort
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError, GarbledReplyError, PositionLostError
+from viewsphere.drivers.protocols import Context, TableInfo
+from viewsphere.drivers.turntables.axis import AxisSettings, MotorAxis, TiltSettings
+from viewsphere.drivers.turntables.link import Link, Port, SerialPort
 
 _ATTEMPTS = 3
 _QUIET_SECONDS = 0.1

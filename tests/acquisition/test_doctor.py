@@ -2,8 +2,8 @@ import re
 import shutil
 from types import SimpleNamespace
 
-from acquisition.doctor import examine
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.doctor import examine
 
 
 def stated(findings, state):

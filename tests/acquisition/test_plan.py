@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acquisition.plan import Plan
+from viewsphere.acquisition.plan import Plan
 from viewsphere.errors import InputError
 
 

@@ -5,8 +5,8 @@ import runpy
 
 import pytest
 
-from acquisition import Recording, posed_views
-from benchmarks.handheld import median_gap
+from tests.support.handheld import median_gap
+from viewsphere.acquisition import Recording, posed_views
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from acquisition.rig import init_rig, load_rig
-from configs import ready_names
+from viewsphere.acquisition.rig import init_rig, load_rig
+from viewsphere.configs import ready_names
 from viewsphere.errors import InputError
 
 WEBCAM = "sensors:\n  top: {driver: uvc}\n"

@@ -20,8 +20,8 @@ from pathlib import Path
 import typer
 
 from tests.bad_input.mutations import mutate
+from viewsphere.cli.main import app
 from viewsphere.errors import ViewsphereError
-from viewsphere_cli.main import app
 
 CPU_SECONDS, WALL_SECONDS, MEMORY_BYTES = 20, 300, 2 << 30
 OUT = Path("out")

@@ -13,30 +13,30 @@ import trimesh
 import yaml
 from PIL import Image
 
-from acquisition.importing import import_folder
-from acquisition.plan import Plan
-from acquisition.recording import Recording
-from acquisition.rig import load_rig
-from calibration.camera_files import read_camera_file
-from calibration.markers.design import design_field, table_for
-from calibration.markers.field import encode_field, read_field
-from configs import ready_file
-from drivers.mock.sensors import CARMINE, observe_depth, observe_rgb
-from drivers.mock.world import turntable_world
 from tests.bad_input import camera_forms
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.rig import load_rig
+from viewsphere.acquisition.sources.importing import import_folder
 from viewsphere.annotation.pose_files import read_poses
-from viewsphere.dataset.point_clouds import Cloud, read_cloud, write_cloud
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.markers.design import design_field, table_for
+from viewsphere.calibration.markers.field import encode_field, read_field
+from viewsphere.configs import ready_file
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
+from viewsphere.drivers.mock.sensors import CARMINE, observe_depth, observe_rgb
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.evaluation.poses.results import Estimate, read_results, write_results
-from viewsphere.files import write_file
-from viewsphere.geometry.cad import read_models
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import orbit, rigid
-from viewsphere.images import read_raw_depth, read_rgb, write_image
+from viewsphere.io.cad import read_models
+from viewsphere.io.files import write_file
+from viewsphere.io.images import read_raw_depth, read_rgb, write_image
+from viewsphere.io.point_clouds import Cloud, read_cloud, write_cloud
 from viewsphere.segmentation.weight_files import read_weights
 
 SAMPLES = Path(__file__).parents[1] / "samples"

@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from acquisition.plan import Plan
-from calibration.camera_files import read_camera_file
-from calibration.markers.field import read_field
 from tests.bad_input.fuzz import capped
 from viewsphere import limits
-from viewsphere.dataset.point_clouds import read_cloud
-from viewsphere.documents import read_json, read_yaml
+from viewsphere.acquisition.plan import Plan
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.markers.field import read_field
 from viewsphere.errors import InputError
-from viewsphere.geometry.mesh_files import read_mesh
-from viewsphere.images import image_size, read_rgb
+from viewsphere.io.documents import read_json, read_yaml
+from viewsphere.io.images import image_size, read_rgb
+from viewsphere.io.mesh_files import read_mesh
+from viewsphere.io.point_clouds import read_cloud
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory needs Linux")
 

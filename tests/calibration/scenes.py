@@ -4,14 +4,14 @@ from functools import cache
 
 import numpy as np
 
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.detect import search_in_stages
-from calibration.pose.uncertainty import REFERENCE_POINTS
-from calibration.shots import Shot
-from drivers.mock.sensors import CARMINE, observe
 from viewsphere import CameraModel
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.detect import search_in_stages
+from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
+from viewsphere.calibration.shots import Shot
+from viewsphere.drivers.mock.sensors import CARMINE, observe
 from viewsphere.geometry.transforms import mean_shift, orbit
-from viewsphere.images import to_grey
+from viewsphere.io.images import to_grey
 
 CAMERA = CameraModel(
     width=640, height=540, fx=700, fy=699, cx=324, cy=266, distortion=(0.04, -0.09, 4e-4, -6e-4, 0)

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from drivers.clock import VirtualClock
-from drivers.mock.firmware.comxim import ImitationComxim
-from drivers.mock.firmware.grbl import ImitationGrbl
-from drivers.mock.firmware.horus import ImitationHorus
-from drivers.mock.firmware.marlin import ImitationMarlin
-from drivers.protocols import Context
-from drivers.registry import driver_class
+from tests.drivers.firmware.comxim import ImitationComxim
+from tests.drivers.firmware.horus import ImitationHorus
+from tests.drivers.firmware.marlin import ImitationMarlin
+from viewsphere.drivers.clock import VirtualClock
+from viewsphere.drivers.mock.grbl.firmware import ImitationGrbl
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.registry import driver_class
 
 FIRMWARES = {
     "grbl": ImitationGrbl,

@@ -6,7 +6,7 @@ import time
 import numpy as np
 import pytest
 
-from drivers.errors import DeviceError
+from viewsphere.drivers.errors import DeviceError
 
 PATIENCE = 30
 NEAR_MM, FAR_MM = 600, 800

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from drivers.cameras.framesets import Frameset, Pairing
-from drivers.cameras.streaming import StreamingCamera, StreamSettings
-from drivers.errors import DeviceError, MissingSdkError
-from drivers.protocols import CameraInfo, Context
-from drivers.registry import driver_class, driver_names
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, wait_until
+from viewsphere.drivers.cameras.framesets import Frameset, Pairing
+from viewsphere.drivers.cameras.streaming import StreamingCamera, StreamSettings
+from viewsphere.drivers.errors import DeviceError, MissingSdkError
+from viewsphere.drivers.protocols import CameraInfo, Context
+from viewsphere.drivers.registry import driver_class, driver_names
 
 MOCKS = ["mock-structured-light", "mock-time-of-flight", "mock-still"]
 PACKAGES = {

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from drivers.protocols import Context
-from drivers.registry import driver_class
 from tests.drivers.camera_contract import CameraContract, scene_colour
-from viewsphere.images import write_image
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.registry import driver_class
+from viewsphere.io.images import write_image
 
 ROOT = Path(__file__).resolve().parents[2]
 

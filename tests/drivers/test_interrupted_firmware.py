@@ -4,10 +4,10 @@ from itertools import count
 
 import pytest
 
-from drivers import Context
-from drivers.clock import VirtualClock
-from drivers.mock.firmware.grbl import ImitationGrbl
-from drivers.turntables.grbl import GrblTable
+from viewsphere.drivers import Context
+from viewsphere.drivers.clock import VirtualClock
+from viewsphere.drivers.mock.grbl.firmware import ImitationGrbl
+from viewsphere.drivers.turntables.grbl import GrblTable
 
 
 def interrupting_at(step):

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from drivers.cameras.kinect2 import Kinect2Camera
-from drivers.errors import DeviceError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, scene_depth
+from viewsphere.drivers.cameras.kinect2 import Kinect2Camera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
 from viewsphere.geometry.camera import CameraModel
 
 INFRARED = SimpleNamespace(fx=365, fy=366, cx=260, cy=205, k1=0.09, k2=-0.27, k3=0.1, p1=0.002, p2=0.004)

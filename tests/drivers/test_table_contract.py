@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from drivers.errors import DeviceError
-from drivers.protocols import Context
-from drivers.registry import driver_class, driver_names
 from tests.drivers.benches import FIRMWARES, Bench, PseudoTerminal, in_process
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.registry import driver_class, driver_names
 
 OVER_PTY = [f"{name} over a pty" for name in FIRMWARES]
 

@@ -2,11 +2,11 @@ import random
 
 import pytest
 
-from drivers.errors import DeviceError, DeviceTimeoutError, PositionLostError
-from drivers.mock.firmware.grbl import TURNTABLE
-from drivers.protocols import Context
-from drivers.registry import driver_class
 from tests.drivers.benches import FIRMWARES, PseudoTerminal, in_process
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError, PositionLostError
+from viewsphere.drivers.mock.grbl.firmware import TURNTABLE
+from viewsphere.drivers.protocols import Context
+from viewsphere.drivers.registry import driver_class
 from viewsphere.errors import InputError
 
 GCODE = ["grbl", "marlin", "horus"]

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from drivers.clock import VirtualClock
-from drivers.mock.firmware.grbl import ImitationGrbl
-from drivers.mock.firmware.horus import ImitationHorus
+from tests.drivers.firmware.horus import ImitationHorus
+from viewsphere.drivers.clock import VirtualClock
+from viewsphere.drivers.mock.grbl.firmware import ImitationGrbl
 
 EVENT = re.compile(r"\s*([\d.]+) ([<>]) (b.*)")
 MOMENTARY = re.compile(r"<(\w+(?::\d)?)\|MPos:([-\d.]+),(.*)\|FS:\d+(.*)")

@@ -6,10 +6,10 @@ import cv2
 import numpy as np
 import pytest
 
-from drivers.cameras import uvc
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, wait_until
+from viewsphere.drivers.cameras import uvc
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.protocols import Context
 
 
 class Webcam:

@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from calibration.markers.field import encode_field
-from calibration.pose.uncertainty import typical_lens_errors
-from drivers.mock.clutter import arrange
-from drivers.mock.parts import ASYMMETRIC
-from drivers.mock.sensors import observe_depth, observe_rgb
-from drivers.mock.stage import FieldFaults
-from drivers.mock.world import turntable_world
 from tests.calibration.scenes import CAMERA, SENSOR, drawing
-from viewsphere.files import write_file
+from viewsphere.calibration.markers.field import encode_field
+from viewsphere.calibration.pose.uncertainty import typical_lens_errors
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.parts import ASYMMETRIC
+from viewsphere.drivers.mock.sensors import observe_depth, observe_rgb
+from viewsphere.drivers.mock.stage import FieldFaults
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import orbit, rigid, turn
-from viewsphere.images import encode_image
+from viewsphere.io.files import write_file
+from viewsphere.io.images import encode_image
+from viewsphere.io.mesh_files import write_ply
 
 PARTS = 3
 RING_VIEWS = 6

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import yaml
 
-from calibration import read_camera_file, read_field
-from calibration.markers.field import encode_field, scaled
-from calibration.pose.uncertainty import REFERENCE_POINTS
 from tests.mistakes.lab import Mistakes
 from tests.mistakes.trials import random_mistakes, trial
+from viewsphere.calibration import read_camera_file, read_field
+from viewsphere.calibration.markers.field import encode_field, scaled
+from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
 from viewsphere.geometry.transforms import mean_shift, rigid
 
 LARGEST_ERROR_MM = 1.5

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import yaml
 
-from acquisition import annotate_recording, build_dataset, import_folder
-from drivers.mock.parts import part_mesh
 from tests.mistakes.lab import RING_VIEWS, VIEWS, Mistakes, write_lab
+from viewsphere.acquisition import annotate_recording, build_dataset, import_folder
+from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.errors import ViewsphereError
 from viewsphere.geometry.transforms import mean_shift, rigid
 

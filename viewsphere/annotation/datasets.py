@@ -10,24 +10,24 @@ from pathlib import Path
 import numpy as np
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Placed
-from viewsphere.annotation.fusion import pose_of
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.scene import Scene
 from viewsphere.arrays import Array
 from viewsphere.dataset.convert import convert_dataset
-from viewsphere.dataset.layout import MODELS_INFO, find_layout, is_number
+from viewsphere.dataset.formats.layout import MODELS_INFO, find_layout, is_number
 from viewsphere.dataset.models import describe_model
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.tables import Entry, truth_entry, write_table
 from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.errors import FitError, InputError
-from viewsphere.files import write_file
-from viewsphere.geometry.cad import MOST_OTHER_MODELS, read_models, read_other_models
-from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import invert, mean_transform
+from viewsphere.io.cad import MOST_OTHER_MODELS, read_models, read_other_models
+from viewsphere.io.files import write_file
+from viewsphere.io.mesh_files import write_ply
 from viewsphere.progress import track
-from viewsphere.search.model import Model
+from viewsphere.reconstruction.fusion import pose_of
+from viewsphere.registration.search.model import Model
 
 _SAME_PLACE_MM = 8.0
 

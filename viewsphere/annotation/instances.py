@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.following import follow
-from viewsphere.annotation.nearby import fit_nearby
+from viewsphere.annotation.fitting.nearby import fit_nearby
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.searching import search_for
+from viewsphere.annotation.tracking.following import follow
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.search.model import Model
+from viewsphere.registration.search.model import Model
 
 
 def find_instances(

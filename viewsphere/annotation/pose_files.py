@@ -8,10 +8,10 @@ import numpy as np
 from pydantic import AliasChoices, Field, model_validator
 
 from viewsphere.arrays import Array
-from viewsphere.documents import Schema, read_json, read_yaml, validate
 from viewsphere.errors import InputError
-from viewsphere.geometry.symmetry import StoredTransform
 from viewsphere.geometry.transforms import nearest_rotation, rigid
+from viewsphere.io.documents import Schema, read_json, read_yaml, validate
+from viewsphere.symmetry.detection import StoredTransform
 
 _MATRIX_KEYS = ("T_world_model", "model_to_world", "pose")
 _SPLIT_KEYS = (("R", "t"), ("rotation", "translation"), ("R_m2w", "t_m2w"))

@@ -6,18 +6,18 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from viewsphere.annotation.fusion import depth_of, fusable_views, fuse, pose_of, spread_views
-from viewsphere.annotation.pictures import Picture, by_sensor, fitted_views, read_pictures
+from viewsphere.annotation.fitting.pictures import Picture, by_sensor, fitted_views, read_pictures
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.progress import parallel_map
-from viewsphere.search.frame import Frame
-from viewsphere.search.model import Model
-from viewsphere.search.scene_points import looking_distance
-from viewsphere.search.search import PreparedView, prepare_view
+from viewsphere.parallel import parallel_map
+from viewsphere.reconstruction.fusion import depth_of, fusable_views, fuse, pose_of, spread_views
+from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.scene_points import looking_distance
+from viewsphere.registration.search.search import PreparedView, prepare_view
 
 _SEARCHED_VIEWS, _WITHOUT_DEPTH = 12, 4
 """More views would cost time and tell little. Up to four from cameras without depth come on top."""

@@ -6,17 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from viewsphere.annotation.final_fit import finish
 from viewsphere.annotation.findings import MISSING, Finding, Placed
-from viewsphere.annotation.places import Place, inspect_place
+from viewsphere.annotation.fitting.final_fit import finish
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verdict import judge
+from viewsphere.annotation.verification.places import Place, inspect_place
+from viewsphere.annotation.verification.verdict import judge
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError
-from viewsphere.progress import parallel_map
-from viewsphere.search.explanation import Found
-from viewsphere.search.model import Model
-from viewsphere.search.search import QUICK, Search
+from viewsphere.parallel import parallel_map
+from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import QUICK, Search
 
 _MOST_UNLISTED = 12
 _PERIODS = 3

@@ -5,16 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.following import follow
-from viewsphere.annotation.nearby import REACH_MM, fit_nearby
+from viewsphere.annotation.fitting.nearby import REACH_MM, fit_nearby
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.tracking.following import follow
 from viewsphere.arrays import Array
-from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.transforms import apply
-from viewsphere.search.aspects import SURFACE_POINTS
-from viewsphere.search.hypotheses import FINE, MOST_TWINS
-from viewsphere.search.model import Model
-from viewsphere.search.search import unexplained
+from viewsphere.registration.search.aspects import SURFACE_POINTS
+from viewsphere.registration.search.hypotheses import FINE, MOST_TWINS
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import unexplained
+from viewsphere.symmetry.self_matches import distinct
 
 
 def snap_all(

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from viewsphere.dataset.bop.index import put_index
-from viewsphere.dataset.bop.labels import write_labels
-from viewsphere.dataset.descriptions import put_model_descriptions
-from viewsphere.dataset.layout import (
+from viewsphere.dataset.checking.staleness import stale_faults
+from viewsphere.dataset.formats.bop.index import put_index
+from viewsphere.dataset.formats.bop.labels import write_labels
+from viewsphere.dataset.formats.layout import (
     BOP,
     COCO_FILE,
     DEPTH_UNIT_MM,
@@ -24,12 +24,15 @@ from viewsphere.dataset.layout import (
     Layout,
     layout_named,
 )
-from viewsphere.dataset.ledger import LEDGER, checksums, claim, is_as_written
 from viewsphere.dataset.links import check_no_data_outside, lies_outside
-from viewsphere.dataset.manifest import MANIFEST, SharedFiles
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.sources import (
+from viewsphere.dataset.tables import Entry, Table, projected_box, write_table
+from viewsphere.dataset.views import DatasetFormat
+from viewsphere.dataset.writing.descriptions import put_model_descriptions
+from viewsphere.dataset.writing.ledger import LEDGER, checksums, claim, is_as_written
+from viewsphere.dataset.writing.manifest import MANIFEST, SharedFiles
+from viewsphere.dataset.writing.sources import (
     SOURCES,
     SequenceSources,
     mask_sources,
@@ -37,17 +40,14 @@ from viewsphere.dataset.sources import (
     sequence_sources,
     shape_fingerprint,
 )
-from viewsphere.dataset.staging import WORK_FOLDER
-from viewsphere.dataset.staleness import stale_faults
-from viewsphere.dataset.tables import Entry, Table, projected_box, write_table
-from viewsphere.dataset.views import DatasetFormat
+from viewsphere.dataset.writing.staging import WORK_FOLDER
 from viewsphere.errors import InputError
-from viewsphere.files import staged_folder
-from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid
-from viewsphere.images import read_raw_depth
-from viewsphere.png import encode_png
-from viewsphere.progress import parallel_map
+from viewsphere.io.files import staged_folder
+from viewsphere.io.images import read_raw_depth
+from viewsphere.io.mesh_files import write_ply
+from viewsphere.io.png import encode_png
+from viewsphere.parallel import parallel_map
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from viewsphere.dataset.layout import INFO_TABLE
+from viewsphere.dataset.formats.layout import INFO_TABLE
 from viewsphere.dataset.reader import Dataset
 from viewsphere.errors import InputError
 

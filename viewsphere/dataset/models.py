@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field, RootModel
 
-from viewsphere.dataset.layout import MODELS_INFO
+from viewsphere.dataset.formats.layout import MODELS_INFO
 from viewsphere.dataset.tables import Entry, read_table
-from viewsphere.documents import validate
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import encode_ply
-from viewsphere.geometry.symmetry import Symmetries, find_symmetries
+from viewsphere.io.documents import validate
+from viewsphere.io.mesh_files import encode_ply
+from viewsphere.symmetry.detection import Symmetries, find_symmetries
 
 Models = Mapping[str, Mapping[int, Mesh]]
 """{"cad": {obj_id: mesh}, "reconst": {...}}"""

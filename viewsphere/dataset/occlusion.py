@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from viewsphere.annotation.fusion import fuse, spread_views
-from viewsphere.annotation.masks import InstanceMasks, instance_masks
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.masks import InstanceMasks, instance_masks
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
+from viewsphere.reconstruction.fusion import fuse, spread_views
 
 _FUSED_VIEWS = 32
 _VOXEL_MM = 2.0

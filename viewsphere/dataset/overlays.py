@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 import cv2
 import numpy as np
 
-from viewsphere.annotation.masks import Window, render_patch
 from viewsphere.arrays import Array
-from viewsphere.dataset.agreement import depth_difference
+from viewsphere.dataset.checking.agreement import depth_difference
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import windowed
+from viewsphere.geometry.masks import Window, render_patch
 from viewsphere.geometry.mesh import Mesh
 
 Colour = tuple[int, int, int]

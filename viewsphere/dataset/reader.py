@@ -6,16 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.layout import BOP, MASK_FOLDERS, Layout, find_layout, mask_name, sequence_folders
+from viewsphere.dataset.formats.layout import (
+    BOP,
+    MASK_FOLDERS,
+    Layout,
+    find_layout,
+    mask_name,
+    sequence_folders,
+)
 from viewsphere.dataset.models import ModelInfo, describe_model, read_models_info
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.staging import restore_retired
 from viewsphere.dataset.views import DatasetFormat, PosedView
+from viewsphere.dataset.writing.staging import restore_retired
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import read_mesh
-from viewsphere.images import read_values
+from viewsphere.io.images import read_values
+from viewsphere.io.mesh_files import read_mesh
 
 
 def open_dataset(path: Path | str) -> "Dataset":

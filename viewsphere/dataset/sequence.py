@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from viewsphere.dataset.layout import INFO_TABLE, Layout, is_number
+from viewsphere.dataset.formats.layout import INFO_TABLE, Layout, is_number
 from viewsphere.dataset.tables import Entry, read_cameras, read_truths, read_visibility
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
 from viewsphere.errors import InputError
-from viewsphere.files import list_files
 from viewsphere.geometry.transforms import rigid
-from viewsphere.images import IMAGE_SUFFIXES, Size, image_size, read_depth, read_rgb
+from viewsphere.io.files import list_files
+from viewsphere.io.images import IMAGE_SUFFIXES, Size, image_size, read_depth, read_rgb
 
 
 class Sequence:

@@ -15,13 +15,13 @@ import pydantic
 from pydantic import AfterValidator, Field
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.layout import DEPTH_UNIT_MM, is_number
+from viewsphere.dataset.formats.layout import DEPTH_UNIT_MM, is_number
 from viewsphere.dataset.views import Instance, PosedView
-from viewsphere.documents import parse_yaml, read_json, read_text, validate
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply, is_rotation
+from viewsphere.io.documents import parse_yaml, read_json, read_text, validate
 
 Entry = dict[str, Any]
 _DECIMALS = 8

@@ -9,8 +9,9 @@ from numpy.typing import ArrayLike
 from pydantic import Field, model_validator
 
 from viewsphere import limits
-from viewsphere.arrays import Array, kernel
-from viewsphere.documents import Schema
+from viewsphere.arrays import Array
+from viewsphere.io.documents import Schema
+from viewsphere.jit import kernel
 
 _NEWTON_STEPS, _CONVERGED_PX = 30, 1e-8
 

@@ -1,6 +1,7 @@
 """Reading an image between its pixels, for other kernels."""
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 
 
 @kernel

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.jit import kernel
 
 NEAR_MM = 1.0
 """The near plane: nothing closer to the camera is drawn."""

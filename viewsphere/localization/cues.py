@@ -8,7 +8,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.search.frame import Frame
+from viewsphere.registration.search.frame import Frame
 
 _LEAST_GRADIENT = 24
 """The least response of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""

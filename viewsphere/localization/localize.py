@@ -11,10 +11,10 @@ from viewsphere.errors import InputError
 from viewsphere.evaluation.poses.results import Estimate, encode_results, results_output
 from viewsphere.evaluation.poses.task import Task, TaskImage, find_task
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.outputs import check_outputs
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
-from viewsphere.outputs import check_outputs
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
 
 Method = Literal["pairs", "templates"]
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.progress import parallel_map
-from viewsphere.search.explanation import Found
-from viewsphere.search.frame import Frame
-from viewsphere.search.model import Model
-from viewsphere.search.scene_points import looking_distance
-from viewsphere.search.search import QUICK, PreparedView, Search, prepare_view
+from viewsphere.parallel import parallel_map
+from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.scene_points import looking_distance
+from viewsphere.registration.search.search import QUICK, PreparedView, Search, prepare_view
 
 
 def lone_view(rgb: Array, depth: Array, K: Array, models: Mapping[int, Model]) -> tuple[Frame, PreparedView]:

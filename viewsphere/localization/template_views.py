@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.annotation.masks import Patch, render_patch
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import windowed
+from viewsphere.geometry.masks import Patch, render_patch
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.localization.cues import Cues
-from viewsphere.search.aspects import cameras_round
-from viewsphere.search.frame import Frame
+from viewsphere.registration.search.aspects import cameras_round
+from viewsphere.registration.search.frame import Frame
 
 _DIRECTIONS, _PIXELS = 160, 56
 """The number of directions on the view sphere, and the side of a rendered view in pixels."""

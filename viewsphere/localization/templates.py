@@ -18,14 +18,14 @@ from viewsphere.geometry.transforms import apply, from_vector
 from viewsphere.localization.cues import Cues, facing_frames, orientation_bit
 from viewsphere.localization.pairs import lone_view
 from viewsphere.localization.template_views import TemplateView, template_views
-from viewsphere.progress import parallel_map
-from viewsphere.search.choosing import choose
-from viewsphere.search.conditions import learn_conditions
-from viewsphere.search.explanation import Found
-from viewsphere.search.hypotheses import polish, settle, sift
-from viewsphere.search.model import Model
-from viewsphere.search.search import unexplained
-from viewsphere.search.view_maps import FREE
+from viewsphere.parallel import parallel_map
+from viewsphere.registration.search.choosing import choose
+from viewsphere.registration.search.conditions import learn_conditions
+from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.hypotheses import polish, settle, sift
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import unexplained
+from viewsphere.registration.search.view_maps import FREE
 
 _ROLLS = from_vector(np.outer(np.radians(np.arange(0, 360, 15)), (0, 0, 1, 0, 0, 0)))[:, :3, :3]
 """Each view gives a template for each of these turns about the line of sight."""

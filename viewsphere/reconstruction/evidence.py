@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 import scipy
 
-from viewsphere.annotation.fusion import depth_of, pose_of
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
+from viewsphere.reconstruction.fusion import depth_of, pose_of
 from viewsphere.reconstruction.grid import Grid
 from viewsphere.reconstruction.halves import PlacedHalf
 from viewsphere.reconstruction.hull import Hull, visual_hull

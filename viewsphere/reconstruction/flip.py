@@ -8,14 +8,14 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
-from viewsphere.geometry.icp import Target, align
-from viewsphere.geometry.self_matches import distinct
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply, invert, mean_shift, rigid, turn
 from viewsphere.reconstruction.halves import Half
 from viewsphere.reconstruction.support import heights
-from viewsphere.search.model import Model
-from viewsphere.search.voting import PairTable
+from viewsphere.registration.icp import Target, align
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.voting import PairTable
+from viewsphere.symmetry.self_matches import distinct
 
 _IMPOSSIBLE_COST = 12.0
 _LEAST_TILT_COSINE = 0.7

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from viewsphere.annotation.fusion import part_of, pieces
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
+from viewsphere.reconstruction.fusion import part_of, pieces
 
 _LEAST_VALUE = 0.01
 """In voxels. A value nearer to zero would put several vertices at one place, which other tools merge."""

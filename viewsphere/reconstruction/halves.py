@@ -7,21 +7,21 @@ from functools import cache, cached_property
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fusion import coloured, depth_of, pose_of, smooth_normals
-from viewsphere.annotation.masks import projected_window
-from viewsphere.annotation.pictures import DepthMap, by_sensor
+from viewsphere.annotation.fitting.pictures import DepthMap, by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import back_project, windowed
-from viewsphere.geometry.icp import Target
+from viewsphere.geometry.masks import projected_window
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import apply
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
+from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of, smooth_normals
 from viewsphere.reconstruction.selection import Click, select
 from viewsphere.reconstruction.support import MAD_TO_SIGMA
+from viewsphere.registration.icp import Target
 
 _FEWEST_VIEWS, _MOST_VIEWS, _MOST_PIXELS = 24, 72, 20_000_000
 """Each pixel of the views that are used takes about 25 bytes."""

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
 from viewsphere.geometry.interpolation import bilinear
-from viewsphere.progress import parallel_map
+from viewsphere.jit import kernel
+from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.grid import Grid
 from viewsphere.reconstruction.silhouettes import Silhouette
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fusion import depth_of, pose_of
-from viewsphere.annotation.pictures import by_sensor
+from viewsphere.annotation.fitting.pictures import by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import back_project, windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
+from viewsphere.reconstruction.fusion import depth_of, pose_of
 from viewsphere.reconstruction.halves import Half, pixel_size
 from viewsphere.reconstruction.silhouettes import (
     CERTAIN,

@@ -13,7 +13,7 @@ import scipy
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
-from viewsphere.progress import parallel_map
+from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.closing import FIRM, boundary_costs, denoised, field_of, standing
 from viewsphere.reconstruction.evidence import Evidence
 from viewsphere.reconstruction.hull import outliers_among

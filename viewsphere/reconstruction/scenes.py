@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from viewsphere.annotation.fusion import coloured, fusable_views, fuse
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
+from viewsphere.reconstruction.fusion import coloured, fusable_views, fuse
 from viewsphere.reconstruction.halves import PlacedHalf, halves_of
 from viewsphere.reconstruction.results import Reconstruction
 from viewsphere.reconstruction.selection import Click

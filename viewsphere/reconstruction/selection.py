@@ -5,7 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.annotation.fusion import (
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import FitError, InputError
+from viewsphere.geometry.camera import project_pinhole, windowed
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+from viewsphere.geometry.transforms import apply
+from viewsphere.reconstruction.fusion import (
     common_region,
     default_voxel,
     fusable_views,
@@ -16,13 +23,6 @@ from viewsphere.annotation.fusion import (
     smooth_normals,
     spread_views,
 )
-from viewsphere.arrays import Array
-from viewsphere.dataset.views import PosedView
-from viewsphere.errors import FitError, InputError
-from viewsphere.geometry.camera import project_pinhole, windowed
-from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.render import render
-from viewsphere.geometry.transforms import apply
 from viewsphere.reconstruction.support import Support, heights, support_of
 from viewsphere.reconstruction.things import bearer_of, least_heights, things_on, whole_thing
 

@@ -7,13 +7,13 @@ import numpy as np
 import scipy
 
 from viewsphere.annotation.findings import UNCONFIRMED
-from viewsphere.annotation.fusion import colour_sums, pose_of
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.reconstruction.closing import closed_field, standing
 from viewsphere.reconstruction.evidence import gather
+from viewsphere.reconstruction.fusion import colour_sums, pose_of
 from viewsphere.reconstruction.grid import largest_body, smoothed
 from viewsphere.reconstruction.halves import PlacedHalf
 from viewsphere.reconstruction.joining import joined_field

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from viewsphere.annotation.fusion import pose_of, smooth_normals
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.surface import Cloud
 from viewsphere.geometry.transforms import invert
+from viewsphere.reconstruction.fusion import pose_of, smooth_normals
 
 CLEARANCE_MM = 1.5
 """What lies closer to a support than this cannot be told from it, however good the depth."""

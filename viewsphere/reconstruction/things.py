@@ -6,10 +6,10 @@
 import numpy as np
 import scipy
 
-from viewsphere.annotation.fusion import part_of, pieces
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.reconstruction.fusion import part_of, pieces
 from viewsphere.reconstruction.support import Support
 
 _STEEP_COSINE = 0.8

@@ -7,7 +7,8 @@ and Pock 2011). Unlike a graph cut, it does not favour boundaries along the grid
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 
 
 def cheapest_region(

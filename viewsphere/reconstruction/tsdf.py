@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
 from viewsphere.geometry.interpolation import bilinear
-from viewsphere.progress import parallel_map
+from viewsphere.jit import kernel
+from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.grid import Grid
 
 _STEEPEST_COSINE = 0.17

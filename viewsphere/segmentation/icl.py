@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from viewsphere.arrays import Array
-from viewsphere.segmentation.pixels import dot
+from viewsphere.geometry.organised import dot
 from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.surfaces import Surfaces
 

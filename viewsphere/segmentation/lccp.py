@@ -5,9 +5,10 @@ import math
 import numpy as np
 from scipy.sparse import csr_array
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import dot, linked_groups, mean_by, unique_pairs
+from viewsphere.geometry.organised import dot, linked_groups, mean_by, unique_pairs
+from viewsphere.jit import kernel
 from viewsphere.segmentation.scene import TabletopScene
 
 VOXEL_MM = 5.0

@@ -7,10 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viewsphere.arrays import Array
-from viewsphere.progress import track
-from viewsphere.segmentation.feature_names import FEATURE_NAMES
-from viewsphere.segmentation.network import Network, train_network
-from viewsphere.segmentation.pixels import (
+from viewsphere.geometry.organised import (
     border_pixels,
     grow_labels,
     linked_groups,
@@ -19,6 +16,9 @@ from viewsphere.segmentation.pixels import (
     sum_by,
     unique_pairs,
 )
+from viewsphere.progress import track
+from viewsphere.segmentation.feature_names import FEATURE_NAMES
+from viewsphere.segmentation.network import Network, train_network
 from viewsphere.segmentation.regions import describe_pairs
 from viewsphere.segmentation.scene import TabletopScene
 from viewsphere.segmentation.superpixel_graph import SuperpixelGraph

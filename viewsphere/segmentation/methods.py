@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.frames import Frame, for_each_frame
-from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.errors import InputError
-from viewsphere.images import encode_image
-from viewsphere.outputs import PNG, Output, check_outputs
+from viewsphere.io.images import encode_image
+from viewsphere.io.outputs import PNG, Output, check_outputs
+from viewsphere.io.point_clouds import Cloud
+from viewsphere.segmentation.data.frames import Frame, for_each_frame
 from viewsphere.segmentation.icl import segment_icl
 from viewsphere.segmentation.lccp import segment_lccp
 from viewsphere.segmentation.merging import MergeExample, MergeModel, segment_by_merging, train_merging

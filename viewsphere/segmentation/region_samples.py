@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
+from viewsphere.arrays import Array
+from viewsphere.jit import kernel
 from viewsphere.segmentation.feature_names import SAMPLE_FEATURES
 from viewsphere.segmentation.superpixel_graph import COLUMN, DEPTH, PIXELS, ROW
 

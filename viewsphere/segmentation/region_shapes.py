@@ -4,7 +4,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import dot
+from viewsphere.geometry.organised import dot
 
 _SCATTER_RIDGE_MM2 = 4
 """Added to the variance of position, so that a flat or tiny region can still be regressed on."""

@@ -6,8 +6,8 @@
 import numpy as np
 
 from viewsphere.arrays import Array
+from viewsphere.geometry.organised import dot, max_by, mean_by, sum_by, unique_pairs
 from viewsphere.segmentation.feature_names import BORDER_FEATURES, FEATURE_NAMES
-from viewsphere.segmentation.pixels import dot, max_by, mean_by, sum_by, unique_pairs
 from viewsphere.segmentation.region_samples import compare_samples
 from viewsphere.segmentation.region_shapes import RegionShapes, soft_length
 from viewsphere.segmentation.superpixel_graph import (

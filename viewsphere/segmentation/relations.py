@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import dot, mean_by
+from viewsphere.geometry.organised import dot, mean_by
 from viewsphere.segmentation.surfaces import Surfaces
 
 _OF_BOTH_LEVELS = {

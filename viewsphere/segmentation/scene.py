@@ -8,9 +8,9 @@ import cv2
 import numpy as np
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.point_clouds import Cloud, pinhole_fit
 from viewsphere.errors import FitError
-from viewsphere.segmentation.pixels import estimate_normals, grow_labels
+from viewsphere.geometry.organised import estimate_normals, grow_labels
+from viewsphere.io.point_clouds import Cloud, pinhole_fit
 from viewsphere.segmentation.table import TableSurface, find_table
 
 _WORKING_FOCAL_PX = 550

@@ -10,8 +10,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.feature_names import BORDER_FEATURES
-from viewsphere.segmentation.pixels import (
+from viewsphere.geometry.organised import (
     border_pixels,
     depth_jumps,
     dot,
@@ -20,6 +19,7 @@ from viewsphere.segmentation.pixels import (
     sum_by,
     unique_pairs,
 )
+from viewsphere.segmentation.feature_names import BORDER_FEATURES
 from viewsphere.segmentation.scene import TabletopScene
 
 COLUMN, ROW, DEPTH, PIXELS = 6, 7, 8, 9

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from viewsphere.arrays import Array, kernel
-from viewsphere.segmentation.pixels import absorb_small_components
+from viewsphere.arrays import Array
+from viewsphere.geometry.organised import absorb_small_components
+from viewsphere.jit import kernel
 from viewsphere.segmentation.scene import TabletopScene
 
 _SPACING_PX = 11

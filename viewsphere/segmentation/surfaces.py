@@ -9,7 +9,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.segmentation.pixels import (
+from viewsphere.geometry.organised import (
     absorb_small_components,
     border_pixels,
     depth_jumps,

@@ -6,13 +6,13 @@ import cv2
 import numpy as np
 
 from viewsphere.arrays import Array
-from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.organised import split_connected, sum_by
 from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import rigid
-from viewsphere.images import size_of
-from viewsphere.segmentation.pixels import split_connected, sum_by
+from viewsphere.io.images import size_of
+from viewsphere.io.point_clouds import Cloud
 
 _GRID_POINTS = 8000
 """Planes are sought on an even sample of about this many pixels."""

@@ -11,8 +11,8 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
-from viewsphere.files import read_bytes
-from viewsphere.outputs import ZIP, Output
+from viewsphere.io.files import read_bytes
+from viewsphere.io.outputs import ZIP, Output
 from viewsphere.segmentation.merging import MergeModel
 from viewsphere.segmentation.network import Network
 from viewsphere.segmentation.regions import FEATURE_COUNT

@@ -24,10 +24,10 @@ from pathlib import Path
 
 import cv2
 
-from acquisition.capture import camera_process, capture
-from acquisition.capture.worker import serve_and_exit
-from acquisition.plan import Plan
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture import camera_process, capture
+from viewsphere.acquisition.capture.worker import serve_and_exit
+from viewsphere.acquisition.plan import Plan
 from viewsphere.errors import ViewsphereError
 
 CAMERA_FAULTS = ("hang", "unplug", "stale", "crash", "repeat", "lag", "blur", "dark")

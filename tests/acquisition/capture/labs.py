@@ -9,19 +9,19 @@ import numpy as np
 import pytest
 import yaml
 
-from acquisition.capture import CaptureStoppedError, Session
-from acquisition.capture.controls import nobody
-from acquisition.loaded_frame import LoadedFrame
-from acquisition.recording import Recording
-from acquisition.rig import load_rig
-from calibration.markers.design import TableShape, design_field
-from calibration.markers.field import encode_field
-from calibration.pose.tracker import PoseTracker
-from configs import ready_file
-from drivers.mock.lab import LabState
-from drivers.mock.sensors import CARMINE, observe_rgb
-from viewsphere.files import write_file
+from viewsphere.acquisition.capture import CaptureStoppedError, Session
+from viewsphere.acquisition.capture.controls import nobody
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.rig import load_rig
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.calibration.markers.field import encode_field
+from viewsphere.calibration.pose.tracker import PoseTracker
+from viewsphere.configs import ready_file
+from viewsphere.drivers.mock.lab import LabState
+from viewsphere.drivers.mock.sensors import CARMINE, observe_rgb
 from viewsphere.geometry.transforms import view_angles
+from viewsphere.io.files import write_file
 
 DRIVERS = {"primesense": "mock-structured-light", "kinect": "mock-time-of-flight", "canon": "mock-still"}
 SMALL_CAMERA = {"width": 400, "height": 360, "fx": 430, "fy": 430, "cx": 203, "cy": 178}

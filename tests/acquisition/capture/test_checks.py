@@ -2,11 +2,11 @@ import cv2
 import numpy as np
 import pytest
 
-from acquisition.capture.checks import flaws
-from acquisition.capture.measuring import Gauge, edge_blur
-from acquisition.rig import Checks
-from drivers.protocols import Frame
-from viewsphere.images import read_rgb
+from viewsphere.acquisition.capture.checks import flaws
+from viewsphere.acquisition.capture.measuring import Gauge, edge_blur
+from viewsphere.acquisition.rig import Checks
+from viewsphere.drivers.protocols import Frame
+from viewsphere.io.images import read_rgb
 
 
 def judged(rgb):

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 import yaml
 
-from acquisition.plan import Plan
-from acquisition.rig import Checks, RigConfig, SensorConfig, TableConfig, load_rig
-from drivers.mock.lab import SimulatedLab
-from drivers.mock.mishaps import Mishap
 from tests.acquisition.capture import labs
 from tests.manual import DOCS, blocks, commands
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.rig import Checks, RigConfig, SensorConfig, TableConfig, load_rig
 from viewsphere.dataset.reader import open_dataset
+from viewsphere.drivers.mock.lab import SimulatedLab
+from viewsphere.drivers.mock.mishaps import Mishap
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def lab(tmp_path, monkeypatch):
 def test_a_capture_that_is_killed_four_times_gives_a_whole_dataset(lab, cli):
     cli("init", "lab", "--rig", "simulated", "--scale", 0.35)
     line = "capture lab/rig.yaml --scene 1 -o rec --elevations 65,35 --azimuth-step 15"
-    command, out, finished = [sys.executable, "-m", "viewsphere_cli", *line.split()], lab.parent / "rec", {}
+    command, out, finished = [sys.executable, "-m", "viewsphere.cli", *line.split()], lab.parent / "rec", {}
     kills = [(3, signal.SIGKILL), (24, signal.SIGKILL), (30, signal.SIGTERM), (40, signal.SIGKILL)]
     for views, number in [*kills, (99, None)]:
         with subprocess.Popen(

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from acquisition.capture import CaptureStoppedError, capture
-from acquisition.plan import Plan
 from tests.acquisition.capture import labs
 from tests.acquisition.capture.fault_runs import FAULTS
+from viewsphere.acquisition.capture import CaptureStoppedError, capture
+from viewsphere.acquisition.plan import Plan
 
 RING = Plan.for_scene(1, [60], 90)
 

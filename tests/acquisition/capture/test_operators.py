@@ -1,10 +1,10 @@
 import pytest
 
-from acquisition.capture.operators import operator_in
-from acquisition.capture.station import Station
-from drivers.errors import DeviceError
-from drivers.protocols import Context
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture.operators import operator_in
+from viewsphere.acquisition.capture.station import Station
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
 
 
 def do_each_step(operator):

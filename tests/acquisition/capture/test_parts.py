@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from acquisition.capture import CaptureStoppedError, Session, capture
-from acquisition.capture.controls import nobody
-from acquisition.capture.crossings import find_slide, triangulate_corners
-from acquisition.capture.parts import find_movement
-from acquisition.plan import Plan
-from acquisition.recording import Recording
-from drivers.mock.sensors import CARMINE, observe_rgb
-from drivers.mock.setups import scene_parts
-from drivers.mock.world import World, turntable_world
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture
+from viewsphere.acquisition.capture.controls import nobody
+from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.parts import find_movement
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.drivers.mock.sensors import CARMINE, observe_rgb
+from viewsphere.drivers.mock.setups import scene_parts
+from viewsphere.drivers.mock.world import World, turntable_world
 from viewsphere.geometry.transforms import orbit, rigid
 
 PLAN = Plan.for_scene(1, [60], 90)

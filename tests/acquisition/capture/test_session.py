@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from acquisition.capture import CaptureStoppedError, Session, capture
-from acquisition.loaded_frame import LoadedFrame
-from acquisition.plan import Plan
-from acquisition.recording import Recording
-from acquisition.rig import load_rig
-from drivers.mock.table import MockTable
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.rig import load_rig
+from viewsphere.drivers.mock.table import MockTable
 from viewsphere.errors import InputError
 
 PLAN = Plan.for_scene(1, [60], 90)

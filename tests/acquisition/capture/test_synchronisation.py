@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from acquisition.capture import Station, capture
-from acquisition.capture.frame_chooser import FrameChooser
-from acquisition.capture.timing import ClockFit
-from acquisition.loaded_frame import LoadedFrame
-from acquisition.plan import Plan
-from calibration.pose.tracker import PoseTracker
-from drivers.clock import VirtualClock
-from drivers.errors import DeviceTimeoutError
-from drivers.protocols import CameraInfo, Frame
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture import Station, capture
+from viewsphere.acquisition.capture.frame_chooser import FrameChooser
+from viewsphere.acquisition.capture.timing import ClockFit
+from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.calibration.pose.tracker import PoseTracker
+from viewsphere.drivers.clock import VirtualClock
+from viewsphere.drivers.errors import DeviceTimeoutError
+from viewsphere.drivers.protocols import CameraInfo, Frame
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import view_angles
 

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from calibration.depth.correction import DepthCorrection
-from calibration.depth.fit import fit_depth
-from calibration.depth.resampler import DepthResampler
-from calibration.depth.samples import DepthSamples, sample_markers
-from drivers.mock.sensors import observe_depth
-from drivers.mock.world import turntable_world
 from tests.calibration.scenes import CAMERA, SENSOR, drawing, rings
 from viewsphere import FitError
+from viewsphere.calibration.depth.correction import DepthCorrection
+from viewsphere.calibration.depth.fit import fit_depth
+from viewsphere.calibration.depth.resampler import DepthResampler
+from viewsphere.calibration.depth.samples import DepthSamples, sample_markers
+from viewsphere.drivers.mock.sensors import observe_depth
+from viewsphere.drivers.mock.world import turntable_world
 
 
 def samples(measure, near=500, far=900, views=12):

@@ -2,15 +2,15 @@ import cv2
 import numpy as np
 import pytest
 
-from calibration.intrinsics.adjustment import adjust
-from calibration.intrinsics.calibrate import calibrate_corners
-from calibration.intrinsics.corners import find_board
-from calibration.intrinsics.lenses import LENS_MODELS, Lens
-from calibration.intrinsics.start import posed
 from tests.calibration.intrinsics.views import BOARD, FISHEYE, ORDINARY, lens, noisy_views, poses
+from viewsphere.calibration.intrinsics.adjustment import adjust
+from viewsphere.calibration.intrinsics.calibrate import calibrate_corners
+from viewsphere.calibration.intrinsics.corners import find_board
+from viewsphere.calibration.intrinsics.lenses import LENS_MODELS, Lens
+from viewsphere.calibration.intrinsics.start import posed
 from viewsphere.errors import FitError
 from viewsphere.geometry.transforms import orbit, rigid, turn
-from viewsphere.images import read_grey
+from viewsphere.io.images import read_grey
 
 SIZE = (640, 480)
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 import yaml
 
-from calibration.camera_files import read_camera_file
 from tests.calibration.intrinsics.views import FISHEYE, picture, poses
 from tests.manual import commands
-from viewsphere.images import write_image
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.io.images import write_image
 
 SAMPLE = Path(__file__).parents[2] / "samples/intrinsics/camera.yml"
 

@@ -2,13 +2,13 @@ import cv2
 import numpy as np
 import pytest
 
-from calibration.camera_files import read_camera_file
-from calibration.intrinsics.board import Board
-from calibration.intrinsics.corners import find_board
-from calibration.intrinsics.picker import ViewPicker
 from tests.calibration.intrinsics.views import BOARD, FISHEYE, ORDINARY, picture, poses, true_corners
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.intrinsics.corners import find_board
+from viewsphere.calibration.intrinsics.picker import ViewPicker
 from viewsphere.geometry.transforms import orbit, rigid
-from viewsphere.images import read_grey
+from viewsphere.io.images import read_grey
 
 CHARUCO = Board(dictionary="DICT_4X4_50")
 

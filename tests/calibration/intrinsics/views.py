@@ -1,10 +1,10 @@
 import numpy as np
 
-from calibration.intrinsics.board import Board
-from drivers.mock.posed import board_pose
-from drivers.mock.sensors import CANON, observe_rgb
-from drivers.mock.stage import board_placement, calibration_board
-from drivers.mock.world import World
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.drivers.mock.posed import board_pose
+from viewsphere.drivers.mock.sensors import CANON, observe_rgb
+from viewsphere.drivers.mock.stage import board_placement, calibration_board
+from viewsphere.drivers.mock.world import World
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply
 

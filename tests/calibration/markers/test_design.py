@@ -6,12 +6,12 @@ import numpy as np
 import pypdfium2
 import pytest
 
-from calibration.intrinsics.board import DEFAULT_DICTIONARY, Board
-from calibration.markers.design import TableShape, code_distance, design_field, table_for
-from calibration.markers.field import encode_field, read_field
-from calibration.markers.pages import RULER_MM
-from calibration.markers.sheets import board_sheet, field_sheets
 from tests.manual import DOCS, commands
+from viewsphere.calibration.intrinsics.board import DEFAULT_DICTIONARY, Board
+from viewsphere.calibration.markers.design import TableShape, code_distance, design_field, table_for
+from viewsphere.calibration.markers.field import encode_field, read_field
+from viewsphere.calibration.markers.pages import RULER_MM
+from viewsphere.calibration.markers.sheets import board_sheet, field_sheets
 from viewsphere.geometry.transforms import apply, fit_rigid, invert
 
 PX_PER_MM = 5
@@ -58,7 +58,7 @@ def test_ids_stay_apart_under_rotation(family, least):
 
 @pytest.mark.parametrize("name, table, size", [("table-400", TableShape(), 32), ("table-600", LARGE, 40)])
 def test_ready_fields_can_be_printed_again(name, table, size):
-    stored = (files("configs") / f"fields/{name}.cfg").read_text()
+    stored = (files("viewsphere.configs") / f"fields/{name}.cfg").read_text()
     assert encode_field(design_field(table, marker_size=size)) == stored
 
 

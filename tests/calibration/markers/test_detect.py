@@ -2,10 +2,10 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.stock import StockAruco
-from calibration import detect_markers, read_field
-from calibration.markers.families import marker_family, pack_bits
-from viewsphere.images import read_grey, read_rgb, write_image
+from tests.support.stock import StockAruco
+from viewsphere.calibration import detect_markers, read_field
+from viewsphere.calibration.markers.families import marker_family, pack_bits
+from viewsphere.io.images import read_grey, read_rgb, write_image
 
 SQUARE = np.array([[110, 70], [210, 70], [210, 170], [110, 170]])
 

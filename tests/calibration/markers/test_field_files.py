@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calibration.markers.families import marker_family
-from calibration.markers.field import MarkerField, encode_field, parse_field, read_field
+from viewsphere.calibration.markers.families import marker_family
+from viewsphere.calibration.markers.field import MarkerField, encode_field, parse_field, read_field
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import from_vector
 

@@ -3,17 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.halves import gaps_between_halves
-from calibration import PoseTracker, predict_next, read_camera_file, read_field
-from calibration.markers.detect import Detection
-from calibration.pose.pnp import corner_poses
-from calibration.pose.residuals import ALL_COLUMNS, LENS, NO_BIAS, TWIST, sighting_rows
-from calibration.pose.tracker import moved_by
-from drivers.mock.sensors import observe_rgb
-from drivers.mock.world import turntable_world
 from tests.calibration.scenes import CAMERA, SENSOR, drawing, gap
+from tests.support.halves import gaps_between_halves
+from viewsphere.calibration import PoseTracker, predict_next, read_camera_file, read_field
+from viewsphere.calibration.markers.detect import Detection
+from viewsphere.calibration.pose.pnp import corner_poses
+from viewsphere.calibration.pose.residuals import ALL_COLUMNS, LENS, NO_BIAS, TWIST, sighting_rows
+from viewsphere.calibration.pose.tracker import moved_by
+from viewsphere.drivers.mock.sensors import observe_rgb
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import angle_between, apply, is_rotation, orbit, turn
-from viewsphere.images import read_grey, to_grey
+from viewsphere.io.images import read_grey, to_grey
 
 
 @pytest.fixture(scope="module")

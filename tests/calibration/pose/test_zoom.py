@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calibration.pose.zoom import MeasuredZoom, zooms_of
+from viewsphere.calibration.pose.zoom import MeasuredZoom, zooms_of
 
 NOISE, BIAS = 3e-4, 3e-4
 

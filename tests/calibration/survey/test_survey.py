@@ -3,15 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from calibration import MeasuredLength, RigCalibration
-from calibration.markers.field import scaled
-from calibration.scale import longest_length, marker_size
-from calibration.solve import locator_for, misfit_of, solve_rig
-from drivers.mock.sensors import KINECT
-from drivers.mock.stage import FieldFaults
-from drivers.mock.world import turntable_world
 from tests.calibration.scenes import CAMERA, SENSOR, drawing, gap, rings, shots_of
 from viewsphere import FitError
+from viewsphere.calibration import MeasuredLength, RigCalibration
+from viewsphere.calibration.markers.field import scaled
+from viewsphere.calibration.rig.scale import longest_length, marker_size
+from viewsphere.calibration.rig.solve import locator_for, misfit_of, solve_rig
+from viewsphere.drivers.mock.sensors import KINECT
+from viewsphere.drivers.mock.stage import FieldFaults
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import apply, fit_rigid, from_vector, invert, orbit, rigid, turn
 
 

@@ -10,18 +10,18 @@ import numpy as np
 import yaml
 from scipy import ndimage
 
-from drivers.mock.posed import HAND_HELD_ERROR_DEGREES, HAND_HELD_ERROR_MM, posed_scene
-from drivers.mock.room import cluttered_room
-from drivers.mock.sensors import KINECT_V1
-from drivers.mock.world import Part
 from tests.conftest import SHARED
 from tests.drivers.mock import fault_measures as measures
 from tests.drivers.mock.fault_measures import DepthShot
+from viewsphere.drivers.mock.posed import HAND_HELD_ERROR_DEGREES, HAND_HELD_ERROR_MM, posed_scene
+from viewsphere.drivers.mock.room import cluttered_room
+from viewsphere.drivers.mock.sensors import KINECT_V1
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.camera import back_project
-from viewsphere.geometry.mesh_files import read_mesh
+from viewsphere.geometry.organised import estimate_normals
 from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import invert, rigid
-from viewsphere.segmentation.pixels import estimate_normals
+from viewsphere.io.mesh_files import read_mesh
 
 BOARD_HALF_MM = 190
 

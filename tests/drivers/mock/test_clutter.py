@@ -5,15 +5,15 @@ import pytest
 from manifold3d import Manifold
 from manifold3d import Mesh as SolidMesh
 
-from drivers.mock.clutter import arrange
-from drivers.mock.parts import ASYMMETRIC, CATALOGUE_IDS, PART_AND_WHOLE, TURNS_ABOUT_Z, part_mesh
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.sensors import CARMINE
-from drivers.mock.world import turntable_world
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.parts import ASYMMETRIC, CATALOGUE_IDS, PART_AND_WHOLE, TURNS_ABOUT_Z, part_mesh
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.sensors import CARMINE
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.errors import InputError
-from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, rigid, turn
+from viewsphere.io.mesh_files import read_mesh
 
 
 def solid(mesh, T=None):

@@ -5,13 +5,20 @@ import pytest
 import trimesh
 from scipy import ndimage
 
-from drivers.mock.cameras import MockStructuredLight
-from drivers.mock.lab import SimulatedLab
-from drivers.mock.sensors import KINECT, KINECT_V1, PRESETS, SensorModel, observe_depth, observe_rgb
-from drivers.mock.stage import bare_floor
-from drivers.mock.world import Part, World
-from drivers.protocols import Context
 from tests.drivers.mock import fault_measures, real_faults
+from viewsphere.drivers.mock.cameras import MockStructuredLight
+from viewsphere.drivers.mock.lab import SimulatedLab
+from viewsphere.drivers.mock.sensors import (
+    KINECT,
+    KINECT_V1,
+    PRESETS,
+    SensorModel,
+    observe_depth,
+    observe_rgb,
+)
+from viewsphere.drivers.mock.stage import bare_floor
+from viewsphere.drivers.mock.world import Part, World
+from viewsphere.drivers.protocols import Context
 from viewsphere.geometry.camera import CameraModel, back_project
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import orbit, rigid, turn

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from drivers.mock.clutter import arrange, resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.posed import arc_poses, hand_held_scene, posed_scene
-from drivers.mock.room import cluttered_room
-from drivers.mock.sensors import KINECT_V1
-from drivers.mock.world import Part, World
+from viewsphere.drivers.mock.clutter import arrange, resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.posed import arc_poses, hand_held_scene, posed_scene
+from viewsphere.drivers.mock.room import cluttered_room
+from viewsphere.drivers.mock.sensors import KINECT_V1
+from viewsphere.drivers.mock.world import Part, World
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.transforms import apply, invert, orbit

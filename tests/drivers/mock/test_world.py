@@ -2,12 +2,12 @@ import cv2
 import numpy as np
 import pytest
 
-from calibration.markers.design import TableShape, design_field
-from drivers.mock.clutter import resting
-from drivers.mock.parts import TWO_COLOURED, part_mesh
-from drivers.mock.sensors import CANON, CARMINE, KINECT, observe, observe_depth, observe_rgb
-from drivers.mock.stage import FieldFaults, plain_table
-from drivers.mock.world import Part, World, turntable_world
+from viewsphere.calibration.markers.design import TableShape, design_field
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import TWO_COLOURED, part_mesh
+from viewsphere.drivers.mock.sensors import CANON, CARMINE, KINECT, observe, observe_depth, observe_rgb
+from viewsphere.drivers.mock.stage import FieldFaults, plain_table
+from viewsphere.drivers.mock.world import Part, World, turntable_world
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply, invert, orbit

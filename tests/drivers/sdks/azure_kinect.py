@@ -11,11 +11,11 @@ import numpy as np
 import pyk4a
 import pytest
 
-from drivers.cameras.azure_kinect import AzureKinectCamera
-from drivers.errors import DeviceError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, scene_depth, wait_until
 from tests.drivers.sdks.recordings import DATA
+from viewsphere.drivers.cameras.azure_kinect import AzureKinectCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
 
 RECORDING = DATA / "pyk4a-recording.mkv"
 JPEG = cv2.imencode(".jpg", scene_colour(1280, 720)[..., ::-1])[1]

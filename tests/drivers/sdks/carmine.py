@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from drivers.cameras.carmine import CarmineCamera
-from drivers.errors import DeviceError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import FAR_MM, PATIENCE, CameraContract, assert_shows_the_scene, wait_until
 from tests.drivers.sdks.recordings import DATA
+from viewsphere.drivers.cameras.carmine import CarmineCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
 
 SYSTEM = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"))
 

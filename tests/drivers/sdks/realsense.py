@@ -7,11 +7,11 @@ import numpy as np
 import pyrealsense2 as rs
 import pytest
 
-from drivers.cameras.realsense import RealSenseCamera
-from drivers.errors import DeviceError, DeviceTimeoutError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, scene_depth
 from tests.drivers.sdks.recordings import DATA
+from viewsphere.drivers.cameras.realsense import RealSenseCamera
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.protocols import Context
 
 WIDTH, HEIGHT, FOCAL, PERIOD_MS, WRAP_MS = 160, 120, 150.0, 1000 / 30, 2**32 / 1000
 TURN = 0.02
@@ -246,7 +246,7 @@ def test_a_stream_that_stops_times_out(plug_in):
 def test_a_camera_that_starts_silent_is_reset_for_the_next_attempt(plug_in, monkeypatch):
     device, resets = SoftwareCamera(), []
     device.paused = True
-    monkeypatch.setattr("drivers.cameras.streaming._START_SECONDS", 0.2)
+    monkeypatch.setattr("viewsphere.drivers.cameras.streaming._START_SECONDS", 0.2)
     monkeypatch.setattr(rs.device, "hardware_reset", lambda self: resets.append(self))
     with pytest.raises(DeviceTimeoutError):
         plug_in(device).open()

@@ -11,10 +11,10 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from drivers.cameras.still import StillCamera
-from drivers.errors import DeviceError
-from drivers.protocols import Context
 from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour
+from viewsphere.drivers.cameras.still import StillCamera
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import Context
 
 CARD = tempfile.TemporaryDirectory()
 PICTURE = Path(CARD.name, "scene.jpg")

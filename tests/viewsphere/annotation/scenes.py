@@ -2,14 +2,14 @@
 
 from functools import cache
 
-from benchmarks.annotation_scenes import in_memory
-from drivers.mock.parts import part_mesh
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.sensors import CARMINE
-from drivers.mock.stage import plain_table
-from drivers.mock.world import World
+from tests.support.annotation_scenes import in_memory
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.sensors import CARMINE
+from viewsphere.drivers.mock.stage import plain_table
+from viewsphere.drivers.mock.world import World
 from viewsphere.geometry.transforms import rigid
-from viewsphere.search.model import Model
+from viewsphere.registration.search.model import Model
 
 
 @cache

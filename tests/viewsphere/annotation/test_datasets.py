@@ -4,20 +4,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.annotation_scenes import cube_error, disturbed
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.sensors import CANON
-from drivers.mock.world import Part
 from tests.manual import commands
+from tests.support.annotation_scenes import cube_error, disturbed
 from tests.viewsphere.annotation.scenes import views_of
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.views import Instance, SequenceId
-from viewsphere.dataset.writer import SequenceWriter
-from viewsphere.geometry.mesh_files import read_mesh, write_ply
+from viewsphere.dataset.writing.writer import SequenceWriter
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.sensors import CANON
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.surface import distances_to
-from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.geometry.transforms import apply, invert, rigid
+from viewsphere.io.mesh_files import read_mesh, write_ply
+from viewsphere.symmetry.detection import Symmetries
 
 MESH, NONE = part_mesh(2), Symmetries()
 TRUE = resting(MESH, 4, -3, 50)

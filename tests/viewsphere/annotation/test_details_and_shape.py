@@ -5,16 +5,16 @@ from functools import cache
 
 import pytest
 
-from drivers.mock.world import Part
 from tests.viewsphere.annotation.scenes import views_of
 from tests.viewsphere.geometry.solids import block, flange, mesh_of, rod
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.shape_check import DIFFERS
 from viewsphere.annotation.snapping import snap_all
-from viewsphere.geometry.symmetry import Axis, Symmetries
+from viewsphere.annotation.verification.shape_check import DIFFERS
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.transforms import angle_between, rigid, turn
-from viewsphere.search.model import Model
+from viewsphere.registration.search.model import Model
+from viewsphere.symmetry.detection import Axis, Symmetries
 
 TURNS_FREELY = Symmetries(symmetries_continuous=(Axis(axis=(0, 0, 1)),))
 

@@ -6,17 +6,17 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.annotation_scenes import cube_error
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.sensors import CANON
-from drivers.mock.world import Part
+from tests.support.annotation_scenes import cube_error
 from tests.viewsphere.annotation.scenes import model, views_of
-from viewsphere.annotation.given_poses import judge_given
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.scene import Scene
-from viewsphere.geometry.symmetry import Symmetries
+from viewsphere.annotation.verification.given_poses import judge_given
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.sensors import CANON
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.transforms import invert, rigid, turn
+from viewsphere.symmetry.detection import Symmetries
 
 PLACES = {
     "start": resting(part_mesh(2), -14, 9, 50),

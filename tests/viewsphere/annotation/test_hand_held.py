@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.annotation_scenes import errors_of, hand_held_parts
+from tests.support.annotation_scenes import errors_of, hand_held_parts
 from tests.viewsphere.annotation.scenes import model
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 from manifold3d import Manifold
 
-from benchmarks.annotation_scenes import cube_error, disturbed, errors_of
-from drivers.mock.clutter import arrange, resting
-from drivers.mock.parts import TWO_COLOURED, part_mesh
-from drivers.mock.sensors import CANON, CARMINE
-from drivers.mock.world import DISTRACTOR, Part
+from tests.support.annotation_scenes import cube_error, disturbed, errors_of
 from tests.viewsphere.annotation.scenes import model, views_of
+from viewsphere.annotation.fitting.refine import refine_pose
 from viewsphere.annotation.instances import find_in, find_instances
-from viewsphere.annotation.refine import refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
+from viewsphere.drivers.mock.clutter import arrange, resting
+from viewsphere.drivers.mock.parts import TWO_COLOURED, part_mesh
+from viewsphere.drivers.mock.sensors import CANON, CARMINE
+from viewsphere.drivers.mock.world import DISTRACTOR, Part
 from viewsphere.errors import FitError
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.geometry.transforms import invert, rigid, turn
-from viewsphere.search.model import Model
+from viewsphere.registration.search.model import Model
+from viewsphere.symmetry.detection import Symmetries
 
 LISTED = [1, 9, 7, 8, 4, 4]
 """Look-alikes, a part beside its whole, and a repeat."""

@@ -6,20 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import real_scenes
-from benchmarks.annotation_scenes import depth_residual, disturbed
-from benchmarks.bench_real_annotation import surplus_try
-from benchmarks.real_scenes import confirmed
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.world import Part
+from tests.support import real_scenes
+from tests.support.annotation_scenes import depth_residual, disturbed
+from tests.support.real_scenes import confirmed, surplus_try
 from tests.viewsphere.annotation.scenes import views_of
 from viewsphere.annotation.instances import find_in
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.transforms import angle_between, apply, invert, mean_shift
-from viewsphere.search.model import Model
+from viewsphere.registration.search.model import Model
 
 pytestmark = pytest.mark.slow
 

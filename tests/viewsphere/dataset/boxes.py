@@ -7,10 +7,10 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.symmetry import Symmetries, stored
 from viewsphere.geometry.transforms import invert, orbit, rigid, turn
+from viewsphere.symmetry.detection import Symmetries, stored
 
 K, SIZE = np.array([[330, 0, 79.3], [0, 332, 60.4], [0, 0, 1]]), (160, 120)
 HALVES = {1: np.array([30, 20, 12]), 2: np.array([14, 18, 25])}

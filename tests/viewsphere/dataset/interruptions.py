@@ -15,8 +15,8 @@ from pathlib import Path
 import cv2
 
 from tests.viewsphere.dataset import boxes
-from viewsphere.dataset import staging
 from viewsphere.dataset.convert import convert_dataset
+from viewsphere.dataset.writing import staging
 
 FINISHED, REFUSED = 0, 3
 _NEED_SPACE = {"os.mkdir", "os.link", "open"}

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from tests.viewsphere.dataset import boxes
-from viewsphere.dataset.check import check_dataset
+from viewsphere.dataset.checking.check import check_dataset
 from viewsphere.dataset.views import Instance
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import write_ply
 from viewsphere.geometry.transforms import rigid
-from viewsphere.images import write_image
+from viewsphere.io.images import write_image
+from viewsphere.io.mesh_files import write_ply
 
 IN_METRES = boxes.box(boxes.HALVES[2] / 1000)
 LINE = Mesh([[0, 0, 0], [1, 0, 0], [2, 0, 0]], [0, 1, 2])

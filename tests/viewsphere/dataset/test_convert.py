@@ -12,13 +12,13 @@ from scipy.spatial import KDTree
 
 from tests.viewsphere.dataset import boxes
 from tests.viewsphere.dataset.boxes import contents
-from viewsphere.annotation.masks import Patch
-from viewsphere.dataset.bop.labels import run_lengths
-from viewsphere.dataset.bop.remesh import evenly_sampled
 from viewsphere.dataset.convert import convert_dataset
+from viewsphere.dataset.formats.bop.labels import run_lengths
+from viewsphere.dataset.formats.bop.remesh import evenly_sampled
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.tables import read_table
 from viewsphere.errors import InputError
+from viewsphere.geometry.masks import Patch
 from viewsphere.geometry.mesh import Mesh
 
 

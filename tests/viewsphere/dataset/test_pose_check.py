@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from acquisition.annotate import annotate_recording
-from acquisition.build import build_dataset
-from acquisition.importing import import_folder
-from viewsphere.dataset.check import check_dataset
+from viewsphere.acquisition.export.build import build_dataset
+from viewsphere.acquisition.ground_truth.annotate import annotate_recording
+from viewsphere.acquisition.sources.importing import import_folder
+from viewsphere.dataset.checking.check import check_dataset
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.views import Instance, SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.geometry.transforms import invert, rigid, turn
 
 

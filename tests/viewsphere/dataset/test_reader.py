@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.viewsphere.dataset import boxes
-from viewsphere.dataset.check import check_dataset
+from viewsphere.dataset.checking.check import check_dataset
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.dataset.tables import read_table, read_truths, write_table
 from viewsphere.errors import InputError

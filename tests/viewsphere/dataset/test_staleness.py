@@ -10,19 +10,19 @@ import pytest
 import trimesh
 from PIL import Image
 
-from drivers.mock.parts import part_mesh
 from tests.viewsphere.dataset import boxes
 from tests.viewsphere.dataset.boxes import SCENE, contents, view, write
+from viewsphere.dataset.checking.staleness import stale_faults
 from viewsphere.dataset.reader import open_dataset
-from viewsphere.dataset.staleness import stale_faults
 from viewsphere.dataset.views import Instance, SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
+from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh, join
-from viewsphere.geometry.mesh_files import write_ply
-from viewsphere.geometry.registration import same_object, same_shape
-from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.geometry.transforms import invert, mean_shift, rigid, turn
+from viewsphere.io.mesh_files import write_ply
+from viewsphere.registration.model_alignment import same_object, same_shape
+from viewsphere.symmetry.detection import Symmetries
 
 SAMPLES = Path(__file__).parents[2] / "samples" / "datasets"
 PART, PLACE = part_mesh(1), rigid(None, (10, -5, 20))

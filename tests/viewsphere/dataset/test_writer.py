@@ -10,7 +10,7 @@ from PIL import Image
 from tests.viewsphere.dataset import boxes
 from tests.viewsphere.dataset.boxes import SCENE, contents, view, write
 from viewsphere.dataset.views import SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.errors import InputError
 
 

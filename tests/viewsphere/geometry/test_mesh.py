@@ -7,8 +7,8 @@ from scipy.spatial.distance import pdist
 
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh, join
-from viewsphere.geometry.mesh_files import encode_ply, read_mesh, write_ply
 from viewsphere.geometry.transforms import rigid
+from viewsphere.io.mesh_files import encode_ply, read_mesh, write_ply
 
 
 def lump(seed):

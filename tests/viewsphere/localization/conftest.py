@@ -1,10 +1,10 @@
 import pytest
 
-from drivers.mock.clutter import arrange
-from drivers.mock.posed import posed_scene
-from drivers.mock.world import turntable_world
 from viewsphere.dataset.views import SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
+from viewsphere.drivers.mock.clutter import arrange
+from viewsphere.drivers.mock.posed import posed_scene
+from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import orbit
 
 

@@ -8,11 +8,11 @@ import yaml
 
 from tests.manual import blocks, commands
 from viewsphere.dataset.views import SequenceId
-from viewsphere.dataset.writer import SequenceWriter
+from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.errors import InputError
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
 from viewsphere.evaluation.poses.results import read_results
-from viewsphere.geometry.mesh_files import write_ply
+from viewsphere.io.mesh_files import write_ply
 from viewsphere.localization import localize as running
 from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer

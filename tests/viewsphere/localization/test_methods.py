@@ -5,12 +5,12 @@ import pytest
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from benchmarks.pose_scenes import catalogue, write_scenes
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from viewsphere.annotation.masks import instance_masks
+from tests.support.pose_scenes import catalogue, write_scenes
 from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
+from viewsphere.geometry.masks import instance_masks
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import spread_directions
@@ -19,8 +19,8 @@ from viewsphere.localization.cues import Cues
 from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
-from viewsphere.search.aspects import cameras_round
-from viewsphere.search.frame import Frame
+from viewsphere.registration.search.aspects import cameras_round
+from viewsphere.registration.search.frame import Frame
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART = part_mesh(2)

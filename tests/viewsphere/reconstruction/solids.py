@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from benchmarks.annotation_scenes import in_memory
-from drivers.mock.posed import posed_scene, ring_poses
-from drivers.mock.sensors import CARMINE
-from drivers.mock.stage import plain_table
-from drivers.mock.world import Part, World
+from tests.support.annotation_scenes import in_memory
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.sensors import CARMINE
+from viewsphere.drivers.mock.stage import plain_table
+from viewsphere.drivers.mock.world import Part, World
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
 from viewsphere.reconstruction.halves import Half, PlacedHalf

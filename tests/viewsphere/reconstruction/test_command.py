@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from acquisition.importing import import_folder
-from drivers.mock.clutter import resting
-from drivers.mock.parts import part_mesh
-from drivers.mock.world import Part
-from tests.acquisition.annotation.rig import write_frames
+from tests.acquisition.ground_truth.rig import write_frames
 from tests.manual import commands
-from viewsphere.geometry.mesh_files import read_mesh
+from viewsphere.acquisition.sources.importing import import_folder
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.world import Part
+from viewsphere.io.mesh_files import read_mesh
 
 
 def test_a_malformed_box_or_click_is_a_usage_error(cli, tmp_path):

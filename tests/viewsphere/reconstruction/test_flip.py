@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from drivers.mock.clutter import resting
-from drivers.mock.parts import TWO_COLOURED, part_mesh
-from drivers.mock.world import Part
 from tests.viewsphere.annotation.scenes import model, views_of
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import TWO_COLOURED, part_mesh
+from viewsphere.drivers.mock.world import Part
 from viewsphere.geometry.surface import distances_to
 from viewsphere.geometry.transforms import apply, invert, mean_shift, turn
 from viewsphere.reconstruction.flip import agree_in_colour, align_halves

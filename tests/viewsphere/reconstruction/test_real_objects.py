@@ -3,15 +3,15 @@ import numpy as np
 import pytest
 import trimesh
 
-from acquisition.posed import posed_views
-from acquisition.recording import Recording
-from benchmarks.bench_reconstruction import is_watertight, linemod_objects, sides_of
 from tests.manual import commands
+from tests.support.solids import is_watertight, linemod_objects, sides_of
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.recording.undistortion import posed_views
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.mesh_files import read_mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import distances_to
+from viewsphere.io.mesh_files import read_mesh
 
 pytestmark = pytest.mark.slow
 ERASER_MM = (75, 32, 13)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.bench_reconstruction import is_watertight
+from tests.support.solids import is_watertight
 from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import orbit
 from viewsphere.reconstruction.grid import Grid, largest_body

@@ -5,13 +5,13 @@ import pytest
 import trimesh
 from manifold3d import Manifold
 
-from benchmarks.annotation_scenes import in_memory
-from benchmarks.bench_reconstruction import is_watertight
-from drivers.mock.posed import arc_poses, posed_scene
-from drivers.mock.room import cluttered_room
-from drivers.mock.sensors import CARMINE, KINECT_V1
-from drivers.mock.world import Part
+from tests.support.annotation_scenes import in_memory
+from tests.support.solids import is_watertight
 from tests.viewsphere.reconstruction.solids import RED, mesh_of, ring_views, solid_from
+from viewsphere.drivers.mock.posed import arc_poses, posed_scene
+from viewsphere.drivers.mock.room import cluttered_room
+from viewsphere.drivers.mock.sensors import CARMINE, KINECT_V1
+from viewsphere.drivers.mock.world import Part
 from viewsphere.errors import InputError
 from viewsphere.geometry.surface import distances_to
 from viewsphere.reconstruction.halves import Half, PlacedHalf

@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import trimesh
 
-from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import orbit, rigid, turn
+from viewsphere.io.point_clouds import Cloud
 
 CAMERA = CameraModel(width=400, height=300, fx=420, fy=420, cx=199.5, cy=149.5)
 

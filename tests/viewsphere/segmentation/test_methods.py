@@ -8,18 +8,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import train_segmenters
-from benchmarks.tabletop_scenes import random_frame
+from tests.support.tabletop_scenes import random_frame
 from tests.viewsphere.segmentation.scenes import CAMERA, block, heap, heap_frame, photograph
-from viewsphere.dataset.labelled_sets import open_labelled_set
-from viewsphere.dataset.point_clouds import Cloud
+from tools import train_segmenters
 from viewsphere.errors import FitError, InputError
-from viewsphere.evaluation.segmentation import score_frame
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.transforms import apply, orbit
+from viewsphere.io.point_clouds import Cloud
+from viewsphere.segmentation.data.labelled_sets import open_labelled_set
 from viewsphere.segmentation.icl import minimum_cut
 from viewsphere.segmentation.methods import METHODS, segment
 from viewsphere.segmentation.network import train_network
+from viewsphere.segmentation.scores import score_frame
 from viewsphere.segmentation.svm import train_svm
 from viewsphere.segmentation.weight_files import SHIPPED, read_weights
 

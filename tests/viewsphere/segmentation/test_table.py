@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from tests.viewsphere.segmentation.scenes import CAMERA, FLOOR, TABLE, WALL, block, heap, photograph
-from viewsphere.dataset.point_clouds import Cloud
 from viewsphere.errors import FitError
 from viewsphere.geometry.transforms import orbit, turn
+from viewsphere.io.point_clouds import Cloud
 from viewsphere.segmentation.table import filter_cloud, find_table
 
 CRATE_ON_THE_FLOOR = block((300, 300, 300), -900, 700, -750)

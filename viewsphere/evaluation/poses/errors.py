@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
-from viewsphere.annotation.masks import (
+from viewsphere.arrays import Array
+from viewsphere.geometry.masks import (
     VISIBILITY_TOLERANCE_MM,
     Patch,
     as_toolkit_draws,
@@ -15,11 +16,11 @@ from viewsphere.annotation.masks import (
     render_patch,
     visible_part,
 )
-from viewsphere.arrays import Array, kernel
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.symmetry import Symmetries
 from viewsphere.geometry.transforms import apply, mean_shift
-from viewsphere.images import size_of
+from viewsphere.io.images import size_of
+from viewsphere.jit import kernel
+from viewsphere.symmetry.detection import Symmetries
 
 VSD_TAUS = np.arange(1, 11) * 0.05
 """BOP's tolerances for VSD, in diameters."""

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from viewsphere.annotation.masks import VISIBILITY_TOLERANCE_MM
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.errors import InputError
 from viewsphere.evaluation.poses.matching import ImageMatcher, ImageOutcome, ScoringModel
 from viewsphere.evaluation.poses.results import Estimate, read_results
 from viewsphere.evaluation.poses.scores import PoseScores, figures
 from viewsphere.evaluation.poses.task import ImageKey, Task, TaskImage, find_task
-from viewsphere.progress import parallel_map
+from viewsphere.geometry.masks import VISIBILITY_TOLERANCE_MM
+from viewsphere.parallel import parallel_map
 
 Results = Path | str | Sequence[Estimate]
 """A BOP results file, or its estimates."""

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from viewsphere.annotation.masks import LEAST_VISIBLE
 from viewsphere.arrays import Array
 from viewsphere.dataset.models import ModelInfo
 from viewsphere.dataset.reader import Dataset
 from viewsphere.evaluation.poses import errors
 from viewsphere.evaluation.poses.results import Estimate
 from viewsphere.evaluation.poses.task import TaskImage
+from viewsphere.geometry.masks import LEAST_VISIBLE
 from viewsphere.geometry.mesh import Mesh
 
 _STEPS = np.arange(1, 11)

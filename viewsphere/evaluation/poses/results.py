@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from viewsphere.arrays import Array
-from viewsphere.documents import read_text
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import is_rotation, rigid
-from viewsphere.outputs import CSV, Output
+from viewsphere.io.documents import read_text
+from viewsphere.io.outputs import CSV, Output
 
 _COUNTS = {"scene_id": 1, "im_id": 1, "obj_id": 1, "score": 1, "r": 9, "t": 3, "time": 1}
 _HEADER = "scene_id,im_id,obj_id,score,R,t,time"

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from viewsphere.dataset.bop.index import DETECTION, LOCALIZATION, read_targets, targets_file
-from viewsphere.dataset.bop.sitecustomize import plain
-from viewsphere.dataset.layout import split_name
+from viewsphere.dataset.formats.bop.index import DETECTION, LOCALIZATION, read_targets, targets_file
+from viewsphere.dataset.formats.bop.sitecustomize import plain
+from viewsphere.dataset.formats.layout import split_name
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence, main_sensor
 from viewsphere.dataset.tables import Entry

@@ -10,8 +10,8 @@ from viewsphere.dataset.reader import open_dataset
 from viewsphere.evaluation.poses import errors
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.symmetry import Symmetries, stored
 from viewsphere.geometry.transforms import apply, from_vector, rigid, turn
+from viewsphere.symmetry.detection import Symmetries, stored
 
 K = np.array([[1075, 0, 360], [0, 1074, 270], [0, 0, 1]])
 SYMMETRIES = Symmetries(

@@ -1,0 +1,1 @@
+"""A recording's models and object poses: finding, storing and editing them."""

@@ -1,0 +1,179 @@
+"""Changing a recording's annotations: whole or not at all, and as one step of undo."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from viewsphere.acquisition.ground_truth.anchors import anchors_of
+from viewsphere.acquisition.ground_truth.placements import MODEL_CHANGED, Placement, ground_truth
+from viewsphere.acquisition.ground_truth.store import AnnotationFile, StoredModel, UndoStep, load_annotations
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.arrays import Array
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import invert, rigid
+from viewsphere.io.cad import CadModel
+from viewsphere.io.documents import validate
+from viewsphere.io.files import digest, write_file
+from viewsphere.io.mesh_files import encode_ply, read_mesh
+from viewsphere.registration.model_alignment import same_shape
+
+UNDO_STEPS = 50
+
+
+class Draft:
+    """Annotations being changed. See `revising`."""
+
+    def __init__(self, folder: Path, before: AnnotationFile) -> None:
+        self.folder = folder
+        self.models = dict(before.models)
+        self.instances = list(before.instances)
+        self.history = list(before.history)
+        """The steps before this change."""
+        self.is_undo = False
+        self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
+
+    def add(self, placement: Placement) -> Placement:
+        taken = {instance.id for instance in self.instances}
+        self.instances.append(placement.model_copy(update={"id": min(set(range(1, len(taken) + 2)) - taken)}))
+        return self.instances[-1]
+
+    def settled(self, flipped: bool) -> list[tuple[int, Array]]:
+        return ground_truth(self.instances, flipped)
+
+    def new_fits(self, before: AnnotationFile) -> bool:
+        """Whether anything was placed by the views, and so depends on their calibration."""
+        new = (p for p in self.instances if p not in before.instances)
+        fitted = any(p.error_mm is not None or p.protected or p.displacements for p in new)
+        return fitted or any(model.reconst for model in self.models.values())
+
+    def undo(self) -> None:
+        """Restores the instances together with the meshes to which they referred."""
+        if not self.history:
+            raise InputError("There is nothing to undo.")
+        step, self.is_undo = self.history.pop(), True
+        self.instances, self.models = list(step.instances), self.models | step.models
+
+    def mesh(self, obj_id: int) -> Mesh:
+        return self._read(str(self.models[obj_id].cad or self.models[obj_id].reconst))
+
+    def use_cad(self, obj_id: int, model: CadModel) -> None:
+        """Poses are carried over to the same shape in any frame. Another shape makes them unconfirmed.
+
+        Raises InputError if that would befall the user's own poses.
+        """
+        old, name = self.models.get(obj_id), self._keep(obj_id, "cad", model.mesh)
+        origin = model.T_model_cad[:3, 3]
+        if old and old.cad != name:
+            if old.cad and (T_new_old := same_shape(self.mesh(obj_id), model.mesh)) is not None:
+                self.reframe(obj_id, T_new_old)
+            else:
+                self._outdate_poses(obj_id, model.source)
+                # The best guess is that the file's own frame is unchanged.
+                self.reframe(obj_id, rigid(None, origin - old.cad_origin) if old.cad else np.eye(4))
+        fields = {"cad": name, "source": model.source.name, "cad_origin": origin.tolist()}
+        self._update(obj_id, **fields, symmetries=model.symmetries)
+
+    def _outdate_poses(self, obj_id: int, file: Path) -> None:
+        if any(instance.obj_id == obj_id and instance.protected for instance in self.instances):
+            earlier = self.models[obj_id].source or "its reconstruction"
+            raise InputError(
+                f"Object {obj_id} has edited or accepted poses of another shape ({earlier}) than {file}."
+                " Check --models, or release them first: `viewsphere edit accept RECORDING all --release`."
+            )
+        self.instances = [p.outdated(MODEL_CHANGED) if p.obj_id == obj_id else p for p in self.instances]
+
+    def use_reconstruction(self, obj_id: int, mesh: Mesh) -> None:
+        """For a mesh that has just been fused at the object's present poses."""
+        placed = [p for p in self.instances if p.obj_id == obj_id and p.pose is not None]
+        fused_at = [
+            Placement(obj_id=obj_id, flipped=p.flipped, T_world_model=p.T_world_model)
+            for p in sorted(placed, key=lambda p: p.in_ground_truth)
+        ]
+        self._update(obj_id, reconst=self._keep(obj_id, "reconst", mesh), fused_at=fused_at)
+
+    def _update(self, obj_id: int, **fields: object) -> None:
+        self.models[obj_id] = StoredModel.model_validate(dict(self.models.get(obj_id, {})) | fields)
+
+    def carry_reconstructions(self, before: Sequence[Placement]) -> None:
+        """A reconstruction stays where it was in the world when its object gets another pose."""
+        for obj_id, model in list(self.models.items()):
+            old, new = (
+                [
+                    p.pose
+                    for p in sorted(state, key=lambda p: p.flipped)
+                    if p.obj_id == obj_id and p.in_ground_truth
+                ]
+                for state in (before, self.instances)
+            )
+            if model.reconst and old and new and old[0] is not None and new[0] is not None:
+                self._move_reconstruction(obj_id, invert(new[0]) @ old[0])
+
+    def reframe(self, obj_id: int, T_new_old: Array) -> None:
+        """Gives a model another frame, and leaves it where it is in the world."""
+        self.instances = [
+            p.transformed(np.eye(4), invert(T_new_old)) if p.obj_id == obj_id else p for p in self.instances
+        ]
+        self._move_reconstruction(obj_id, T_new_old)
+
+    def _move_reconstruction(self, obj_id: int, T: Array) -> None:
+        model = self.models.get(obj_id)
+        if model and model.reconst and not np.allclose(T, np.eye(4), atol=1e-6):
+            name = self._keep(obj_id, "reconst", self._read(model.reconst).transformed(T))
+            fused_at = [placement.transformed(np.eye(4), invert(T)) for placement in model.fused_at]
+            self._update(obj_id, reconst=name, fused_at=fused_at)
+
+    def _read(self, name: str) -> Mesh:
+        return self.new_meshes[name][0] if name in self.new_meshes else read_mesh(self.folder / name)
+
+    def _keep(self, obj_id: int, kind: str, mesh: Mesh) -> str:
+        """Named by content, so that the earlier annotations stay whole until the new ones replace them."""
+        content = encode_ply(mesh)
+        name = f"obj_{obj_id:02d}-{kind}-{digest(content)[:12]}.ply"
+        self.new_meshes[name] = mesh, content
+        return name
+
+
+@contextmanager
+def revising(recording: Recording) -> Iterator[Draft]:
+    """One change, made to the latest state under a lock, and stored whole as one step of undo."""
+    folder = recording.path / "annotations"
+    with FileLock(recording.path / ".annotations.lock"):
+        current = load_annotations(recording)
+        before = current.stored if current else AnnotationFile()
+        draft = Draft(folder, before)
+        yield draft
+        after = validate(AnnotationFile, _after(draft, before), folder)
+        if before.markers or draft.new_fits(before):
+            after = after.anchored(anchors_of(recording))
+        names = _mesh_names(after)
+        for name in names & set(draft.new_meshes):
+            write_file(folder / name, draft.new_meshes[name][1], durable=True)
+        write_file(
+            folder / "annotations.json", after.model_dump_json(indent=1, exclude_none=True), durable=True
+        )
+        # Meshes that undo can no longer reach, and whatever an interrupted change left behind.
+        for file in [*folder.glob("obj_*-*-*.ply"), *folder.glob(".*.partial.*")]:
+            if file.name not in names:
+                file.unlink()
+
+
+def _after(draft: Draft, before: AnnotationFile) -> dict[str, object]:
+    instances, history = tuple(sorted(draft.instances, key=lambda instance: instance.id)), draft.history
+    replaced = {obj_id: model for obj_id, model in before.models.items() if model != draft.models[obj_id]}
+    changed = replaced or list(map(_unsourced, instances)) != list(map(_unsourced, before.instances))
+    if changed and not draft.is_undo and (before.instances or before.history):
+        history = [*history, UndoStep(instances=before.instances, models=replaced)][-UNDO_STEPS:]
+    return {"models": draft.models, "instances": instances, "history": history, "fields": before.fields}
+
+
+def _unsourced(placement: Placement) -> Placement:
+    return placement.model_copy(update={"made_from": {}})
+
+
+def _mesh_names(document: AnnotationFile) -> set[str]:
+    models = [*document.models.values(), *(m for step in document.history for m in step.models.values())]
+    return {name for model in models for name in (model.cad, model.reconst) if name}

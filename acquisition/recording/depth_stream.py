@@ -1,0 +1,118 @@
+"""One sensor's run of frames, with the edges of their colour and depth found on demand."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.recording.store import Recording, StoredFrame
+from viewsphere.arrays import Array
+from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
+from viewsphere.calibration.depth.lag import lag_scores
+from viewsphere.calibration.depth.registration import Registration
+from viewsphere.errors import InputError
+from viewsphere.io.images import to_grey
+from viewsphere.parallel import parallel_map
+
+_SPREAD_PROBES, _LAST_PROBES, _LEAPS = 6, 3, 2
+
+
+class DepthStream:
+    """`frames` are by view number. All have depth, and the same registration."""
+
+    def __init__(self, recording: Recording, sensor: str, frames: dict[int, StoredFrame]) -> None:
+        self.recording, self.sensor, self.frames = recording, sensor, frames
+        self.camera = recording.manifest.sensors[sensor].camera
+        self.registration = next(iter(frames.values())).registration
+        self._depth_edges: dict[int, DepthEdges | None] = {}
+
+    def __str__(self) -> str:
+        return f"{self.recording.path}, sensor {self.sensor}"
+
+    def registered(self, registration: Registration) -> "DepthStream":
+        frames = {
+            n: frame.model_copy(update={"registration": registration}) for n, frame in self.frames.items()
+        }
+        stream = DepthStream(self.recording, self.sensor, frames)
+        stream.probes = self.probes
+        return stream
+
+    def frame(self, number: int) -> LoadedFrame:
+        return LoadedFrame(self.recording, self.sensor, self.frames[number])
+
+    @cached_property
+    def probes(self) -> dict[int, ColourEdges]:
+        """The views in which a fault would show, in order.
+
+        Besides a spread, these are the last views, since a lag that begins late lasts to the end, and the
+        views round the greatest leaps of the camera. There a lag shows even if the object looks the same from
+        all sides. A leap is told by the depth files' sizes, without decoding any.
+        """
+        numbers = np.array(list(self.frames))
+        files = [self.recording.path / str(frame.depth) for frame in self.frames.values()]
+        sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
+        leaps = np.argsort(-np.abs(np.diff(sizes)), kind="stable")[:_LEAPS]
+        spread = np.arange(_SPREAD_PROBES) * len(numbers) // _SPREAD_PROBES
+        wanted = np.unique([*numbers[spread], *numbers[-_LAST_PROBES:], *numbers[leaps], *numbers[leaps + 1]])
+        found = zip(wanted.tolist(), parallel_map(self.colour_edges, wanted.tolist()), strict=True)
+        return {number: edges for number, edges in found if edges}
+
+    def colour_edges(self, number: int) -> ColourEdges | None:
+        with suppress(InputError):  # a damaged frame is reported when it is posed
+            return ColourEdges(to_grey(self.frame(number).rgb()), self.camera)
+        return None
+
+    def depth_edges(self, number: int) -> DepthEdges | None:
+        """None for a view that the stream lacks, or that cannot be read."""
+        if number not in self._depth_edges:
+            self._depth_edges[number] = None
+            with suppress(InputError):
+                if number in self.frames and (raw := self.frame(number).raw_depth()) is not None:
+                    mm_per_unit = self.recording.manifest.sensors[self.sensor].depth_scale or 1.0
+                    self._depth_edges[number] = DepthEdges.of(raw, self.camera, mm_per_unit)
+        return self._depth_edges[number]
+
+    def is_readable(self, number: int) -> bool:
+        return self.depth_edges(number) is not None
+
+    def load_depth(self, numbers: Iterable[int]) -> None:
+        list(parallel_map(self.depth_edges, sorted(set(numbers))))
+
+    def stale_at_end(self) -> list[int]:
+        """The last views, if their depth files repeat earlier ones although their colour is new.
+
+        That is a lag which begins too late for any colour image to have its depth stored after it.
+        """
+
+        def repeats(number: int) -> bool:
+            earlier = (other for other in (number - 1, number - 2) if other in self.frames)
+            with suppress(InputError):
+                colour, depth = (file.data for file in self.frame(number).files())
+                others = (self.frame(other).files() for other in earlier)
+                return any(depth == its_depth.data and colour != its.data for its, its_depth in others)
+            return False
+
+        numbers = list(self.frames)
+        stale = list(takewhile(repeats, numbers[: -_LAST_PROBES - 1 : -1]))
+        # Longer runs come from a sensor without noise, before a scene that does not change.
+        return stale if len(stale) < min(_LAST_PROBES, len(numbers) // 4) else []
+
+    def lag_scores(self, number: int, colour: ColourEdges | None, reach: int) -> Array:
+        """Of the depth images from `reach` views before this one to as many after. Zeros say nothing."""
+        candidates = [self.depth_edges(number + lag) for lag in range(-reach, reach + 1)]
+        return lag_scores(colour, candidates) if colour and any(candidates) else np.zeros(len(candidates))
+
+
+def streams_of(recording: Recording) -> Iterator[DepthStream]:
+    """One at a time, since each holds the edges of the frames that it has looked at."""
+    groups: dict[tuple[str, bool, Registration | None], dict[int, StoredFrame]] = defaultdict(dict)
+    for number, view in recording.views().items():
+        imported_apart = view.flipped and view.azimuth is None
+        for sensor, frame in view.frames.items():
+            if frame.depth and recording.manifest.sensors[sensor].depth_scale:
+                groups[sensor, imported_apart, frame.registration][number] = frame
+    return (DepthStream(recording, sensor, frames) for (sensor, _, _), frames in groups.items())

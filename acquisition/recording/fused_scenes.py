@@ -1,0 +1,72 @@
+"""A recording's scenes, one for each half. Their fused meshes are kept in derived/."""
+
+import zipfile
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from viewsphere.acquisition.recording.store import Recording
+from viewsphere.acquisition.recording.undistortion import posed_views
+from viewsphere.annotation.scene import Scene
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.files import staged_file
+from viewsphere.provenance import cache_key
+from viewsphere.reconstruction.fusion import coloured, fuse
+
+
+def halves_of(recording: Recording) -> list[bool]:
+    """False if the recording has upright views, then True if it has flipped ones."""
+    return sorted({view.flipped for view in recording.views().values()}) or [False]
+
+
+def has_depth(recording: Recording) -> bool:
+    return any(sensor.depth_scale is not None for sensor in recording.manifest.sensors.values())
+
+
+def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
+    """Calibrates if need be."""
+    views = [view for sensor in posed_views(recording).values() for view in sensor]
+    return {half: [view for view in views if view.flipped == half] for half in halves_of(recording)}
+
+
+def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = True) -> dict[bool, Scene]:
+    """By `flipped`. Calibrates if need be. `colours` is for their fused meshes."""
+    if needs_depth and not has_depth(recording):
+        raise InputError(
+            f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
+            " views too, or give poses with `annotate --poses`."
+        )
+    return {
+        flipped: Scene(views, partial(_fused, recording, flipped, colours))
+        for flipped, views in views_by_half(recording).items()
+    }
+
+
+def _fused(recording: Recording, flipped: bool, colours: bool, views: list[PosedView]) -> Mesh:
+    file = recording.derived / f"fused-{'flipped' if flipped else 'upright'}.npz"
+    inputs = cache_key(*(part for v in views for part in (v.fingerprint, v.T_camera_world)))
+    mesh = None
+    with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
+        if kept["inputs"] == inputs:
+            mesh = Mesh(kept["vertices"], kept["faces"], kept.get("colours"))
+            if mesh.colours is not None or not colours:
+                return mesh
+    if mesh is None:
+        mesh = fuse(views, colours=False)
+        # Rounded as stored, so that a first run and a later one give the same poses.
+        mesh = Mesh(mesh.vertices.astype(np.float32), mesh.faces)
+    arrays: dict[str, Any] = {
+        "inputs": inputs,
+        "vertices": mesh.vertices.astype(np.float32),
+        "faces": mesh.faces,
+    }
+    if colours:
+        mesh = coloured(mesh, views)
+        arrays["colours"] = mesh.colours
+    with recording.unless_read_only(), staged_file(file) as scratch:
+        np.savez(scratch, **arrays)
+    return mesh

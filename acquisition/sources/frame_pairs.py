@@ -1,0 +1,142 @@
+"""Which colour and depth files were taken together, by their names. Either stream may have lost frames."""
+
+import math
+import re
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from viewsphere.acquisition.sources.frame_names import Stamps, numbers_in, read_stamps, varying_numbers
+from viewsphere.arrays import Array
+from viewsphere.errors import InputError
+
+Pair = tuple[Path | None, Path | None]
+_Partners = dict[int, int]
+"""For a colour frame's index, that of its depth frame."""
+
+_MOST_APART = 1 / 3
+"""Of the interval between frames: a partner is then at least twice as near as the next frame."""
+_LEAST_JITTER, _JITTER_IN_MEDIANS = 0.1, 8
+"""A pair's delay may be off the usual one by this share of the interval, or so many median deviations."""
+_FASTER = 0.75
+"""A stream whose interval is under this share of the other's runs at a higher rate."""
+_STREAM_WORDS = re.compile(r"(?<![a-z])(rgb|colou?r|depth)(?![a-z])")
+
+
+def in_order_taken(files: Sequence[Path]) -> list[Path]:
+    """`files` are in natural order, and stay so unless their names hold times."""
+    stamps = read_stamps([file.stem for file in files]) if files else None
+    return [file for _, file in sorted(zip(stamps.values, files, strict=True))] if stamps else list(files)
+
+
+def pair_frames(colours: Sequence[Path], depths: Sequence[Path]) -> list[Pair]:
+    """The views in the order taken, each with its colour and depth file, or None for one that was lost.
+
+    Both lists are in natural order. Raises InputError if the names leave the pairs in doubt.
+    """
+    colours, depths = in_order_taken(colours), in_order_taken(depths)
+    names = [file.stem for file in colours], [file.stem for file in depths]
+    of_colour, of_depth = read_stamps(names[0]), read_stamps(names[1])
+    both_are_times = of_colour and of_depth and of_colour.are_times and of_depth.are_times
+    partners = None if both_are_times else _by_name(*names)
+    if partners is None and of_colour and of_depth:
+        partners = _by_stamps(of_colour, of_depth)
+    has_numbers = any(any(varying_numbers(own)) for own in names)
+    if partners is None and len(colours) == len(depths) and not has_numbers:
+        partners = dict(enumerate(range(len(depths))))
+    if partners is None:
+        raise InputError(
+            f"{colours[0].parents[1]}: {len(colours)} colour and {len(depths)} depth images, and their names"
+            f" do not tell which go together ({colours[0].name}, {depths[0].name}, ...). Give each pair the"
+            " same name."
+        )
+    return _merged(colours, depths, partners, _depth_is_faster(of_colour, of_depth))
+
+
+def _by_name(colours: Sequence[str], depths: Sequence[str]) -> _Partners | None:
+    """Equal names, or equal numbers in them, if that pairs at least half of the shorter stream."""
+    keys: list[list[Sequence[Hashable]]] = [
+        [[_STREAM_WORDS.sub("", name.casefold()) for name in own] for own in (colours, depths)],
+        [[numbers_in(name) for name in own] for own in (colours, depths)],
+        [varying_numbers(own) for own in (colours, depths)],
+    ]
+    for of_colour, of_depth in keys:
+        index_of = {key: index for index, key in enumerate(of_depth)}
+        if len(set(of_colour)) == len(colours) and len(index_of) == len(depths):
+            partners = {index: index_of[key] for index, key in enumerate(of_colour) if key in index_of}
+            if 2 * len(partners) >= min(len(colours), len(depths)):
+                return partners
+    return None
+
+
+def _by_stamps(of_colour: Stamps, of_depth: Stamps) -> _Partners | None:
+    colour, depth = _on_one_scale(of_colour, of_depth)
+    if partners := _nearest(colour, depth):
+        return partners
+    one_clock = of_colour.are_times and of_depth.are_times and colour[0] < depth[-1] and depth[0] < colour[-1]
+    if one_clock or len(colour) != len(depth) or len(colour) < 2:
+        return None
+    # Separate clocks or counters. Their order holds only if neither has a gap that the other lacks.
+    colour, depth = ((own - own[0]) / np.ptp(own) for own in (colour, depth))
+    in_step = np.abs(colour - depth).max() < _MOST_APART * min(_interval(colour), _interval(depth))
+    return dict(enumerate(range(len(depth)))) if in_step else None
+
+
+def _on_one_scale(of_colour: Stamps, of_depth: Stamps) -> tuple[Array, Array]:
+    """In colour's unit, from its first frame: a double cannot hold nanoseconds since 1970."""
+    colour, depth = of_colour.values, of_depth.values
+    if of_colour.are_times and of_depth.are_times and colour[-1] and depth[-1]:
+        thousands = round(math.log(colour[-1] / depth[-1], 1000))
+        depth = [value * 1000 ** max(thousands, 0) / 1000 ** max(-thousands, 0) for value in depth]
+    start = colour[0]
+    return np.array([float(v - start) for v in colour]), np.array([float(v - start) for v in depth])
+
+
+def _interval(stamps: Array) -> float:
+    """The usual time from frame to frame. Losses and pauses only lengthen steps, hence a low quantile."""
+    return float(np.quantile(np.diff(stamps), 0.25, method="lower")) if len(stamps) > 1 else math.inf
+
+
+def _nearest(colour: Array, depth: Array) -> _Partners | None:
+    """Frames that are each other's nearest, and as far apart as the other pairs. None if too few are."""
+    interval = min(_interval(colour), _interval(depth))
+    partner = np.searchsorted((depth[1:] + depth[:-1]) / 2, colour)
+    mutual = np.searchsorted((colour[1:] + colour[:-1]) / 2, depth)[partner] == np.arange(len(colour))
+    delay = depth[partner] - colour
+    near = mutual & (np.abs(delay) < _MOST_APART * interval)
+    # Streams that have nothing to do with each other are this near by chance, in two cases of three.
+    if not near.any() or np.median(np.abs(delay[mutual])) >= _MOST_APART * interval:
+        return None
+    deviation = np.abs(delay - np.median(delay[near]))
+    near &= deviation <= max(_LEAST_JITTER * interval, _JITTER_IN_MEDIANS * np.median(deviation[near]))
+    if 2 * near.sum() < min(len(colour), len(depth)):
+        return None
+    return {int(index): int(partner[index]) for index in np.flatnonzero(near)}
+
+
+def _depth_is_faster(of_colour: Stamps | None, of_depth: Stamps | None) -> bool:
+    if not (of_colour and of_depth and of_colour.are_times and of_depth.are_times):
+        return False
+    colour, depth = _on_one_scale(of_colour, of_depth)
+    return len(colour) > 3 and _interval(depth) < _FASTER * _interval(colour)
+
+
+def _merged(
+    colours: Sequence[Path], depths: Sequence[Path], partners: _Partners, depth_is_faster: bool
+) -> list[Pair]:
+    """A depth frame whose colour was lost keeps its place, so that later views keep their numbers."""
+    pairs: list[Pair] = []
+    paired, next_depth = set(partners.values()), 0
+
+    def add_lone_depths(before: int) -> None:
+        lone = (index for index in range(next_depth, before) if index not in paired)
+        pairs.extend((None, depths[index]) for index in lone if not depth_is_faster)
+
+    for index, colour in enumerate(colours):
+        if (partner := partners.get(index)) is not None:
+            add_lone_depths(partner)
+            next_depth = max(next_depth, partner + 1)
+        pairs.append((colour, None if partner is None else depths[partner]))
+    add_lone_depths(len(depths))
+    return pairs

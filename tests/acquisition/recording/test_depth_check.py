@@ -1,0 +1,155 @@
+"""Depth that is out of step with colour, or not registered to it, is mended or refused."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.calibration.scenes import CAMERA, SENSOR, drawing, rings
+from viewsphere import FitError
+from viewsphere.acquisition import Recording, import_folder
+from viewsphere.acquisition.recording.depth_check import check_depth
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.sources.image_folders import paired_files
+from viewsphere.calibration.markers.field import encode_field
+from viewsphere.drivers.mock.sensors import observe, observe_depth
+from viewsphere.drivers.mock.setups import scene_parts
+from viewsphere.drivers.mock.world import turntable_world
+from viewsphere.geometry.transforms import rigid
+from viewsphere.io.files import write_file
+from viewsphere.io.images import write_image
+
+POSES = rings(step=60)
+CAMERA_FILES = {"aruco_rgbd": "intrinsics.json", "desk": "camera.json"}
+
+
+def save_depth(path, depth):
+    write_image(path, np.rint(depth).astype(np.uint16))
+
+
+@pytest.fixture(scope="module")
+def world():
+    return turntable_world(scene_parts((1, 4, 6), 11, 105.0), field=drawing())
+
+
+@pytest.fixture(scope="module")
+def simulated(world, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("simulated")
+    for number, T in enumerate(POSES):
+        rgb, depth = observe(world, SENSOR, T, number)
+        write_image(folder / f"rgb/{number}.jpg", rgb)
+        save_depth(folder / f"depth/{number}.png", depth)
+    write_file(folder / "camera.yml", CAMERA.model_dump_json())
+    write_file(folder / "field.cfg", encode_field(drawing()))
+    return folder
+
+
+def imported(source, out, depths=None, **options):
+    """A recording of the folder, with other depth files if given."""
+    pairs = paired_files(source)[0]
+    for number, (colour, depth) in enumerate(pairs):
+        for kind, file in (("rgb", colour), ("depth", depths[number] if depths else depth)):
+            (out / kind).mkdir(exist_ok=True)
+            (out / kind / f"{number}{file.suffix}").symlink_to(file)
+    camera = source / CAMERA_FILES.get(source.name, "camera.yml")
+    return import_folder(out, out / "rec", camera=camera, kind="scene", number=1, **options).recording
+
+
+def lagging(source, lag, start):
+    own = [depth for _, depth in paired_files(source)[0]]
+    return own, [own[n if n < start else np.clip(n - lag, 0, len(own) - 1)] for n in range(len(own))]
+
+
+def assert_each_view_has_its_own_depth(recording, own, most_lost):
+    views = recording.views()
+    for number, view in views.items():
+        assert (
+            LoadedFrame(recording, "camera", view.frames["camera"]).files()[1].data
+            == own[number].read_bytes()
+        )
+    assert len(views) >= len(own) - most_lost
+    assert {gap.number for gap in recording.skipped()} == set(range(len(own))) - set(views)
+
+
+@pytest.mark.parametrize("lag, start", [(1, 0), (-1, 0), (2, 4), (-2, 7), (1, 11), (-1, 9)])
+def test_a_lag_on_a_turntable_is_mended(simulated, tmp_path, lag, start):
+    own, stored = lagging(simulated, lag, start)
+    recording = imported(simulated, tmp_path, stored)
+    assert len(check_depth(recording)) == 1
+    assert_each_view_has_its_own_depth(recording, own, 2 * abs(lag) + 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, lag, start", [("rendered/exact/recording", 1, 0), ("aruco_rgbd", -1, 20), ("desk", 2, 0)]
+)
+def test_a_lag_in_reference_data_is_mended(shared, tmp_path, name, lag, start):
+    own, stored = lagging(shared / "data" / name, lag, start)
+    recording = imported(shared / "data" / name, tmp_path, stored)
+    assert ("late" if lag > 0 else "early") in check_depth(recording)[0]
+    assert_each_view_has_its_own_depth(recording, own, len(own) // 3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["rendered/glued/recording", "traced/mixed/recording", "tless/frame/recording", "aruco_rgbd", "desk"],
+)
+def test_sound_depth_is_left_alone(shared, tmp_path, name):
+    recording = imported(shared / "data" / name, tmp_path, depth_scale=0.1 if "tless" in name else None)
+    journal = (recording.path / "journal.jsonl").read_bytes()
+    assert check_depth(recording) == []
+    assert (recording.path / "journal.jsonl").read_bytes() == journal
+
+
+@pytest.mark.slow
+def test_build_uses_the_mended_pairs_and_keeps_the_frames(cli, simulated, tmp_path):
+    own, stored = lagging(simulated, 1, 0)
+    recording = imported(simulated, tmp_path, stored, field=simulated / "field.cfg")
+    frames = {file: file.read_bytes() for file in recording.path.glob("frames/*/*/*")}
+    built = cli("build", recording.path, "-o", tmp_path / "set", "--json").json
+    assert any("1 view late" in notice for notice in built["notices"])
+    assert "out of step" in built["sequences"][0]["gaps"]["11"]
+    assert_each_view_has_its_own_depth(Recording.open(recording.path), own, 2)
+    assert {file: file.read_bytes() for file in recording.path.glob("frames/*/*/*")} == frames
+
+
+def test_a_lag_beyond_reach_is_refused(shared, tmp_path):
+    source = shared / "data/rendered/exact/recording"
+    recording = imported(source, tmp_path, lagging(source, 6, 0)[1])
+    with pytest.raises(FitError, match="out of step"):
+        check_depth(recording)
+    assert not recording.repairs()
+
+
+def seen_from_beside(world, folder, focal, baselines):
+    """Depth files of a camera of its own, rendered anew."""
+    camera = CAMERA.model_copy(update={"fx": CAMERA.fx * focal, "fy": CAMERA.fy * focal, "cx": CAMERA.cx + 4})
+    files = [Path(folder, f"beside/{number}.png") for number in range(len(POSES))]
+    for number, (T, baseline) in enumerate(zip(POSES, baselines, strict=True)):
+        T_depth_world = rigid(np.eye(3), [-baseline, 0, 0]) @ T
+        save_depth(files[number], observe_depth(world, SENSOR.changed(camera=camera), T_depth_world, number))
+    return files
+
+
+@pytest.mark.parametrize("focal, baseline", [(0.92, 15), (1.12, -45)])
+def test_unregistered_depth_is_registered(world, simulated, tmp_path, focal, baseline):
+    recording = imported(
+        simulated, tmp_path, seen_from_beside(world, tmp_path, focal, [baseline] * len(POSES))
+    )
+    assert "was registered" in check_depth(recording)[0]
+    frame = recording.views()[8].frames["camera"]
+    assert 1 / frame.registration.zoom == pytest.approx(focal, abs=0.005)
+    mended, truth = LoadedFrame(recording, "camera", frame).depth(), observe_depth(world, SENSOR, POSES[8], 8)
+    both = (mended > 0) & (truth > 0) & (truth < 800)
+    errors = np.abs(mended - truth)[both]
+    in_view = min(focal**-2, 1)  # a longer lens sees less
+    assert both.sum() > 0.85 * in_view * ((truth > 0) & (truth < 800)).sum()
+    assert np.median(errors) < 1.5 and (errors > 5).mean() < 0.03
+
+
+@pytest.mark.slow
+def test_depth_that_no_one_registration_mends_is_refused(world, simulated, tmp_path):
+    baselines = 20 + 8 * np.random.default_rng(0).normal(size=len(POSES))
+    recording = imported(simulated, tmp_path, seen_from_beside(world, tmp_path, 0.9, baselines))
+    with pytest.raises(FitError, match="px off colour"):
+        check_depth(recording)

@@ -1,0 +1,5 @@
+"""Where the reference inputs lie: beside the checkout."""
+
+from pathlib import Path
+
+SHARED = Path(__file__).resolve().parents[3] / "shared"

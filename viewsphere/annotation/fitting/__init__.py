@@ -1,0 +1,1 @@
+"""Fitting an instance's pose to depth and colour contours."""

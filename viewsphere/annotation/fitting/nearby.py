@@ -1,0 +1,127 @@
+"""Fitting poses that somebody has placed roughly. Each stays near its start, whatever fits elsewhere."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
+from viewsphere.annotation.fitting.final_fit import finish
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.verification.places import Place
+from viewsphere.annotation.verification.verdict import doubts, least_lead
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import apply, turn
+from viewsphere.parallel import parallel_map
+from viewsphere.registration.search.aspects import SURFACE_POINTS
+from viewsphere.registration.search.conditions import learn_conditions
+from viewsphere.registration.search.explanation import Explanation, Found
+from viewsphere.registration.search.hypotheses import COARSE, FINE, settle, shaken, twins
+from viewsphere.registration.search.inspection import SAME_POSE, inspect
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import unexplained
+
+REACH_MM = 12.0
+_STARTS = 200
+_STRAYING_COST = 0.03
+"""In merit, for a pose that has moved by the reach. It keeps a round part from turning for nothing."""
+_NOTHING_THERE = 0.1
+"""The merit below which no fit is better than the start."""
+_SLIDE_MM, _SLIDE_STEP_MM, _SLIDE_STEP_DEGREES = 60.0, 4.0, 10
+
+
+def fit_nearby(
+    scene: Scene,
+    models: Mapping[int, Model],
+    starts: Sequence[Placed],
+    settled: Sequence[Placed] = (),
+    reach: float = REACH_MM,
+) -> list[Finding]:
+    """Fits poses that are up to about `reach` millimetres off, beside `settled` ones, with or without depth.
+
+    The scene is taken to be still. A pose near which nothing fits is left as it is, and flagged.
+    """
+    if not starts:
+        return []
+    placed = [(models[obj_id], T) for obj_id, T in [*starts, *settled]]
+    views = scene.prepared((model for model, _ in placed), apply(placed[0][1], placed[0][0].centre))
+    blank = unexplained(views)
+    rough = list(
+        parallel_map(lambda start: _nearby(start, models[start[0]], blank, reach), starts, "Placing")
+    )
+    there = [found for found in rough if found.score > _NOTHING_THERE] + [Found(*each) for each in settled]
+    poses = [(models[found.obj_id], found.T_world_model) for found in there]
+    conditions, pictures = learn_conditions(poses, blank, views[0].planes), scene.pictures([*placed, *poses])
+
+    def fitted(index: int) -> Finding:
+        (obj_id, start), model = starts[index], placed[index][0]
+        known = conditions.claimed_by(
+            (models[other.obj_id], other) for other in there if other is not rough[index]
+        )
+        found = _nearby(starts[index], model, known, reach, rough[index].T_world_model)
+        if found.score < _NOTHING_THERE:
+            flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
+            return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
+        place = Place(model, inspect(obj_id, model, found.T_world_model, known), [], known)
+        return finish(place, doubts(place) or _better_twin(place), scene, pictures, turns=False)
+
+    return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))
+
+
+def _nearby(
+    start: Placed, model: Model, known: Explanation, reach: float, likely: Array | None = None
+) -> Found:
+    """The best pose that ICP reaches from many restarts round the start, and from a `likely` pose."""
+    (obj_id, T), random, few = start, np.random.default_rng(0), known.some_views(4)
+
+    def merits(poses: Array, views: Explanation) -> Array:
+        moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
+        costs = np.where(
+            moves < 2 * reach + SAME_POSE * model.diameter / 2, _STRAYING_COST * (moves / reach) ** 2, np.inf
+        )
+        return views.merit(model, poses, SURFACE_POINTS // 2) - costs
+
+    def best_of(*poses: Array) -> Array:
+        return np.vstack(poses)[np.argsort(-merits(np.vstack(poses), few))[:6]]
+
+    poses = shaken(model, T[None], _STARTS, random, reach / model.diameter)
+    # Depth has the longer reach, but can drag a small part away. So half of the starts go by it.
+    poses[::2] = few.refine(model, poses[::2], 48, COARSE)
+    poses = best_of(few.refine(model, poses, 100, FINE), (T if likely is None else likely)[None])
+    for spread in (0.05, 0.025):
+        poses = best_of(
+            poses, few.refine(model, shaken(model, poses, _STARTS // 4, random, spread), 100, FINE)
+        )
+    poses = np.vstack([T[None], known.refine(model, poses, 200, FINE[2:])])
+    final = merits(poses, known)
+    return Found(obj_id, poses[final.argmax()], float(final.max()))
+
+
+def _better_twin(place: Place) -> list[str]:
+    """Whoever placed it has chosen among poses that look the same, so only a better one counts against it."""
+    best, model, known = place.best, place.model, place.known
+    (T,) = settle(model, twins(model, best.T_world_model), known.some_views(6), 1)
+    if (gap := model.apart(T, best.T_world_model)) > SAME_POSE * model.diameter:
+        twin = inspect(best.obj_id, model, T, known)
+        if not place.holds(twin) and twin.lead_over(best) > least_lead(known):
+            return [f"{AMBIGUOUS}: a pose {gap:.0f} mm away fits better. Try `viewsphere edit step`"]
+    return []
+
+
+def slid(scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequence[Placed]) -> Array:
+    """Roughly where an instance is that was pushed from `start` along a table which is level in the world."""
+    model, T = models[start[0]], start[1]
+    centre = apply(T, model.centre)
+    known = unexplained(scene.prepared([model], centre)).some_views(3)
+    known = known.claimed_by((models[other], Found(other, pose)) for other, pose in settled)
+    shifts = np.arange(-_SLIDE_MM, _SLIDE_MM + 1, _SLIDE_STEP_MM)
+    turned = np.array(
+        [turn((0, 0, 1), degrees, centre) @ T for degrees in range(0, 360, _SLIDE_STEP_DEGREES)]
+    )
+    poses = np.repeat(turned[:, None], len(shifts) ** 2, axis=1)
+    poses[..., :2, 3] += np.reshape(np.meshgrid(shifts, shifts), (2, -1)).T
+    poses = poses.reshape(-1, 4, 4)
+    poses = poses[np.argsort(-known.merit(model, poses, 48, leeway=2.0))[:_STARTS]]
+    poses = known.refine(model, poses, 100, FINE)
+    # Of poses that look the same, the nearest is the likeliest.
+    moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
+    return poses[np.argmax(known.merit(model, poses, SURFACE_POINTS) - _STRAYING_COST * moves / _SLIDE_MM)]

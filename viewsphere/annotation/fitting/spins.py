@@ -1,0 +1,125 @@
+"""The angles at which a nearly round model's holes, pins and knurls fall on edges of the pictures.
+
+Only the mesh's edges that do not run round the axis take part. At each angle, those that would show as a
+crease or an outline are projected, and score by how much stronger the picture's gradient is on them than
+beside them. Smooth shading therefore scores nothing.
+"""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from viewsphere.annotation.fitting.pictures import Picture
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import windowed
+from viewsphere.geometry.contours import Edges, linear_light
+from viewsphere.geometry.interpolation import bilinear
+from viewsphere.geometry.masks import projected_window
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.render import render
+from viewsphere.geometry.transforms import invert, turn
+from viewsphere.io.images import size_of
+from viewsphere.jit import kernel
+from viewsphere.registration.point_to_plane import moved
+from viewsphere.registration.search.model import Model
+from viewsphere.symmetry.detection import Axis
+
+_STEPS, _WIDEST_PX = 360, 260
+"""In a picture of this width, one step moves no point by more than the width of an edge."""
+_LEAST_LEAN = 0.2
+"""The sine of the angle by which a face must lean round the axis. The facets of a circle lean less."""
+_CREASE_POINTS, _SMOOTH_POINTS = 1000, 6000
+"""Few of the edges of a smooth surface are on its outline at any time, so it takes more points."""
+_CLEAR_CONTRAST = 0.03
+"""In the square root of linear light: about eight grey levels. A far stronger edge counts only double."""
+_SIDE_PX = 4.0
+
+
+def ranked_spins(model: Model, T_world_model: Array, axis: Axis, pictures: Sequence[Picture]) -> Array:
+    """The pose after each turn about an axis of the model's body, in steps of a degree, the best first."""
+    turns = np.array([turn(axis.axis, 360 * step / _STEPS, axis.offset) for step in range(_STEPS)])
+    poses, scores = T_world_model @ turns, np.zeros(_STEPS)
+    points = _feature_points(model.edges, axis)
+    for picture in pictures:
+        T = picture.T_camera_world @ T_world_model
+        left, top, right, bottom = projected_window(model.mesh, T, picture.K, (0, 0, *size_of(picture.rgb)))
+        if min(right - left, bottom - top) < 16:
+            continue
+        margin = (right - left) // 8
+        left, top = max(left - margin, 0), max(top - margin, 0)
+        grey = linear_light(picture.rgb[top : bottom + margin, left : right + margin]).mean(2)
+        scale = min(1.0, _WIDEST_PX / max(grey.shape))
+        grey = np.sqrt(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
+        K = windowed(picture.K, left, top, scale)
+        # The body hides the same at every angle, so it is drawn once.
+        depth = render([(model.mesh, T)], K, size_of(grey)).depth
+        farthest = cv2.dilate(np.where(depth > 0, depth, np.float32(1e6)), np.ones((3, 3)))
+        in_camera = picture.T_camera_world @ poses
+        eyes = np.ascontiguousarray(invert(in_camera)[:, :3, 3])
+        _add_scores(K @ in_camera[:, :3], eyes, *points, grey, farthest + depth.max() / K[0, 0], scores)
+    return poses[np.argsort(-scores, kind="stable")]
+
+
+def _feature_points(edges: Edges, axis: Axis) -> tuple[Array, Array, Array, Array]:
+    """Points along the features' edges: place, the stretch that each stands for, both planes, is a crease."""
+    planes, spans = edges.planes.reshape(2, -1, 4), edges.ends[:, 1] - edges.ends[:, 0]
+    round_axis = unit(np.cross(axis.axis, edges.ends.mean(1) - axis.offset))
+    leans = np.abs((planes[..., :3] * round_axis).sum(2)).max(0) > _LEAST_LEAN
+    parts = []
+    for kind, count in ((edges.creases, _CREASE_POINTS), (~edges.creases, _SMOOTH_POINTS)):
+        lengths = np.linalg.norm(spans, axis=1) * (leans & kind)
+        totals = np.cumsum(lengths)
+        places = (np.arange(count if lengths.any() else 0) + 0.5) / count * lengths.sum()
+        edge = np.searchsorted(totals, places)
+        points = edges.ends[edge, 1] - ((totals[edge] - places) / lengths[edge])[:, None] * spans[edge]
+        stretches = unit(spans[edge]) * lengths.sum() / count
+        parts.append((points, stretches, planes[:, edge].transpose(1, 0, 2), edges.creases[edge]))
+    points, stretches, both, creases = (
+        np.ascontiguousarray(np.concatenate(each)) for each in zip(*parts, strict=True)
+    )
+    return points, stretches, both, creases
+
+
+@kernel
+def _add_scores(
+    projections: Array,
+    eyes: Array,
+    points: Array,
+    stretches: Array,
+    planes: Array,
+    creases: Array,
+    grey: Array,
+    hidden_beyond: Array,
+    scores: Array,
+) -> None:
+    height, width = grey.shape
+    for h in range(len(projections)):
+        P, ex, ey, ez = projections[h], eyes[h, 0], eyes[h, 1], eyes[h, 2]
+        for i in range(len(points)):
+            a = planes[i, 0, 0] * ex + planes[i, 0, 1] * ey + planes[i, 0, 2] * ez + planes[i, 0, 3] > 0
+            b = planes[i, 1, 0] * ex + planes[i, 1, 1] * ey + planes[i, 1, 2] * ez + planes[i, 1, 3] > 0
+            if a == b and not (a and creases[i]):
+                continue
+            x, y, z = moved(P, points[i, 0], points[i, 1], points[i, 2], 1.0)
+            u, v = x / z, y / z
+            if not (_SIDE_PX < u < width - 1 - _SIDE_PX and _SIDE_PX < v < height - 1 - _SIDE_PX):
+                continue
+            if z > hidden_beyond[int(v + 0.5), int(u + 0.5)]:
+                continue
+            dx, dy, dz = moved(P, stretches[i, 0], stretches[i, 1], stretches[i, 2], 0.0)
+            du, dv = (dx - u * dz) / z, (dy - v * dz) / z
+            length = math.hypot(du, dv) + 1e-9
+            nu, nv = -dv / length, du / length
+            beside = _change(grey, u, v, nu, nv, _SIDE_PX - 1) + _change(grey, u, v, nu, nv, 1 - _SIDE_PX)
+            scores[h] += length * (_change(grey, u, v, nu, nv, 0.0) - beside / 2)
+
+
+@kernel
+def _change(grey: Array, u: float, v: float, nu: float, nv: float, at: float) -> float:
+    """From 0 to 1: the contrast across two pixels, `at` pixels along the direction (nu, nv)."""
+    ahead = bilinear(grey, u + (at + 1) * nu, v + (at + 1) * nv)
+    behind = bilinear(grey, u + (at - 1) * nu, v + (at - 1) * nv)
+    contrast = abs(ahead - behind)
+    return contrast / (contrast + _CLEAR_CONTRAST)

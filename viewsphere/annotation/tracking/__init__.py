@@ -1,0 +1,1 @@
+"""Checking each instance in each view, and following one that has moved."""

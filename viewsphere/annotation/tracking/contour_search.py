@@ -1,0 +1,92 @@
+"""Finding a model's contour in a picture near a pose, from gradients along the contour's normals.
+
+The image is sampled once, on a line across each contour point. A small change of pose slides each point
+along its line, so that hundreds of poses are scored by looking values up.
+"""
+
+from itertools import product
+
+import cv2
+import numpy as np
+
+from viewsphere.annotation.fitting.sightings import Sighting
+from viewsphere.annotation.tracking.offsets import Offsets
+from viewsphere.arrays import Array
+from viewsphere.registration.search.model import Model
+
+REACH_MM = 12.0
+_MOST_STEPS = 20
+"""Of each line, to either side. A step is a pixel, or more on a sharp sensor."""
+_FAINTEST_SLOPE = 0.01
+"""In the square root of linear light, over two steps: what noise and compression alone give."""
+_COST_PER_MM = 0.004
+"""In support. Of two poses that fit alike, the nearer is taken."""
+_SIDEWAYS_STARTS, _MOST_MOVES = 2, 6
+
+
+class ContourSearch:
+    """Scores offsets of up to `REACH_MM` from the pose at which it is made."""
+
+    def __init__(self, sighting: Sighting, model: Model, T_world_model: Array, offsets: Offsets) -> None:
+        step_px = max(REACH_MM / sighting.mm_per_px / _MOST_STEPS, 1.0)
+        self._step_mm = step_px * sighting.mm_per_px
+        self._half = int(np.ceil(REACH_MM / self._step_mm))
+        pixels, lines = sighting.projected_contour(T_world_model)
+        self._ridges = _ridges(sighting.light, pixels, lines[:, :2], step_px, self._half)
+
+        R_camera_model = (sighting.picture.T_camera_world @ T_world_model)[:3, :3]
+        # The normal of the plane through the camera and each tangent, in the model's frame.
+        normals = lines @ sighting.K / sighting.K[0, 0] @ R_camera_model
+        rows = np.hstack([np.cross(sighting.contour - model.centre, normals), normals])
+        self._steps_per_mm = (rows @ offsets.to_twist / self._step_mm).astype(np.float32)
+        twists = np.hstack([np.zeros((2, 3)), R_camera_model[:2]])
+        self._sideways = np.linalg.solve(offsets.to_twist, twists.T).T
+
+    def support(self, offsets: Array) -> Array:
+        """For each of (n, 6) offsets: about 1 if the whole contour lies on edges, and 0 for chance."""
+        columns = offsets.astype(np.float32) @ self._steps_per_mm.T + np.float32(self._half)
+        rows = np.tile(np.arange(columns.shape[1], dtype=np.float32), (len(columns), 1))
+        return cv2.remap(self._ridges, columns, rows, cv2.INTER_LINEAR).mean(1)
+
+    @property
+    def support_here(self) -> float:
+        """The support without any offset."""
+        return float(self._ridges[:, self._half].mean())
+
+    def best(self) -> tuple[Array, float]:
+        """The best offset and its support: a grid across the line of sight, then coordinate ascent."""
+        distances = np.arange(-self._half, self._half + 1) * self._step_mm
+        grid = np.array(list(product(distances[::2], repeat=2))) @ self._sideways
+        # The weakest direction is the line of sight or a round part's turn, which contours hardly show.
+        directions = np.linalg.eigh(self._steps_per_mm.T @ self._steps_per_mm)[1].T[1:]
+        moves = (distances[np.abs(distances) < REACH_MM / 2, None, None] * directions).reshape(-1, 6)
+        starts = [np.zeros(6), *grid[np.argsort(-self.support(grid))[:_SIDEWAYS_STARTS]]]
+        reached = np.array([self._climbed(start, moves) for start in starts])
+        best = reached[self._merits(reached).argmax()]
+        return best, float(self.support(best[None])[0])
+
+    def _merits(self, offsets: Array) -> Array:
+        return self.support(offsets) - _COST_PER_MM * np.linalg.norm(offsets, axis=1)
+
+    def _climbed(self, offset: Array, moves: Array) -> Array:
+        for _ in range(_MOST_MOVES):
+            move = moves[self._merits(offset + moves).argmax()]
+            if not move.any():
+                break
+            offset = offset + move
+        return offset
+
+
+def _ridges(light: Array, pixels: Array, normals: Array, step_px: float, half: int) -> Array:
+    """(points, steps): how much each place along a normal looks like an edge, less the mean of its line."""
+    if step_px > 1.5:
+        light = cv2.GaussianBlur(light, (0, 0), step_px / 2)
+    steps = np.arange(-half - 1, half + 2) * step_px
+    places = (pixels[:, None] + steps[:, None] * normals[:, None]).astype(np.float32)
+    values = np.sqrt(cv2.remap(light, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE))
+    changes = values[:, 2:] - values[:, :-2]
+    slopes = np.sqrt(np.einsum("nsc,nsc->ns", changes, changes) / 3)
+    # An edge is the steepest place nearby, and steeper than the texture round it. Its contrast is no guide.
+    is_peak = (slopes / (cv2.dilate(slopes, np.ones((1, 5), np.uint8)) + _FAINTEST_SLOPE)) ** 3
+    ridges = 2 * is_peak * slopes / (slopes + np.median(slopes, 1)[:, None] + 1e-6)
+    return ridges - ridges.mean(1, keepdims=True)

@@ -1,0 +1,59 @@
+"""Coordinates for a small change of a model's pose, in which every direction is measured in millimetres."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import cross_matrix, from_vector, invert, rigid, to_vector, turn
+from viewsphere.registration.search.model import Model
+
+_SURFACE_POINTS = 200
+_NEARLY_ROUND = 0.2
+"""The root mean square share of a turn's travel that is across the surface, and so can be seen."""
+_TRIAL_DEGREES = (-45, -30, -20, -15, -10, -5, 5, 10, 15, 20, 30, 45)
+
+
+class Offsets:
+    """An offset has six numbers, and its length is the root mean square travel of the model's surface.
+
+    So a turn and a shift can be held against one tolerance, whatever the model's size.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._T_model_centre = rigid(None, model.centre)
+        arms = model.surface.points[:_SURFACE_POINTS] - model.centre
+        travels = np.concatenate([-cross_matrix(arms), np.tile(np.eye(3), (len(arms), 1, 1))], 2)
+        values, vectors = np.linalg.eigh(np.einsum("nki,nkj->ij", travels, travels) / len(arms))
+        self.to_twist = vectors / np.sqrt(np.maximum(values, 1e-6)) @ vectors.T
+        """Turns an offset into a rotation vector about the centre and a translation, in the model's frame."""
+        self.trial_turns = _trial_turns(model)
+        """Turns of a nearly round model about its axis, unless they are symmetries. Others have none."""
+
+    def moved(self, T_world_model: Array, offset: Array) -> Array:
+        """The pose that lies `offset` from the given one."""
+        motion = from_vector(self.to_twist @ offset)
+        return T_world_model @ self._T_model_centre @ motion @ invert(self._T_model_centre)
+
+    def between(self, T_from: Array, T_to: Array) -> Array:
+        """The offset that leads from one pose to the other."""
+        motion = invert(T_from @ self._T_model_centre) @ T_to @ self._T_model_centre
+        return np.linalg.solve(self.to_twist, to_vector(motion))
+
+
+@lru_cache(64)
+def offsets_of(model: Model) -> Offsets:
+    """Worked out once for a model, however many views show it."""
+    return Offsets(model)
+
+
+def _trial_turns(model: Model) -> Array:
+    (direction, point), cloud = model.turning_axes[0], model.surface[:2000]
+    travels = np.cross(direction, cloud.points - point)
+    across = np.einsum("nk,nk->n", travels, cloud.normals)
+    if (
+        np.linalg.norm(across) > _NEARLY_ROUND * np.linalg.norm(travels)
+        or model.symmetries.symmetries_continuous
+    ):
+        return np.empty((0, 4, 4))
+    return np.array([turn(direction, degrees, point) for degrees in _TRIAL_DEGREES])

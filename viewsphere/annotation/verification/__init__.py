@@ -1,0 +1,1 @@
+"""Deciding whether the images confirm a pose."""

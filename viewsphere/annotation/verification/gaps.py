@@ -1,0 +1,90 @@
+"""How far from each point of a fitted model the pictures show the part, as far as they can be trusted to."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import scipy
+
+from viewsphere.annotation.fitting.sightings import Constraints, Sighting
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import project_pinhole, windowed
+from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.render import render
+from viewsphere.geometry.transforms import apply, invert
+
+REACH_MM = 8.0
+"""How far from the model its surface is sought. What is further in front of it may be another thing."""
+_SEEN_THROUGH_MM = 200.0
+_HIDDEN_MM = 4.0
+_DRAWN_PX = 240
+_BEND = 0.3
+"""A change of the normal over three pixels that can be shaded as an edge, as on a fillet."""
+_BLUR_PX = 2.5
+
+
+class Gaps(NamedTuple):
+    """Measurements of one kind by one sensor, in the model's frame."""
+
+    view: Array
+    points: Array
+    normals: Array
+    gaps: Array
+    """How many millimetres along its normal each point is seen. NaN where no edge is found."""
+
+
+def depth_gaps(T_world_model: Array, sightings: Sequence[Sighting]) -> Gaps:
+    """For the surface that nothing hides, with outward normals. Every sighting must have depth."""
+    views = (_in_model_frame(s.on_depth(T_world_model, _SEEN_THROUGH_MM), T_world_model) for s in sightings)
+    rows = _stacked(views)
+    return Gaps(*(column[rows.gaps < REACH_MM] for column in rows))
+
+
+def contour_gaps(mesh: Mesh, T_world_model: Array, sightings: Sequence[Sighting]) -> Gaps:
+    """For each contour point, to the edge on it, or else to one further off that the model cannot explain."""
+    return _stacked(_contour_gaps(mesh, T_world_model, sighting) for sighting in sightings)
+
+
+def _contour_gaps(mesh: Mesh, T: Array, sighting: Sighting) -> tuple[Array, Array, Array]:
+    points, T_camera_model = sighting.contour, sighting.picture.T_camera_world @ T
+    gaps = np.full(len(points), np.nan)
+    if not len(points):
+        return points, points, gaps
+    normals = unit(np.cross(points - apply(invert(T), sighting.eye), sighting.directions))
+    index = scipy.spatial.KDTree(points)
+    scale = min(1.0, _DRAWN_PX / max(sighting.light.shape))
+    K, (height, width) = windowed(sighting.K, 0, 0, scale), np.multiply(sighting.light.shape[:2], scale)
+    bends = _bends(mesh, T_camera_model, K, (int(width) + 1, int(height) + 1))
+    drawn = scipy.spatial.KDTree(project_pinhole(K, apply(T_camera_model, points)))
+    for reach in (REACH_MM, 0.0):
+        at, along, gap = _in_model_frame(sighting.on_contours(T, reach), T)
+        pixels = project_pinhole(K, apply(T_camera_model, at + gap[:, None] * along))
+        u, v = np.rint(pixels).clip(0, (width - 1, height - 1)).astype(int).T
+        # The point's own bend covers a near edge, which is another's only if another contour is nearer.
+        gap_px = np.abs(gap) * scale / sighting.mm_per_px
+        is_own = np.where(gap_px < _BLUR_PX, drawn.query(pixels)[0] > 0.7 * gap_px, ~bends[v, u])
+        which = index.query(at[is_own])[1]
+        gaps[which] = gap[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
+    # Near a contour that a neighbour hides lies the neighbour's edge.
+    shown = ~(sighting.picture.front.behind(apply(T, points)) < -_HIDDEN_MM)
+    return points[shown], normals[shown], gaps[shown]
+
+
+def _bends(mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]) -> Array:
+    """A mask of the pixels at which the model itself could show an edge: it bends, steps or ends there."""
+    image, near = render([(mesh, T_camera_model)], K, size), np.ones((3, 3))
+    normals = (mesh.face_normals[image.face] * (image.face >= 0)[..., None]).astype(np.float32)
+    turns = cv2.morphologyEx(normals, cv2.MORPH_GRADIENT, near).max(2)
+    steps = cv2.morphologyEx(image.depth, cv2.MORPH_GRADIENT, near)
+    return (turns > _BEND) | (steps > REACH_MM)
+
+
+def _in_model_frame(rows: Constraints, T: Array) -> tuple[Array, Array, Array]:
+    return rows.points, rows.normals @ T[:3, :3], rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)
+
+
+def _stacked(views: Iterable[tuple[Array, Array, Array]]) -> Gaps:
+    points, normals, gaps = zip(*views, strict=True)
+    numbers = np.repeat(np.arange(len(gaps)), [len(each) for each in gaps])
+    return Gaps(numbers, np.concatenate(points), np.concatenate(normals), np.concatenate(gaps))

@@ -1,0 +1,81 @@
+"""Holding poses that a user gives against the images. They are never changed, only confirmed or flagged."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+
+from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.tracking.follower import Follower
+from viewsphere.annotation.tracking.following import without_slipped_views
+from viewsphere.annotation.tracking.observations import Shown
+from viewsphere.annotation.tracking.stretches import what_is_wrong
+from viewsphere.annotation.tracking.timelines import timelines_of
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.transforms import invert, rigid
+from viewsphere.reconstruction.fusion import spread_views
+from viewsphere.registration.search.model import Model
+
+_UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
+_VIEWS_FOR_A_HINT = 4
+
+
+def judge_given(
+    scene: Scene,
+    models: Mapping[int, Model],
+    given: Sequence[Placed],
+    T_model_cad: Mapping[int, Array],
+    settled: Sequence[Placed] = (),
+) -> list[Finding]:
+    """A finding for each given (obj_id, T_world_model), at that very pose, beside the `settled` instances.
+
+    `T_model_cad` leads, for each object, from the frame that the user's numbers place. With it a flag can
+    say which mistake in those numbers would explain the images.
+    """
+    if not given:
+        return []
+    timelines = timelines_of(scene, scene.timeline, models, given, settled)
+    findings = [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]
+    confirmed = [index for index, timeline in enumerate(timelines) if timeline.places_at_pose]
+    few = Scene([_read_once(view) for view in spread_views(scene.timeline, _VIEWS_FOR_A_HINT)])
+    for index, ((obj_id, T), timeline) in enumerate(zip(given, timelines, strict=True)):
+        if index not in confirmed:
+            longest = timeline.places[0][0] if timeline.places else timeline.stretches[0]
+            remedy = _likely_mistake(few, models, (obj_id, T), T_model_cad[obj_id]) or (
+                "Add --refine to fit it, or accept it"
+                if longest.shown is Shown.THERE
+                else "Look at it in `viewsphere ui`, and accept or move it"
+            )
+            findings[index] = replace(
+                findings[index], flags=(f"{UNCONFIRMED}: {what_is_wrong(longest)}. {remedy}",)
+            )
+        elif not timeline.is_still:
+            others = [(findings[other], timelines[other]) for other in confirmed if other != index]
+            follower = Follower(scene, models, obj_id, timeline, settled, others)
+            findings[index] = follower.with_displacements(findings[index], timeline)
+    return without_slipped_views(findings, {index: timelines[index] for index in confirmed})
+
+
+def _read_once(view: PosedView) -> PosedView:
+    return replace(view, rgb=cache(view.rgb), depth=view.depth and cache(view.depth))
+
+
+def _likely_mistake(few: Scene, models: Mapping[int, Model], given: Placed, T_model_cad: Array) -> str:
+    """A sentence on the misreading of the user's numbers that the images confirm, or nothing."""
+    obj_id, stated = given[0], given[1] @ T_model_cad
+    R, t = stated[:3, :3], stated[:3, 3]
+    readings = {"inverted: give the pose from the model to the world": invert(stated)}
+    readings["with its rotation transposed: write the matrix row by row"] = rigid(R.T, t)
+    for unit, in_mm in _UNITS.items():
+        readings[f"if its translation is in {unit}: give it in millimetres"] = rigid(R, in_mm * t)
+    readings["inverted and in metres: give it from the model to the world, in millimetres"] = invert(
+        rigid(R, _UNITS["metres"] * t)
+    )
+    for how, T_world_cad in readings.items():
+        (timeline,) = timelines_of(
+            few, few.timeline, models, [(obj_id, T_world_cad @ invert(T_model_cad))], ()
+        )
+        if timeline.places and timeline.places[0][0].confirms_pose(timeline.noise):
+            return f"It would fit {how}"
+    return ""

@@ -1,0 +1,141 @@
+"""Whether the part on the table has the shape of its model, and if not, where it differs.
+
+The fit is robust, so it follows the larger share of a model and passes over a side that is in the wrong
+place. Two tests look for that: whether a stretched model fits the contours better, and whether view after
+view shows one region shifted by the same distance. Their limits are multiples of the sensor's own scatter.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from viewsphere.annotation.findings import UNCONFIRMED
+from viewsphere.annotation.fitting.details import some_of
+from viewsphere.annotation.fitting.pictures import Picture
+from viewsphere.annotation.fitting.sightings import Sighting
+from viewsphere.annotation.fitting.stretch import LEAST_ALONG, MAD_TO_SIGMA, WIDEST_REACH_MM, fit_stretch
+from viewsphere.annotation.verification.gaps import REACH_MM, Gaps, contour_gaps, depth_gaps
+from viewsphere.arrays import Array
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.registration.search.model import Model
+
+DIFFERS = f"{UNCONFIRMED}: the part differs from its model"
+"""The start of the flag."""
+_PICTURES, _POINTS = 12, 600
+"""For each sensor, and for each picture."""
+_GRIDS = (3, 6)
+"""Regions along each side of the model's box: large ones for a whole side, small ones for a feature."""
+_LEAST_MM = 1.4
+"""Parts are moulded and printed to about a millimetre, so less than this is no difference."""
+_STRETCH_SCATTERS, _STANDARD_ERRORS = 5.0, 3.0
+_EDGE_SCATTERS, _DEPTH_SCATTERS = 6.0, 3.0
+"""The limits. Real sensors repeat errors of several times their scatter in every view, edges most of all."""
+_LEAST_EDGE_SCATTER_PX = 0.15
+_NOISIEST_DEPTH_MM = 1.5
+"""A sensor that scatters more also loses whole rims and handles, in every view alike. Its edges count."""
+_LEAST_VIEWS = 3
+"""Fewer cannot tell a shifted surface from a shadow or a neighbour."""
+_LEAST_EDGE_ROWS, _LEAST_DEPTH_ROWS = 4, 18
+"""For a view to have a say about a region. Depth rounds off what is under 1.5% of the silhouette."""
+_FOR, _AGAINST = 0.6, 0.2
+"""The least share of a region's views that show the shift, and for each of them, how many may show none."""
+
+
+class _Shift(NamedTuple):
+    """A region of the model, and how far from it the part's surface lies along one of the model's axes."""
+
+    point: Array
+    axis: int
+    mm: float
+    rows: int
+    views: int
+    """How many measurements show it, and in how many views."""
+    is_missing: bool
+    """Whether depth sees right through the model there."""
+
+
+def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> list[str]:
+    """A flag that says where a fitted model differs from the part in the pictures, if it does."""
+    stretches, shifts = np.zeros(3), list[_Shift]()
+    for sensor in sorted({picture.sensor for picture in pictures}):
+        own = some_of([picture for picture in pictures if picture.sensor == sensor], _PICTURES)
+        # The slack keeps the contours of a model that is too tall, which lie inside the table.
+        sightings = [
+            Sighting(each, model.mesh, model.edges, T_world_model, _POINTS, REACH_MM) for each in own
+        ]
+        if len(sightings := [each for each in sightings if each.in_view]) < _LEAST_VIEWS:
+            continue
+        stretch = fit_stretch(model.mesh, T_world_model, sightings)
+        limits = _STRETCH_SCATTERS * stretch.scatter_mm + _STANDARD_ERRORS * stretch.standard_errors
+        # A limit beyond the fit's reach means that it followed chance edges.
+        is_clear = (np.abs(stretch.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
+        stretches = np.where(is_clear, stretch.mm, stretches)
+        edges = contour_gaps(model.mesh, T_world_model, sightings)
+        scatter = max(stretch.scatter_mm, _LEAST_EDGE_SCATTER_PX * sightings[0].mm_per_px)
+        shifts += _shifts(model.mesh, edges, _EDGE_SCATTERS * scatter, is_depth=False)
+        if measured := [each for each in sightings if each.picture.measured]:
+            depth = depth_gaps(T_world_model, measured)
+            scatter = MAD_TO_SIGMA * float(np.median(np.abs(depth.gaps))) if len(depth.gaps) else np.inf
+            if scatter < _NOISIEST_DEPTH_MM:
+                shifts += _shifts(model.mesh, depth, _DEPTH_SCATTERS * scatter, is_depth=True)
+    clauses = [
+        f"it is {abs(mm):.1f} mm {'longer' if mm > 0 else 'shorter'} along the model's {name}"
+        for name, mm in zip("xyz", stretches, strict=True)
+        if mm
+    ]
+    if large := [shift for shift in shifts if abs(shift.mm) >= _LEAST_MM]:
+        clauses.append(_in_words(model.mesh, max(large, key=lambda each: each.rows * min(abs(each.mm), 4))))
+    advice = "Correct the model, or check the pose and accept it"
+    return [f"{DIFFERS}: {'; '.join(clauses)}. {advice}"] if clauses else []
+
+
+def _in_words(mesh: Mesh, shift: _Shift) -> str:
+    offset, half = shift.point - mesh.bounds.mean(0), np.ptp(mesh.bounds, axis=0) / 2
+    sides = [f"{'-+'[int(offset[k] > 0)]}{'xyz'[k]}" for k in range(3) if abs(offset[k]) > half[k] / 2]
+    where = f"on the model's {' '.join(sides)} side" if sides else "in the model's middle"
+    where += f", at ({', '.join(f'{value:.0f}' for value in offset.round() + 0.0)}) mm from its centre,"
+    if shift.is_missing:
+        return f"{where} the part has nothing within {REACH_MM:.0f} mm"
+    towards = f"{'-+'[int(shift.mm > 0)]}{'xyz'[shift.axis]}"
+    return f"{where} the part's surface lies {abs(shift.mm):.1f} mm further towards {towards}"
+
+
+def _shifts(mesh: Mesh, rows: Gaps, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
+    """The regions whose gaps exceed `least_mm`, and agree on one shift."""
+    (low, high), least_views = mesh.bounds, max(_LEAST_VIEWS, len(np.unique(rows.view)) // 4)
+    for grid, axis in product(_GRIDS, range(3)):
+        cells = ((rows.points - low) / np.maximum(high - low, 1e-6) * grid).astype(int).clip(0, grid - 1)
+        along = rows.normals[:, axis]
+        # The two faces of a thin wall are regions of their own.
+        keys = 2 * (cells @ [grid * grid, grid, 1]) + (is_depth & (along > 0))
+        usable = np.abs(along) > LEAST_ALONG
+        off = np.bincount(keys, usable & (np.abs(rows.gaps) > least_mm))
+        for key in np.flatnonzero(off >= np.maximum(np.bincount(keys, usable) / 5, 2 * _LEAST_EDGE_ROWS)):
+            region = Gaps(*(column[usable & (keys == key)] for column in rows))
+            if (shift := _agreed_shift(region, axis, least_mm, is_depth)) and shift.views >= least_views:
+                yield shift
+
+
+def _agreed_shift(rows: Gaps, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
+    """A region's shift along an axis, if its views agree on one."""
+    along = rows.normals[:, axis]
+    mm = float(np.nanmedian(rows.gaps / along))
+    expected = mm * along
+    if np.median(np.abs(expected)) < least_mm:
+        return None
+    # Past a missing feature, depth sees whatever lies behind it, at another distance in each view.
+    is_inwards = is_depth and expected[0] < 0
+    shifted = rows.gaps < -least_mm if is_inwards else np.abs(rows.gaps - expected) < np.abs(expected) / 3
+    in_place = np.abs(rows.gaps) < np.minimum(np.abs(expected), REACH_MM) / 2
+    counts = np.bincount(rows.view)
+    speaks = counts >= (_LEAST_DEPTH_ROWS if is_depth else _LEAST_EDGE_ROWS)
+    views_for, views_against = (
+        int(np.count_nonzero(speaks & (np.bincount(rows.view, votes) > counts / 2)))
+        for votes in (shifted, in_place)
+    )
+    if not views_for or views_for < _FOR * speaks.sum() or views_against > _AGAINST * views_for:
+        return None
+    is_missing = bool(is_inwards and abs(mm) > REACH_MM)
+    return _Shift(rows.points[shifted].mean(0), axis, mm, int(shifted.sum()), views_for, is_missing)

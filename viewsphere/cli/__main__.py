@@ -1,0 +1,4 @@
+from viewsphere.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from viewsphere.cli.app import DATASET, app, note
+
+
+@app.command(rich_help_panel=DATASET)
+def convert(
+    dataset: Annotated[Path, typer.Argument(help="A T-LESS or BOP dataset.")],
+    out: Annotated[Path, typer.Option("-o", "--out", help="A new folder.")],
+    format: Annotated[Literal["tless", "bop"], typer.Option(help="The layout to write.")],
+    follow_links: Annotated[
+        bool, typer.Option("--follow-links", help="Also copy what links lead to outside the dataset.")
+    ] = False,
+) -> None:
+    """Convert between the T-LESS and BOP layouts. BOP gets masks, visibility, COCO labels and targets."""
+    from viewsphere.dataset.convert import convert_dataset
+
+    done = convert_dataset(dataset, out, format, follow_links=follow_links)
+    for line in done.missing:
+        note(f"notice: {line}")
+    for link in done.links_left_out:
+        note(f"notice: {link} leads out of the dataset, and is left out. --follow-links copies it.")
+    print(f"Wrote {done.views} views in {done.sequences} sequences to {out}.")

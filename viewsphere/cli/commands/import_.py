@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from viewsphere.cli.app import DATASET, JsonFlag, app, note_all, print_json
+
+
+@app.command("import", rich_help_panel=DATASET)
+def import_(
+    folder: Annotated[Path, typer.Argument(help="Holds rgb/ and, if there is depth, depth/.")],
+    camera: Annotated[
+        Path, typer.Option(help="The camera file: OpenCV, ROS, Kalibr, Open3D, BOP or RealSense.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The recording, new or to add to.")],
+    object_: Annotated[int | None, typer.Option("--object", min=0, help="The object's number.")] = None,
+    scene: Annotated[int | None, typer.Option(min=0, help="The scene's number.")] = None,
+    field: Annotated[
+        Path | None, typer.Option(help="The field's .cfg. Without it, the markers are surveyed.")
+    ] = None,
+    family: Annotated[str | None, typer.Option(help="The markers' family; the field's, else bch.")] = None,
+    marker_size: Annotated[
+        float | None, typer.Option(min=1, help="The markers' printed width in mm. It rescales a field.")
+    ] = None,
+    sensor: Annotated[str, typer.Option(help="The sensor's name in the dataset.")] = "camera",
+    camera_name: Annotated[str | None, typer.Option(help="Which camera, in a file of several.")] = None,
+    depth_scale: Annotated[
+        float | None, typer.Option(help="Millimetres per depth unit; the camera file's, else 1.")
+    ] = None,
+    flipped: Annotated[bool, typer.Option("--flipped", help="The object is turned over.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Make a recording of images taken some other way. Run again, it adds a sensor or the flipped half."""
+    number = scene if object_ is None else object_
+    if number is None or (scene is not None and object_ is not None):
+        raise typer.BadParameter("Give one of --object N and --scene N.")
+
+    from viewsphere.acquisition.sources.importing import import_folder
+
+    result = import_folder(
+        folder, out, camera=camera, kind="scene" if object_ is None else "object", number=number, field=field,
+        family=family, marker_size=marker_size, sensor=sensor, camera_name=camera_name,
+        depth_scale=depth_scale, flipped=flipped,
+    )  # fmt: skip
+    note_all(result.notices)
+    if as_json:
+        print_json({"recording": str(out), "views": result.views, "skipped": result.skipped})
+    else:
+        print(f"{out}: {result.views} views from {sensor}.")

@@ -1,0 +1,89 @@
+"""Images, meshes and reports in the forms that the page takes."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from starlette.responses import Response
+
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.files import read_bytes
+from viewsphere.io.images import encode_image
+
+PALETTE = (
+    (0, 220, 120), (30, 144, 255), (255, 60, 170), (140, 220, 0), (175, 90, 255), (0, 205, 235),
+    (255, 125, 20), (255, 70, 70), (105, 110, 255), (0, 175, 155), (230, 70, 245), (60, 180, 50),
+)  # fmt: skip
+"""For instances, here and on the page."""
+_LIVE_WIDTH = 800
+_TABLE_MM = 2.0
+_REPORT_POLICY = (
+    "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
+)
+
+
+def jpeg(rgb: Array, quality: int = 93) -> Response:
+    return Response(encode_image(rgb, ".jpg", quality), media_type="image/jpeg")
+
+
+def live_size(image: Array) -> Array:
+    """Halved until it is small enough, which is several times quicker than any other factor."""
+    while image.shape[1] > _LIVE_WIDTH:
+        half = image.shape[1] // 2, image.shape[0] // 2
+        if image.ndim == 2:  # depth, which must not be averaged across edges or holes
+            image = image[::2, ::2]
+        else:
+            image = cv2.resize(image, half, interpolation=cv2.INTER_LINEAR)
+    return image
+
+
+def coloured_depth(depth: Array) -> Array:
+    """Red for near, blue for far, black for none, over the range in the picture's middle."""
+    height, width = depth.shape
+    middle = depth[height // 4 : -height // 4 : 4, width // 4 : -width // 4 : 4]
+    sample = middle[middle > 0]
+    near, far = np.percentile(sample, (1, 85)) if sample.size else (0, 1)
+    levels = np.clip(240 - (depth - np.float32(near)) * np.float32(225 / max(far - near, 1)), 8, 255)
+    picture = cv2.cvtColor(cv2.applyColorMap(levels.astype(np.uint8), cv2.COLORMAP_TURBO), cv2.COLOR_BGR2RGB)
+    picture[depth <= 0] = 0
+    return picture
+
+
+def depth_of(view: PosedView) -> Array:
+    if view.depth is None:
+        raise InputError(f"View {view.number} has no depth image. Choose another layer.")
+    return view.depth()
+
+
+def lightened(scene: Mesh) -> Mesh:
+    """Most of a fused scene is table and floor. Their vertices are merged; what stands on them is kept."""
+    height = scene.vertices[:, 2]
+    cell = np.where(height > -_TABLE_MM, 2.0, 6.0)[:, None]
+    keys = (np.floor(scene.vertices / cell + 0.5).astype(np.int64) + (1 << 19)) @ [1 << 41, 1 << 21, 2]
+    keys = np.where(height > _TABLE_MM, -1 - np.arange(len(height)), keys + (cell[:, 0] > 2))
+    _, merged, counts = np.unique(keys, return_inverse=True, return_counts=True)
+
+    def mean(values: Array) -> Array:
+        return np.column_stack([np.bincount(merged, column) / counts for column in values.T])
+
+    a, b, c = (faces := merged[scene.faces]).T
+    colours = None if scene.colours is None else mean(scene.colours)
+    return Mesh(mean(scene.vertices), faces[(a != b) & (b != c) & (c != a)], colours)
+
+
+def packed(mesh: Mesh) -> Response:
+    """Little-endian: three uint32 counts, then that many float32 vertices, uint32 faces and uint8 colours."""
+    colours = np.zeros((0, 3)) if mesh.colours is None else mesh.colours
+    parts = [mesh.vertices.astype("<f4"), mesh.faces.astype("<u4"), colours.astype(np.uint8)]
+    counts = np.array([len(part) for part in parts], "<u4")
+    return Response(b"".join(p.tobytes() for p in (counts, *parts)), media_type="application/octet-stream")
+
+
+def report(file: Path) -> Response:
+    """It may have come with someone else's dataset, so it can run no script and fetch nothing."""
+    content = read_bytes(file, limits.MAX_TEXT_BYTES)
+    return Response(content, media_type="text/html", headers={"content-security-policy": _REPORT_POLICY})

@@ -1,0 +1,1 @@
+"""Checking a dataset's files and its ground truth."""

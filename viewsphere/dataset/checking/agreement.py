@@ -1,0 +1,82 @@
+"""Captured minus rendered depth: the T-LESS paper's check of its ground truth (its Table 1)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.camera import windowed
+from viewsphere.geometry.masks import Patch, enclosing, projected_window
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
+
+OUTLIER_MM = 50.0
+"""Larger differences are dropped, as in the paper: most are clutter that hides the object."""
+_BIN_MM = 0.02
+_BINS = round(OUTLIER_MM / _BIN_MM) + 1
+
+
+@dataclass
+class Differences:
+    """Sums over pixels, so that any number of views can be pooled in constant memory."""
+
+    compared: int = 0
+    total: float = 0.0
+    squares: float = 0.0
+    absolute: float = 0.0
+    histogram: Array = field(default_factory=lambda: np.zeros(_BINS, int))
+
+    @classmethod
+    def of(cls, differences: Array) -> "Differences":
+        kept = differences[np.abs(differences) <= OUTLIER_MM].astype(float)
+        sizes = np.abs(kept)
+        histogram = np.bincount((sizes / _BIN_MM + 0.5).astype(int), minlength=_BINS)
+        return cls(len(differences), kept.sum(), (kept * kept).sum(), sizes.sum(), histogram)
+
+    def __add__(self, other: "Differences") -> "Differences":
+        return Differences(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+
+    @property
+    def pixels(self) -> int:
+        return int(self.histogram.sum())
+
+    @property
+    def median_absolute(self) -> float:
+        """Where nothing was kept, the largest value that could have been."""
+        middle = np.searchsorted(self.histogram.cumsum(), self.pixels / 2)
+        return float(middle * _BIN_MM) if self.pixels else OUTLIER_MM
+
+    def summary(self) -> dict[str, float | None]:
+        pixels = self.pixels
+        mean = self.total / max(pixels, 1)
+        values = {
+            "mean_mm": mean,
+            "std_mm": max(self.squares / max(pixels, 1) - mean * mean, 0) ** 0.5,
+            "mean_abs_mm": self.absolute / max(pixels, 1),
+            "median_abs_mm": self.median_absolute,
+        }
+        shown = {name: round(float(value), 3) if pixels else None for name, value in values.items()}
+        return shown | {"pixels": pixels, "dropped": round(1 - pixels / max(self.compared, 1), 4)}
+
+
+def depth_difference(view: PosedView, captured: Array, models: Mapping[int, Mesh]) -> tuple[Patch, Array]:
+    """The difference round the instances, and the instance at each of its pixels: -1 where none compares."""
+    shown = [index for index, instance in enumerate(view.instances) if instance.obj_id in models]
+    placed = [(models[view.instances[i].obj_id], view.instances[i].T_camera_model) for i in shown]
+    left, top, right, bottom = enclosing(projected_window(*p, view.K, (0, 0, *view.size)) for p in placed)
+    drawn = render(placed, windowed(view.K, left, top), (right - left, bottom - top))
+    seen = captured[top:bottom, left:right]
+    return Patch(left, top, seen - drawn.depth), np.where(
+        seen > 0, np.array([*shown, -1])[drawn.instance], -1
+    )
+
+
+def differences_by_instance(
+    view: PosedView, captured: Array, models: Mapping[int, Mesh]
+) -> dict[int, Differences]:
+    difference, instance = depth_difference(view, captured, models)
+    compared = instance >= 0
+    values, owners = difference.values[compared], instance[compared]
+    return {int(index): Differences.of(values[owners == index]) for index in np.unique(owners)}

@@ -1,0 +1,1 @@
+"""The dataset formats, behind one protocol."""

@@ -1,0 +1,1 @@
+"""Adding sequences and models to a dataset, whole or not at all."""

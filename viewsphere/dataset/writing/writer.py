@@ -1,0 +1,216 @@
+"""Adding one sequence to a dataset, or replacing it."""
+
+import re
+from collections.abc import Collection, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+import numpy as np
+
+from viewsphere.dataset.formats.bop.index import put_index
+from viewsphere.dataset.formats.bop.labels import write_labels
+from viewsphere.dataset.formats.layout import BOP, DEPTH_UNIT_MM, find_layout, layout_named, split_name
+from viewsphere.dataset.models import Models, leading_models
+from viewsphere.dataset.occlusion import Occlusion, depth_donor
+from viewsphere.dataset.reader import Dataset
+from viewsphere.dataset.sequence import Sequence
+from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
+from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
+from viewsphere.dataset.writing.descriptions import put_model_descriptions
+from viewsphere.dataset.writing.ledger import check_unedited, checksums
+from viewsphere.dataset.writing.manifest import SharedFiles
+from viewsphere.dataset.writing.mending import Mending, drop_unused_copies, plan_mendings
+from viewsphere.dataset.writing.model_frames import SharedModels, carried, keep_model, put_models
+from viewsphere.dataset.writing.sources import SOURCES, SequenceSources, mask_sources, model_sources
+from viewsphere.dataset.writing.staging import Stage, dataset_lock
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.files import staged_file
+from viewsphere.io.images import encode_image, quantise_depth
+from viewsphere.io.png import encode_png
+from viewsphere.provenance import cache_key
+from viewsphere.symmetry.detection import Symmetries
+
+
+class SequenceWriter:
+    """A context manager. The sequence appears whole on a clean exit, and until then the earlier one stays.
+
+    Several processes may write different sequences of one dataset. After a kill or Ctrl-C, the next
+    writer of this sequence takes up the images that were finished. `symmetries` replace those that
+    would be found for the models.
+
+    Poses are written for the dataset's model of each object, which may be in another frame than the one in
+    `models`. If `models` change the dataset's, its other sequences are brought along, but for those that the
+    caller is `about_to_write`. Raises InputError where that is not safe, or a user's file would be lost.
+    """
+
+    def __init__(
+        self,
+        root: Path | str,
+        format: DatasetFormat,
+        sequence: SequenceId,
+        models: Models | None = None,
+        symmetries: Mapping[int, Symmetries] | None = None,
+        *,
+        about_to_write: Collection[SequenceId] = (),
+    ) -> None:
+        self._about_to_write = about_to_write
+        self._root, self._layout = Path(root), layout_named(format)
+        self._sequence, self._models = sequence, models or {}
+        self._meshes, self._symmetries = leading_models(self._models), symmetries or {}
+        if not re.fullmatch(r"(train|val|test)(_[\w.+ -]*\w)?", split_name(sequence)) or sequence.number < 0:
+            raise InputError(f"{split_name(sequence)}/{sequence.number} cannot be a sequence of a dataset.")
+        self.folder = self._layout.sequence_folder(self._root, sequence)
+        self.reused: set[int] = set()
+        """The views whose images were kept from an earlier run."""
+        self.reframed: set[int] = set()
+        """The objects whose poses were brought into the frame of the dataset's model."""
+        self.mended: list[str] = []
+        """The other sequences that were brought to this one's models."""
+        self._stage = Stage(self._root, self.folder)
+        self._cameras: Table[Entry] = Table()
+        self._truths: Table[list[Entry]] = Table()
+
+    def check(self) -> None:
+        """Raises now what would refuse the sequence later, as far as that can be known. Writes nothing."""
+        check_unedited(self.folder)
+        files, shared, _ = self._plan()
+        if any(obj_id in files.descriptions for obj_id in shared.replaced):
+            self._describe(files, shared)
+
+    def __enter__(self) -> Self:
+        self._plan()
+        try:
+            self._stage.open()
+        except BaseException:
+            self._stage.close(keep_for_resuming=False)
+            raise
+        return self
+
+    def add(self, view: PosedView) -> None:
+        """Safe to call from several threads. If a loader raises, the view is left out and the rest stands."""
+        name = self._layout.image_name
+        colour = f"rgb/{name(view.number, '.png' if view.depth else '.jpg')}"
+        key = f"{colour} {view.fingerprint}"
+        if view.fingerprint and self._stage.reuse(key):
+            self.reused.add(view.number)
+        else:
+            images = {colour: encode_png(view.rgb()) if view.depth else encode_image(view.rgb(), ".jpg")}
+            if view.depth:
+                units = quantise_depth(view.depth(), DEPTH_UNIT_MM)
+                images[f"depth/{name(view.number, '.png')}"] = encode_png(units)
+            self._stage.write(key, images)
+        self._truths[view.number] = [
+            truth_entry(i, view.K, self._meshes.get(i.obj_id)) for i in view.instances
+        ]
+        self._cameras[view.number] = camera_entry(view)
+
+    def attach(self, name: str, text: str) -> None:
+        """Puts a further file beside the sequence's tables."""
+        self._stage.write(name, {name: text.encode()})
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self._finish()
+        except BaseException as late:
+            error = late
+            raise
+        finally:
+            self._stage.close(keep_for_resuming=not isinstance(error, Exception | None))
+
+    def _finish(self) -> None:
+        if not self._cameras:
+            raise InputError(f"{self.folder}: there is no view to write.")
+        shared = self._plan()[1]
+        while True:
+            staged, drawn_for = self._stage_tables(shared), model_sources(shared.meshes)
+            with dataset_lock(self._root):
+                files, shared, mendings = self._plan()
+                if model_sources(shared.meshes) == drawn_for:  # else another writer has brought a model
+                    return self._publish(staged, files, shared, mendings)
+
+    def _stage_tables(self, shared: SharedModels) -> Sequence:
+        """Completes the staged sequence, with poses and labels for the dataset's models."""
+        self._stage.forget("tables", "labels", SOURCES)
+        self._stage.forget_unrecorded()
+        staged, meshes = Sequence(self._sequence, self._stage.folder, self._layout), shared.meshes
+        truths: Table[list[Entry]] = Table() if shared.motions else self._truths
+        for number, entries in self._truths.items() if shared.motions else ():
+            K = np.reshape(self._cameras[number]["cam_K"], (3, 3))
+            truths[number] = carried(entries, K, shared.motions, meshes)
+        tables: dict[Path, Table] = {staged.path(self._layout.camera_table): self._cameras}
+        if any(truths.values()):
+            tables[staged.path(self._layout.truth_table)] = truths
+        for path, table in tables.items():
+            write_table(path, table)
+        self._stage.record("tables", checksums(self._stage.folder, tables))
+        staged.cameras, staged.truths = self._cameras, truths
+        shown, masks = {i: meshes[i] for i in staged.obj_ids if i in meshes}, {}
+        if self._layout is BOP and 0 < len(shown) == len(staged.obj_ids):
+            self._label(staged, shown)
+            masks = mask_sources(truths)
+        self.attach(SOURCES, SequenceSources(models=model_sources(shown), masks=masks).model_dump_json())
+        self._stage.seal()
+        return staged
+
+    def _publish(
+        self, staged: Sequence, files: SharedFiles, shared: SharedModels, mendings: list[Mending]
+    ) -> None:
+        """All is on disk before anything is renamed, so a full disk changes nothing."""
+        dataset, stages = Dataset(self._root, self._layout), [self._stage]
+        with ExitStack() as cleanup, ExitStack() as renames:
+            self._describe(files, shared)
+            fresh = [staged]
+            for mending in mendings:
+                stages.append(stage := Stage(self._root, mending.sequence.folder))
+                cleanup.callback(stage.close, keep_for_resuming=False)
+                stage.open()
+                fresh.append(mending.stage(stage, dataset, shared.meshes))
+            if self._layout is BOP:
+                put_index(files, [*self._others(), staged], fresh, self._root.resolve().name, extend=True)
+            for model in shared.leading.values():
+                keep_model(files, model)
+            files.put_sources()
+            for path, content in files.changes.items():  # renamed last to first: the records lead
+                renames.enter_context(staged_file(path)).write_bytes(content)
+            for stage in stages:
+                stage.publish()
+        with suppress(OSError):  # the sequence is published, whatever becomes of this
+            drop_unused_copies(Dataset(self._root, self._layout))
+        self.reframed, self.mended = set(shared.motions), [each.sequence.name for each in mendings]
+
+    def _describe(self, files: SharedFiles, shared: SharedModels) -> None:
+        symmetries = {
+            obj_id: stated.transformed(shared.motions[obj_id]) if obj_id in shared.motions else stated
+            for obj_id, stated in self._symmetries.items()
+        }
+        by = f"{self._sequence.split}/{self._sequence.number}"
+        put_model_descriptions(files, self._layout, shared.meshes, shared.replaced, symmetries, by)
+
+    def _label(self, staged: Sequence, meshes: Mapping[int, Mesh]) -> None:
+        donor = depth_donor(staged, self._others())
+        inputs: list[object] = [self._stage.fingerprint, model_sources(meshes)]
+        if donor:
+            inputs += [dict(donor.cameras), [path.stat().st_size for path in donor.depth_files.values()]]
+        if not self._stage.reuse(key := f"labels {cache_key(*inputs)}"):
+            occlusion = Occlusion(staged, meshes.__getitem__, donor)
+            self._stage.record(key, write_labels(staged, occlusion.masks))
+
+    def _others(self) -> list[Sequence]:
+        return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]
+
+    def _plan(self) -> tuple[SharedFiles, SharedModels, list[Mending]]:
+        """What the sequence means for the rest of the dataset. Refuses one that it does not fit into."""
+        if self._root.exists() and not self._root.is_dir():
+            raise InputError(f"{self._root} is a file. A dataset needs a folder.")
+        if (present := find_layout(self._root)) and present != self._layout:
+            raise InputError(
+                f"{self._root} is a {present.title} dataset. Use --format {present.format}, or a new folder."
+            )
+        files = SharedFiles(self._root)
+        shared = put_models(files, self._layout, self._models)
+        others = [other for other in self._others() if other.id not in self._about_to_write]
+        return files, shared, plan_mendings(self._root, others, shared)

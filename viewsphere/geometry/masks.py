@@ -1,0 +1,132 @@
+"""Silhouettes of single instances, and how much of each is visible, by BOP's definition."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import product
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import project_pinhole, windowed
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import NEAR_MM, render
+from viewsphere.geometry.transforms import apply
+from viewsphere.io.images import Size, size_of
+
+VISIBILITY_TOLERANCE_MM = 15.0
+"""A surface counts as visible up to this far behind the captured one."""
+LEAST_VISIBLE = 0.1
+"""Instances with a smaller visible fraction are not evaluated."""
+
+Window = tuple[int, int, int, int]
+"""Left, top, right and bottom; the last two lie just outside."""
+
+
+@dataclass(frozen=True)
+class Patch:
+    """The values of an image inside a window; all else is zero. An instance covers few of the pixels."""
+
+    left: int
+    top: int
+    values: Array
+
+    @property
+    def window(self) -> Window:
+        return self.left, self.top, self.left + self.values.shape[1], self.top + self.values.shape[0]
+
+    @property
+    def count(self) -> int:
+        return int(np.count_nonzero(self.values))
+
+    def within(self, window: Window) -> Array:
+        """The values in another window."""
+        left, top, right, bottom = window
+        values = np.zeros((bottom - top, right - left), self.values.dtype)
+        x0, y0, x1, y1 = overlap(window, self.window)
+        if x1 > x0 and y1 > y0:
+            part = self.values[y0 - self.top : y1 - self.top, x0 - self.left : x1 - self.left]
+            values[y0 - top : y1 - top, x0 - left : x1 - left] = part
+        return values
+
+    def cut(self, size: Size) -> "Patch":
+        """The part that lies in an image."""
+        window = overlap(self.window, (0, 0, *size))
+        return Patch(window[0], window[1], self.within(window))
+
+    def box(self) -> list[int]:
+        """x, y, width and height of the true pixels of a mask, the last row and column included."""
+        x, y, width, height = cv2.boundingRect(self.values.view(np.uint8))
+        return [self.left + x, self.top + y, width, height]
+
+
+def overlap(a: Window, b: Window) -> Window:
+    left, top = min(max(a[0], b[0]), b[2]), min(max(a[1], b[1]), b[3])
+    return left, top, max(left, min(a[2], b[2])), max(top, min(a[3], b[3]))
+
+
+def enclosing(windows: Iterable[Window]) -> Window:
+    lefts, tops, rights, bottoms = zip(*(list(windows) or [(0, 0, 0, 0)]), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
+
+
+def projected_window(mesh: Mesh, T_camera_model: Array, K: Array, limit: Window) -> Window:
+    """A window, within `limit`, outside which the mesh cannot appear."""
+    corners = apply(T_camera_model, list(product(*mesh.bounds.T.tolist())))
+    if corners[:, 2].min() < NEAR_MM:
+        return limit if corners[:, 2].max() >= NEAR_MM else (0, 0, 0, 0)
+    pixels = project_pinhole(K, corners)
+    (left, top), (right, bottom) = pixels.min(0), pixels.max(0)
+    return overlap((int(left) - 1, int(top) - 1, int(right) + 2, int(bottom) + 2), limit)
+
+
+def render_patch(mesh: Mesh, T_camera_model: Array, K: Array, limit: Window) -> Patch:
+    """The depth of one instance, drawn alone."""
+    left, top, right, bottom = projected_window(mesh, T_camera_model, K, limit)
+    drawn = render([(mesh, T_camera_model)], windowed(K, left, top), (right - left, bottom - top))
+    return Patch(left, top, drawn.depth)
+
+
+def ray_lengths(K: Array, window: Window) -> Array:
+    """What turns depth into distance from the camera."""
+    x = ((np.arange(window[0], window[2]) - K[0, 2]) / K[0, 0]).astype(np.float32)
+    y = ((np.arange(window[1], window[3]) - K[1, 2]) / K[1, 1]).astype(np.float32)
+    return np.sqrt((1 + x * x) + (y * y)[:, None])
+
+
+def visible_part(drawn: Patch, captured: Array, K: Array, tolerance: float) -> Patch:
+    """The mask of the drawn surface that `captured` does not hide. `drawn` lies within the image."""
+    seen = Patch(0, 0, captured).within(drawn.window)
+    behind = (drawn.values - seen) * ray_lengths(K, drawn.window)
+    return Patch(drawn.left, drawn.top, (drawn.values > 0) & ((behind <= tolerance) | (seen == 0)))
+
+
+def as_toolkit_draws(K: Array) -> Array:
+    """bop_toolkit's OpenGL renderer samples each pixel half a pixel to the right of and below its centre."""
+    return windowed(K, 0.5, 0.5)
+
+
+@dataclass(frozen=True)
+class InstanceMasks:
+    whole: Patch
+    """The silhouette, also where it leaves the image."""
+    in_image: Patch
+    visible: Patch
+    pixels_with_depth: int
+
+    @property
+    def visible_fraction(self) -> float:
+        return self.visible.count / max(1, self.whole.count)
+
+
+def instance_masks(mesh: Mesh, T_camera_model: Array, K: Array, captured: Array) -> InstanceMasks:
+    """`captured` is the depth of the whole scene."""
+    width, height = size = size_of(captured)
+    whole = render_patch(mesh, T_camera_model, K, (-width, -height, 2 * width, 2 * height))
+    drawn = whole.cut(size)
+    return InstanceMasks(
+        Patch(whole.left, whole.top, whole.values > 0),
+        Patch(drawn.left, drawn.top, drawn.values > 0),
+        visible_part(drawn, captured, K, VISIBILITY_TOLERANCE_MM),
+        int(np.count_nonzero(Patch(0, 0, captured).within(drawn.window)[drawn.values > 0])),
+    )

@@ -1,0 +1,1 @@
+"""Reading and writing files: text, images, meshes and point clouds."""

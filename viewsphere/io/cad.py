@@ -1,0 +1,170 @@
+"""A folder of CAD files as engineers keep it, turned into models: millimetres, centred, facing outwards."""
+
+import io
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import RootModel
+
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import rigid
+from viewsphere.io.documents import read_json, read_yaml, validate
+from viewsphere.io.files import list_files, read_bytes
+from viewsphere.io.mesh_files import MESH_SUFFIXES, read_mesh
+from viewsphere.symmetry.detection import Symmetries
+
+STEP_SUFFIXES = (".step", ".stp")
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4}
+PLAUSIBLE_DIAMETER_MM = (15.0, 2000.0)
+MOST_OTHER_MODELS = 50
+_STEP_CHORD_MM = 0.02
+_ALREADY_CENTRED_MM = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class CadModel:
+    mesh: Mesh
+    T_model_cad: Array
+    """From the file's own frame, in millimetres, to the centred one."""
+    source: Path
+    symmetries: Symmetries | None = None
+    """As the user states them, in the centred frame."""
+
+
+def read_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -> dict[int, CadModel]:
+    """The models of these objects, with the symmetries that the folder states."""
+    files = list_files(folder, MESH_SUFFIXES + STEP_SUFFIXES)
+    stated = _stated_symmetries(folder)
+    models = {}
+    for obj_id in sorted(set(obj_ids)):
+        model = read_model(_file_of(obj_id, files, folder), unit)
+        symmetries = stated[obj_id].transformed(model.T_model_cad) if obj_id in stated else None
+        models[obj_id] = CadModel(model.mesh, model.T_model_cad, model.source, symmetries)
+    return models
+
+
+def read_other_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -> dict[int, CadModel]:
+    """The folder's models of objects other than these. Nobody asked for them, so faulty ones are left out."""
+    numbers = {_object_number(path) for path in list_files(folder, MESH_SUFFIXES + STEP_SUFFIXES)}
+    models: dict[int, CadModel] = {}
+    for obj_id in sorted(number for number in numbers - set(obj_ids) if number is not None)[
+        :MOST_OTHER_MODELS
+    ]:
+        with suppress(InputError):
+            models |= read_models(folder, [obj_id], unit)
+    return models
+
+
+def read_model(path: Path, unit: str | None = None) -> CadModel:
+    """Without `unit`, a file is taken for millimetres if that makes it a part for a turntable."""
+    if unit is not None and unit not in MM_PER_UNIT:
+        raise InputError(f"'{unit}' is not a unit of length. Use {', '.join(MM_PER_UNIT)}.")
+    is_step = path.suffix.lower() in STEP_SUFFIXES
+    mesh = _tidied(_read_step(path) if is_step else read_mesh(path), weld=path.suffix.lower() != ".ply")
+    if len(mesh.vertices) < 4 or not 0 < mesh.face_areas.sum() < 1e30:
+        raise InputError(f"{path}: the mesh encloses nothing.")
+    if not is_step:  # STEP states its own unit
+        _check_size(path, mesh.diameter, unit)
+        mesh = Mesh(mesh.vertices * MM_PER_UNIT[unit or "mm"], mesh.faces, mesh.colours)
+    centre = mesh.bounds.mean(0)
+    T_model_cad = rigid(None, -centre) if np.abs(centre).max() > _ALREADY_CENTRED_MM else np.eye(4)
+    return CadModel(mesh.transformed(T_model_cad), T_model_cad, path)
+
+
+def _object_number(path: Path) -> int | None:
+    """The number after "obj", else the one that starts the name, else the only one in it."""
+    for pattern in (r"(?:.*[\W_])?obj(?:ect)?[\W_]?([0-9]+).*", r"([0-9]+).*", r"\D*([0-9]+)\D*"):
+        if match := re.fullmatch(pattern, path.stem, re.IGNORECASE):
+            return int(match[1])
+    return None
+
+
+def _file_of(obj_id: int, files: list[Path], folder: Path) -> Path:
+    matches = [path for path in files if _object_number(path) == obj_id]
+    if not matches:
+        raise InputError(
+            f"{folder} has no model of object {obj_id}. Name its file obj_{obj_id:02d}.ply"
+            " (or .stl, .obj, .step)."
+        )
+    if len(matches) > 1:
+        raise InputError(
+            f"{folder}: {matches[0].name} and {matches[1].name} both name object {obj_id}. Keep one."
+        )
+    return matches[0]
+
+
+def _check_size(path: Path, diameter: float, unit: str | None) -> None:
+    smallest, largest = PLAUSIBLE_DIAMETER_MM
+    if unit is None and diameter < smallest:
+        guesses = [
+            f"--unit {name} makes it {diameter * mm:.0f} mm"
+            for name, mm in MM_PER_UNIT.items()
+            if smallest <= diameter * mm <= largest
+        ]
+        likely = "metres" if diameter < 0.6 else "inches"
+        raise InputError(
+            f"{path}: the model is {diameter:.3g} across, so it seems to be in {likely}, not millimetres."
+            f" Give its unit: {'; '.join([*guesses, '--unit mm keeps it'])}."
+        )
+    if not 1 <= (across := diameter * MM_PER_UNIT[unit or "mm"]) <= largest:
+        raise InputError(
+            f"{path}: the model would be {across:.4g} mm across; the limits are 1 and {largest:.0f} mm."
+            " Check --unit, or export it in millimetres."
+        )
+
+
+def _tidied(mesh: Mesh, weld: bool) -> Mesh:
+    """Without stray vertices, which would shift the bounding box, and with faces wound outwards."""
+    import trimesh
+
+    solid = trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=mesh.colours, process=False)
+    with np.errstate(all="ignore"):
+        if weld or len(mesh.vertices) > len(mesh.faces):
+            solid.merge_vertices()
+        solid.remove_unreferenced_vertices()
+        if not solid.is_winding_consistent:
+            trimesh.repair.fix_winding(solid)
+        corners = solid.triangles - solid.vertices.mean(0)
+        faces = solid.faces[:, ::-1] if np.linalg.det(corners).sum() < 0 else solid.faces
+    colours = None if mesh.colours is None else np.array(solid.visual.vertex_colors[:, :3])  # type: ignore[union-attr]
+    return Mesh(solid.vertices, faces, colours)
+
+
+def _read_step(path: Path) -> Mesh:
+    import trimesh
+
+    try:
+        import cascadio
+    except ImportError as error:
+        raise InputError(f'{path}: reading STEP needs an extra: pip install "viewsphere[step]".') from error
+    data = read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(b"\xef\xbb\xbf")
+    try:
+        glb = cascadio.load(data, file_type="step", tol_linear=_STEP_CHORD_MM, tol_angular=0.2)
+        loaded = trimesh.load_mesh(io.BytesIO(glb), file_type="glb")
+        mesh = Mesh(loaded.vertices * MM_PER_UNIT["m"], loaded.faces)
+    except Exception as error:  # OpenCASCADE raises whatever it runs into
+        raise InputError(f"{path}: the STEP file is corrupt, cut short or holds no solid.") from error
+    if not 0 < len(mesh.faces) <= limits.MAX_MESH_FACES:
+        raise InputError(f"{path}: the STEP file gives {len(mesh.faces):,} triangles.")
+    return mesh
+
+
+def _stated_symmetries(folder: Path) -> dict[int, Symmetries]:
+    """From BOP's models_info.json, and over that from symmetries.yml."""
+    stated = {}
+    if (file := folder / "models_info.json").exists():
+        for obj_id, entry in validate(RootModel[dict[int, dict]], read_json(file), file).root.items():
+            keys = {key: value for key, value in entry.items() if key in Symmetries.model_fields}
+            stated[obj_id] = validate(Symmetries, keys, f"{file}, object {obj_id}")
+    for file in list_files(folder, (".yml", ".yaml")):
+        if file.stem.casefold() == "symmetries":
+            entries = validate(RootModel[dict[int, Symmetries | None]], read_yaml(file) or {}, file).root
+            stated |= {obj_id: entry or Symmetries() for obj_id, entry in entries.items()}
+    return stated

@@ -1,0 +1,148 @@
+"""Reading meshes, and writing the PLY that the T-LESS and BOP toolkits both read."""
+
+import codecs
+import io
+import logging
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from viewsphere import limits
+from viewsphere.arrays import Array
+from viewsphere.errors import InputError
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.files import read_bytes, write_file
+
+MESH_SUFFIXES = (".ply", ".stl", ".obj")
+_MAX_HEADER_BYTES = 1 << 20
+_PLAIN_PLY = re.compile(
+    rb"ply\nformat ascii 1.0\nelement vertex (\d+)\n((?:property \w+ \w+\n)+)"
+    rb"element face \d+\nproperty list \w+ \w+ vertex_ind\w+\nend_header\n"
+)
+# Without a handler, Python would print the tracebacks that trimesh logs and then recovers from.
+logging.getLogger("trimesh").addHandler(logging.NullHandler())
+
+
+def read_mesh(path: Path | str) -> Mesh:
+    """The mesh as stored: its origin and unit are kept, and a PLY's vertex order."""
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if suffix not in MESH_SUFFIXES:
+        raise InputError(f"{path}: not a mesh format that can be read. Use {', '.join(MESH_SUFFIXES)}.")
+    data, faces = _PREPARE[suffix](
+        read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(codecs.BOM_UTF8), path
+    )
+    if not 0 < faces <= limits.MAX_MESH_FACES:
+        raise InputError(
+            f"{path}: {faces:,} faces found; a mesh needs 1 to {limits.MAX_MESH_FACES:,}."
+            + (" Decimate it." if faces else " The file is cut short, or holds no surface.")
+        )
+    try:
+        with np.errstate(all="ignore"):
+            vertices, triangles, colours = _parse_plain_ply(data) or _parse_with_trimesh(data, suffix)
+        if len(triangles) < faces or triangles.shape[1:] != (3,) or vertices.shape[1:] != (3,):
+            raise ValueError("faces or coordinates are missing")
+    except Exception as error:  # the parsers raise whatever they run into
+        raise InputError(f"{path}: the mesh is corrupt or cut short ({str(error)[:80]}).") from error
+    in_range = (np.abs(vertices) < limits.MAX_MESH_COORDINATE).all()
+    if not in_range or triangles.min() < 0 or triangles.max() >= len(vertices):
+        raise InputError(f"{path}: the mesh has vertices that are missing, not numbers, or absurdly far.")
+    return Mesh(vertices, triangles, colours)
+
+
+def _parse_plain_ply(data: bytes) -> tuple[Array, Array, Array | None] | None:
+    """The form that datasets use, several times faster than trimesh. None for any other."""
+    if not (header := _PLAIN_PLY.match(data)):
+        return None
+    lines, count, words = data[header.end() :].split(b"\n"), int(header[1]), header[2].decode().split()
+    if not all(line.startswith(b"3 ") for line in lines[count:]):
+        return None
+    columns = dict(zip(words[2::3], np.loadtxt(lines[:count], ndmin=2, comments=None).T, strict=True))
+    colours = None
+    if {"red", "green", "blue"} <= columns.keys():
+        scale = 255 if words[words.index("red") - 1].startswith(("float", "double")) else 1
+        rgb = np.column_stack([columns[name] for name in ("red", "green", "blue")])
+        colours = np.rint(rgb * scale).clip(0, 255).astype(np.uint8)
+    faces = np.loadtxt(lines[count:], np.int64, ndmin=2, comments=None)[:, 1:]
+    return np.column_stack([columns[axis] for axis in "xyz"]), faces, colours
+
+
+def _parse_with_trimesh(data: bytes, suffix: str) -> tuple[Array, Array, Array | None]:
+    import trimesh  # slow to import, and many commands read no mesh
+
+    options: dict[str, Any] = {"process": False, "skip_materials": True, "fix_texture": False}
+    loaded: Any = trimesh.load_mesh(io.BytesIO(data), suffix[1:], **options)
+    colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None
+    if suffix == ".stl" and (np.abs(loaded.vertices) < limits.MAX_MESH_COORDINATE).all():
+        loaded.merge_vertices()
+    return loaded.vertices, loaded.faces, colours
+
+
+def _tidy_text(data: bytes) -> bytes:
+    """One statement a line. Only names and comments can be other than ASCII, and we use neither."""
+    lines = (b" ".join(line.split()) for line in data.decode("ascii", "ignore").encode().splitlines())
+    return b"\n".join(filter(None, lines)) + b"\n"
+
+
+def _prepare_ply(data: bytes, path: Path) -> tuple[bytes, int]:
+    end = re.search(rb"\bend_header[ \t]*(\r\n|\n|\r)", data[:_MAX_HEADER_BYTES])
+    if end is None:
+        raise InputError(f"{path}: not a PLY file, or its header is cut short.")
+    header = re.sub(rb"(?m)^(comment|obj_info)\b.*\n", b"", _tidy_text(data[: end.end()]))
+    counts = {name: int(count) for name, count in re.findall(rb"(?m)^element (\S+) (\d{1,20})", header)}
+    body, faces = data[end.end() :], counts.get(b"face", 0)
+    if b"format ascii" in header and faces <= limits.MAX_MESH_FACES:
+        lines = [line for line in body.splitlines() if line.strip()]
+        if len(lines) != sum(counts.values()):
+            raise InputError(
+                f"{path}: the header announces {sum(counts.values()):,} lines, but {len(lines):,} follow."
+                " The mesh is corrupt or cut short."
+            )
+        body = b"\n".join(lines)
+    return header + body, faces
+
+
+def _prepare_stl(data: bytes, path: Path) -> tuple[bytes, int]:
+    faces = int.from_bytes(data[80:84], "little")
+    # As a count, four letters would announce more than any file may hold.
+    if 84 + 50 * faces <= len(data):
+        return bytes(80) + data[80 : 84 + 50 * faces], faces
+    return _tidy_text(data), data.lower().count(b"endfacet")
+
+
+def _prepare_obj(data: bytes, path: Path) -> tuple[bytes, int]:
+    """Keeps positions and faces alone, since textures and materials make trimesh split the mesh."""
+    text = _tidy_text(re.sub(rb"#[^\r\n]*", b"", data)).replace(b"\\\n", b" ")
+    lines = re.findall(rb"(?m)^[vf] .*", re.sub(rb"/\S*", b"", text))
+    return b"\n".join(lines), sum(line.startswith(b"f") for line in lines)
+
+
+_PREPARE = {".ply": _prepare_ply, ".stl": _prepare_stl, ".obj": _prepare_obj}
+"""Each gives the bytes in the form that trimesh reads rightly, and the number of faces to expect."""
+
+
+def encode_ply(mesh: Mesh) -> bytes:
+    """ASCII with single spaces and plain type names: the T-LESS toolkit reads nothing else."""
+    properties = [f"float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")]
+    columns, row = [mesh.vertices, mesh.vertex_normals], " ".join(["%.4f"] * 6)
+    if mesh.colours is not None:
+        properties += [f"uchar {name}" for name in ("red", "green", "blue")]
+        columns, row = [*columns, mesh.colours], row + " %d %d %d"
+    header = [
+        "ply",
+        "format ascii 1.0",
+        f"element vertex {len(mesh.vertices)}",
+        *(f"property {entry}" for entry in properties),
+        f"element face {len(mesh.faces)}",
+        "property list uchar int vertex_indices",
+        "end_header\n",
+    ]
+    vertices = (row + "\n") * len(mesh.vertices) % tuple(np.hstack(columns).ravel().tolist())
+    faces = "3 %d %d %d\n" * len(mesh.faces) % tuple(mesh.faces.ravel().tolist())
+    return ("\n".join(header) + vertices + faces).encode()
+
+
+def write_ply(path: Path, mesh: Mesh) -> None:
+    write_file(path, encode_ply(mesh))

@@ -1,0 +1,1 @@
+"""Rigid registration: point-to-plane ICP, and the global search for poses."""

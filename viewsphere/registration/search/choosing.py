@@ -1,0 +1,54 @@
+"""From pools of poses to one for each instance, no two of which explain the same pixels."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import apply
+from viewsphere.registration.search.evidence import AREA
+from viewsphere.registration.search.explanation import Explanation, Found
+from viewsphere.registration.search.model import Model
+
+_HOPELESS = -0.2
+"""Claims only lower a merit, so a pose below this is not judged again while there is a better one."""
+
+
+def gain(merits: Array, areas: Array) -> Array:
+    """What poses of different objects compete by. Size counts, so that a whole goes before its parts."""
+    return merits * np.abs(merits) * np.sqrt(areas)
+
+
+def choose(
+    models: Mapping[int, Model], pools: Mapping[int, Array], counts: Mapping[int, int], start: Explanation
+) -> list[Found]:
+    """Takes what explains most, and then judges the rest on what is left."""
+    left, known, found = Counter(counts), start, []
+    pools = {obj_id: poses for obj_id, poses in pools.items() if len(poses) and left[obj_id] > 0}
+    merits, areas = {}, {}
+    for obj_id, poses in pools.items():
+        evidence = known.pooled(known.evidence(models[obj_id], poses, known.points_per_view))
+        merits[obj_id], areas[obj_id] = known.merit_from(models[obj_id], poses, evidence), evidence[:, AREA]
+    while pools:
+        gains = {obj_id: gain(merits[obj_id], areas[obj_id]) for obj_id in pools}
+        taken = max(gains, key=lambda obj_id: gains[obj_id].max())
+        index = gains[taken].argmax()
+        found.append(Found(taken, pools[taken][index], float(merits[taken][index])))
+        known = known.claimed_by([(models[taken], found[-1])])
+        left[taken] -= 1
+        pools[taken], merits[taken], areas[taken] = (
+            np.delete(each[taken], index, 0) for each in (pools, merits, areas)
+        )
+        pools = {obj_id: poses for obj_id, poses in pools.items() if len(poses) and left[obj_id]}
+        for obj_id, poses in pools.items():
+            stale = are_near(models[obj_id], poses, models[taken], found[-1].T_world_model, 0.75)
+            stale &= merits[obj_id] >= min(_HOPELESS, merits[obj_id].max())
+            merits[obj_id][stale] = known.merit(models[obj_id], poses[stale], known.points_per_view)
+    return found
+
+
+def are_near(model: Model, poses: Array, other: Model, T_world_other: Array, reach: float) -> Array:
+    """Which poses have their centre within `reach` times the sum of the diameters from another instance's."""
+    gaps = apply(poses, model.centre[None])[:, 0] - apply(T_world_other, other.centre)
+    return np.linalg.norm(gaps, axis=1) < reach * (model.diameter + other.diameter)

@@ -1,0 +1,163 @@
+"""What the best instances say about the rest: each view's offsets, each sensor's noise, and the table."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import project_pinhole
+from viewsphere.geometry.organised import dot
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.registration.search.explanation import (
+    EDGE_TOLERANCE_PX,
+    WIDEST_TOLERANCE,
+    Explanation,
+    nearest_depth,
+)
+from viewsphere.registration.search.hypotheses import FINEST
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.pairing import residuals
+from viewsphere.registration.search.view_maps import FREE, ViewMaps
+
+Placed = Sequence[tuple[Model, Array]]
+_TOUCHING = 0.005
+"""Of the distance."""
+_MOST_BELOW = 0.1
+"""Of what is seen round the instances. Some of them may stand at the table's edge."""
+_TIGHTEST_TOLERANCE, _TIGHTEST_EDGE_PX = 0.002, 1.5
+"""The sampling of the models and of the images alone errs by a third of these."""
+_IN_MEDIANS = 4.0
+"""A tolerance in median absolute residuals. That is 2.7 standard deviations of normal noise."""
+_OTHER_DIRECTION = np.cos(np.radians(25))
+"""Views from one direction share their errors, and would agree too well."""
+_LEAST_PAIRS = 100
+_LARGEST_SLIP = 0.035
+"""Of the distance: two degrees, which a hand turns a camera by in a few frames."""
+_MOST_VOTERS, _CLEAR_GAIN = 4, 0.15
+
+
+def learn_conditions(placed: Placed, start: Explanation, planes: Sequence[Array]) -> Explanation:
+    """`placed` are poses that are likely to be right, and `planes` the candidates for the table."""
+    if not placed:
+        return start
+    views = list(start.views)
+    if len(views) > 2:
+        views = [_repositioned(view, placed[:_MOST_VOTERS]) for view in views]
+    for _ in range(3):
+        views = [_shifted(view, placed) for view in views]
+        shifted = replace(start, views=views)
+        placed = [(model, shifted.refine(model, T[None], 200, FINEST[:2])[0]) for model, T in placed]
+    depth_gaps, edge_gaps = zip(
+        *([rows[:, -1] for rows in _residuals(view, placed)] for view in views), strict=True
+    )
+    for sensor in set(start.sensors):
+        own = [index for index, name in enumerate(start.sensors) if name == sensor]
+        # A look-alike's own residuals would excuse it. How well the views agree does not depend on any pose.
+        agreement = _tolerance(_disagreements([views[i] for i in own]), _TIGHTEST_TOLERANCE, WIDEST_TOLERANCE)
+        depth = _tolerance([depth_gaps[i] for i in own], _TIGHTEST_TOLERANCE, agreement)
+        edges = _tolerance([edge_gaps[i] for i in own], _TIGHTEST_EDGE_PX, EDGE_TOLERANCE_PX)
+        for index in own:
+            nearest = nearest_depth(views[index].points, depth)
+            views[index] = views[index]._replace(tolerance=depth, edge_tolerance=edges, nearest=nearest)
+    distance = np.median([apply(v.T_camera_world @ T, model.centre)[2] for v in views for model, T in placed])
+    return replace(
+        start, views=views, table=_table(placed, planes, views[0], _TOUCHING * distance), measured=True
+    )
+
+
+def _tolerance(residuals: list[Array], least: float, most: float) -> float:
+    pooled = np.abs(np.concatenate([np.zeros(0), *residuals]))
+    return (
+        float(np.clip(_IN_MEDIANS * np.median(pooled), least, most)) if len(pooled) > _LEAST_PAIRS else most
+    )
+
+
+def _disagreements(views: Sequence[ViewMaps]) -> list[Array]:
+    """The gaps between what neighbouring views of other directions measure, as shares of the distance."""
+    gaps = []
+    for view, other in pairwise(views):
+        if view.T_camera_world[2, :3] @ other.T_camera_world[2, :3] > _OTHER_DIRECTION:
+            continue
+        places = np.flatnonzero((view.state == FREE) & (view.points[..., 2] > 0))
+        places = places[:: len(places) // 3000 + 1]
+        T, (height, width) = other.T_camera_world @ invert(view.T_camera_world), other.state.shape
+        points, normals = (
+            apply(T, view.points.reshape(-1, 3)[places]),
+            view.normals.reshape(-1, 3)[places] @ T[:3, :3].T,
+        )
+        u, v = (
+            np.rint(project_pinhole(other.K, np.maximum(points, [-np.inf, -np.inf, 1])))
+            .clip(0, (width - 1, height - 1))
+            .astype(int)
+            .T
+        )
+        offsets = (other.points[v, u] - points) / points[:, 2:]
+        same = (np.linalg.norm(offsets, axis=1) < 2 * WIDEST_TOLERANCE) & (
+            dot(other.normals[v, u], normals) > 0.5
+        )
+        gaps.append(dot(offsets, normals)[same])
+    return gaps
+
+
+def _residuals(view: ViewMaps, placed: Placed) -> tuple[Array, Array]:
+    each = [
+        residuals(model.aspects, np.ascontiguousarray(T), view, 2 * WIDEST_TOLERANCE, 2 * EDGE_TOLERANCE_PX)
+        for model, T in placed
+    ]
+    return np.vstack([depth for depth, _ in each]), np.vstack([edges for _, edges in each])
+
+
+def _repositioned(view: ViewMaps, placed: Placed) -> ViewMaps:
+    """Moves a view sideways if its instances all lie beyond the reach of `_shifted`.
+
+    That happens to a hand-held camera with a rolling shutter, or with its markers far from the objects.
+    """
+    steps = np.linspace(-_LARGEST_SLIP, _LARGEST_SLIP, 15)
+    slips = np.tile(np.eye(4), (len(steps) ** 2, 1, 1))
+    slips[:, :2, 3] = np.reshape(np.meshgrid(steps, steps), (2, -1)).T * _distance(view, placed)
+    alone, in_world = Explanation([view], [""]), invert(view.T_camera_world) @ slips @ view.T_camera_world
+    merits = np.mean([alone.merit(model, in_world @ T, 100) for model, T in placed], axis=0)
+    if merits.max() < max(merits[len(slips) // 2], 0) + _CLEAR_GAIN:
+        return view
+    return view._replace(T_camera_world=slips[merits.argmax()] @ view.T_camera_world)
+
+
+def _distance(view: ViewMaps, placed: Placed) -> float:
+    return float(np.median([apply(view.T_camera_world @ T, model.centre)[2] for model, T in placed]))
+
+
+def _shifted(view: ViewMaps, placed: Placed) -> ViewMaps:
+    """A camera pose's error moves all instances alike, and so does depth that is out of register."""
+    on_depth, on_edges = _residuals(view, placed)
+    depth_shift = view.depth_shift + _distance(view, placed) * _common_shift(on_depth, WIDEST_TOLERANCE)
+    edge_K = view.edge_K.copy()
+    edge_K[:2, 2] += _common_shift(on_edges, EDGE_TOLERANCE_PX)
+    return view._replace(depth_shift=depth_shift, edge_K=edge_K)
+
+
+def _common_shift(rows: Array, scale: float) -> Array:
+    """The robust least-squares shift for rows of a direction and a gap along it. Few rows give little."""
+    directions, gaps = rows[:, :-1], rows[:, -1]
+    weighted = directions.T / (1 + (gaps / scale) ** 2) ** 2
+    return np.linalg.solve(weighted @ directions + 10 * np.eye(len(weighted)), weighted @ gaps)
+
+
+def _table(placed: Placed, planes: Sequence[Array], view: ViewMaps, touching: float) -> Array | None:
+    """Of the planes that are seen, the one that carries most instances and cuts fewest.
+
+    The tops of things that carry others make a plane too. But a table is solid: nothing is seen below it.
+    """
+    seen = apply(invert(view.T_camera_world), view.points[::2, ::2][view.points[::2, ::2, 2] > 0])
+    table, most = None, 0.0
+    for plane in planes:
+        heights, near = seen @ plane[:3] + plane[3], np.zeros(len(seen), bool)
+        for model, T in placed:
+            offsets = seen - apply(T, model.centre)
+            near |= dot(offsets, offsets) - (offsets @ plane[:3]) ** 2 < (0.75 * model.diameter) ** 2
+        lifts = np.hstack([model.solid.stance(T[None], plane)[0] for model, T in placed])
+        support = (np.abs(lifts) < touching).sum() - 2 * (lifts < -3 * touching).sum()
+        if support > most and (heights[near] < -3 * touching).sum() <= _MOST_BELOW * near.sum():
+            table, most = plane, support
+    return table

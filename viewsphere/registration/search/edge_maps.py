@@ -1,0 +1,92 @@
+"""A colour image's edges: where each lies to a fraction of a pixel, its direction, and its salience."""
+
+import math
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.interpolation import bilinear
+from viewsphere.jit import kernel
+
+_BLUR_PX = 0.7
+_SURROUND_PX = 15
+_LEAST_SLOPE = 0.75
+"""Grey levels per pixel. Quantisation and compression alone make slopes of this size."""
+_BAND_PX = 0.75
+"""Each pixel this near to an edge holds it, so that a walk in steps of `_STRIDE_PX` cannot miss it."""
+_STRIDE_PX = 1.2
+_PARALLEL, _ASKEW = math.cos(math.radians(15)) ** 2, math.cos(math.radians(30)) ** 2
+
+
+def edge_map(rgb: Array) -> Array:
+    """(height, width, 4): a unit normal, the distance along it to the edge, and the edge's salience.
+
+    Salience runs from 0 to 1. It is the slope against the image's noise and against the slopes round it, so
+    a faint edge on plain ground counts for more than one of many in a texture.
+    """
+    smooth = cv2.GaussianBlur(rgb.astype(np.float32), (5, 5), _BLUR_PX)
+    edges, slopes = np.zeros((*rgb.shape[:2], 4), np.float32), np.zeros(rgb.shape[:2], np.float32)
+    _colour_gradients(smooth, edges, slopes)
+    noise = max(2 * float(np.quantile(slopes[::4, ::4], 0.25)), _LEAST_SLOPE)
+    # The mean of square roots lets one strong edge stand beside a faint one without drowning it.
+    surround = cv2.blur(np.sqrt(slopes), (_SURROUND_PX, _SURROUND_PX)) ** 2
+    _keep_ridges(slopes, surround, noise, edges)
+    return edges
+
+
+@kernel
+def _colour_gradients(rgb: Array, edges: Array, slopes: Array) -> None:
+    """The gradient of the channel that changes most."""
+    for v in range(1, rgb.shape[0] - 1):
+        for u in range(1, rgb.shape[1] - 1):
+            most, across, down = np.float32(1e-12), np.float32(0), np.float32(0)
+            for c in range(3):
+                falling, rising = (
+                    rgb[v + 1, u + 1, c] - rgb[v - 1, u - 1, c],
+                    rgb[v - 1, u + 1, c] - rgb[v + 1, u - 1, c],
+                )
+                x = np.float32(2) * (rgb[v, u + 1, c] - rgb[v, u - 1, c]) + falling + rising
+                y = np.float32(2) * (rgb[v + 1, u, c] - rgb[v - 1, u, c]) + falling - rising
+                if x * x + y * y > most:
+                    most, across, down = x * x + y * y, x, y
+            length = np.sqrt(most)
+            edges[v, u, 0], edges[v, u, 1], slopes[v, u] = across / length, down / length, length / 8
+
+
+@kernel
+def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> None:
+    """Fits a parabola to the slope across each edge."""
+    for v in range(2, slopes.shape[0] - 2):
+        for u in range(2, slopes.shape[1] - 2):
+            here, x, y = slopes[v, u], edges[v, u, 0], edges[v, u, 1]
+            if here < noise / 2:
+                continue
+            before, after = bilinear(slopes, u - x, v - y), bilinear(slopes, u + x, v + y)
+            bend = 2 * here - before - after
+            if abs(after - before) < 2 * _BAND_PX * bend:
+                standing_out = (here * here / (noise * noise + surround[v, u] ** 2)) ** 2
+                edges[v, u, 2], edges[v, u, 3] = (
+                    (after - before) / (2 * bend),
+                    standing_out / (1 + standing_out),
+                )
+
+
+@kernel
+def nearest_edge(edges: Array, u: float, v: float, x: float, y: float, reach: float) -> tuple[float, float]:
+    """The best edge along the unit normal (x, y) within `reach` pixels: its offset, and a match to 1."""
+    steps, best, offset = int(0.9 * reach / _STRIDE_PX + 0.4), 0.0, 0.0
+    for step in range(-steps, steps + 1):
+        column, row = int(u + 0.5 + step * _STRIDE_PX * x), int(v + 0.5 + step * _STRIDE_PX * y)
+        if not (0 <= column < edges.shape[1] and 0 <= row < edges.shape[0]) or edges[row, column, 3] <= best:
+            continue
+        a, b = edges[row, column, 0], edges[row, column, 1]
+        cosine = a * x + b * y
+        if cosine * cosine > _ASKEW:
+            along = ((column - u) * a + (row - v) * b + edges[row, column, 2]) / cosine
+            parallel = min((cosine * cosine - _ASKEW) / (_PARALLEL - _ASKEW), 1.0)
+            far = abs(along) / reach
+            match = edges[row, column, 3] * parallel * (1 - far * math.sqrt(far))
+            if match > best:
+                best, offset = match, along
+    return offset, best

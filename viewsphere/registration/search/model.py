@@ -1,0 +1,167 @@
+"""A model with all that finding and fitting it need, each part worked out once."""
+
+from functools import cached_property
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.contours import Edges
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import apply, turn
+from viewsphere.jit import kernel
+from viewsphere.registration.point_to_plane import moved
+from viewsphere.registration.search.aspects import COLOUR, Aspects, AspectSampler
+from viewsphere.registration.search.colours import CHROMA_TOLERANCE
+from viewsphere.registration.search.solids import Solid
+from viewsphere.registration.search.voting import PairTable
+from viewsphere.symmetry.appearance import Appearance, smallest_feature
+from viewsphere.symmetry.detection import Axis, Symmetries, body_symmetries, kept_by_features
+from viewsphere.symmetry.features import ODD_ANGLES
+from viewsphere.symmetry.self_matches import Shape
+
+_PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
+"""In diameters."""
+_PALETTE_SIZE = 40
+_SAME_FIT = 0.04
+"""In diameters. A round part that is turned by 6° moves about this far."""
+
+
+class Model(Shape):
+    """`symmetries` replaces those that would be found."""
+
+    def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None) -> None:
+        super().__init__(mesh)
+        self._stated, self.diameter = symmetries, mesh.diameter
+        self._aspects: Aspects | None = None
+
+    def prepare(self) -> None:
+        """Does the slow work now, so that several models can be prepared on several threads."""
+        _ = self.aspects, self.pairs, self.solid, self.self_matches, self.coarse_symmetries
+
+    @cached_property
+    def symmetries(self) -> Symmetries:
+        """Those that go into a dataset."""
+        return kept_by_features(self, self._found_for_body) if self._stated is None else self._stated
+
+    @cached_property
+    def _found_for_body(self) -> Symmetries:
+        return body_symmetries(self)
+
+    @cached_property
+    def coarse_symmetries(self) -> Symmetries:
+        """Those that the search cannot see through. The final fit tells their poses apart by details.
+
+        They are the body's, unless the model has more, or has colours by which the search can turn it.
+        """
+        if self.aspects.coloured or len(self._found_for_body.symmetries_continuous) > 1:
+            return self.symmetries
+        return max(self.symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
+
+    @cached_property
+    def rough_symmetries(self) -> Array:
+        """The discrete `coarse_symmetries` that move some detail, or that the model is stated not to have."""
+        turns = np.reshape(self.coarse_symmetries.symmetries_discrete, (-1, 4, 4))
+        return turns[[self._matters(T) for T in turns]]
+
+    @cached_property
+    def rough_axis(self) -> Axis | None:
+        """Likewise the continuous one."""
+        axes = self.coarse_symmetries.symmetries_continuous
+        return next(
+            (a for a in axes if any(self._matters(turn(a.axis, d, a.offset)) for d in ODD_ANGLES)), None
+        )
+
+    def _matters(self, motion: Array) -> bool:
+        return not self.is_same_pose(motion, np.eye(4)) or self._appearance.is_changed_by(motion)
+
+    @cached_property
+    def _appearance(self) -> Appearance:
+        return Appearance(self.mesh, smallest_feature(self.diameter))
+
+    def is_same_pose(self, a: Array, b: Array) -> bool:
+        """Whether two fitted poses differ by no more than one of the `symmetries`."""
+        gaps = apply(a @ self.symmetries.transforms(), self.landmarks) - apply(b, self.landmarks)
+        return bool(np.linalg.norm(gaps, axis=2).mean(1).min() < _SAME_FIT * self.diameter)
+
+    @cached_property
+    def edges(self) -> Edges:
+        return Edges(self.mesh)
+
+    @cached_property
+    def sampler(self) -> AspectSampler:
+        return AspectSampler(self.mesh)
+
+    @property
+    def aspects(self) -> Aspects:
+        # Python 3.11's cached_property lets only one thread at a time work, whatever the instance.
+        if self._aspects is None:
+            self._aspects = self.sampler.all_round()
+        return self._aspects
+
+    @cached_property
+    def pairs(self) -> PairTable:
+        return PairTable(self.surface[:20_000], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter)
+
+    @cached_property
+    def solid(self) -> Solid:
+        return Solid(self.mesh, self.surface)
+
+    def could_show(self, colours: Array) -> Array:
+        """Which of (n, 3) opponent colours the model has somewhere. One without colours could have any."""
+        if not self.aspects.coloured:
+            return np.ones(len(colours), bool)
+        rows = self.aspects.surface
+        places = np.arange(_PALETTE_SIZE)
+        palette = rows[places * len(rows) // _PALETTE_SIZE, places, COLOUR : COLOUR + 2]
+        gaps = (colours[:, :1] - palette[:, 0]) ** 2 + (colours[:, 1:2] - palette[:, 1]) ** 2
+        return gaps.min(1) < (0.7 * CHROMA_TOLERANCE) ** 2
+
+    @cached_property
+    def _symmetric_landmarks(self) -> Array:
+        return apply(self.coarse_symmetries.transforms(180), self.landmarks)
+
+    def apart(self, a: Array, b: Array) -> float:
+        """How far the surface lies from one pose to the other on average, up to `coarse_symmetries`."""
+        gaps = apply(a, self._symmetric_landmarks) - apply(b, self.landmarks)
+        return float(np.linalg.norm(gaps, axis=2).mean(1).min())
+
+    def distinct(self, poses: Array, apart: float, limit: int) -> Array:
+        """The first `limit` poses that lie `apart` diameters from those before, up to symmetry, by index."""
+        every = 5 if self.coarse_symmetries.symmetries_continuous else 1
+        landmarks = np.ascontiguousarray(self._symmetric_landmarks[::every, :8])
+        return _distinct(np.ascontiguousarray(poses), landmarks, self.centre, apart * self.diameter, limit)
+
+
+@kernel
+def _distinct(poses: Array, landmarks: Array, centre: Array, apart: float, limit: int) -> Array:
+    """`landmarks` holds the same few points under each symmetry, the identity first."""
+    kept, count, points = np.empty(limit, np.int64), 0, landmarks.shape[1]
+    relative, seen = np.empty((3, 4)), np.empty((points, 3))
+    for h in range(len(poses)):
+        new = count < limit
+        for j in range(count if new else 0):
+            T = poses[kept[j]]
+            for row in range(3):
+                for column in range(4):
+                    relative[row, column] = 0.0
+                    for k in range(3):
+                        relative[row, column] += T[k, row] * (poses[h, k, column] - (column == 3) * T[k, 3])
+            x, y, z = moved(relative, centre[0], centre[1], centre[2], 1.0)
+            if (x - centre[0]) ** 2 + (y - centre[1]) ** 2 + (z - centre[2]) ** 2 > 4 * apart * apart:
+                continue
+            for i in range(points):
+                seen[i, 0], seen[i, 1], seen[i, 2] = moved(
+                    relative, landmarks[0, i, 0], landmarks[0, i, 1], landmarks[0, i, 2], 1.0
+                )
+            for symmetry in range(len(landmarks)):
+                total = 0.0
+                for i in range(points):
+                    for k in range(3):
+                        total += (seen[i, k] - landmarks[symmetry, i, k]) ** 2
+                new &= total > points * apart * apart
+            if not new:
+                break
+        if new:
+            kept[count] = h
+            count += 1
+    return kept[:count]

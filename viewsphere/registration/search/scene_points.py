@@ -1,0 +1,112 @@
+"""The surface that all views show outside their background, as oriented and coloured points in the world."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.planes import on_plane
+from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.transforms import invert
+from viewsphere.registration.search.explanation import Explanation
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.view_maps import FREE, ViewMaps
+
+_FARTHEST = 2.5
+"""Times the distance at which a camera looks. What lies beyond is the room."""
+FEWEST_PIXELS = 20
+"""Across a model. One that appears smaller fits anything."""
+_EVERY = 2
+
+
+def looking_distance(depth: Array) -> float:
+    """The median depth of the middle of an image, else of all of it; infinite if there is none."""
+    height, width = depth.shape
+    for part in (depth[height // 4 : -height // 4 : 4, width // 4 : -width // 4 : 4], depth):
+        if len(seen := part[part > 0]):
+            return float(np.median(seen))
+    return np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class ScenePoints:
+    """Each point is the mean of the pixels in one cell, so many views even out each other's noise."""
+
+    cloud: Cloud
+    colours: Array
+    interest: Array
+    """Greater for points that lie near the middle of the views, and near the cameras."""
+    px_per_mm: Array
+    """In the view that shows each point largest."""
+    pixels: list[Array]
+    """Of each view, as indices into its flattened image."""
+    cell_of_pixel: Array
+
+    @classmethod
+    def of(cls, known: Explanation, spacing: float) -> "ScenePoints":
+        pixels = [_foreground(view) for view in known.views]
+        parts = []
+        for view, places in zip(known.views, pixels, strict=True):
+            T = invert(view.T_camera_world)
+            points, normals, colours = (
+                a.reshape(-1, 3).take(places, 0) for a in (view.points, view.normals, view.colours)
+            )
+            parts.append(np.hstack([points @ T[:3, :3].T + T[:3, 3], normals @ T[:3, :3].T, colours]))
+        rows = np.vstack(parts)
+        cells = np.unique(Cloud(rows[:, :3], rows[:, 3:6]).cells(spacing), return_inverse=True)[1]
+        means = (
+            np.column_stack([np.bincount(cells, column) for column in rows.T]) / np.bincount(cells)[:, None]
+        )
+        cloud = Cloud(means[:, :3], unit(means[:, 3:6]))
+        centralities, scales = np.transpose(
+            [_prominence(view, cloud.points) for view in known.views], (1, 0, 2)
+        )
+        interest = np.mean(centralities * scales**2, axis=0) + 1e-12
+        return cls(cloud, means[:, 6:].astype(np.float32), interest, scales.max(0) + 1e-12, pixels, cells)
+
+    def unexplained(self, known: Explanation) -> Array:
+        """The indices of the points that no instance has claimed, and that are not the table's."""
+        states = np.concatenate(
+            [view.state.take(p) for view, p in zip(known.views, self.pixels, strict=True)]
+        )
+        free = np.bincount(self.cell_of_pixel, 0.5 - (states != FREE), len(self.cloud)) > 0
+        if known.table is not None:
+            tolerance = known.views[0].tolerance * known.views[0].edge_K[0, 0] / self.px_per_mm
+            free &= ~on_plane(known.table, self.cloud.points, self.cloud.normals, tolerance)
+        return np.flatnonzero(free)
+
+    def for_model(self, model: Model, chosen: Array, random: np.random.Generator) -> Cloud:
+        """Of the chosen points, those that could be the model's, at the spacing of its point pairs.
+
+        They come in a random order in which the more interesting ones tend to be first.
+        """
+        chosen = chosen[self.px_per_mm[chosen] * model.diameter > FEWEST_PIXELS]
+        chosen = chosen[np.argsort(random.exponential(size=len(chosen)) / self.interest[chosen])]
+        chosen = chosen[
+            np.sort(np.unique(self.cloud[chosen].cells(model.pairs.spacing), return_index=True)[1])
+        ]
+        return self.cloud[chosen[model.could_show(self.colours[chosen])]]
+
+
+def _foreground(view: ViewMaps) -> Array:
+    depth = view.points[..., 2]
+    free = (view.state == FREE) & (depth > 0) & (depth < _FARTHEST * looking_distance(depth))
+    rows, columns = np.nonzero(
+        cv2.morphologyEx(free.view(np.uint8), cv2.MORPH_OPEN, None)[::_EVERY, ::_EVERY]
+    )
+    return _EVERY * (rows * depth.shape[1] + columns)
+
+
+def _prominence(view: ViewMaps, points: Array) -> tuple[Array, Array]:
+    """How central each point is in a view, and at how many pixels to the millimetre it shows, or 0 if not.
+
+    Centrality is 1 in the middle of the image, a quarter half-way to its side, and a twenty-fifth there.
+    """
+    P, (height, width) = view.K @ view.T_camera_world[:3], view.state.shape
+    x, y, z = P[:, :3] @ points.T + P[:, 3:]
+    across, down = np.array([x, y]) / np.maximum(z, 1.0) - [[width / 2], [height / 2]]
+    in_view = (z > 1) & (np.abs(across) < width / 2 + 1) & (np.abs(down) < height / 2 + 1)
+    centrality = 1 / (1 + (across**2 + down**2) / (max(width, height) / 4) ** 2) ** 2
+    return centrality, in_view * view.edge_K[0, 0] / np.maximum(z, 1.0)

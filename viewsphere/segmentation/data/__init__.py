@@ -1,0 +1,1 @@
+"""Table-top frames and their labels on disk."""

@@ -1,0 +1,191 @@
+"""The rotations under which a model looks the same, in the form of BOP's models_info.json."""
+
+from fractions import Fraction
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.mesh import Mesh, unit
+from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector, turn
+from viewsphere.io.documents import Schema
+from viewsphere.symmetry.features import Features
+from viewsphere.symmetry.self_matches import Shape, distinct
+
+# The tolerances of a symmetry of the body, in diameters. Knurls, lugs and holes need not fall on themselves.
+BODY_TOLERANCE = 0.004
+DETAIL_TOLERANCE = 0.035
+FARTHEST = 0.1
+FARTHEST_MM = 15.0
+_HIGHEST_ORDER = 36
+
+Vector = tuple[float, float, float]
+
+
+def _sixteen_numbers(value: Any) -> tuple[float, ...]:
+    try:
+        numbers = np.array(value, float).ravel().tolist()
+    except (TypeError, ValueError, OverflowError):
+        numbers = []
+    if len(numbers) not in (12, 16):
+        raise ValueError("a 4×4 matrix is needed, as four rows or as 16 numbers")
+    return (*numbers, 0.0, 0.0, 0.0, 1.0)[:16]
+
+
+def _check_rigid(numbers: tuple[float, ...]) -> tuple[float, ...]:
+    T = np.reshape(numbers, (4, 4))
+    if np.abs(T[3] - [0, 0, 0, 1]).max() > 1e-6:
+        raise ValueError("the last row must be 0 0 0 1; write the matrix row by row")
+    if not is_rotation(T[:3, :3]):
+        raise ValueError("the 3×3 part is not a rotation: it scales, shears or mirrors")
+    if np.abs(T).max() > 1e6:
+        raise ValueError("the translation is over a kilometre; give it in millimetres")
+    return numbers
+
+
+StoredTransform = Annotated[
+    tuple[float, ...], BeforeValidator(_sixteen_numbers), AfterValidator(_check_rigid)
+]
+"""A rigid transform in a file: 16 numbers, row by row."""
+
+
+def stored(T: Array) -> tuple[float, ...]:
+    return tuple((np.round(T, 9).ravel() + 0.0).tolist())
+
+
+def _check_direction(axis: Vector) -> Vector:
+    if not 1e-9 < max(map(abs, axis)) < 1e9:
+        raise ValueError("an axis needs a direction, such as [0, 0, 1]")
+    return axis
+
+
+class Axis(Schema):
+    axis: Annotated[Vector, AfterValidator(_check_direction)]
+    offset: Vector = (0.0, 0.0, 0.0)
+    """A point on the axis."""
+
+
+class Symmetries(Schema):
+    """`model_dump(exclude_defaults=True)` gives the entries of models_info.json."""
+
+    symmetries_discrete: tuple[StoredTransform, ...] = Field(default=(), max_length=720)
+    """Without the identity."""
+    symmetries_continuous: tuple[Axis, ...] = Field(default=(), max_length=3)
+
+    def transforms(self, steps: int = 315) -> Array:
+        """(n, 4, 4), the identity first: each discrete symmetry, followed by each of `steps` turns."""
+        discrete = np.reshape([stored(np.eye(4)), *self.symmetries_discrete], (-1, 4, 4))
+        turns = [
+            turn(line.axis, 360 * step / steps, line.offset)
+            for line in self.symmetries_continuous
+            for step in range(steps)
+        ]
+        return (np.array(turns or [np.eye(4)])[None] @ discrete[:, None]).reshape(-1, 4, 4)
+
+    def transformed(self, T: Array) -> "Symmetries":
+        """The same symmetries for the model moved by T."""
+        discrete = [T @ np.reshape(S, (4, 4)) @ invert(T) for S in self.symmetries_discrete]
+        continuous = [
+            Axis(axis=(T[:3, :3] @ line.axis).tolist(), offset=apply(T, line.offset).tolist())
+            for line in self.symmetries_continuous
+        ]
+        return Symmetries(
+            symmetries_discrete=tuple(map(stored, discrete)), symmetries_continuous=tuple(continuous)
+        )
+
+
+def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
+    """The turns after which cameras see the same model, by the rules that docs/symmetries.md states."""
+    shape = mesh if isinstance(mesh, Shape) else Shape(mesh)
+    return kept_by_features(shape, body_symmetries(shape))
+
+
+def kept_by_features(shape: Shape, body: Symmetries) -> Symmetries:
+    """Those of the symmetries of a model's `body` that its holes, notches, pins and other features share."""
+    discrete = np.reshape(body.symmetries_discrete, (-1, 4, 4))
+    if not len(discrete) and not body.symmetries_continuous:
+        return body
+    lines = [(np.array(line.axis), np.array(line.offset)) for line in body.symmetries_continuous]
+    features = Features(shape, body.transforms(7)[1:], lines)
+    axes = [
+        a for a, line in zip(body.symmetries_continuous, lines, strict=True) if features.turn_freely(*line)
+    ]
+    if lines and not axes:
+        turns = features.turns_about(*lines[0])
+        flips = [_exact_turn(shape, features.best_flip(*lines[0], flip)) for flip in discrete]
+        kept = [*turns[1:], *(T @ flip for flip in flips if features.allow(flip) for T in turns)]
+    else:
+        kept = features.allowed(discrete)
+    return Symmetries(symmetries_discrete=tuple(map(stored, kept)), symmetries_continuous=tuple(axes))
+
+
+def body_symmetries(shape: Shape) -> Symmetries:
+    """The turns that leave the bulk of the outer surface in place, whatever they do to small features."""
+    axes: list[Axis] = []
+    for line in shape.turning_axes:
+        direction, point = _tidy_line(shape, *line, 180)
+        is_new = all(abs(direction @ known.axis) < 0.95 for known in axes)
+        if is_new and _keeps_surface(shape, shape.turns(direction, point), body_share=0.5):
+            axes.append(Axis(axis=direction.tolist(), offset=point.tolist()))
+    matches = (_exact_turn(shape, T) for T in shape.self_matches[1:] if len(axes) < 2)
+    group = np.array([np.eye(4), *(T for T in matches if _keeps_surface(shape, T[None]))])
+    if axes:
+        # Of the turns that reverse the axis, one stands for all.
+        axis = np.array(axes[0].axis)
+        reversing = group[group[:, :3, :3] @ axis @ axis < -0.9]
+        discrete = reversing[np.argsort(np.abs(reversing[:, :3, :3]).sum((1, 2)))[:1]]
+    else:
+        discrete = _closed(shape, group)[1:]
+    return Symmetries(symmetries_discrete=tuple(map(stored, discrete)), symmetries_continuous=tuple(axes))
+
+
+def _keeps_surface(shape: Shape, motions: Array, body_share: float = 0.8) -> bool:
+    body, detail = np.quantile(shape.deviations(motions), [body_share, 0.95], axis=1).max(1)
+    if body > BODY_TOLERANCE or detail > DETAIL_TOLERANCE:
+        return False
+    moved = apply(motions, shape.surface.points[:2000]).reshape(-1, 3)
+    beyond_reach = moved[shape.target.nearest(moved) < 0]
+    farthest = shape.target.cloud.tree.query(beyond_reach)[0].max(initial=0)
+    return bool(farthest <= max(FARTHEST_MM, FARTHEST * shape.mesh.diameter))
+
+
+def _tidy_line(shape: Shape, direction: Array, point: Array, degrees: float) -> tuple[Array, Array]:
+    """The line along a model axis or diagonal, and through the origin, if that fits as well."""
+    direction = direction * np.sign(direction[np.abs(direction).argmax()])
+    round_direction = unit(np.round(direction / np.abs(direction).max()))
+    if round_direction @ direction < np.cos(np.radians(3)):
+        round_direction = direction
+    point = point + direction * ((shape.centre - point) @ direction)
+    lines = [(round_direction, through) for through in (np.zeros(3), shape.centre, point)]
+    lines.append((direction, point))
+    misfits = shape.deviations(np.array([turn(axis, degrees, through) for axis, through in lines])).mean(1)
+    direction, point = lines[int(np.argmax(misfits <= misfits.min() + 2e-4))]
+    return direction + 0.0, np.round(point - direction * (point @ direction), 4) + 0.0
+
+
+def _exact_turn(shape: Shape, T: Array) -> Array:
+    """The nearest turn by a simple fraction of a circle, without a slide along its axis."""
+    vector = to_vector(T)[:3]
+    share = float(np.linalg.norm(vector)) / (2 * np.pi)
+    fractions = (Fraction(share).limit_denominator(order) for order in range(1, _HIGHEST_ORDER + 1))
+    degrees = 360 * float(next((f for f in fractions if abs(f - share) < 1 / 360), share))
+    if degrees == 0:
+        return np.eye(4)
+    direction = unit(vector)
+    point = np.linalg.lstsq(np.eye(3) - T[:3, :3], T[:3, 3], rcond=1e-6)[0]
+    tidy, point = _tidy_line(shape, direction, point, degrees)
+    return turn(tidy, degrees * np.sign(tidy @ direction), point)
+
+
+def _closed(shape: Shape, group: Array) -> Array:
+    """With the products of its members, which the search can miss among the teeth of a gear."""
+    apart = 0.03 * shape.mesh.diameter
+    group = group[distinct(group, shape.landmarks, apart)]
+    for _ in range(3):
+        products = np.vstack([group, (group[:, None] @ group[None, :24]).reshape(-1, 4, 4)])
+        added = products[distinct(products, shape.landmarks, apart, 120)[len(group) :]]
+        if not (kept := [T for T in added if _keeps_surface(shape, T[None])]):
+            break
+        group = np.vstack([group, kept])
+    return group
