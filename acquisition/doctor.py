@@ -26,7 +26,7 @@ _SNAPSHOTS = 500
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     """A "gap" is something that a capture can do without; a "fault" is not."""
 
     state: Literal["ok", "gap", "fault"]
@@ -34,7 +34,7 @@ class Finding:
     message: str
 
 
-def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool = True) -> list[Finding]:
+def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool = True) -> list[Diagnosis]:
     """With `move`, a motor table turns by 10° and back. `out` is where recordings will go."""
     rig = rig if isinstance(rig, Rig) else load_rig(rig)
     findings = _attempt("field", rig.field)
@@ -51,11 +51,11 @@ def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool 
     return findings
 
 
-def _attempt(subject: str, action: Callable[[], object]) -> list[Finding]:
+def _attempt(subject: str, action: Callable[[], object]) -> list[Diagnosis]:
     try:
         action()
     except ViewsphereError as error:
-        return [Finding("fault", subject, str(error))]
+        return [Diagnosis("fault", subject, str(error))]
     return []
 
 
@@ -72,17 +72,17 @@ def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, M
 
 def _sensor_findings(
     station: Station, name: str, shot: MeasuredFrame | None, failure: ViewsphereError | None
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     rig, info = station.rig, station.infos.get(name)
     file = rig.config.sensors[name].camera
     if info:
         serial = f", serial {info.serial}" if info.serial else ""
         kind = "colour and depth" if info.has_depth else "colour"
-        yield Finding("ok", name, f"{info.model}{serial}, {info.size[0]}×{info.size[1]}, {kind}.")
+        yield Diagnosis("ok", name, f"{info.model}{serial}, {info.size[0]}×{info.size[1]}, {kind}.")
         several = sum(other.has_depth for other in station.infos.values()) > 1
-        yield from (Finding("gap", name, gap) for gap in _gaps(info, several, has_camera_file=bool(file)))
+        yield from (Diagnosis("gap", name, gap) for gap in _gaps(info, several, has_camera_file=bool(file)))
     if failure:
-        yield Finding("fault", name, str(failure))
+        yield Diagnosis("fault", name, str(failure))
     if info is None:
         yield from _attempt(name, lambda: rig.stated_camera(name))
     elif info and station.field is None:
@@ -106,47 +106,49 @@ def _gaps(info: CameraInfo, several_emitters: bool, has_camera_file: bool) -> It
         yield f"Its depth drifts when cold, so a capture first waits {info.warm_up / 60:.0f} min."
 
 
-def _view_findings(station: Station, name: str, shot: MeasuredFrame) -> Iterator[Finding]:
+def _view_findings(station: Station, name: str, shot: MeasuredFrame) -> Iterator[Diagnosis]:
     quality = shot.quality
     problems = flaws(quality, station.rig.config.checks)
-    yield from (Finding("fault", name, problem) for problem in problems)
+    yield from (Diagnosis("fault", name, problem) for problem in problems)
     if shot.T_camera_world is not None:
         seen = f"{quality['markers']:.0f} markers from {quality['elevation']:.1f}° elevation"
-        yield Finding("ok", name, f"It sees {seen}, residual {quality['residual_px']:.2f} px.")
+        yield Diagnosis("ok", name, f"It sees {seen}, residual {quality['residual_px']:.2f} px.")
         if quality["residual_px"] > _LARGEST_RESIDUAL * station.camera_model(name).fx:
-            yield Finding("gap", name, "The field fits badly. Check the camera file and the print's size.")
+            yield Diagnosis("gap", name, "The field fits badly. Check the camera file and the print's size.")
     elif not problems:
-        yield Finding("ok", name, "Its picture is sharp and well exposed.")
+        yield Diagnosis("ok", name, "Its picture is sharp and well exposed.")
 
 
 def _table_findings(
     station: Station, shots: dict[str, MeasuredFrame], failure: ViewsphereError | None
-) -> Iterator[Finding]:
+) -> Iterator[Diagnosis]:
     config, info = station.rig.config, station.table_info
     if failure:
-        yield Finding("fault", "table", str(failure))
+        yield Diagnosis("fault", "table", str(failure))
     if config.table is None or config.field is None:
         lacking = "field" if config.table else "table"
-        yield Finding("gap", lacking, f"The rig has no `{lacking}`, so it takes only snapshots.")
+        yield Diagnosis("gap", lacking, f"The rig has no `{lacking}`, so it takes only snapshots.")
     if info:
-        yield Finding(
+        yield Diagnosis(
             "ok",
             "table",
             f"{info.model}" + f", steps of {info.resolution:.3g}°" * bool(info.resolution) + ".",
         )
         if not info.can_spin:
-            yield Finding("gap", "table", "It cannot spin, so captures are stepped.")
+            yield Diagnosis("gap", "table", "It cannot spin, so captures are stepped.")
         if not info.can_tilt:
-            yield Finding("gap", "table", "It has no tilt axis, so the operator tilts the jig between rings.")
+            yield Diagnosis(
+                "gap", "table", "It has no tilt axis, so the operator tilts the jig between rings."
+            )
         posed = [name for name, shot in shots.items() if shot.T_camera_world is not None]
         if posed and not station.turned_by_hand:
             try:
                 yield _trial_turn(station, posed[0])
             except ViewsphereError as error:
-                yield Finding("fault", "table", f"The trial turn failed: {error}")
+                yield Diagnosis("fault", "table", f"The trial turn failed: {error}")
 
 
-def _trial_turn(station: Station, sensor: str) -> Finding:
+def _trial_turn(station: Station, sensor: str) -> Diagnosis:
     table, start, poses = station.rig.config.table, station.table.angle(), []
     assert table is not None
     for angle in (start, start + _TRIAL_TURN):
@@ -154,42 +156,42 @@ def _trial_turn(station: Station, sensor: str) -> Finding:
         poses.append(station.look(station.clock.now() + table.settle)[sensor].T_camera_world)
     station.table.move_to(start)
     if poses[0] is None or poses[1] is None:
-        return Finding("fault", "table", f"{sensor} lost the field when the table turned. Clear its view.")
+        return Diagnosis("fault", "table", f"{sensor} lost the field when the table turned. Clear its view.")
     turned = clockwise_turn(poses[0], poses[1])
     direction = "clockwise" if turned > 0 else "anticlockwise"
     told = f"Told {_TRIAL_TURN:g}°, it turned {abs(turned):.2f}° {direction}."
     if abs(abs(turned) - _TRIAL_TURN) > station.rig.config.checks.angle_tolerance / 4:
-        return Finding("fault", "table", f"{told} Check its power, its drive and its steps per degree.")
+        return Diagnosis("fault", "table", f"{told} Check its power, its drive and its steps per degree.")
     if table.direction not in (None, direction):
-        return Finding("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")
-    return Finding("ok", "table", told)
+        return Diagnosis("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")
+    return Diagnosis("ok", "table", told)
 
 
-def _scale_findings(station: Station) -> list[Finding]:
+def _scale_findings(station: Station) -> list[Diagnosis]:
     if (field := station.field) is None or len(field) < 2:
         return []
     if faults := _attempt("scale", station.rig.length):
         return faults
     if length := station.rig.length():
-        return [Finding("ok", "scale", f"The field measures {length.ratio(field):.2%} of its drawn size.")]
+        return [Diagnosis("ok", "scale", f"The field measures {length.ratio(field):.2%} of its drawn size.")]
     drawn = longest_length(field)
     message = (
         "The print's scale is unchecked, and 1% of it is 1% of every distance. Measure between the centres of"
         f" markers {drawn.first} and {drawn.second}, drawn {drawn.millimetres:.1f} mm apart, and add to the"
         f" rig file `length: {{first: {drawn.first}, second: {drawn.second}, millimetres: YOURS}}`."
     )
-    return [Finding("gap", "scale", message)]
+    return [Diagnosis("gap", "scale", message)]
 
 
-def _disk_finding(station: Station, out: Path) -> Finding:
+def _disk_finding(station: Station, out: Path) -> Diagnosis:
     folder = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
     free, table = shutil.disk_usage(folder).free, station.rig.config.table
     message = f"{readable_size(free)} are free in {folder}."
     if not station.infos:
-        return Finding("ok", "disk", message)
+        return Diagnosis("ok", "disk", message)
     plan = Plan.for_object(1) if table else Plan.for_snapshots(_SNAPSHOTS)
     motor = station.table_info or TableInfo("not yet open")
     cost = estimate(plan, len(plan.views), station.infos, motor, table.settle if table else 0)
     if free < cost.size:
-        return Finding("fault", "disk", f"{message} That is too little for {cost}. Make room.")
-    return Finding("ok", "disk", f"{message} A full plan takes {cost}.")
+        return Diagnosis("fault", "disk", f"{message} That is too little for {cost}. Make room.")
+    return Diagnosis("ok", "disk", f"{message} A full plan takes {cost}.")

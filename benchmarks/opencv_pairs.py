@@ -6,7 +6,7 @@ import numpy as np
 from viewsphere.geometry.surface import outer_surface
 from viewsphere.geometry.transforms import is_rotation
 from viewsphere.registration.search.explanation import Found
-from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.reduced_view import ReducedView
 
 
 def _rows(cloud):
@@ -29,7 +29,7 @@ class OpenCvLocalizer:
 
     def find(self, rgb, depth, K, counts):
         diameters = [self.meshes[obj_id].diameter for obj_id in counts]
-        frame = Frame.of(rgb, depth, K, min(diameters))
+        frame = ReducedView.of(rgb, depth, K, min(diameters))
         scene = frame.cloud(~frame.background(max(diameters))[0])
         return [found for obj_id, count in counts.items() for found in self._find(obj_id, count, scene)]
 

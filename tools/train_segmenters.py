@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 
 from tests.support.tabletop_scenes import random_frame
-from viewsphere.segmentation.data.frames import Frame
+from viewsphere.segmentation.data.frames import TabletopFrame
 from viewsphere.segmentation.methods import METHODS, train_segmenter
 from viewsphere.segmentation.weight_files import SHIPPED, write_weights
 
@@ -16,7 +16,9 @@ def simulated_frames(seeds, colour):
     simulate = lru_cache(64)(partial(random_frame, colour=colour))
 
     def frame(seed):
-        return Frame(str(seed), Path(f"frame {seed}"), lambda _: simulate(seed)[0], lambda: simulate(seed)[1])
+        return TabletopFrame(
+            str(seed), Path(f"frame {seed}"), lambda _: simulate(seed)[0], lambda: simulate(seed)[1]
+        )
 
     return [frame(seed) for seed in seeds]
 

@@ -22,7 +22,7 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import invert, rigid
 from viewsphere.io.cad import read_models
 from viewsphere.io.point_clouds import Cloud, distorts, pixel_rays
-from viewsphere.segmentation.data.frames import CameraSource, Frame, find_frames
+from viewsphere.segmentation.data.frames import CameraSource, TabletopFrame, find_frames
 from viewsphere.segmentation.data.labelled_sets import attach_labels, label_folder
 from viewsphere.segmentation.data.labels import Convention
 
@@ -40,7 +40,7 @@ def tabletop_frames(
     models: Path | None = None,
     sensor: str | None = None,
     camera: CameraSource | None = None,
-) -> list[Frame]:
+) -> list[TabletopFrame]:
     """Labels come from `poses` and `models`, from `labels`, or else from what `source` itself holds.
 
     That is a label/ folder, or the annotations of a turntable recording.
@@ -53,7 +53,9 @@ def tabletop_frames(
         if not poses and not labels:
             return _annotated_frames(recording, sensor)
         frames = [
-            Frame(f"{number:04d}", source / stored.rgb, partial(_raw_cloud, recording, sensor, stored))
+            TabletopFrame(
+                f"{number:04d}", source / stored.rgb, partial(_raw_cloud, recording, sensor, stored)
+            )
             for number, view in recording.views().items()
             if (stored := view.frames.get(sensor))
         ]
@@ -87,7 +89,7 @@ def _raw_cloud(recording: Recording, sensor: str, stored: StoredFrame, colour: b
     return Cloud.from_depth(depth, recording.manifest.sensors[sensor].camera, rgb)
 
 
-def _annotated_frames(recording: Recording, sensor: str) -> list[Frame]:
+def _annotated_frames(recording: Recording, sensor: str) -> list[TabletopFrame]:
     """One annotation labels every view of a turntable recording."""
     from viewsphere.acquisition.recording.undistortion import posed_views
 
@@ -110,7 +112,7 @@ def _annotated_frames(recording: Recording, sensor: str) -> list[Frame]:
             (meshes[obj_id], view.T_camera_world @ T)
             for obj_id, T in annotations.instances(view.flipped, view.number)
         ]
-        frame = Frame(
+        frame = TabletopFrame(
             f"{view.number:04d}", recording.path / f"view {view.number}", partial(_posed_cloud, view)
         )
         frames.append(replace(frame, labels=partial(_draw_labels, frame, placed)))
@@ -125,11 +127,11 @@ def _posed_cloud(view: PosedView, colour: bool) -> Cloud:
     )
 
 
-def _labelled_by_poses(frames: list[Frame], poses: Path, folder: Path) -> list[Frame]:
+def _labelled_by_poses(frames: list[TabletopFrame], poses: Path, folder: Path) -> list[TabletopFrame]:
     table = read_truths(poses)
     models = read_models(folder, (entry["obj_id"] for entries in table.values() for entry in entries))
 
-    def labels(frame: Frame) -> Callable[[], Array]:
+    def labels(frame: TabletopFrame) -> Callable[[], Array]:
         def draw() -> Array:
             if not frame.name.isdecimal() or int(frame.name) not in table:
                 raise InputError(f"{poses} has no poses for frame {frame.name}.")
@@ -145,7 +147,7 @@ def _labelled_by_poses(frames: list[Frame], poses: Path, folder: Path) -> list[F
     return [replace(frame, labels=labels(frame)) for frame in frames]
 
 
-def _draw_labels(frame: Frame, placed: Placed) -> Array:
+def _draw_labels(frame: TabletopFrame, placed: Placed) -> Array:
     """1 + the place in `placed` of the model that each pixel shows."""
     cloud = frame.cloud(colour=False)
     camera = cloud.camera

@@ -9,7 +9,7 @@ import numpy as np
 from viewsphere.acquisition.ground_truth.draft import Draft, revising
 from viewsphere.acquisition.ground_truth.scale_from_models import again_if_rescaled, weigh_models
 from viewsphere.acquisition.ground_truth.store import MAX_INSTANCES, Annotations, Placement, annotations_of
-from viewsphere.acquisition.recording.fused_scenes import halves_of, scenes_of
+from viewsphere.acquisition.recording.fused_scenes import flip_states, scenes_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Finding, Placed
 from viewsphere.annotation.fitting.refine import refine_pose
@@ -49,7 +49,7 @@ def annotate_recording(
             f"Say what is on the table, 1 to {MAX_INSTANCES} instances: --objects 1,2,2 or --poses FILE."
         )
     cad = read_models(Path(models_dir), [*wanted, *(pose.obj_id for pose in given)], unit)
-    starts: dict[bool, list[Placed]] = {flipped: [] for flipped in halves_of(recording)}
+    starts: dict[bool, list[Placed]] = {flipped: [] for flipped in flip_states(recording)}
     for pose in given:
         placed = pose.obj_id, pose.T_world_cad @ invert(cad[pose.obj_id].T_model_cad)
         starts.setdefault(pose.flipped, []).append(placed)

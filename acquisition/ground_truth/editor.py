@@ -11,7 +11,7 @@ from viewsphere.acquisition.ground_truth.anchors import Anchors, anchors_of
 from viewsphere.acquisition.ground_truth.draft import revising
 from viewsphere.acquisition.ground_truth.placements import Placement, StoredDisplacement, ground_truth
 from viewsphere.acquisition.ground_truth.store import Annotations, annotations_of
-from viewsphere.acquisition.recording.fused_scenes import halves_of, scenes_of
+from viewsphere.acquisition.recording.fused_scenes import flip_states, scenes_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.instances import find_in
@@ -79,7 +79,7 @@ class Editor:
     def add(self, obj_id: int, T_world_model: ArrayLike | None = None, flipped: bool = False) -> Placement:
         """One more instance, in place of a missing one if any. Without a pose, it is searched for."""
         self.model(obj_id)
-        if flipped not in halves_of(self.recording):
+        if flipped not in flip_states(self.recording):
             raise InputError(f"{self.recording.path} has no {'flipped' if flipped else 'upright'} views.")
         if T_world_model is None:
             (finding,) = find_in(self.scenes[flipped], self._all_models(), [obj_id], self._others(flipped))

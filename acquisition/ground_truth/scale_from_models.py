@@ -11,9 +11,9 @@ from viewsphere.acquisition.recording.model_sizes import MOST_MODELS, read_model
 from viewsphere.acquisition.recording.rig_calibration import calibration_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Finding
+from viewsphere.annotation.fitting.axis_scaling import fit_axis_scaling
 from viewsphere.annotation.fitting.details import some_of
 from viewsphere.annotation.fitting.sightings import Sighting
-from viewsphere.annotation.fitting.stretch import fit_stretch
 from viewsphere.annotation.scene import Scene
 from viewsphere.calibration.pose.uncertainty import SIGMAS_IN_BAR
 from viewsphere.calibration.rig.rescaling import with_weighed_scale
@@ -108,7 +108,7 @@ def _vote(scene: Scene, found: Finding, model: Model, marker_mm: float) -> Model
     sightings = [Sighting(each, model.mesh, model.edges, T, _CONTOUR_POINTS) for each in pictures]
     if not (sightings := [each for each in sightings if each.in_view]):
         return None
-    stretch = fit_stretch(model.mesh, T, sightings, _REACHES_MM, with_depth=True)
+    stretch = fit_axis_scaling(model.mesh, T, sightings, _REACHES_MM, with_depth=True)
     if not (np.isfinite(stretch.scatter_mm) and (stretch.shares > -1).all()):
         return None
     of_outlines = _OUTWARD_BIAS * stretch.scatter_mm / (model.diameter / 3)

@@ -87,7 +87,7 @@ def zoom_notices(poses: Mapping[int, FramePose]) -> list[str]:
     ]
 
 
-class _PoseFile(Schema):
+class _CameraPoseFile(Schema):
     format_version: Literal[1] = 1
     seal: str
     """Of the calibration and the poses together, so that a damaged file counts as out of date."""
@@ -113,7 +113,7 @@ class RecordingPoses:
         file = self.recording.derived / f"poses-{sensor}.json"
         known = self._own.get(sensor, {})
         with suppress(InputError):
-            stored = validate(_PoseFile, read_json(file), file)
+            stored = validate(_CameraPoseFile, read_json(file), file)
             known = stored.frames if stored.seal == self._seal(stored.frames) else {}
         views = [view for view in self.views.values() if sensor in view.frames]
         run_length = min(len(views) // _RUNS + 1, _LONGEST_RUN)
@@ -147,7 +147,7 @@ class RecordingPoses:
             report(description, len(poses), len(views))
         if poses != known:
             poses = self._with_own_zooms(sensor, locator, poses, visit)
-            sealed = _PoseFile(seal=self._seal(poses), frames=poses)
+            sealed = _CameraPoseFile(seal=self._seal(poses), frames=poses)
             with self.recording.unless_read_only():
                 write_file(file, sealed.model_dump_json(exclude_defaults=True))
         self._own[sensor] = poses

@@ -18,7 +18,7 @@ from viewsphere.provenance import cache_key
 from viewsphere.reconstruction.fusion import coloured, fuse
 
 
-def halves_of(recording: Recording) -> list[bool]:
+def flip_states(recording: Recording) -> list[bool]:
     """False if the recording has upright views, then True if it has flipped ones."""
     return sorted({view.flipped for view in recording.views().values()}) or [False]
 
@@ -30,7 +30,7 @@ def has_depth(recording: Recording) -> bool:
 def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
     """Calibrates if need be."""
     views = [view for sensor in posed_views(recording).values() for view in sensor]
-    return {half: [view for view in views if view.flipped == half] for half in halves_of(recording)}
+    return {half: [view for view in views if view.flipped == half] for half in flip_states(recording)}
 
 
 def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = True) -> dict[bool, Scene]:

@@ -19,7 +19,7 @@ from viewsphere.calibration.pose.residuals import (
     POSE_PRECISION,
     surface_rows,
 )
-from viewsphere.calibration.pose.surface import Patches, Surface
+from viewsphere.calibration.pose.surface import Patches, SceneSurface
 from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker, moved_by
 from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS, CalibrationSamples, ErrorModel
 from viewsphere.calibration.pose.zoom import MeasuredZoom
@@ -52,7 +52,7 @@ class Locator:
         self.tracker, self.correction = PoseTracker(field, camera), correction
         self._samples, self._errors = samples, ErrorModel(self.tracker, samples)
         self._depth_sigma = max(depth_sigma_mm, LEAST_DEPTH_SIGMA_MM)
-        self._surface: Surface | None = None
+        self._surface: SceneSurface | None = None
 
     def locate(
         self, image: Array, depth: Callable[[], Array | None], predicted: Array | None = None
@@ -86,7 +86,7 @@ class Locator:
         views = [(p.T_camera_world, self._errors.marker_grams(p)[1], self._patches(d)) for p, d in found if p]
         poses = [T for T, _, _ in views]
         for _ in range(3 if len(views) >= 3 else 0):
-            self._surface = Surface.of([(view[2], T) for view, T in zip(views, poses, strict=True)])
+            self._surface = SceneSurface.of([(view[2], T) for view, T in zip(views, poses, strict=True)])
             poses = [
                 _with_depth(T, grams, [self._surface.rows(patches, T)])[0] for T, grams, patches in views
             ]

@@ -54,14 +54,14 @@ class Patches:
 
 
 @dataclass(frozen=True)
-class Surface:
+class SceneSurface:
     anchors: Array
     normals: Array
     distances: Array
     """From which each anchor was measured."""
 
     @classmethod
-    def of(cls, views: Sequence[tuple[Patches, Array]]) -> "Surface":
+    def of(cls, views: Sequence[tuple[Patches, Array]]) -> "SceneSurface":
         """From each view's patches and T_camera_world."""
         parts = [
             (apply(invert(T), p.points[p.smooth]), p.normals[p.smooth] @ T[:3, :3], p.points[p.smooth][:, 2])

@@ -53,6 +53,11 @@ class _LazyFrame(Frame):
     jpeg = property(lambda self: self._pixels[2])  # type: ignore[assignment]
 
 
+class MockCameraSettings(Schema):
+    serial: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,40}$")
+    """Names it to the simulated lab; by default primesense, kinect or canon."""
+
+
 class _MockCamera:
     preset: str
     latency: float
@@ -60,11 +65,9 @@ class _MockCamera:
     """Degrees by which it stands to the side of the jig's middle, and looks back at the table."""
     emitter_switch = False
 
-    class Settings(Schema):
-        serial: str | None = Field(default=None, pattern=r"^[A-Za-z0-9]{1,40}$")
-        """Names it to the simulated lab; by default primesense, kinect or canon."""
+    Settings = MockCameraSettings
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+    def __init__(self, settings: MockCameraSettings, context: Context) -> None:
         self._context, self._clock = context, context.clock
         self._serial = settings.serial or self.preset
         self._identity = zlib.crc32(self._serial.encode())

@@ -54,34 +54,37 @@ class LabState(Schema):
     """How far the first part has been pushed."""
 
 
+class LabSettings(Schema):
+    seed: int = Field(default=0, ge=0)
+    scale: float = Field(default=1, ge=0.1, le=2)
+    """Multiplies the sensors' width and height."""
+    real_time: bool = False
+    asks: bool = False
+    """Whether it waits for a person to confirm each of the operator's steps."""
+    stage: Literal["turntable", "tabletop"] = "turntable"
+    table: TableShape = TableShape()
+    field: str | None = None
+    """The drawing that is glued on; by default the one designed for `table`."""
+    field_faults: FieldFaults = FieldFaults()
+    distance: float = Field(default=750, ge=300, le=3500)
+    elevation: float = Field(default=45, gt=0, le=90)
+    """The jig's elevation in degrees, until it is first tilted."""
+    wobble: float = Field(default=0.05, ge=0, le=5)
+    backlash: float = Field(default=0.4, ge=0, le=10)
+    forwards: Literal["clockwise", "anticlockwise"] = "clockwise"
+    scenes: dict[int, tuple[int, ...]] = {}
+    """Object ids by scene number. Other scenes get three parts."""
+    sensors: dict[str, dict[str, Any]] = {}
+    """Changes to `SensorModel`, by serial."""
+    mishaps: tuple[Mishap, ...] = ()
+
+
 class SimulatedLab:
     """The `simulation` of a rig file. Its `Settings` are listed in docs/simulator.md."""
 
-    class Settings(Schema):
-        seed: int = Field(default=0, ge=0)
-        scale: float = Field(default=1, ge=0.1, le=2)
-        """Multiplies the sensors' width and height."""
-        real_time: bool = False
-        asks: bool = False
-        """Whether it waits for a person to confirm each of the operator's steps."""
-        stage: Literal["turntable", "tabletop"] = "turntable"
-        table: TableShape = TableShape()
-        field: str | None = None
-        """The drawing that is glued on; by default the one designed for `table`."""
-        field_faults: FieldFaults = FieldFaults()
-        distance: float = Field(default=750, ge=300, le=3500)
-        elevation: float = Field(default=45, gt=0, le=90)
-        """The jig's elevation in degrees, until it is first tilted."""
-        wobble: float = Field(default=0.05, ge=0, le=5)
-        backlash: float = Field(default=0.4, ge=0, le=10)
-        forwards: Literal["clockwise", "anticlockwise"] = "clockwise"
-        scenes: dict[int, tuple[int, ...]] = {}
-        """Object ids by scene number. Other scenes get three parts."""
-        sensors: dict[str, dict[str, Any]] = {}
-        """Changes to `SensorModel`, by serial."""
-        mishaps: tuple[Mishap, ...] = ()
+    Settings = LabSettings
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+    def __init__(self, settings: LabSettings, context: Context) -> None:
         self.settings, self.folder, self.asks = settings, context.folder, settings.asks
         self.clock: Clock = SystemClock() if settings.real_time else VirtualClock()
         self.scratch = context.folder / ".simulation"

@@ -9,12 +9,15 @@ from viewsphere.drivers.turntables.axis import AxisSettings, TiltSettings
 from viewsphere.drivers.turntables.grbl import GrblTable
 
 
-class MockTable:
-    class Settings(AxisSettings):
-        tilt: TiltSettings | None = None
-        """With it, the second axis tilts the jig, which the lab's operator first sets to its reference."""
+class MockTableSettings(AxisSettings):
+    tilt: TiltSettings | None = None
+    """With it, the second axis tilts the jig, which the lab's operator first sets to its reference."""
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+
+class MockTable:
+    Settings = MockTableSettings
+
+    def __init__(self, settings: MockTableSettings, context: Context) -> None:
         self._context = replace(context, prompt=lambda _: None)
         self._board = ImitationGrbl(context.clock)
         self._settings = GrblTable.Settings(port="the simulated port", **settings.model_dump())

@@ -8,11 +8,14 @@ _LEAST_TURN = 0.05
 """Degrees. A smaller turn would be shown as 0°."""
 
 
-class ManualTable:
-    class Settings(Schema):
-        pass
+class ManualTableSettings(Schema):
+    """A table that is turned by hand has no settings."""
 
-    def __init__(self, settings: Settings, context: Context) -> None:
+
+class ManualTable:
+    Settings = ManualTableSettings
+
+    def __init__(self, settings: ManualTableSettings, context: Context) -> None:
         self._prompt = context.prompt
         self._angle: float | None = None
 

@@ -16,7 +16,7 @@ def interrupting_at(step):
 
     def trace(frame, *_):
         code = frame.f_code  # a generator's frame may be an earlier board's, being collected
-        if "mock/firmware" in code.co_filename and not code.co_flags & CO_GENERATOR and next(calls) == step:
+        if "mock/grbl" in code.co_filename and not code.co_flags & CO_GENERATOR and next(calls) == step:
             raise KeyboardInterrupt
 
     return trace

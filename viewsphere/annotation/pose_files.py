@@ -25,7 +25,7 @@ class GivenPose:
     flipped: bool = False
 
 
-class _Entry(Schema):
+class _GivenPoseEntry(Schema):
     obj_id: int = Field(ge=0, le=999_999)
     T_world_model: StoredTransform = Field(validation_alias=AliasChoices(*_MATRIX_KEYS))
     flipped: bool = False
@@ -47,16 +47,16 @@ class _Entry(Schema):
         raise ValueError("a pose in the world frame is needed: T_world_model (4×4), or R and t")
 
 
-class _PoseFile(Schema):
+class _GivenPoseFile(Schema):
     format_version: Literal[1] = 1
-    objects: list[_Entry] = Field(min_length=1)
+    objects: list[_GivenPoseEntry] = Field(min_length=1)
 
 
 def read_poses(path: Path) -> list[GivenPose]:
     """A list of entries, alone or under `objects`. Other keys beside `objects` are not ours to judge."""
     document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
     if isinstance(document, dict) and "objects" in document:
-        document = {key: document[key] for key in _PoseFile.model_fields if key in document}
+        document = {key: document[key] for key in _GivenPoseFile.model_fields if key in document}
     elif isinstance(document, list):
         document = {"objects": document}
     elif isinstance(document, dict) and "obj_id" in document:
@@ -66,7 +66,7 @@ def read_poses(path: Path) -> list[GivenPose]:
             f"{path}: not a list of poses. Each entry needs obj_id, and T_world_model or R and t."
         )
     poses = []
-    for entry in validate(_PoseFile, document, path).objects:
+    for entry in validate(_GivenPoseFile, document, path).objects:
         T = np.reshape(entry.T_world_model, (4, 4))
         poses.append(GivenPose(entry.obj_id, rigid(nearest_rotation(T[:3, :3]), T[:3, 3]), entry.flipped))
     return poses

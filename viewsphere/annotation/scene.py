@@ -14,8 +14,8 @@ from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import depth_of, fusable_views, fuse, pose_of, spread_views
-from viewsphere.registration.search.frame import Frame
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import looking_distance
 from viewsphere.registration.search.search import PreparedView, prepare_view
 
@@ -86,7 +86,10 @@ class Scene:
                     apply(pose_of(view), self._focus if looking_at is None else looking_at)[2], 1.0
                 )
             return prepare_view(
-                Frame.of(view.rgb(), depth, view.K, smallest, distance), pose_of(view), largest, view.sensor
+                ReducedView.of(view.rgb(), depth, view.K, smallest, distance),
+                pose_of(view),
+                largest,
+                view.sensor,
             )
 
         with self._reading:

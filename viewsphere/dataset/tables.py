@@ -73,7 +73,7 @@ class _Entry(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(strict=True, extra="allow", allow_inf_nan=False)
 
 
-class _Camera(_Entry):
+class _CameraEntry(_Entry):
     cam_K: Annotated[_Matrix, AfterValidator(_pinhole)]
     cam_R_w2c: _Rotation | None = None
     cam_t_w2c: _Vector | None = None
@@ -104,7 +104,7 @@ def read_visibility(path: Path) -> Table[list[Entry]]:
 
 
 def read_cameras(path: Path) -> Table[Entry]:
-    return _read_checked(path, pydantic.RootModel[dict[int, _Camera]])
+    return _read_checked(path, pydantic.RootModel[dict[int, _CameraEntry]])
 
 
 def read_truths(path: Path) -> Table[list[Entry]]:

@@ -16,7 +16,7 @@ _DISTANCE_SAMPLES = 500_000
 
 
 @dataclass(frozen=True, eq=False)
-class Cloud:
+class OrientedPoints:
     """Points (n, 3) with outward unit normals."""
 
     points: Array
@@ -25,15 +25,17 @@ class Cloud:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, which: Array | slice) -> "Cloud":
-        return Cloud(np.ascontiguousarray(self.points[which]), np.ascontiguousarray(self.normals[which]))
+    def __getitem__(self, which: Array | slice) -> "OrientedPoints":
+        return OrientedPoints(
+            np.ascontiguousarray(self.points[which]), np.ascontiguousarray(self.normals[which])
+        )
 
     @cached_property
     def tree(self) -> "scipy.spatial.KDTree":
         return scipy.spatial.KDTree(self.points, balanced_tree=False, compact_nodes=False)
 
-    def transformed(self, T: Array) -> "Cloud":
-        return Cloud(apply(T, self.points), self.normals @ T[:3, :3].T)
+    def transformed(self, T: Array) -> "OrientedPoints":
+        return OrientedPoints(apply(T, self.points), self.normals @ T[:3, :3].T)
 
     def cells(self, spacing: float) -> Array:
         """A number for each point, shared by those in the same cube that face roughly the same way."""
@@ -42,7 +44,7 @@ class Cloud:
         facing = 2 * axis + (self.normals[np.arange(len(self)), axis] > 0)
         return (cell[:, 0] << 43) | (cell[:, 1] << 23) | (cell[:, 2] << 3) | facing
 
-    def thinned(self, spacing: float) -> "Cloud":
+    def thinned(self, spacing: float) -> "OrientedPoints":
         """One point of each cell, in a shuffled order: any leading part is spread over the whole."""
         order = np.random.default_rng(0).permutation(len(self))
         return self[order[np.sort(np.unique(self.cells(spacing)[order], return_index=True)[1])]]
@@ -68,7 +70,7 @@ def views_all_round(mesh: Mesh, directions: int, pixels: int) -> tuple[Array, li
     ]
 
 
-def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
+def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> OrientedPoints:
     """What cameras all round see, in a shuffled order: the more exposed a place, the more points it has.
 
     Inner walls and bodies give none, and normals face outwards however the triangles are wound.
@@ -81,7 +83,7 @@ def outer_surface(mesh: Mesh, directions: int = 32, pixels: int = 96) -> Cloud:
         points.append(apply(T_model_camera, back_project(K, image.depth)[seen]))
         normal = mesh.face_normals[image.face[seen]]
         normals.append(normal * np.sign(((T_model_camera[:3, 3] - points[-1]) * normal).sum(1))[:, None])
-    cloud = Cloud(np.vstack(points), np.vstack(normals))
+    cloud = OrientedPoints(np.vstack(points), np.vstack(normals))
     return cloud[np.random.default_rng(0).permutation(len(cloud))]
 
 
@@ -94,7 +96,7 @@ def distance_to_discs(offsets: Array, normals: Array, radius: float) -> Array:
 
 def distances_to(mesh: Mesh, points: Array) -> Array:
     """From each point to the mesh, which is sampled so densely that each sample stands for a small disc."""
-    samples = Cloud(*mesh.sample(_DISTANCE_SAMPLES))
+    samples = OrientedPoints(*mesh.sample(_DISTANCE_SAMPLES))
     nearest = samples[samples.tree.query(points)[1]]
     spacing = np.sqrt(mesh.face_areas.sum() / _DISTANCE_SAMPLES)
     return distance_to_discs(points - nearest.points, nearest.normals, spacing)

@@ -8,7 +8,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.reduced_view import ReducedView
 
 _LEAST_GRADIENT = 24
 """The least response of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
@@ -33,7 +33,7 @@ def orientation_bit(angles: Array) -> Array:
 class Cues:
     """A frame's depth edges, colours and gradients, each computed when it is first needed."""
 
-    frame: Frame
+    frame: ReducedView
 
     @cached_property
     def depth_edges(self) -> Array:

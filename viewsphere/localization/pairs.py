@@ -8,16 +8,18 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.parallel import parallel_map
 from viewsphere.registration.search.explanation import Found
-from viewsphere.registration.search.frame import Frame
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import looking_distance
 from viewsphere.registration.search.search import QUICK, PreparedView, Search, prepare_view
 
 
-def lone_view(rgb: Array, depth: Array, K: Array, models: Mapping[int, Model]) -> tuple[Frame, PreparedView]:
+def lone_view(
+    rgb: Array, depth: Array, K: Array, models: Mapping[int, Model]
+) -> tuple[ReducedView, PreparedView]:
     """An image prepared for these models. Its camera's frame is the world."""
     diameters = [model.diameter for model in models.values()]
-    frame = Frame.of(rgb, depth, K, min(diameters), looking_distance(depth))
+    frame = ReducedView.of(rgb, depth, K, min(diameters), looking_distance(depth))
     return frame, prepare_view(frame, np.eye(4), max(diameters))
 
 

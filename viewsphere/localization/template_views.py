@@ -15,7 +15,7 @@ from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.localization.cues import Cues
 from viewsphere.registration.search.aspects import cameras_round
-from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.reduced_view import ReducedView
 
 _DIRECTIONS, _PIXELS = 160, 56
 """The number of directions on the view sphere, and the side of a rendered view in pixels."""
@@ -57,7 +57,9 @@ def _captured(mesh: Mesh, view: PosedView) -> TemplateView | None:
     depth = depth * ((drawn.values > 0) & (np.abs(depth - drawn.values) < _ON_MODEL * mesh.diameter))
     if np.count_nonzero(depth) <= _LEAST_SEEN * np.count_nonzero(drawn.values):
         return None
-    frame = Frame.of(view.rgb()[top:bottom, left:right], depth, windowed(view.K, left, top), mesh.diameter)
+    frame = ReducedView.of(
+        view.rgb()[top:bottom, left:right], depth, windowed(view.K, left, top), mesh.diameter
+    )
     return TemplateView(Cues(frame), T_camera_model, captured=True)
 
 
@@ -67,4 +69,6 @@ def _rendered(mesh: Mesh, T_camera_model: Array, K: Array) -> TemplateView:
     towards = unit(apply(invert(T_camera_model), (0, 0, 0)) - mesh.bounds.mean(0))
     grey = (image.face >= 0) * (_AMBIENT_GREY + _LIT_GREY * np.abs(mesh.face_normals[image.face] @ towards))
     rgb = np.dstack([grey.astype(np.uint8)] * 3)
-    return TemplateView(Cues(Frame.of(rgb, image.depth, K, mesh.diameter)), T_camera_model, captured=False)
+    return TemplateView(
+        Cues(ReducedView.of(rgb, image.depth, K, mesh.diameter)), T_camera_model, captured=False
+    )

@@ -8,7 +8,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, invert, mean_shift, rigid, turn
 from viewsphere.reconstruction.halves import Half
 from viewsphere.reconstruction.support import heights
@@ -94,7 +94,7 @@ def _closeness(gaps: Array, cosines: Array, tolerance: float) -> Array:
     return (cosines > _SAME_WAY_COSINE) * np.maximum(1 - (gaps / tolerance) ** 2, 0) ** 2
 
 
-def _sample(half: Half) -> Cloud:
+def _sample(half: Half) -> OrientedPoints:
     return half.cloud[np.random.default_rng(0).permutation(len(half.cloud))[:3000]]
 
 

@@ -15,7 +15,7 @@ from viewsphere.geometry.camera import back_project, windowed
 from viewsphere.geometry.masks import projected_window
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of, smooth_normals
@@ -69,9 +69,9 @@ class Half:
         return np.asarray(coloured(self.mesh, self.depth_views).colours)
 
     @cached_property
-    def cloud(self) -> Cloud:
+    def cloud(self) -> OrientedPoints:
         """A point for each vertex of `mesh`."""
-        return Cloud(self.mesh.vertices, smooth_normals(self.mesh))
+        return OrientedPoints(self.mesh.vertices, smooth_normals(self.mesh))
 
     @cached_property
     def target(self) -> Target:

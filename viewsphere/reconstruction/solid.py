@@ -27,7 +27,7 @@ _SEEN_TRUNCATION = 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class Solid:
+class FusedSolid:
     mesh: Mesh
     seen: Array
     """Which vertices depth shows. The others come from the silhouettes, or close a gap."""
@@ -36,7 +36,7 @@ class Solid:
     flags: tuple[str, ...]
 
 
-def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Solid:
+def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> FusedSolid:
     """In the model's frame. Each half's views say nothing of what is under the level that it stood on."""
     evidence = gather(halves, voxel)
     grid, field = evidence.grid, restored_field(closed_field(evidence), evidence)
@@ -70,7 +70,7 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Sol
         for placed in halves
         for view in placed.half.depth_views
     ]
-    return Solid(_painted(mesh, views, evidence.truncation), seen, fraction, tuple(flags))
+    return FusedSolid(_painted(mesh, views, evidence.truncation), seen, fraction, tuple(flags))
 
 
 def _painted(mesh: Mesh, views: Sequence[PosedView], truncation: float) -> Mesh:

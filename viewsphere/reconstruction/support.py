@@ -15,7 +15,7 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.planes import dominant_plane
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.fusion import pose_of, smooth_normals
 
@@ -70,7 +70,7 @@ def heights(plane: Array, points: Array) -> Array:
     return points @ plane[:3] + plane[3]
 
 
-def find_support(cloud: Cloud, views: Sequence[PosedView]) -> Support | None:
+def find_support(cloud: OrientedPoints, views: Sequence[PosedView]) -> Support | None:
     """None if the surface shows none, as when the table is too dark for the sensor.
 
     The markers' plane, z = 0, is preferred, unless the cameras show it to be a wall behind a level surface.
@@ -88,7 +88,7 @@ def find_support(cloud: Cloud, views: Sequence[PosedView]) -> Support | None:
 
 def support_of(mesh: Mesh, views: Sequence[PosedView]) -> Support:
     """Where depth shows no support, it is the markers' plane, or lies beneath all that is seen."""
-    if support := find_support(Cloud(mesh.vertices, smooth_normals(mesh)), views):
+    if support := find_support(OrientedPoints(mesh.vertices, smooth_normals(mesh)), views):
         return support
     eyes = np.array([invert(pose_of(view))[:3, 3] for view in views])
     plane = np.array([0.0, 0, 1, 0])
@@ -98,14 +98,14 @@ def support_of(mesh: Mesh, views: Sequence[PosedView]) -> Support:
     return Support(plane, np.zeros((2, 4)), np.zeros((1, 1)), CLEARANCE_MM)
 
 
-def _markers_plane(cloud: Cloud) -> Array | None:
+def _markers_plane(cloud: OrientedPoints) -> Array | None:
     level = cloud[(cloud.normals[:, 2] > _LEVEL_COSINE) & (np.abs(cloud.points[:, 2]) < _ON_MARKERS_MM)]
     if len(level) < _LEAST_SHARE * len(cloud):
         return None
     return dominant_plane(level.points, level.normals, CLEARANCE_MM)[0]
 
 
-def _bearing_planes(cloud: Cloud) -> list[Array]:
+def _bearing_planes(cloud: OrientedPoints) -> list[Array]:
     """The large planes with more surface over them than under them, which no face of an object has."""
     planes, rest = [], cloud
     for _ in range(_PLANES):
@@ -120,7 +120,7 @@ def _bearing_planes(cloud: Cloud) -> list[Array]:
     return planes
 
 
-def _draped(plane: Array, cloud: Cloud) -> Support:
+def _draped(plane: Array, cloud: OrientedPoints) -> Support:
     across = unit(np.cross(plane[:3], np.eye(3)[np.abs(plane[:3]).argmin()]))
     axes = np.array([across, np.cross(plane[:3], across)]) / _CELL_MM
     to_cells = np.column_stack([axes, 1 - (cloud.points @ axes.T).min(0)])

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from viewsphere.arrays import Array
-from viewsphere.geometry.surface import Cloud, distance_to_discs
+from viewsphere.geometry.surface import OrientedPoints, distance_to_discs
 from viewsphere.geometry.transforms import apply, from_vector
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import (
@@ -28,7 +28,7 @@ _DISC_CELLS = 1.2
 class Target:
     """A surface to align to. Its nearest point is known for each cell within `reach` cells of it."""
 
-    def __init__(self, cloud: Cloud, cell: float, reach: int = 4) -> None:
+    def __init__(self, cloud: OrientedPoints, cell: float, reach: int = 4) -> None:
         self.cloud, self.cell = cloud[np.arange(len(cloud))], float(cell)
         self.origin = cloud.points.min(0) - (reach + 1.5) * cell
         shape = ((cloud.points.max(0) - self.origin) / cell).astype(int) + reach + 3
@@ -40,7 +40,7 @@ class Target:
         cells = np.clip((points - self.origin) / self.cell, 0, np.array(self.table.shape) - 1).astype(np.intp)
         return self.table[cells[..., 0], cells[..., 1], cells[..., 2]]
 
-    def gaps(self, source: Cloud, poses: Array) -> tuple[Array, Array, Array]:
+    def gaps(self, source: OrientedPoints, poses: Array) -> tuple[Array, Array, Array]:
         """For each pose and point: distance to the surface, cosine between the normals, nearest point.
 
         The surface is taken as a disc of one cell round each of its points. Out of reach is infinite.
@@ -53,7 +53,7 @@ class Target:
         return np.where(index < 0, np.inf, distance), np.einsum("...k,...k", turned, normals), index
 
 
-def align(source: Cloud, target: Target, poses: Array, reaches: Iterable[float]) -> Array:
+def align(source: OrientedPoints, target: Target, poses: Array, reaches: Iterable[float]) -> Array:
     """Refines (n, 4, 4) T_target_source by point-to-plane ICP, with one step for each of the `reaches`.
 
     The unknowns are each pose's six. A residual is a source point's distance from the tangent plane at its

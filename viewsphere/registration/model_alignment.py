@@ -10,7 +10,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.surface import Cloud, distance_to_discs
+from viewsphere.geometry.surface import OrientedPoints, distance_to_discs
 from viewsphere.geometry.transforms import apply, fit_rigid, invert, mean_shift
 from viewsphere.registration.icp import Target, align
 from viewsphere.symmetry.detection import Symmetries
@@ -72,8 +72,8 @@ def same_object(source: Mesh, target: Mesh, symmetries: Symmetries) -> Array | N
 
 class _Surface(Shape):
     @cached_property
-    def _dense(self) -> Cloud:
-        return Cloud(*self.mesh.sample(_DENSE_POINTS))
+    def _dense(self) -> OrientedPoints:
+        return OrientedPoints(*self.mesh.sample(_DENSE_POINTS))
 
     def distances(self, points: Array, limit: float) -> Array:
         """From each point to the mesh, in millimetres, and at most `limit`."""

@@ -12,7 +12,7 @@ from viewsphere.errors import InputError
 from viewsphere.io.images import encode_image
 from viewsphere.io.outputs import PNG, Output, check_outputs
 from viewsphere.io.point_clouds import Cloud
-from viewsphere.segmentation.data.frames import Frame, for_each_frame
+from viewsphere.segmentation.data.frames import TabletopFrame, for_each_frame
 from viewsphere.segmentation.icl import segment_icl
 from viewsphere.segmentation.lccp import segment_lccp
 from viewsphere.segmentation.merging import MergeExample, MergeModel, segment_by_merging, train_merging
@@ -94,14 +94,14 @@ class Segmented:
 
 
 def segment_frames(
-    frames: Sequence[Frame], out: Path, method: str = "default", weights: Model | None = None
+    frames: Sequence[TabletopFrame], out: Path, method: str = "default", weights: Model | None = None
 ) -> Segmented:
     """Writes OUT/NAME.png for each frame. A frame that cannot be used is reported, and the others go on."""
     _prepared(method, weights)
     outputs = {frame.name: Output(out / f"{frame.name}.png", "segment", PNG) for frame in frames}
     check_outputs(*outputs.values())
 
-    def run(frame: Frame) -> float:
+    def run(frame: TabletopFrame) -> float:
         cloud = frame.cloud(METHODS[method].uses_colour)
         start = time.perf_counter()
         labels = segment(cloud, method, weights)
@@ -120,11 +120,11 @@ def learner_of(method: str) -> Learner:
     return learner
 
 
-def collect_examples(frames: Sequence[Frame], method: str, problems: list[str]) -> list[Any]:
+def collect_examples(frames: Sequence[TabletopFrame], method: str, problems: list[str]) -> list[Any]:
     """The method's training examples. Each frame that cannot be used adds a line to `problems`."""
     learner = learner_of(method)
 
-    def example(frame: Frame) -> Any:
+    def example(frame: TabletopFrame) -> Any:
         cloud = frame.cloud(learner.uses_colour)
         return learner.example(TabletopScene.of(cloud), frame.truth(cloud.depth > 0))
 
@@ -132,7 +132,7 @@ def collect_examples(frames: Sequence[Frame], method: str, problems: list[str]) 
 
 
 def train_segmenter(
-    frames: Sequence[Frame], method: str = "default", problems: list[str] | None = None
+    frames: Sequence[TabletopFrame], method: str = "default", problems: list[str] | None = None
 ) -> Model:
     """Weights from labelled frames. Those that cannot be used are passed over, and told of in `problems`."""
     problems = [] if problems is None else problems

@@ -11,7 +11,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError, InputError
 from viewsphere.io.images import size_of
-from viewsphere.segmentation.data.frames import Frame, Split, files_by_stem, for_each_frame
+from viewsphere.segmentation.data.frames import Split, TabletopFrame, files_by_stem, for_each_frame
 from viewsphere.segmentation.data.labelled_sets import LabelledSet
 from viewsphere.segmentation.data.labels import LABEL_SUFFIXES, read_labels
 from viewsphere.segmentation.data.toy_dataset import TRAIN_SHARE, draw_splits, name_groups
@@ -82,7 +82,7 @@ def evaluate_segmentation(truth: LabelledSet, folder: Path, split: Split | None 
             f"{folder} holds no label image named like the ground truth's, as {truth.frames[0].name}.png."
         )
 
-    def score(frame: Frame) -> FrameScore:
+    def score(frame: TabletopFrame) -> FrameScore:
         labels = frame.truth()
         segments = read_labels(results[frame.name]) if frame.name in results else np.zeros_like(labels)
         if segments.shape != labels.shape:
@@ -163,7 +163,7 @@ class Study:
         self.notices += evaluation.notices
         self.problems = list(dict.fromkeys(self.problems + evaluation.problems))
 
-    def measure_features(self, frames: Sequence[Frame]) -> list[Any]:
+    def measure_features(self, frames: Sequence[TabletopFrame]) -> list[Any]:
         """Fills in `features`. Returns V4R's examples, so that training need not measure them again."""
         from viewsphere.segmentation.methods import collect_examples
 

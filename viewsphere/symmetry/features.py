@@ -11,7 +11,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.symmetry.appearance import Appearance, Finish, smallest_feature
 from viewsphere.symmetry.self_matches import Shape
@@ -117,7 +117,7 @@ class Features:
         return flips[(np.minimum(gaps / target.cell, 1) - cosines).mean(1).argmin()]
 
 
-def _facet_depth(cloud: Cloud, direction: Array, point: Array) -> float:
+def _facet_depth(cloud: OrientedPoints, direction: Array, point: Array) -> float:
     """With a margin, how far the flat facets that stand for a round surface lie inside it, in millimetres.
 
     At radius r, a point of a facet that leans by the angle a lies r a² / 2 outside the facet's middle.
@@ -130,6 +130,6 @@ def _facet_depth(cloud: Cloud, direction: Array, point: Array) -> float:
     return float(np.quantile((radii * slopes**2)[on_facets], 0.85)) if on_facets.any() else 0.0
 
 
-def _slopes(cloud: Cloud, direction: Array, point: Array) -> Array:
+def _slopes(cloud: OrientedPoints, direction: Array, point: Array) -> Array:
     """For each point, how far its normal leans round an axis: 0 on a surface of revolution, and up to 1."""
     return np.abs((unit(np.cross(direction, cloud.points - point)) * cloud.normals).sum(1))

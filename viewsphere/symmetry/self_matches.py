@@ -7,7 +7,7 @@ import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh, unit
-from viewsphere.geometry.surface import Cloud, outer_surface
+from viewsphere.geometry.surface import OrientedPoints, outer_surface
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.registration.icp import Target, align
 
@@ -32,7 +32,7 @@ class Shape:
         self.mesh = mesh
 
     @cached_property
-    def surface(self) -> Cloud:
+    def surface(self) -> OrientedPoints:
         return outer_surface(self.mesh)
 
     @cached_property

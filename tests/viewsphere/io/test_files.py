@@ -54,8 +54,8 @@ def test_a_folder_appears_whole_or_not_at_all(tmp_path):
 
 def test_what_a_killed_run_left_is_cleared_but_not_a_living_runs_work(tmp_path):
     killed = f"""
-import os, pathlib, viewsphere.files
-with viewsphere.files.staged_folder(pathlib.Path({str(tmp_path / "out[1]")!r})):
+import os, pathlib, viewsphere.io.files
+with viewsphere.io.files.staged_folder(pathlib.Path({str(tmp_path / "out[1]")!r})):
     os._exit(1)"""
     subprocess.run([sys.executable, "-c", killed])
     [left] = tmp_path.iterdir()

@@ -20,7 +20,7 @@ from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
 from viewsphere.registration.search.aspects import cameras_round
-from viewsphere.registration.search.frame import Frame
+from viewsphere.registration.search.reduced_view import ReducedView
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART = part_mesh(2)
@@ -105,7 +105,7 @@ def test_templates_from_training_images_know_the_colour(templates):
 
 def test_the_window_filter_keeps_what_has_depth_edges(templates):
     T = orbit(60, 0, 650)
-    cues = Cues(Frame.of(*shot([(PART, T @ resting(PART)), (TABLE[0], T @ TABLE[1])]), PART.diameter))
+    cues = Cues(ReducedView.of(*shot([(PART, T @ resting(PART)), (TABLE[0], T @ TABLE[1])]), PART.diameter))
     centres = templates.objects[2].windows(cues, cues.frame.valid)
     distances = np.linalg.norm(centres - apply(T @ resting(PART), (0, 0, 0)), axis=1)
     assert distances.min() < 0.3 * PART.diameter and distances.max() < 1.5 * PART.diameter

@@ -7,7 +7,7 @@ from manifold3d import Manifold
 from tests.viewsphere.reconstruction.solids import mesh_of, ring_views
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, rigid
 from viewsphere.reconstruction.halves import halves_of
 from viewsphere.reconstruction.selection import Click, checked_box, select
@@ -74,7 +74,7 @@ def test_the_support_follows_a_waving_sheet_and_passes_under_a_box(twins):
     slopes = 7 / 45 * np.cos(x / 45) * np.cos(y / 60), -7 / 60 * np.sin(x / 45) * np.sin(y / 60)
     normals = np.column_stack([-slopes[0], -slopes[1], np.ones_like(x)])
     points = np.column_stack([x, y, z + 12 * on_box + np.random.default_rng(0).normal(0, 0.3, len(x))])
-    support = find_support(Cloud(points, normals / np.linalg.norm(normals, axis=1)[:, None]), twins)
+    support = find_support(OrientedPoints(points, normals / np.linalg.norm(normals, axis=1)[:, None]), twins)
     levels = support.heights(points)
     assert np.quantile(np.abs(levels[~on_box]), 0.99) < support.clearance < 2
     assert levels[on_box] == pytest.approx(12, abs=2)
@@ -83,7 +83,7 @@ def test_the_support_follows_a_waving_sheet_and_passes_under_a_box(twins):
 def test_a_wall_of_markers_is_not_taken_for_the_table_in_front_of_it(twins):
     a, b = np.mgrid[0:200:2.0, 0:200:2.0].reshape(2, -1)
     wall, table = np.column_stack([a, b, 0 * a]), np.column_stack([a, 0 * a, b])[::2]
-    cloud = Cloud(
+    cloud = OrientedPoints(
         np.vstack([wall, table]), np.repeat([[0, 0, 1.0], [0, 1, 0]], [len(wall), len(table)], axis=0)
     )
     facing_the_wall = replace(twins[0], T_camera_world=rigid(np.diag([1, -1, -1]), (0, 0, 600)))

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support.annotation_scenes import disturbed
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.surface import Cloud, distances_to, outer_surface
+from viewsphere.geometry.surface import OrientedPoints, distances_to, outer_surface
 from viewsphere.geometry.transforms import mean_shift, rigid, turn
 from viewsphere.registration.icp import Target, align
 
@@ -26,7 +26,7 @@ def test_poses_some_millimetres_off_all_return():
 def test_the_table_of_nearest_points_is_right_to_within_a_cell(seed):
     random = np.random.default_rng(seed)
     points, queries = random.uniform(-10, 10, (2, 60, 3))
-    nearest = Target(Cloud(points, np.ones_like(points)), 1.0).nearest(queries)
+    nearest = Target(OrientedPoints(points, np.ones_like(points)), 1.0).nearest(queries)
     gaps = np.linalg.norm(queries[:, None] - points, axis=2)
     assert (nearest[gaps.min(1) < 3] >= 0).all()
     assert (gaps[np.arange(60), nearest] <= gaps.min(1) + 3**0.5)[nearest >= 0].all()

@@ -11,16 +11,16 @@ from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
-from viewsphere.geometry.surface import Cloud, distances_to
+from viewsphere.geometry.surface import OrientedPoints, distances_to
 from viewsphere.geometry.transforms import apply, invert, orbit, rigid, turn
 from viewsphere.registration.search import evidence
 from viewsphere.registration.search.aspects import KIND, OUTWARDS, SILHOUETTE, aspect_of
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.edge_maps import edge_map, nearest_edge
-from viewsphere.registration.search.frame import Frame
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.search import prepare_view, unexplained
-from viewsphere.registration.search.solids import Solid
+from viewsphere.registration.search.solids import CollisionShape
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART, CAMERA = Model(part_mesh(2)), orbit(50, 10, 650)
@@ -38,7 +38,7 @@ TABLE = box(900, 900, 2), rigid(translation=(0, 0, -1))
 def view_of(placed, camera=CAMERA, depth_offset=0.0):
     image = render([(mesh, camera @ T) for mesh, T in [TABLE, *placed]], K, SIZE)
     rgb = np.dstack([np.uint8(40 + 90 * image.instance.clip(0))] * 3)
-    frame = Frame.of(rgb, image.depth + np.float32(depth_offset), K, PART.diameter)
+    frame = ReducedView.of(rgb, image.depth + np.float32(depth_offset), K, PART.diameter)
     return prepare_view(frame, camera, PART.diameter)
 
 
@@ -110,7 +110,7 @@ def test_the_table_is_background_but_two_flush_parts_are_not():
     block = box(70, 40, 30)
     placed = [TABLE, *((block, resting(block, x)) for x in (-35, 35))]
     image = render([(mesh, CAMERA @ pose) for mesh, pose in placed], K, SIZE)
-    background, planes = Frame.of(np.zeros((300, 400, 3), np.uint8), image.depth, K, 40).background(
+    background, planes = ReducedView.of(np.zeros((300, 400, 3), np.uint8), image.depth, K, 40).background(
         block.diameter
     )
     assert background[image.instance == 0].mean() > 0.97 and background[image.instance > 0].mean() < 0.1
@@ -119,9 +119,12 @@ def test_the_table_is_background_but_two_flush_parts_are_not():
 
 def test_a_box_lies_on_its_faces_and_overlaps_as_boxes_do():
     block, T = box(60, 40, 20), orbit(50, 10, 650)
-    solid, table = Solid(block, Cloud(*block.sample(3000))), np.append(T[:3, 2], -T[:3, 2] @ T[:3, 3])
+    solid, table = (
+        CollisionShape(block, OrientedPoints(*block.sample(3000))),
+        np.append(T[:3, 2], -T[:3, 2] @ T[:3, 3]),
+    )
     assert np.abs(solid.ups).max(1) == pytest.approx(1) and (np.abs(solid.ups[:, 2]) > 0.9).mean() > 0.5
-    seen = Cloud(np.array([[5.0, 8, 12]]), np.array([[0.6, 0.8, 0]])).transformed(T)
+    seen = OrientedPoints(np.array([[5.0, 8, 12]]), np.array([[0.6, 0.8, 0]])).transformed(T)
     poses = solid.laid_on(table, seen, 50, np.random.default_rng(0))
     assert apply(np.linalg.inv(T) @ poses, block.vertices)[..., 2].min(1) == pytest.approx(0, abs=1e-3)
     inside = np.abs(apply(np.linalg.inv(poses), seen.points)[:, 0]) - (30, 20, 10)

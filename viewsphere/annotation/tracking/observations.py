@@ -114,10 +114,10 @@ def observe_view(
     boxes = ((Mesh(model.mesh.bounds + margin, np.empty(0)), T) for model, T in placed)
     window = enclosing(projected_window(box, T, view.K, (0, 0, *view.size)) for box, T in boxes)
     picture = picture_of(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
-    return [observe(picture, *each) if picture else Observation(Shown.HIDDEN) for each in placed]
+    return [observe_instance(picture, *each) if picture else Observation(Shown.HIDDEN) for each in placed]
 
 
-def observe(picture: Picture, model: Model, T_world_model: Array) -> Observation:
+def observe_instance(picture: Picture, model: Model, T_world_model: Array) -> Observation:
     """Holds the model at this pose against one picture's colour contours, and its depth if it has any."""
     if picture.is_blank and not picture.measured:
         return Observation(Shown.BLANK)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.tracking.observations import Observation, Shown, observe, observe_view
+from viewsphere.annotation.tracking.observations import Observation, Shown, observe_instance, observe_view
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
 from viewsphere.annotation.tracking.stretches import Stretch, find_stretches
 from viewsphere.dataset.views import PosedView
@@ -26,7 +26,7 @@ def observe_all(
 
     def observed(view: PosedView) -> list[Observation]:
         if view.depth and (picture := scene.picture_in_memory(view)):
-            return [observe(picture, models[obj_id], T) for obj_id, T in placed]
+            return [observe_instance(picture, models[obj_id], T) for obj_id, T in placed]
         in_camera = [(models[obj_id], pose_of(view) @ T) for obj_id, T in [*placed, *others]]
         return observe_view(view, in_camera[: len(placed)], in_camera[len(placed) :])
 

@@ -12,10 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from viewsphere.annotation.findings import UNCONFIRMED
+from viewsphere.annotation.fitting.axis_scaling import (
+    LEAST_ALONG,
+    MAD_TO_SIGMA,
+    WIDEST_REACH_MM,
+    fit_axis_scaling,
+)
 from viewsphere.annotation.fitting.details import some_of
 from viewsphere.annotation.fitting.pictures import Picture
 from viewsphere.annotation.fitting.sightings import Sighting
-from viewsphere.annotation.fitting.stretch import LEAST_ALONG, MAD_TO_SIGMA, WIDEST_REACH_MM, fit_stretch
 from viewsphere.annotation.verification.gaps import REACH_MM, Gaps, contour_gaps, depth_gaps
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
@@ -67,7 +72,7 @@ def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture])
         ]
         if len(sightings := [each for each in sightings if each.in_view]) < _LEAST_VIEWS:
             continue
-        stretch = fit_stretch(model.mesh, T_world_model, sightings)
+        stretch = fit_axis_scaling(model.mesh, T_world_model, sightings)
         limits = _STRETCH_SCATTERS * stretch.scatter_mm + _STANDARD_ERRORS * stretch.standard_errors
         # A limit beyond the fit's reach means that it followed chance edges.
         is_clear = (np.abs(stretch.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)

@@ -11,7 +11,7 @@ from viewsphere.arrays import Array
 from viewsphere.cli.reports.charts import BAR_WIDTH, PALETTE, Chart, ChartAxis
 from viewsphere.cli.reports.page import image_url, write_page
 from viewsphere.errors import InputError
-from viewsphere.segmentation.data.frames import Frame
+from viewsphere.segmentation.data.frames import TabletopFrame
 from viewsphere.segmentation.data.labels import CONVENTIONS, IGNORED
 from viewsphere.segmentation.relations import FEATURES
 from viewsphere.segmentation.scores import judge_pixels
@@ -76,7 +76,7 @@ def _plot_features(level: str, scores: FeatureScores) -> Chart:
     return chart
 
 
-def _worst_frames(evaluation: Evaluation, frames: dict[str, Frame]) -> list[dict[str, Any]]:
+def _worst_frames(evaluation: Evaluation, frames: dict[str, TabletopFrame]) -> list[dict[str, Any]]:
     names = sorted(
         evaluation.scores, key=lambda name: evaluation.scores[name].tp - evaluation.scores[name].fp
     )
@@ -86,7 +86,7 @@ def _worst_frames(evaluation: Evaluation, frames: dict[str, Frame]) -> list[dict
     ]
 
 
-def _draw(evaluation: Evaluation, frame: Frame) -> Array:
+def _draw(evaluation: Evaluation, frame: TabletopFrame) -> Array:
     """Side by side, round the objects: the frame, its true and false positives, and the segments."""
     truth = frame.truth()
     segments = evaluation.segments(frame.name, truth)
@@ -105,7 +105,7 @@ def _draw(evaluation: Evaluation, frame: Frame) -> Array:
     return cv2.resize(panels, size, interpolation=cv2.INTER_AREA)
 
 
-def _picture(frame: Frame, truth: Array) -> Array:
+def _picture(frame: TabletopFrame, truth: Array) -> Array:
     """The colour image, else the depth in relief, else the true labels."""
     with suppress(InputError):
         if frame.colour and (rgb := frame.colour()).shape[:2] == truth.shape:

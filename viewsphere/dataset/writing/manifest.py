@@ -13,16 +13,16 @@ from viewsphere.io.files import digest
 MANIFEST = "viewsphere.json"
 
 
-class Manifest(Schema):
+class SharedFileRecord(Schema):
     format_version: int = 1
     main_sensor: str = ""
     """The sensor that camera.json and the targets without a sensor's name are for."""
     derived: tuple[str, ...] = ()
 
 
-def read_manifest(root: Path) -> Manifest:
+def read_manifest(root: Path) -> SharedFileRecord:
     path = root / MANIFEST
-    return validate(Manifest, read_json(path), path) if path.exists() else Manifest()
+    return validate(SharedFileRecord, read_json(path), path) if path.exists() else SharedFileRecord()
 
 
 class SharedFiles:
@@ -90,7 +90,7 @@ class SharedFiles:
 
     def put_manifest(self, main_sensor: str) -> None:
         names = sorted(path.relative_to(self.root).as_posix() for path in self.derived)
-        manifest = Manifest(main_sensor=main_sensor, derived=tuple(names))
+        manifest = SharedFileRecord(main_sensor=main_sensor, derived=tuple(names))
         self.merge(self.root / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
 
     def put_sources(self) -> None:

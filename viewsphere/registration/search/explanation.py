@@ -14,10 +14,10 @@ from viewsphere.geometry.transforms import invert
 from viewsphere.registration.point_to_plane import empty_sums, stepped
 from viewsphere.registration.search.aspects import SURFACE_POINTS, Aspects
 from viewsphere.registration.search.evidence import EVIDENCE_COLUMNS, ON, weigh
-from viewsphere.registration.search.frame import Frame
 from viewsphere.registration.search.merit import merit_of
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.pairing import pull_to_depth, pull_to_edges
+from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.view_maps import BACKGROUND, CLAIMED, FREE, ViewMaps
 
 WIDEST_TOLERANCE = 0.016
@@ -51,7 +51,7 @@ def nearest_depth(points: Array, tolerance: float) -> Array:
     return cv2.erode(np.where(points[..., 2] > 0, points[..., 2], np.float32(np.inf)), np.ones((side, side)))
 
 
-def maps_of(frame: Frame, T_camera_world: Array, background: Array) -> ViewMaps:
+def maps_of(frame: ReducedView, T_camera_world: Array, background: Array) -> ViewMaps:
     """With nothing claimed, and with the tolerances of a poor sensor."""
     return ViewMaps(
         np.array(T_camera_world, float, order="C"),

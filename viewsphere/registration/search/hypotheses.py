@@ -6,7 +6,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.registration.icp import step_about
 from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
@@ -28,7 +28,7 @@ MOST_TWINS = 48
 
 def guesses(
     model: Model,
-    points: Cloud,
+    points: OrientedPoints,
     supports: Sequence[Array],
     known: Explanation,
     voters: int,

@@ -12,7 +12,7 @@ from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import moved
 from viewsphere.registration.search.aspects import COLOUR, Aspects, AspectSampler
 from viewsphere.registration.search.colours import CHROMA_TOLERANCE
-from viewsphere.registration.search.solids import Solid
+from viewsphere.registration.search.solids import CollisionShape
 from viewsphere.registration.search.voting import PairTable
 from viewsphere.symmetry.appearance import Appearance, smallest_feature
 from viewsphere.symmetry.detection import Axis, Symmetries, body_symmetries, kept_by_features
@@ -103,8 +103,8 @@ class Model(Shape):
         return PairTable(self.surface[:20_000], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter)
 
     @cached_property
-    def solid(self) -> Solid:
-        return Solid(self.mesh, self.surface)
+    def solid(self) -> CollisionShape:
+        return CollisionShape(self.mesh, self.surface)
 
     def could_show(self, colours: Array) -> Array:
         """Which of (n, 3) opponent colours the model has somewhere. One without colours could have any."""

@@ -8,7 +8,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.planes import on_plane
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import invert
 from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
@@ -34,7 +34,7 @@ def looking_distance(depth: Array) -> float:
 class ScenePoints:
     """Each point is the mean of the pixels in one cell, so many views even out each other's noise."""
 
-    cloud: Cloud
+    cloud: OrientedPoints
     colours: Array
     interest: Array
     """Greater for points that lie near the middle of the views, and near the cameras."""
@@ -55,11 +55,11 @@ class ScenePoints:
             )
             parts.append(np.hstack([points @ T[:3, :3].T + T[:3, 3], normals @ T[:3, :3].T, colours]))
         rows = np.vstack(parts)
-        cells = np.unique(Cloud(rows[:, :3], rows[:, 3:6]).cells(spacing), return_inverse=True)[1]
+        cells = np.unique(OrientedPoints(rows[:, :3], rows[:, 3:6]).cells(spacing), return_inverse=True)[1]
         means = (
             np.column_stack([np.bincount(cells, column) for column in rows.T]) / np.bincount(cells)[:, None]
         )
-        cloud = Cloud(means[:, :3], unit(means[:, 3:6]))
+        cloud = OrientedPoints(means[:, :3], unit(means[:, 3:6]))
         centralities, scales = np.transpose(
             [_prominence(view, cloud.points) for view in known.views], (1, 0, 2)
         )
@@ -77,7 +77,7 @@ class ScenePoints:
             free &= ~on_plane(known.table, self.cloud.points, self.cloud.normals, tolerance)
         return np.flatnonzero(free)
 
-    def for_model(self, model: Model, chosen: Array, random: np.random.Generator) -> Cloud:
+    def for_model(self, model: Model, chosen: Array, random: np.random.Generator) -> OrientedPoints:
         """Of the chosen points, those that could be the model's, at the spacing of its point pairs.
 
         They come in a random order in which the more interesting ones tend to be first.

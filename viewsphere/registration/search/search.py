@@ -11,9 +11,9 @@ from viewsphere.geometry.transforms import apply
 from viewsphere.registration.search.choosing import choose
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.explanation import Explanation, Found, maps_of
-from viewsphere.registration.search.frame import Frame
 from viewsphere.registration.search.hypotheses import guesses, polish, settle, sift, slid, twins
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import ScenePoints
 from viewsphere.registration.search.view_maps import ViewMaps
 
@@ -51,7 +51,9 @@ class PreparedView(NamedTuple):
     """Its largest planes, in the world."""
 
 
-def prepare_view(frame: Frame, T_camera_world: Array, largest_mm: float, sensor: str = "") -> PreparedView:
+def prepare_view(
+    frame: ReducedView, T_camera_world: Array, largest_mm: float, sensor: str = ""
+) -> PreparedView:
     background, planes = frame.background(largest_mm)
     return PreparedView(
         maps_of(frame, T_camera_world, background), sensor, [p @ T_camera_world for p in planes]

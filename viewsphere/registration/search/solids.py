@@ -8,7 +8,7 @@ from scipy.spatial import ConvexHull
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh, unit
-from viewsphere.geometry.surface import Cloud, spread_directions
+from viewsphere.geometry.surface import OrientedPoints, spread_directions
 from viewsphere.geometry.transforms import invert
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import moved
@@ -20,10 +20,10 @@ _WALLS = np.vstack([unit(np.array(_BOX_WALLS)), spread_directions(16)])
 """The hull is stood in for by planes that face these ways, first those that cut off most."""
 
 
-class Solid:
+class CollisionShape:
     """A model's convex hull. A plane is a unit normal and an offset, and is positive on its outer side."""
 
-    def __init__(self, mesh: Mesh, surface: Cloud) -> None:
+    def __init__(self, mesh: Mesh, surface: OrientedPoints) -> None:
         random, vertices = np.random.default_rng(0), mesh.hull_vertices
         directions = np.vstack([_WALLS, spread_directions(400)])
         self.corners = vertices[np.unique((vertices @ directions.T).argmax(0))]
@@ -53,13 +53,13 @@ class Solid:
         order = np.argsort(keys)
         self._sorted_keys, self._feet = keys[order], invert(_feet(contacts, floors, random))[order]
 
-    def _keys(self, cloud: Cloud, planes: Array) -> Array:
+    def _keys(self, cloud: OrientedPoints, planes: Array) -> Array:
         """Height above the plane and slope, neither of which changes as a part slides or turns on it."""
         heights = (cloud.points * planes[..., :3]).sum(1) + planes[..., 3]
         slopes = np.arccos((cloud.normals * planes[..., :3]).sum(1).clip(-1, 1)) / np.pi * (_SLOPE_BINS - 1)
         return (heights // self._step * _SLOPE_BINS + slopes.round()).astype(int)
 
-    def laid_on(self, table: Array, seen: Cloud, count: int, random: np.random.Generator) -> Array:
+    def laid_on(self, table: Array, seen: OrientedPoints, count: int, random: np.random.Generator) -> Array:
         """Random poses in which the model lies on the table and passes through a seen point."""
         keys = self._keys(seen, table)
         first, last = (np.searchsorted(self._sorted_keys, keys, side) for side in ("left", "right"))
@@ -82,7 +82,7 @@ class Solid:
         return lift, (ups @ self.ups.T).max(1)
 
 
-def _feet(cloud: Cloud, planes: Array, random: np.random.Generator) -> Array:
+def _feet(cloud: OrientedPoints, planes: Array, random: np.random.Generator) -> Array:
     """Frames on the plane below each point: z up, x the way that the point faces, or any if it faces up."""
     up = np.broadcast_to(planes[..., :3], cloud.points.shape)
     y = unit(np.cross(up, cloud.normals + random.normal(0, 0.01, up.shape)))

@@ -6,7 +6,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.jit import kernel
 
 _ANGLE_BINS = 13
@@ -19,7 +19,7 @@ _MOST_PER_KIND = 200
 class PairTable:
     """A model's pairs of points, by their distance and the angles of their normals."""
 
-    def __init__(self, surface: Cloud, spacing: float, longest: float) -> None:
+    def __init__(self, surface: OrientedPoints, spacing: float, longest: float) -> None:
         self.cloud, self.spacing, self.longest = surface.thinned(spacing), float(spacing), float(longest)
         self.frames = _frames(self.cloud)
         count = len(self.cloud)
@@ -33,10 +33,10 @@ class PairTable:
         self.ends = self.starts + np.minimum(sizes, _MOST_PER_KIND)
         self.entries = (pairs // count * _TURN_BINS + turns.ravel()[pairs]).astype(np.int32)
 
-    def _arguments(self, cloud: Cloud) -> tuple[Array, Array, float, float, Array]:
+    def _arguments(self, cloud: OrientedPoints) -> tuple[Array, Array, float, float, Array]:
         return cloud.points, cloud.normals, self.spacing, self.longest, _BIN_OF_COSINE
 
-    def vote(self, scene: Cloud, references: int) -> tuple[Array, Array]:
+    def vote(self, scene: OrientedPoints, references: int) -> tuple[Array, Array]:
         """The best T_scene_model for each of the scene's first `references` points, and its votes.
 
         The scene should be thinned to this table's spacing.
@@ -57,7 +57,7 @@ class PairTable:
         return np.linalg.inv(frames) @ about_x @ self.frames[peaks // _TURN_BINS], votes
 
 
-def _frames(cloud: Cloud) -> Array:
+def _frames(cloud: OrientedPoints) -> Array:
     """For each point, the transform that takes it to the origin and its normal to +x."""
     second = unit(np.cross(cloud.normals, np.eye(3)[np.abs(cloud.normals).argmin(1)]))
     frames = np.tile(np.eye(4), (len(cloud), 1, 1))

@@ -47,7 +47,7 @@ class Index(Schema):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class TabletopFrame:
     """Pixels are read when asked for, and are not kept."""
 
     name: str
@@ -84,11 +84,14 @@ class Frame:
 
 
 def for_each_frame(
-    function: Callable[[Frame], _Result], frames: Sequence[Frame], problems: list[str], description: str
+    function: Callable[[TabletopFrame], _Result],
+    frames: Sequence[TabletopFrame],
+    problems: list[str],
+    description: str,
 ) -> Iterator[tuple[str, _Result]]:
     """Each frame's name and result, on all cores. One that cannot be used adds a message to `problems`."""
 
-    def attempt(frame: Frame) -> _Result | ViewsphereError:
+    def attempt(frame: TabletopFrame) -> _Result | ViewsphereError:
         try:
             return function(frame)
         except FitError as error:
@@ -132,12 +135,12 @@ class Siblings:
         if camera is None and index and (stated := index.camera):
             self.camera = lambda size: (stated, index.depth_scale)
 
-    def frame(self, path: Path) -> Frame:
+    def frame(self, path: Path) -> TabletopFrame:
         if path.suffix.lower() in CLOUD_SUFFIXES:
             frame = cloud_frame(path)
         else:
             read = partial(self._read_depth, path, self.camera) if self.camera else None
-            frame = Frame(path.stem, path, read, has_depth=lambda: read_raw_depth(path) > 0)
+            frame = TabletopFrame(path.stem, path, read, has_depth=lambda: read_raw_depth(path) > 0)
         return replace(
             frame, colour=partial(read_rgb, self.colours[path.stem]) if path.stem in self.colours else None
         )
@@ -160,7 +163,7 @@ class Siblings:
 
 def find_frames(
     inputs: Sequence[Path], camera: CameraSource | None = None, rgb: Path | None = None
-) -> list[Frame]:
+) -> list[TabletopFrame]:
     """From clouds, depth images, folders of either, and sets. Colour for depth/NAME.png is rgb/NAME.*."""
     siblings: dict[Path, Siblings] = {}
 
@@ -182,5 +185,7 @@ def find_frames(
     return frames
 
 
-def cloud_frame(path: Path) -> Frame:
-    return Frame(path.stem, path, lambda _: read_cloud(path), has_depth=lambda: read_cloud(path).depth > 0)
+def cloud_frame(path: Path) -> TabletopFrame:
+    return TabletopFrame(
+        path.stem, path, lambda _: read_cloud(path), has_depth=lambda: read_cloud(path).depth > 0
+    )

@@ -13,9 +13,9 @@ from viewsphere.io.point_clouds import CLOUD_SUFFIXES
 from viewsphere.segmentation.data.frames import (
     CLOUD_FOLDERS,
     CameraSource,
-    Frame,
     Siblings,
     Split,
+    TabletopFrame,
     cloud_frame,
     files_by_stem,
 )
@@ -33,10 +33,10 @@ _FRAMES_FOR_CONVENTION = 12
 
 @dataclass(frozen=True, eq=False)
 class LabelledSet:
-    frames: list[Frame]
+    frames: list[TabletopFrame]
     convention: Convention
 
-    def of_split(self, split: Split) -> list[Frame]:
+    def of_split(self, split: Split) -> list[TabletopFrame]:
         return [frame for frame in self.frames if frame.split == split]
 
 
@@ -67,7 +67,9 @@ def open_labelled_set(
         if file.suffix.lower() in CLOUD_SUFFIXES:
             frame = cloud_frame(file)
         else:
-            frame = siblings.frame(sources[name]) if siblings and name in sources else Frame(name, file)
+            frame = (
+                siblings.frame(sources[name]) if siblings and name in sources else TabletopFrame(name, file)
+            )
         split, group = (
             (entries[name].split, entries[name].group) if name in entries else (_split_by_name(name), None)
         )
@@ -75,7 +77,9 @@ def open_labelled_set(
     return LabelledSet(frames, convention)
 
 
-def attach_labels(frames: Sequence[Frame], folder: Path, convention: Convention | None = None) -> list[Frame]:
+def attach_labels(
+    frames: Sequence[TabletopFrame], folder: Path, convention: Convention | None = None
+) -> list[TabletopFrame]:
     """Gives each frame the label file of its name. 7.png serves frame 0007 too."""
     files = _label_files(folder)
     convention = convention or _convention_of(list(files.values()), folder)

@@ -11,7 +11,14 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.io.files import staged_folder, write_file
 from viewsphere.io.images import quantise_depth, write_image
 from viewsphere.io.point_clouds import Cloud, CloudEncoding, distorts, write_cloud
-from viewsphere.segmentation.data.frames import INDEX_FILE, Frame, Index, IndexEntry, Split, for_each_frame
+from viewsphere.segmentation.data.frames import (
+    INDEX_FILE,
+    Index,
+    IndexEntry,
+    Split,
+    TabletopFrame,
+    for_each_frame,
+)
 from viewsphere.segmentation.table import filter_cloud
 
 TRAIN_SHARE = 200 / 449
@@ -40,7 +47,7 @@ def draw_splits(groups: Sequence[str], train_share: float, seed: int) -> list[Sp
 
 
 def write_tabletop(
-    frames: Sequence[Frame],
+    frames: Sequence[TabletopFrame],
     out: Path,
     *,
     seed: int = 0,
@@ -53,7 +60,7 @@ def write_tabletop(
     cameras: set[CameraModel | None] = set()
     with staged_folder(out) as folder:
 
-        def write(frame: Frame) -> int:
+        def write(frame: TabletopFrame) -> int:
             cloud = frame.cloud()
             objects = _write_frame(frame, cloud, folder, cloud_suffix, encoding)
             cameras.add(cloud.camera)
@@ -86,7 +93,9 @@ def _camera_file(camera: CameraModel) -> str:
     return json.dumps(stated, indent=1)
 
 
-def _write_frame(frame: Frame, cloud: Cloud, folder: Path, suffix: str, encoding: CloudEncoding) -> int:
+def _write_frame(
+    frame: TabletopFrame, cloud: Cloud, folder: Path, suffix: str, encoding: CloudEncoding
+) -> int:
     """Gives the number of objects in view. Nothing is written until the frame is known to be usable."""
     labels = np.maximum(frame.truth(np.ones(cloud.depth.shape, bool)), 0)
     objects = np.unique(labels[labels > 0])

@@ -41,7 +41,7 @@ That scores the sensor "{sensor}". For another, name the file `METHOD_{name}-tes
 """
 
 
-class _Target(BaseModel):
+class _TestTarget(BaseModel):
     scene_id: int
     im_id: int
     obj_id: int = 0
@@ -54,7 +54,7 @@ def targets_file(root: Path, task: str, sensor: str = "") -> Path:
 
 def read_targets(path: Path) -> list[Entry]:
     targets = read_json(path) if path.exists() else []
-    validate(RootModel[list[_Target]], targets, path)
+    validate(RootModel[list[_TestTarget]], targets, path)
     return targets
 
 

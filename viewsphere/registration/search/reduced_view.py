@@ -11,7 +11,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.camera import back_project, project_pinhole, windowed
 from viewsphere.geometry.organised import dot, estimate_normals
 from viewsphere.geometry.planes import dominant_plane
-from viewsphere.geometry.surface import Cloud
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.registration.search.colours import opponent_colours
 from viewsphere.registration.search.edge_maps import edge_map
 
@@ -26,7 +26,7 @@ _IN_MEDIANS = 8.0
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class ReducedView:
     K: Array
     points: Array
     """In the camera's frame; zero where there is no depth."""
@@ -86,8 +86,10 @@ class Frame:
     def surface(self, pixels: Array) -> tuple[Array, Array]:
         return self.points.reshape(-1, 3).take(pixels, 0), self.normals.reshape(-1, 3).take(pixels, 0)
 
-    def cloud(self, mask: Array) -> Cloud:
-        return Cloud(*(each.astype(float) for each in self.surface(np.flatnonzero(mask & self.valid))))
+    def cloud(self, mask: Array) -> OrientedPoints:
+        return OrientedPoints(
+            *(each.astype(float) for each in self.surface(np.flatnonzero(mask & self.valid)))
+        )
 
     def background(self, largest_mm: float) -> tuple[Array, list[Array]]:
         """The mask of smooth stretches that are wider than any object, and the largest planes."""

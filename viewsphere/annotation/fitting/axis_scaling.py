@@ -29,7 +29,7 @@ _DEPTH_REACH_MM = 4.0
 _MOTION, _STRETCH, _BIASES = slice(0, 6), slice(6, 9), slice(9, 11)
 
 
-class Stretch(NamedTuple):
+class AxisScaling(NamedTuple):
     mm: Array
     """For each axis, the part's length less the model's."""
     standard_errors: Array
@@ -41,13 +41,13 @@ class Stretch(NamedTuple):
     """The even stretch alone, as a share of each axis's length, and its covariance."""
 
 
-def fit_stretch(
+def fit_axis_scaling(
     mesh: Mesh,
     T_world_model: Array,
     sightings: Sequence[Sighting],
     reaches_mm: Sequence[float] = _REACHES_MM,
     with_depth: bool = False,
-) -> Stretch:
+) -> AxisScaling:
     """`sightings` are one sensor's, at that pose. Each step pairs model and image within the next reach."""
     centre, size = mesh.bounds.mean(0), np.maximum(np.ptp(mesh.bounds, axis=0), 1e-3)
     radius, unknowns = mesh.diameter / 2, np.zeros(_BIASES.stop)
@@ -62,7 +62,7 @@ def fit_stretch(
         group = np.repeat(np.arange(len(groups)), [len(rows.points) for rows in groups])
         is_depth = group >= len(sightings)
         if is_depth.all():
-            return Stretch(np.zeros(3), np.full(3, np.inf), np.inf, np.zeros(3), np.eye(3))
+            return AxisScaling(np.zeros(3), np.full(3, np.inf), np.inf, np.zeros(3), np.eye(3))
         by_bias = bias[:, None] * np.column_stack([~is_depth, is_depth])
         gaps = offsets - (normals * apply(A, points)).sum(1) - by_bias @ unknowns[_BIASES]
         arms, normals = points - centre, normals @ T_world_model[:3, :3]
@@ -84,7 +84,9 @@ def fit_stretch(
         for k in range(3)
     ]
     mm = unknowns[_STRETCH]
-    return Stretch(mm + rest, np.sqrt(np.diag(sandwich)), scatter, mm / size, sandwich / np.outer(size, size))
+    return AxisScaling(
+        mm + rest, np.sqrt(np.diag(sandwich)), scatter, mm / size, sandwich / np.outer(size, size)
+    )
 
 
 def _scatter(gaps: Array) -> float:
