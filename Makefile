@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # uv leaves compiling to the first import. Without the cache, every camera's process would compile SciPy.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow lint dev
+.PHONY: demo test test-slow lint dev api
 
 demo: $(VENV)/.core
 	$(BIN)/viewsphere demo $(OUT)
@@ -22,6 +22,9 @@ lint: dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: dev
+	$(BIN)/python -m tools.api_reference
 
 dev: $(VENV)/.dev
 

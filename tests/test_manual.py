@@ -9,6 +9,7 @@ import typer
 
 from tests.acquisition.capture import labs
 from tests.manual import DOCS, blocks, commands
+from tools import api_reference
 from viewsphere import open_dataset
 from viewsphere.acquisition import Plan
 from viewsphere.acquisition.capture import capture
@@ -89,3 +90,9 @@ def test_demo(cli, tmp_path, monkeypatch):
     assert "simulated" in (tmp_path / "demo/report.html").read_text()
     assert len(open_dataset("demo/dataset").sequences) == 6
     assert "already exists" in cli("demo", "demo/lab", status=1).err
+
+
+def test_the_api_reference_is_current_and_every_export_has_a_docstring():
+    exports = [thing for things in api_reference.exports().values() for thing in things]
+    assert len(exports) > 60 and [thing.path for thing in exports if not thing.docstring] == []
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page(), "run `make api`"

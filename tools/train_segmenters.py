@@ -12,10 +12,10 @@ from viewsphere.segmentation.weight_files import SHIPPED, write_weights
 FRAMES = {"default": 3000, "v4r": 300}
 
 
-def simulated_frames(seeds, colour):
+def simulated_frames(seeds: range, colour: bool) -> list[TabletopFrame]:
     simulate = lru_cache(64)(partial(random_frame, colour=colour))
 
-    def frame(seed):
+    def frame(seed: int) -> TabletopFrame:
         return TabletopFrame(
             str(seed), Path(f"frame {seed}"), lambda _: simulate(seed)[0], lambda: simulate(seed)[1]
         )
@@ -23,7 +23,7 @@ def simulated_frames(seeds, colour):
     return [frame(seed) for seed in seeds]
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.train_segmenters", description=__doc__)
     parser.add_argument("--method", choices=FRAMES, help="only this one")
     parser.add_argument("--frames", type=int, help=f"instead of {FRAMES}")

@@ -14,6 +14,7 @@ from viewsphere.calibration.intrinsics.calibrate import calibrate_intrinsics
 from viewsphere.calibration.intrinsics.picker import Verdict, ViewPicker
 from viewsphere.cli.console.bench import Activity
 from viewsphere.cli.console.pictures import live_size
+from viewsphere.cli.reports.intrinsics import write_intrinsics_report
 from viewsphere.errors import InputError
 
 _KEPT, _SEEN = (40, 220, 110), (255, 200, 0)
@@ -71,8 +72,6 @@ class BoardRun(Activity):
         self.picker.enough.set()
 
     def run(self) -> None:
-        from viewsphere.cli.reports.intrinsics import write_intrinsics_report  # matplotlib loads slowly
-
         try:
             images = take_board_views(self.rig, self.sensor, self.picker, images_folder(self.out))
         except InputError:

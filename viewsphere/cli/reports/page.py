@@ -1,18 +1,14 @@
 """What all reports share: one HTML file, with its pictures inside and every name shown as text."""
 
 import base64
-import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
 from viewsphere.arrays import Array
 from viewsphere.io.images import encode_image
 from viewsphere.io.outputs import HTML, Output
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("viewsphere.cli.reports"),
@@ -28,18 +24,6 @@ _COMMANDS = {
     "rig.html": "calibrate rig",
     "segmentation.html": "evaluate segmentation",
 }
-
-
-def new_figure(width: float = 5.2, height: float = 3.6) -> "Figure":
-    from matplotlib.figure import Figure  # half a second, which a build's report does without
-
-    return Figure(figsize=(width, height), dpi=110, layout="constrained")
-
-
-def figure_url(figure: "Figure") -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png")
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
 
 
 def image_url(rgb: Array) -> str:
