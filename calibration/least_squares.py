@@ -6,9 +6,8 @@ The Gram matrix of such rows holds the cost, the gradient and the normal matrix 
 import numpy as np
 
 from viewsphere.arrays import Array
+from viewsphere.geometry.robust import MAD_TO_SIGMA
 from viewsphere.jit import kernel
-
-MAD_TO_SIGMA = 1.4826
 
 _CAUCHY_WIDTH = 2.5
 """In standard deviations: 95% as efficient as least squares on normal noise."""

@@ -43,9 +43,9 @@ def search_for(
     search.run()
 
     def inspected(found: Found) -> Place:
-        return inspect_place(found, search.pools, models, search.without(found), counts)
+        return inspect_place(found, search.hypotheses, models, search.without(found), counts)
 
-    judged = judge(list(parallel_map(inspected, search.contest(), "Checking poses")), counts)
+    judged = judge(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
     pictures = scene.pictures([(place.model, place.best.T_world_model) for place, _ in judged])
     return _in_order(
         parallel_map(lambda each: finish(*each, scene, pictures), judged, "Fitting poses"), wanted

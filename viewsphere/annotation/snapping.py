@@ -10,11 +10,11 @@ from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.following import follow
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply
-from viewsphere.registration.search.aspects import SURFACE_POINTS
-from viewsphere.registration.search.hypotheses import FINE, MOST_TWINS
+from viewsphere.registration.search.hypotheses import FINE, MOST_NEAR_SYMMETRIES
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.search import unexplained
-from viewsphere.symmetry.self_matches import distinct
+from viewsphere.registration.search.viewpoints import SURFACE_POINTS
+from viewsphere.symmetry.near_symmetries import distinct
 
 
 def snap_all(
@@ -36,7 +36,9 @@ def snap_all(
 def alternatives(scene: Scene, model: Model, T_world_model: Array, limit: int = 12) -> Array:
     """The pose and those in which the model would look much the same, each fitted roughly, the best first."""
     known = unexplained(scene.prepared([model], apply(T_world_model, model.centre)))
-    poses = known.some_views(6).refine(model, T_world_model @ model.self_matches[:MOST_TWINS], 100, FINE)
-    poses = poses[np.argsort(-known.merit(model, poses, SURFACE_POINTS))]
+    poses = known.some_views(6).refine(
+        model, T_world_model @ model.near_symmetries[:MOST_NEAR_SYMMETRIES], 100, FINE
+    )
+    poses = poses[np.argsort(-known.score(model, poses, SURFACE_POINTS))]
     # Symmetric poses count too: a person may see a mark that the model lacks.
     return poses[distinct(poses, model.landmarks, 0.03 * model.diameter, limit)]

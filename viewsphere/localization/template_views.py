@@ -14,8 +14,8 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.localization.cues import Cues
-from viewsphere.registration.search.aspects import cameras_round
 from viewsphere.registration.search.reduced_view import ReducedView
+from viewsphere.registration.search.viewpoints import cameras_round
 
 _DIRECTIONS, _PIXELS = 160, 56
 """The number of directions on the view sphere, and the side of a rendered view in pixels."""

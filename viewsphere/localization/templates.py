@@ -19,10 +19,10 @@ from viewsphere.localization.cues import Cues, facing_frames, orientation_bit
 from viewsphere.localization.pairs import lone_view
 from viewsphere.localization.template_views import TemplateView, template_views
 from viewsphere.parallel import parallel_map
-from viewsphere.registration.search.choosing import choose
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.explanation import Found
-from viewsphere.registration.search.hypotheses import polish, settle, sift
+from viewsphere.registration.search.greedy_selection import select_instances
+from viewsphere.registration.search.hypotheses import prune, refine_in_all_views, refine_with_restarts
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.search import unexplained
 from viewsphere.registration.search.view_maps import FREE
@@ -74,7 +74,7 @@ class ObjectTemplates:
 
     def __init__(self, model: Model, training: Sequence[PosedView]) -> None:
         self.model = model
-        self._radius = _GRID_RADIUS * np.sqrt(np.median(model.aspects.areas))
+        self._radius = _GRID_RADIUS * np.sqrt(np.median(model.viewpoints.areas))
         grid = np.stack(np.meshgrid(*[np.linspace(-1, 1, _GRID)] * 2, [0]), -1).reshape(-1, 3)
         self._grid = self._radius * grid[np.linalg.norm(grid, axis=1) <= 1]
         random = np.random.default_rng(0)
@@ -84,7 +84,7 @@ class ObjectTemplates:
         keys, features, edge_mm, self.captured = [], [], [np.inf], 0
         for view in template_views(model.mesh, training):
             if (usable := view.cues.frame.valid).any():
-                centre = apply(view.T_camera_model, model.aspects.centre)
+                centre = apply(view.T_camera_model, model.viewpoints.centre)
                 frames = facing_frames(centre) @ _ROLLS
                 keys.append(self._keys(view.cues, np.tile(centre, (len(_ROLLS), 1)), frames))
                 features.append(_features(view, centre, random))
@@ -177,7 +177,7 @@ class ObjectTemplates:
         matches = np.mean(tests, axis=2)
         poses = np.tile(np.eye(4), (len(centres), 1, 1))
         poses[:, :3, :3] = turns.swapaxes(1, 2) @ wanted.rotation
-        poses[:, :3, 3] = centres - poses[:, :3, :3] @ self.model.aspects.centre
+        poses[:, :3, 3] = centres - poses[:, :3, :3] @ self.model.viewpoints.centre
         return poses, matches.sum(0) * (right_size & (matches >= _LEAST_MATCH).all(0))
 
 
@@ -224,9 +224,14 @@ class TemplateLocalizer:
         free = frame.valid & (view.maps.state == FREE)
         for obj_id, count in counts.items():
             rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
-            sifted = sift(models[obj_id], rough, known, kept := 8 + 6 * count)
-            pools[obj_id] = polish(models[obj_id], sifted, known, kept, 16 * kept, np.random.default_rng(0))
-        best = [(models[f.obj_id], f.T_world_model) for f in choose(models, pools, counts, known)]
+            sifted = prune(models[obj_id], rough, known, kept := 8 + 6 * count)
+            pools[obj_id] = refine_with_restarts(
+                models[obj_id], sifted, known, kept, 16 * kept, np.random.default_rng(0)
+            )
+        best = [(models[f.obj_id], f.T_world_model) for f in select_instances(models, pools, counts, known)]
         known = learn_conditions(best[: len(best) // 2 + 1], known, view.planes)
-        pools = {obj_id: settle(models[obj_id], pool, known, len(pool)) for obj_id, pool in pools.items()}
-        return choose(models, pools, counts, known)
+        pools = {
+            obj_id: refine_in_all_views(models[obj_id], pool, known, len(pool))
+            for obj_id, pool in pools.items()
+        }
+        return select_instances(models, pools, counts, known)

@@ -14,8 +14,8 @@ from viewsphere.reconstruction.halves import Half
 from viewsphere.reconstruction.support import heights
 from viewsphere.registration.icp import Target, align
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.voting import PairTable
-from viewsphere.symmetry.self_matches import distinct
+from viewsphere.registration.search.point_pair_features import PointPairTable
+from viewsphere.symmetry.near_symmetries import distinct
 
 _IMPOSSIBLE_COST = 12.0
 _LEAST_TILT_COSINE = 0.7
@@ -101,7 +101,7 @@ def _sample(half: Half) -> OrientedPoints:
 def _guesses(upright: Half, flipped: Half) -> Array:
     """Plain turnings-over in place, and what point pairs suggest."""
     spacing = flipped.mesh.diameter / 15
-    pairs = PairTable(flipped.cloud, spacing, 0.85 * flipped.mesh.diameter)
+    pairs = PointPairTable(flipped.cloud, spacing, 0.85 * flipped.mesh.diameter)
     voted = pairs.vote(upright.cloud.thinned(spacing), 600)[0]
     above, below = (rigid(None, half.mesh.bounds.mean(0)) for half in (upright, flipped))
     over = turn((1, 0, 0), 180) @ invert(below)

@@ -15,12 +15,12 @@ from viewsphere.geometry.camera import back_project, windowed
 from viewsphere.geometry.masks import projected_window
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of, smooth_normals
 from viewsphere.reconstruction.selection import Click, select
-from viewsphere.reconstruction.support import MAD_TO_SIGMA
 from viewsphere.registration.icp import Target
 
 _FEWEST_VIEWS, _MOST_VIEWS, _MOST_PIXELS = 24, 72, 20_000_000
@@ -93,7 +93,7 @@ class Half:
 
         sample = by_sensor(self.depth_views, _NOISE_VIEWS, _NOISE_VIEWS)
         errors = np.abs(np.concatenate(list(parallel_map(residuals, sample))))
-        return MAD_TO_SIGMA * float(np.median(errors[errors < _LARGEST_ERROR_MM]))
+        return sigma_from_mad(errors[errors < _LARGEST_ERROR_MM])
 
     @property
     def tolerance(self) -> float:

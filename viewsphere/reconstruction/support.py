@@ -15,13 +15,13 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.planes import dominant_plane
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import invert
 from viewsphere.reconstruction.fusion import pose_of, smooth_normals
 
 CLEARANCE_MM = 1.5
 """What lies closer to a support than this cannot be told from it, however good the depth."""
-MAD_TO_SIGMA = 1.4826
 _ON_MARKERS_MM = 8.0
 """A cloth, a mat or an uncorrected depth error leaves the support within this of the markers' plane."""
 _LEVEL_COSINE = 0.9
@@ -135,7 +135,7 @@ def _draped(plane: Array, cloud: OrientedPoints) -> Support:
         inliers = np.abs(residuals) < tolerance
         if not inliers.any():
             break
-        tolerance = max(CLEARANCE_MM, 3 * MAD_TO_SIGMA * float(np.median(np.abs(residuals[inliers]))))
+        tolerance = max(CLEARANCE_MM, 3 * sigma_from_mad(residuals[inliers]))
         weights = np.maximum(1 - (residuals / (1.5 * tolerance)) ** 2, 0) ** 2 / points_per_cell  # Tukey's
         weighted = sampling.T * weights
         relief = scipy.sparse.linalg.spsolve((weighted @ sampling + bending).tocsc(), weighted @ levels)

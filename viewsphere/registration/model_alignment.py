@@ -14,7 +14,7 @@ from viewsphere.geometry.surface import OrientedPoints, distance_to_discs
 from viewsphere.geometry.transforms import apply, fit_rigid, invert, mean_shift
 from viewsphere.registration.icp import Target, align
 from viewsphere.symmetry.detection import Symmetries
-from viewsphere.symmetry.self_matches import Shape, distinct
+from viewsphere.symmetry.near_symmetries import Shape, distinct
 
 _SAME_VERTEX_MM = 0.01
 _TESSELLATION_SHARE, _LEAST_TESSELLATION_MM = 0.002, 0.2

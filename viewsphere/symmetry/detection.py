@@ -11,7 +11,7 @@ from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector, turn
 from viewsphere.io.documents import Schema
 from viewsphere.symmetry.features import Features
-from viewsphere.symmetry.self_matches import Shape, distinct
+from viewsphere.symmetry.near_symmetries import Shape, distinct
 
 # The tolerances of a symmetry of the body, in diameters. Knurls, lugs and holes need not fall on themselves.
 BODY_TOLERANCE = 0.004
@@ -128,7 +128,7 @@ def body_symmetries(shape: Shape) -> Symmetries:
         is_new = all(abs(direction @ known.axis) < 0.95 for known in axes)
         if is_new and _keeps_surface(shape, shape.turns(direction, point), body_share=0.5):
             axes.append(Axis(axis=direction.tolist(), offset=point.tolist()))
-    matches = (_exact_turn(shape, T) for T in shape.self_matches[1:] if len(axes) < 2)
+    matches = (_exact_turn(shape, T) for T in shape.near_symmetries[1:] if len(axes) < 2)
     group = np.array([np.eye(4), *(T for T in matches if _keeps_surface(shape, T[None]))])
     if axes:
         # Of the turns that reverse the axis, one stands for all.

@@ -14,7 +14,7 @@ from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.symmetry.appearance import Appearance, Finish, smallest_feature
-from viewsphere.symmetry.self_matches import Shape
+from viewsphere.symmetry.near_symmetries import Shape
 
 _NOISE_IN_MEDIANS = 7.5
 """A scan's noise and a mesh's facets reach this many times the median gap between a surface and its turn."""

@@ -19,8 +19,8 @@ from viewsphere.localization.cues import Cues
 from viewsphere.localization.localize import localize
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
-from viewsphere.registration.search.aspects import cameras_round
 from viewsphere.registration.search.reduced_view import ReducedView
+from viewsphere.registration.search.viewpoints import cameras_round
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART = part_mesh(2)

@@ -14,13 +14,13 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import OrientedPoints, distances_to
 from viewsphere.geometry.transforms import apply, invert, orbit, rigid, turn
 from viewsphere.registration.search import evidence
-from viewsphere.registration.search.aspects import KIND, OUTWARDS, SILHOUETTE, aspect_of
+from viewsphere.registration.search.collision import CollisionShape
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.edge_maps import edge_map, nearest_edge
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.search import prepare_view, unexplained
-from viewsphere.registration.search.solids import CollisionShape
+from viewsphere.registration.search.viewpoints import KIND, OUTWARDS, SILHOUETTE, nearest_viewpoint
 
 K, SIZE = np.array([[700.0, 0, 200], [0, 700, 150], [0, 0, 1]]), (400, 300)
 PART, CAMERA = Model(part_mesh(2)), orbit(50, 10, 650)
@@ -56,7 +56,7 @@ def test_an_edge_is_found_to_a_fraction_of_a_pixel_and_only_across_its_normal(de
 def test_an_aspect_lies_on_the_model_and_on_its_outline_in_any_pose(seed):
     random = np.random.default_rng(seed)
     T = rigid(Rotation.random(rng=random).as_matrix(), (*random.uniform(-60, 60, 2), 650))
-    contours = PART.aspects.contours[aspect_of(PART.aspects, T)]
+    contours = PART.viewpoints.contours[nearest_viewpoint(PART.viewpoints, T)]
     rim = contours[contours[:, KIND] == SILHOUETTE]
     mask = np.uint8(render([(PART.mesh, T)], K, SIZE).depth > 0)
     inside = cv2.distanceTransform(mask, cv2.DIST_L2, 5) - cv2.distanceTransform(1 - mask, cv2.DIST_L2, 5)

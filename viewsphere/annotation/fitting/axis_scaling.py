@@ -13,6 +13,7 @@ import numpy as np
 from viewsphere.annotation.fitting.sightings import Sighting
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.transforms import apply, from_vector, rigid
 
 WIDEST_REACH_MM = 6.0
@@ -24,7 +25,6 @@ _END = 0.03
 _PRIOR_MM = 5.0
 _POINTS_PER_VOTE = 8
 """Neighbouring points of a contour share their error."""
-MAD_TO_SIGMA = 1.4826
 _DEPTH_REACH_MM = 4.0
 _MOTION, _STRETCH, _BIASES = slice(0, 6), slice(6, 9), slice(9, 11)
 
@@ -90,7 +90,7 @@ def fit_axis_scaling(
 
 
 def _scatter(gaps: Array) -> float:
-    return max(MAD_TO_SIGMA * float(np.median(np.abs(gaps))), 1e-3) if len(gaps) else np.inf
+    return max(sigma_from_mad(gaps), 1e-3) if len(gaps) else np.inf
 
 
 def _shift_along(cosines: Array, gaps: Array) -> float:

@@ -83,7 +83,7 @@ def _with_details(place: Place, fit: Fit, pictures: Sequence[Picture], turns: bo
         )
         return fit, [flag] if is_clear and not model.is_same_pose(T, turned) else []
     if angle_between(T, turned) > _FITTED_DEGREES and (
-        not model.aspects.coloured or (is_clear and _keeps_colours(place, turned))
+        not model.viewpoints.coloured or (is_clear and _keeps_colours(place, turned))
     ):
         fit = _fitted(replace(place, best=replace(place.best, T_world_model=turned)), pictures)
     if details.rival is None or not turns:

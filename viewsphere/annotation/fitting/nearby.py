@@ -12,13 +12,19 @@ from viewsphere.annotation.verification.verdict import doubts, least_lead
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.parallel import parallel_map
-from viewsphere.registration.search.aspects import SURFACE_POINTS
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.explanation import Explanation, Found
-from viewsphere.registration.search.hypotheses import COARSE, FINE, settle, shaken, twins
+from viewsphere.registration.search.hypotheses import (
+    COARSE,
+    FINE,
+    near_symmetric_poses,
+    perturbed,
+    refine_in_all_views,
+)
 from viewsphere.registration.search.inspection import SAME_POSE, inspect
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.search import unexplained
+from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 
 REACH_MM = 12.0
 _STARTS = 200
@@ -78,18 +84,18 @@ def _nearby(
         costs = np.where(
             moves < 2 * reach + SAME_POSE * model.diameter / 2, _STRAYING_COST * (moves / reach) ** 2, np.inf
         )
-        return views.merit(model, poses, SURFACE_POINTS // 2) - costs
+        return views.score(model, poses, SURFACE_POINTS // 2) - costs
 
     def best_of(*poses: Array) -> Array:
         return np.vstack(poses)[np.argsort(-merits(np.vstack(poses), few))[:6]]
 
-    poses = shaken(model, T[None], _STARTS, random, reach / model.diameter)
+    poses = perturbed(model, T[None], _STARTS, random, reach / model.diameter)
     # Depth has the longer reach, but can drag a small part away. So half of the starts go by it.
     poses[::2] = few.refine(model, poses[::2], 48, COARSE)
     poses = best_of(few.refine(model, poses, 100, FINE), (T if likely is None else likely)[None])
     for spread in (0.05, 0.025):
         poses = best_of(
-            poses, few.refine(model, shaken(model, poses, _STARTS // 4, random, spread), 100, FINE)
+            poses, few.refine(model, perturbed(model, poses, _STARTS // 4, random, spread), 100, FINE)
         )
     poses = np.vstack([T[None], known.refine(model, poses, 200, FINE[2:])])
     final = merits(poses, known)
@@ -99,7 +105,7 @@ def _nearby(
 def _better_twin(place: Place) -> list[str]:
     """Whoever placed it has chosen among poses that look the same, so only a better one counts against it."""
     best, model, known = place.best, place.model, place.known
-    (T,) = settle(model, twins(model, best.T_world_model), known.some_views(6), 1)
+    (T,) = refine_in_all_views(model, near_symmetric_poses(model, best.T_world_model), known.some_views(6), 1)
     if (gap := model.apart(T, best.T_world_model)) > SAME_POSE * model.diameter:
         twin = inspect(best.obj_id, model, T, known)
         if not place.holds(twin) and twin.lead_over(best) > least_lead(known):
@@ -120,8 +126,8 @@ def slid(scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequ
     poses = np.repeat(turned[:, None], len(shifts) ** 2, axis=1)
     poses[..., :2, 3] += np.reshape(np.meshgrid(shifts, shifts), (2, -1)).T
     poses = poses.reshape(-1, 4, 4)
-    poses = poses[np.argsort(-known.merit(model, poses, 48, leeway=2.0))[:_STARTS]]
+    poses = poses[np.argsort(-known.score(model, poses, 48, tolerance_factor=2.0))[:_STARTS]]
     poses = known.refine(model, poses, 100, FINE)
     # Of poses that look the same, the nearest is the likeliest.
     moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
-    return poses[np.argmax(known.merit(model, poses, SURFACE_POINTS) - _STRAYING_COST * moves / _SLIDE_MM)]
+    return poses[np.argmax(known.score(model, poses, SURFACE_POINTS) - _STRAYING_COST * moves / _SLIDE_MM)]

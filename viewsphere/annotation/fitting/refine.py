@@ -12,11 +12,11 @@ from viewsphere.annotation.findings import Fit
 from viewsphere.annotation.fitting.pictures import Picture
 from viewsphere.annotation.fitting.sightings import Constraints, Sighting
 from viewsphere.arrays import Array
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.transforms import apply, cross_matrix, mean_shift
 from viewsphere.registration.point_to_plane import BIAS, GAP, add_pairs, empty_sums, stepped
 from viewsphere.registration.search.model import Model
 
-_MAD_TO_SIGMA = 1.4826
 # What the points of one picture have in common does not average out, however many they are.
 _SHARED_DEPTH_ERROR_MM = 0.3
 _SHARED_PART_OF_DEPTH = 0.4
@@ -105,7 +105,7 @@ class _Problem:
         residuals = self._gaps(T) - self.rows.bias * self.biases[self.kind]
         spreads = np.full(len(self.biases), np.nan)
         for kind in np.unique(self.kind):
-            spreads[kind] = _MAD_TO_SIGMA * np.median(np.abs(residuals / self.unit)[self.kind == kind])
+            spreads[kind] = sigma_from_mad((residuals / self.unit)[self.kind == kind])
         sigma = np.maximum(spreads[self.kind], 0.05) * self.unit
         cutoff = np.maximum(4 * sigma, self.reach - 1)
         shared = np.maximum(self.shared, _SHARED_PART_OF_DEPTH * sigma * (self.kind % 2))

@@ -23,12 +23,12 @@ from viewsphere.registration.search.evidence import (
     OVERHANG,
     SHOWN,
     THROUGH,
-    UNTOLD,
+    UNDECIDED,
 )
 from viewsphere.registration.search.explanation import BLURRING_TOLERANCE, Explanation
 from viewsphere.registration.search.inspection import Inspection
-from viewsphere.registration.search.merit import pattern_match
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.scoring import colour_correlation
 from viewsphere.registration.search.view_maps import BACKGROUND
 
 _LARGEST_RIM = 1 / 3
@@ -57,14 +57,16 @@ def objections(pose: Inspection, model: Model, known: Explanation) -> Iterator[s
             yield f"depth agrees with only {evidence[ON] / shown:.0%} of its surface"
         if evidence[OVERHANG] > max(rim, _STRAY_PIXELS) + _STRAY_PIXELS:
             yield "the surface there runs on past its outline, so it is part of something larger"
-        elif evidence[DROP] + evidence[UNTOLD] < _LEAST_DROP * min(evidence[OUTLINE], shown):
+        elif evidence[DROP] + evidence[UNDECIDED] < _LEAST_DROP * min(evidence[OUTLINE], shown):
             yield "it does not stand out in depth from what surrounds it"
     if evidence[BURIED] + evidence[FLUSH] > 0.02 and _is_sunk(pose, model, known):
         yield "it would lie inside the surface that things stand on"
     if (coloured := evidence[COLOURED]) > 0.05:
         if evidence[COLOUR_FOUND] < _LEAST_COLOUR * coloured:
             yield "what is there has another colour than the model"
-        elif evidence[MODEL_VARIANCE] > _PATTERNED * coloured and pattern_match(evidence) < _LEAST_PATTERN:
+        elif (
+            evidence[MODEL_VARIANCE] > _PATTERNED * coloured and colour_correlation(evidence) < _LEAST_PATTERN
+        ):
             yield "the model's print is not seen there"
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from viewsphere.annotation.verification.duels import refutes
 from viewsphere.arrays import Array
-from viewsphere.registration.search.aspects import SURFACE_POINTS
 from viewsphere.registration.search.explanation import Explanation, Found
-from viewsphere.registration.search.hypotheses import polish
-from viewsphere.registration.search.inspection import SAME_POSE, Inspection, contenders, inspect
+from viewsphere.registration.search.hypotheses import refine_with_restarts
+from viewsphere.registration.search.inspection import SAME_POSE, Inspection, competing_poses, inspect
+from viewsphere.registration.search.line_correlation import line_correlation
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.structure import structure_match
+from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 
 _MOST_INSPECTIONS = 36
 """Over all views. Few views need more contenders inspected, and leave the time for it."""
@@ -47,7 +47,7 @@ def inspect_place(
     most = int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))
     inspected = [
         inspect(obj_id, models[obj_id], _polished(models[obj_id], T, known), known)
-        for obj_id, T in contenders(found, pools, models, known)[:most]
+        for obj_id, T in competing_poses(found, pools, models, known)[:most]
     ]
     inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)
@@ -67,10 +67,12 @@ def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
     """In one or two views a pose's score depends much on the hollow in which ICP stopped, so try others."""
     if len(known.views) > 2:
         return T_world_model
-    polished = polish(model, T_world_model[None], known, 4, 400, np.random.default_rng(0), apart=0.01)
+    polished = refine_with_restarts(
+        model, T_world_model[None], known, 4, 400, np.random.default_rng(0), apart=0.01
+    )
     poses = [
         T_world_model,
         *(T for T in polished if model.apart(T, T_world_model) < SAME_POSE * model.diameter),
     ]
-    lines = [np.mean([structure_match(model, T, view) for view in known.views]) for T in poses]
-    return poses[np.argmax(known.merit(model, np.array(poses), SURFACE_POINTS) + lines)]
+    lines = [np.mean([line_correlation(model, T, view) for view in known.views]) for T in poses]
+    return poses[np.argmax(known.score(model, np.array(poses), SURFACE_POINTS) + lines)]

@@ -14,7 +14,6 @@ import numpy as np
 from viewsphere.annotation.findings import UNCONFIRMED
 from viewsphere.annotation.fitting.axis_scaling import (
     LEAST_ALONG,
-    MAD_TO_SIGMA,
     WIDEST_REACH_MM,
     fit_axis_scaling,
 )
@@ -24,6 +23,7 @@ from viewsphere.annotation.fitting.sightings import Sighting
 from viewsphere.annotation.verification.gaps import REACH_MM, Gaps, contour_gaps, depth_gaps
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.registration.search.model import Model
 
 DIFFERS = f"{UNCONFIRMED}: the part differs from its model"
@@ -82,7 +82,7 @@ def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture])
         shifts += _shifts(model.mesh, edges, _EDGE_SCATTERS * scatter, is_depth=False)
         if measured := [each for each in sightings if each.picture.measured]:
             depth = depth_gaps(T_world_model, measured)
-            scatter = MAD_TO_SIGMA * float(np.median(np.abs(depth.gaps))) if len(depth.gaps) else np.inf
+            scatter = sigma_from_mad(depth.gaps) if len(depth.gaps) else np.inf
             if scatter < _NOISIEST_DEPTH_MM:
                 shifts += _shifts(model.mesh, depth, _DEPTH_SCATTERS * scatter, is_depth=True)
     clauses = [

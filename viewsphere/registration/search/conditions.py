@@ -10,6 +10,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.organised import dot
 from viewsphere.geometry.transforms import apply, invert
+from viewsphere.registration.search.correspondences import residuals
 from viewsphere.registration.search.explanation import (
     EDGE_TOLERANCE_PX,
     WIDEST_TOLERANCE,
@@ -18,7 +19,6 @@ from viewsphere.registration.search.explanation import (
 )
 from viewsphere.registration.search.hypotheses import FINEST
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.pairing import residuals
 from viewsphere.registration.search.view_maps import FREE, ViewMaps
 
 Placed = Sequence[tuple[Model, Array]]
@@ -103,7 +103,9 @@ def _disagreements(views: Sequence[ViewMaps]) -> list[Array]:
 
 def _residuals(view: ViewMaps, placed: Placed) -> tuple[Array, Array]:
     each = [
-        residuals(model.aspects, np.ascontiguousarray(T), view, 2 * WIDEST_TOLERANCE, 2 * EDGE_TOLERANCE_PX)
+        residuals(
+            model.viewpoints, np.ascontiguousarray(T), view, 2 * WIDEST_TOLERANCE, 2 * EDGE_TOLERANCE_PX
+        )
         for model, T in placed
     ]
     return np.vstack([depth for depth, _ in each]), np.vstack([edges for _, edges in each])
@@ -118,10 +120,10 @@ def _repositioned(view: ViewMaps, placed: Placed) -> ViewMaps:
     slips = np.tile(np.eye(4), (len(steps) ** 2, 1, 1))
     slips[:, :2, 3] = np.reshape(np.meshgrid(steps, steps), (2, -1)).T * _distance(view, placed)
     alone, in_world = Explanation([view], [""]), invert(view.T_camera_world) @ slips @ view.T_camera_world
-    merits = np.mean([alone.merit(model, in_world @ T, 100) for model, T in placed], axis=0)
-    if merits.max() < max(merits[len(slips) // 2], 0) + _CLEAR_GAIN:
+    scores = np.mean([alone.score(model, in_world @ T, 100) for model, T in placed], axis=0)
+    if scores.max() < max(scores[len(slips) // 2], 0) + _CLEAR_GAIN:
         return view
-    return view._replace(T_camera_world=slips[merits.argmax()] @ view.T_camera_world)
+    return view._replace(T_camera_world=slips[scores.argmax()] @ view.T_camera_world)
 
 
 def _distance(view: ViewMaps, placed: Placed) -> float:

@@ -7,18 +7,6 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import tukey_weight
-from viewsphere.registration.search.aspects import (
-    CLEARANCE,
-    COLOUR,
-    CREASE,
-    KIND,
-    NORMAL,
-    OUTWARDS,
-    POINT,
-    SILHOUETTE,
-    Aspects,
-    aspect_of,
-)
 from viewsphere.registration.search.colours import CHROMA_TOLERANCE
 from viewsphere.registration.search.view_maps import (
     BACKGROUND,
@@ -32,6 +20,18 @@ from viewsphere.registration.search.view_maps import (
     moved_row,
     pixel_of,
 )
+from viewsphere.registration.search.viewpoints import (
+    CLEARANCE,
+    COLOUR,
+    CREASE,
+    KIND,
+    NORMAL,
+    OUTWARDS,
+    POINT,
+    SILHOUETTE,
+    ViewpointModel,
+    nearest_viewpoint,
+)
 
 SHOWN, ON, THROUGH, COVERED, BURIED, FLUSH, SHARED, BEHIND_INSTANCE, BEHIND_CLUTTER = range(9)
 """Shares of the surface that faces the camera.
@@ -41,12 +41,12 @@ past it. COVERED: a surface lies just in front of it. BURIED and FLUSH: it lies 
 it. SHARED: it lies on another instance. The last two are hidden, by an instance or by anything else; what is
 outside the image counts as behind clutter.
 """
-OUTLINE, OUTLINE_FOUND, DROP, UNTOLD, OVERHANG = range(9, 14)
+OUTLINE, OUTLINE_FOUND, DROP, UNDECIDED, OVERHANG = range(9, 14)
 """Shares of the outline.
 
 OUTLINE: it is not hidden. OUTLINE_FOUND: it has an edge in the colour image. DROP: depth falls away there.
-OVERHANG: the surface goes on, in depth and in colour. UNTOLD: depth cannot tell, since the outline borders on
-another instance or sinks into the background.
+OVERHANG: the surface goes on, in depth and in colour. UNDECIDED: depth cannot tell, since the outline borders
+on another instance or sinks into the background.
 """
 CREASES, CREASES_FOUND = range(14, 16)
 """As the first two of those, for the creases, and as shares of all contours."""
@@ -62,21 +62,39 @@ _OTHER_COLOUR = 0.1
 
 
 @kernel
-def weigh(aspects: Aspects, poses: Array, view: ViewMaps, count: int, leeway: float, evidence: Array) -> None:
-    """Fills a row of `evidence` for each pose. `leeway` widens the tolerances, for poses that are rough."""
+def weigh(
+    viewpoints: ViewpointModel,
+    poses: Array,
+    view: ViewMaps,
+    count: int,
+    tolerance_factor: float,
+    evidence: Array,
+) -> None:
+    """Fills a row of `evidence` for each pose. `tolerance_factor` widens the tolerances for rough poses."""
     T, moments, found = np.empty((3, 4)), np.empty((2, 3)), np.empty((count // 2, 4))
     for h in range(len(poses)):
         in_camera(view.T_camera_world, poses[h], T)
-        aspect = aspect_of(aspects, T)
-        evidence[h, AREA] = aspects.areas[aspect]
-        find_contour_edges(T, aspects.contours[aspect], view, leeway * view.edge_tolerance, found)
-        _weigh_edges(aspects.contours[aspect], found, evidence[h])
+        viewpoint = nearest_viewpoint(viewpoints, T)
+        evidence[h, AREA] = viewpoints.areas[viewpoint]
+        find_contour_edges(
+            T, viewpoints.contours[viewpoint], view, tolerance_factor * view.edge_tolerance, found
+        )
+        _weigh_edges(viewpoints.contours[viewpoint], found, evidence[h])
         for k in range(3):
             T[k, 3] += view.depth_shift[k]
         _weigh_surface(
-            T, aspects.surface[aspect], view, count, leeway, aspects.coloured, moments, evidence[h]
+            T,
+            viewpoints.surface[viewpoint],
+            view,
+            count,
+            tolerance_factor,
+            viewpoints.coloured,
+            moments,
+            evidence[h],
         )
-        _weigh_silhouette(T, aspects.contours[aspect], view, found, CLEARANCE * aspects.diameter, evidence[h])
+        _weigh_silhouette(
+            T, viewpoints.contours[viewpoint], view, found, CLEARANCE * viewpoints.diameter, evidence[h]
+        )
 
 
 @kernel
@@ -85,7 +103,7 @@ def _weigh_surface(
     rows: Array,
     view: ViewMaps,
     count: int,
-    leeway: float,
+    tolerance_factor: float,
     coloured: bool,
     moments: Array,
     out: Array,
@@ -98,7 +116,7 @@ def _weigh_surface(
         if v < 0:
             out[BEHIND_CLUTTER] += share
             continue
-        tolerance = leeway * view.tolerance * z
+        tolerance = tolerance_factor * view.tolerance * z
         if view.claimed[v, u] < z - tolerance:
             out[BEHIND_INSTANCE] += share
             continue
@@ -182,7 +200,7 @@ def _weigh_silhouette(T: Array, rows: Array, view: ViewMaps, found: Array, step:
         if v < 0 or t < 0:
             continue
         if state[v, u] != FREE or abs(points[v, u, 2] - z) > 2.5 * step:
-            out[UNTOLD] += state[v, u] == BACKGROUND
+            out[UNDECIDED] += state[v, u] == BACKGROUND
             continue
         rise = cosine = change = 0.0
         for k in range(3):
@@ -196,6 +214,6 @@ def _weigh_silhouette(T: Array, rows: Array, view: ViewMaps, found: Array, step:
         elif points[t, s, 2] == 0 or points[t, s, 2] > z + 0.83 * step or state[t, s] == BACKGROUND:
             out[DROP] += 1
         elif state[t, s] == CLAIMED:
-            out[UNTOLD] += 1
-    for column in (DROP, UNTOLD, OVERHANG):
+            out[UNDECIDED] += 1
+    for column in (DROP, UNDECIDED, OVERHANG):
         out[column] /= max(silhouette, 1)

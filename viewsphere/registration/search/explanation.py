@@ -12,13 +12,13 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.masks import Patch, render_patch
 from viewsphere.geometry.transforms import invert
 from viewsphere.registration.point_to_plane import empty_sums, stepped
-from viewsphere.registration.search.aspects import SURFACE_POINTS, Aspects
+from viewsphere.registration.search.correspondences import pull_to_depth, pull_to_edges
 from viewsphere.registration.search.evidence import EVIDENCE_COLUMNS, ON, weigh
-from viewsphere.registration.search.merit import merit_of
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.pairing import pull_to_depth, pull_to_edges
 from viewsphere.registration.search.reduced_view import ReducedView
+from viewsphere.registration.search.scoring import score_of
 from viewsphere.registration.search.view_maps import BACKGROUND, CLAIMED, FREE, ViewMaps
+from viewsphere.registration.search.viewpoints import SURFACE_POINTS, ViewpointModel
 
 WIDEST_TOLERANCE = 0.016
 """Of the distance: how far the depth of a consumer sensor lies from a curved surface, at worst."""
@@ -84,7 +84,7 @@ class Explanation:
 
     @property
     def points_per_view(self) -> int:
-        """For a merit that is good enough to choose by. Many views need fewer points each."""
+        """For a score that is good enough to choose by. Many views need fewer points each."""
         return SURFACE_POINTS if len(self.views) < 6 else SURFACE_POINTS // 2
 
     def some_views(self, count: int, start: int = 0) -> Self:
@@ -109,54 +109,63 @@ class Explanation:
         poses: Array,
         points: int,
         reaches: Iterable[tuple[float, float]],
-        exact: Sequence[Aspects] = (),
+        exact: Sequence[ViewpointModel] = (),
     ) -> Array:
-        """ICP of the visible surface and contours, on the model's stored aspects or on one for each view.
+        """ICP of the visible surface and contours, on the model's stored viewpoints or on one for each view.
 
         Each step has a reach in depth, in diameters, and one for edges, in pixels; 0 leaves the edges out.
         """
         poses = np.ascontiguousarray(poses)
         for reach, reach_px in reaches:
             sums = empty_sums(len(poses))
-            for view, aspects in zip(self.views, exact or repeat(model.aspects), strict=False):
-                pull_to_depth(aspects, poses, view, points, reach * model.diameter, sums)
+            for view, viewpoints in zip(self.views, exact or repeat(model.viewpoints), strict=False):
+                pull_to_depth(viewpoints, poses, view, points, reach * model.diameter, sums)
                 if reach_px:
-                    pull_to_edges(aspects, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums)
+                    pull_to_edges(viewpoints, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums)
             poses = stepped(poses, sums, model.sampler.centre, model.diameter / 3, _DAMPING)
         return poses
 
     def evidence(
-        self, model: Model, poses: Array, points: int, leeway: float = 1.0, exact: Sequence[Aspects] = ()
+        self,
+        model: Model,
+        poses: Array,
+        points: int,
+        tolerance_factor: float = 1.0,
+        exact: Sequence[ViewpointModel] = (),
     ) -> Array:
         """(views, poses, columns), with the columns that `evidence` names."""
         evidence = np.zeros((len(self.views), len(poses), EVIDENCE_COLUMNS))
-        for view, rows, aspects in zip(self.views, evidence, exact or repeat(model.aspects), strict=False):
-            weigh(aspects, np.ascontiguousarray(poses), view, points, float(leeway), rows)
+        for view, rows, viewpoints in zip(
+            self.views, evidence, exact or repeat(model.viewpoints), strict=False
+        ):
+            weigh(viewpoints, np.ascontiguousarray(poses), view, points, float(tolerance_factor), rows)
         return evidence
 
-    def merit(self, model: Model, poses: Array, points: int, leeway: float = 1.0) -> Array:
+    def score(self, model: Model, poses: Array, points: int, tolerance_factor: float = 1.0) -> Array:
         """About 1 for a right pose in full view, and below 0 for one that the images contradict."""
-        return self.merit_from(model, poses, self.pooled(self.evidence(model, poses, points, leeway)))
+        return self.score_from(
+            model, poses, self.pooled(self.evidence(model, poses, points, tolerance_factor))
+        )
 
     def pooled(self, evidence: Array) -> Array:
         """The mean over the views, for each pose."""
         if not self.measured and (astray := len(evidence) // 3):
             evidence = np.take_along_axis(
-                evidence, np.argsort(merit_of(evidence), axis=0)[astray:, :, None], 0
+                evidence, np.argsort(score_of(evidence), axis=0)[astray:, :, None], 0
             )
         return evidence.mean(0)
 
-    def merit_from(self, model: Model, poses: Array, evidence: Array) -> Array:
+    def score_from(self, model: Model, poses: Array, evidence: Array) -> Array:
         sharpness = max(_USUAL_TOLERANCE / min(view.tolerance for view in self.views), 1.0)
-        merits = merit_of(evidence, sharpness) + _OVERLAP * model.solid.overlap(poses, self.solids).clip(
+        scores = score_of(evidence, sharpness) + _OVERLAP * model.solid.overlap(poses, self.solids).clip(
             0, 0.4
         )
         if self.table is not None:
             lift, upright = model.solid.stance(poses, self.table)
             lift /= _PLAY * model.diameter
             lying = np.exp(300 * (upright - 1) - lift**2) * (5 * evidence[:, ON]).clip(0, 1)
-            merits += _SUNK * (-lift / 4 - 0.25).clip(0, 1) + _LYING * sharpness * lying
-        return merits
+            scores += _SUNK * (-lift / 4 - 0.25).clip(0, 1) + _LYING * sharpness * lying
+        return scores
 
 
 def drawn_in(view: ViewMaps, model: Model, T_world_model: Array) -> Patch:

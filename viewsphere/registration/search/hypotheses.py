@@ -13,7 +13,7 @@ from viewsphere.registration.search.model import Model
 
 _FEW_VIEWS, _MORE_VIEWS = 3, 6
 _ROUGH = 1.5
-"""The leeway for poses that have had little refinement."""
+"""The tolerance_factor for poses that have had little refinement."""
 COARSE = (0.12, 0), (0.08, 0), (0.06, 0)
 FINE = (0.08, 6), (0.06, 5), (0.06, 4), (0.05, 3)
 FINEST = (0.05, 3), (0.05, 2.5), (0.05, 2)
@@ -22,11 +22,11 @@ _APART = 0.05
 """In diameters. Of poses that are closer, only the best is kept."""
 _LAID_PER_VOTE = 10
 _HOPELESS = 0.45
-"""Refinement does not raise a pose's merit by more than this."""
-MOST_TWINS = 48
+"""Refinement does not raise a pose's score by more than this."""
+MOST_NEAR_SYMMETRIES = 48
 
 
-def guesses(
+def generate_hypotheses(
     model: Model,
     points: OrientedPoints,
     supports: Sequence[Array],
@@ -50,13 +50,17 @@ def guesses(
     return np.vstack(poses)
 
 
-def twins(model: Model, T_world_model: Array) -> Array:
+def near_symmetric_poses(model: Model, T_world_model: Array) -> Array:
     """The poses in which the model would look much the same, the given one first."""
     symmetries = model.coarse_symmetries.transforms(24)
-    return T_world_model @ np.vstack([model.self_matches[:MOST_TWINS], symmetries[1 : MOST_TWINS + 1]])
+    return T_world_model @ np.vstack(
+        [model.near_symmetries[:MOST_NEAR_SYMMETRIES], symmetries[1 : MOST_NEAR_SYMMETRIES + 1]]
+    )
 
 
-def shaken(model: Model, poses: Array, count: int, random: np.random.Generator, reach: float = 0.1) -> Array:
+def perturbed(
+    model: Model, poses: Array, count: int, random: np.random.Generator, reach: float = 0.1
+) -> Array:
     """`count` poses near the given ones, from barely moved to about `reach` diameters off."""
     spreads = np.geomspace(0.15 * reach, reach, count)[:, None] * np.repeat([2.0, model.diameter / 2], 3)
     return poses[np.arange(count) % len(poses)] @ step_about(
@@ -64,7 +68,7 @@ def shaken(model: Model, poses: Array, count: int, random: np.random.Generator, 
     )
 
 
-def slid(model: Model, T_world_model: Array, count: int, random: np.random.Generator) -> Array:
+def slid_along_faces(model: Model, T_world_model: Array, count: int, random: np.random.Generator) -> Array:
     """The pose slid along its own faces, and given quarter turns on them. Neither votes nor ICP do that."""
     faces = model.surface[random.integers(len(model.surface), size=count)]
     angles = random.integers(4, size=count) * np.pi / 2 + random.normal(0, 0.08, count)
@@ -75,7 +79,7 @@ def slid(model: Model, T_world_model: Array, count: int, random: np.random.Gener
     return T_world_model @ step_about(steps, model.centre)
 
 
-def sift(model: Model, poses: Array, known: Explanation, kept: int, to_beat: float = -np.inf) -> Array:
+def prune(model: Model, poses: Array, known: Explanation, kept: int, to_beat: float = -np.inf) -> Array:
     """The best `kept` distinct poses that the guesses lead to, the best first.
 
     Each stage uses more views and points on fewer poses, and drops those that cannot come near `to_beat`.
@@ -87,7 +91,7 @@ def sift(model: Model, poses: Array, known: Explanation, kept: int, to_beat: flo
     )
 
 
-def polish(
+def refine_with_restarts(
     model: Model,
     poses: Array,
     known: Explanation,
@@ -107,14 +111,16 @@ def polish(
         poses = _best(model, few.refine(model, poses, 100, FINE), more, 200, 3 * kept, 1, apart)
     for parents in (kept + 2, kept // 2 + 1) if restarts else ():
         shifted = few.refine(
-            model, shaken(model, poses[:parents], restarts // 2 // len(few.views), random), 100, FINE
+            model, perturbed(model, poses[:parents], restarts // 2 // len(few.views), random), 100, FINE
         )
         poses = np.vstack([poses, _best(model, shifted, few, 120, kept, 1, 0.02)])
         poses = _best(model, poses, more, 200, kept + 2, 1, apart)
-    return settle(model, poses[: kept + 2], known, kept, apart)
+    return refine_in_all_views(model, poses[: kept + 2], known, kept, apart)
 
 
-def settle(model: Model, poses: Array, known: Explanation, kept: int, apart: float = _APART) -> Array:
+def refine_in_all_views(
+    model: Model, poses: Array, known: Explanation, kept: int, apart: float = _APART
+) -> Array:
     """The best `kept` distinct poses, after the last steps of ICP in all views."""
     return _best(
         model,
@@ -133,10 +139,10 @@ def _best(
     known: Explanation,
     points: int,
     kept: int,
-    leeway: float,
+    tolerance_factor: float,
     apart: float = 0.0,
     least: float = -np.inf,
 ) -> Array:
-    merits = known.merit(model, poses, points, leeway)
-    poses = poses[np.argsort(-merits)[: np.count_nonzero(merits > least)]]
+    scores = known.score(model, poses, points, tolerance_factor)
+    poses = poses[np.argsort(-scores)[: np.count_nonzero(scores > least)]]
     return poses[model.distinct(poses, apart, kept)] if apart else poses[:kept]

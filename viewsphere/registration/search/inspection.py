@@ -1,4 +1,4 @@
-"""A close look at one pose: the model is rendered for each view, in place of its nearest stored aspect."""
+"""A close look at one pose: the model is rendered for each view, in place of its nearest stored viewpoint."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,18 +7,18 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import invert
-from viewsphere.registration.search.aspects import SURFACE_POINTS
-from viewsphere.registration.search.choosing import are_near
 from viewsphere.registration.search.evidence import AREA, OUTLINE
 from viewsphere.registration.search.explanation import Explanation, Found
+from viewsphere.registration.search.greedy_selection import are_near
 from viewsphere.registration.search.hypotheses import FINEST
+from viewsphere.registration.search.line_correlation import line_correlation
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.structure import structure_match
+from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 
 SAME_POSE = 0.08
 """In diameters. Poses closer than this are one answer: benchmarks forgive a tenth."""
 _OUT_OF_REACH = 0.3
-"""A pose whose merit is this far below the best one's cannot catch up on inspection."""
+"""A pose whose score is this far below the best one's cannot catch up on inspection."""
 _SAME_PLACE = 0.25
 """Of the sum of two diameters."""
 _DETAIL = 3
@@ -31,7 +31,7 @@ class Inspection:
     evidence: Array
     """A row for each view, with the columns that `evidence` names."""
     scores: Array
-    """In each view: the merit, plus the correlation of lines. About 1.4 for a right pose in full view."""
+    """In each view: the score, plus the correlation of lines. About 1.4 for a right pose in full view."""
 
     @property
     def score(self) -> float:
@@ -55,13 +55,13 @@ def inspect(
     poses = known.refine(model, T_world_model[None], points // 2, FINEST if refine else (), exact)
     evidence = known.evidence(model, poses, points, exact=exact)[:, 0]
     # A sliver of a model correlates with almost anything.
-    lines = [structure_match(model, poses[0], view) for view in known.views] * evidence[:, OUTLINE] ** 0.25
+    lines = [line_correlation(model, poses[0], view) for view in known.views] * evidence[:, OUTLINE] ** 0.25
     return Inspection(
-        obj_id, poses[0], evidence, known.merit_from(model, poses.repeat(len(eyes), 0), evidence) + lines
+        obj_id, poses[0], evidence, known.score_from(model, poses.repeat(len(eyes), 0), evidence) + lines
     )
 
 
-def contenders(
+def competing_poses(
     found: Found, pools: Mapping[int, Array], models: Mapping[int, Model], known: Explanation
 ) -> list[tuple[int, Array]]:
     """The best pose there of the found object, and then the poses of any object that fit nearly as well."""
@@ -72,9 +72,9 @@ def contenders(
             len(pool)
             and (near := are_near(model, pool, models[found.obj_id], found.T_world_model, _SAME_PLACE)).any()
         ):
-            merits = known.merit(model, pool[near], SURFACE_POINTS)
-            poses, merits = pool[near][np.argsort(-merits)], -np.sort(-merits)
-            ranked += [(merits[i], obj_id, poses[i]) for i in model.distinct(poses, 1.2 * SAME_POSE, 8)]
+            scores = known.score(model, pool[near], SURFACE_POINTS)
+            poses, scores = pool[near][np.argsort(-scores)], -np.sort(-scores)
+            ranked += [(scores[i], obj_id, poses[i]) for i in model.distinct(poses, 1.2 * SAME_POSE, 8)]
     ranked.sort(key=lambda each: -each[0])
     own = ranked.pop([obj_id for _, obj_id, _ in ranked].index(found.obj_id))
-    return [(obj_id, T) for merit, obj_id, T in [own, *ranked] if merit > own[0] - _OUT_OF_REACH]
+    return [(obj_id, T) for score, obj_id, T in [own, *ranked] if score > own[0] - _OUT_OF_REACH]

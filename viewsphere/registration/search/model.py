@@ -10,14 +10,14 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import moved
-from viewsphere.registration.search.aspects import COLOUR, Aspects, AspectSampler
+from viewsphere.registration.search.collision import CollisionShape
 from viewsphere.registration.search.colours import CHROMA_TOLERANCE
-from viewsphere.registration.search.solids import CollisionShape
-from viewsphere.registration.search.voting import PairTable
+from viewsphere.registration.search.point_pair_features import PointPairTable
+from viewsphere.registration.search.viewpoints import COLOUR, ViewpointModel, ViewpointSampler
 from viewsphere.symmetry.appearance import Appearance, smallest_feature
 from viewsphere.symmetry.detection import Axis, Symmetries, body_symmetries, kept_by_features
 from viewsphere.symmetry.features import ODD_ANGLES
-from viewsphere.symmetry.self_matches import Shape
+from viewsphere.symmetry.near_symmetries import Shape
 
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
 """In diameters."""
@@ -32,11 +32,11 @@ class Model(Shape):
     def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None) -> None:
         super().__init__(mesh)
         self._stated, self.diameter = symmetries, mesh.diameter
-        self._aspects: Aspects | None = None
+        self._viewpoints: ViewpointModel | None = None
 
     def prepare(self) -> None:
         """Does the slow work now, so that several models can be prepared on several threads."""
-        _ = self.aspects, self.pairs, self.solid, self.self_matches, self.coarse_symmetries
+        _ = self.viewpoints, self.pairs, self.solid, self.near_symmetries, self.coarse_symmetries
 
     @cached_property
     def symmetries(self) -> Symmetries:
@@ -53,7 +53,7 @@ class Model(Shape):
 
         They are the body's, unless the model has more, or has colours by which the search can turn it.
         """
-        if self.aspects.coloured or len(self._found_for_body.symmetries_continuous) > 1:
+        if self.viewpoints.coloured or len(self._found_for_body.symmetries_continuous) > 1:
             return self.symmetries
         return max(self.symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
 
@@ -88,19 +88,21 @@ class Model(Shape):
         return Edges(self.mesh)
 
     @cached_property
-    def sampler(self) -> AspectSampler:
-        return AspectSampler(self.mesh)
+    def sampler(self) -> ViewpointSampler:
+        return ViewpointSampler(self.mesh)
 
     @property
-    def aspects(self) -> Aspects:
+    def viewpoints(self) -> ViewpointModel:
         # Python 3.11's cached_property lets only one thread at a time work, whatever the instance.
-        if self._aspects is None:
-            self._aspects = self.sampler.all_round()
-        return self._aspects
+        if self._viewpoints is None:
+            self._viewpoints = self.sampler.all_round()
+        return self._viewpoints
 
     @cached_property
-    def pairs(self) -> PairTable:
-        return PairTable(self.surface[:20_000], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter)
+    def pairs(self) -> PointPairTable:
+        return PointPairTable(
+            self.surface[:20_000], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter
+        )
 
     @cached_property
     def solid(self) -> CollisionShape:
@@ -108,9 +110,9 @@ class Model(Shape):
 
     def could_show(self, colours: Array) -> Array:
         """Which of (n, 3) opponent colours the model has somewhere. One without colours could have any."""
-        if not self.aspects.coloured:
+        if not self.viewpoints.coloured:
             return np.ones(len(colours), bool)
-        rows = self.aspects.surface
+        rows = self.viewpoints.surface
         places = np.arange(_PALETTE_SIZE)
         palette = rows[places * len(rows) // _PALETTE_SIZE, places, COLOUR : COLOUR + 2]
         gaps = (colours[:, :1] - palette[:, 0]) ** 2 + (colours[:, 1:2] - palette[:, 1]) ** 2

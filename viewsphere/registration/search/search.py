@@ -8,10 +8,17 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply
-from viewsphere.registration.search.choosing import choose
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.explanation import Explanation, Found, maps_of
-from viewsphere.registration.search.hypotheses import guesses, polish, settle, sift, slid, twins
+from viewsphere.registration.search.greedy_selection import select_instances
+from viewsphere.registration.search.hypotheses import (
+    generate_hypotheses,
+    near_symmetric_poses,
+    prune,
+    refine_in_all_views,
+    refine_with_restarts,
+    slid_along_faces,
+)
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import ScenePoints
@@ -85,7 +92,7 @@ class Search:
         """With the sensors' noise as last measured, and with the settled instances alone."""
         smallest = min(models[obj_id].diameter for obj_id in self.counts)
         self._points = ScenePoints.of(self._blank, _POINT_SPACING * smallest)
-        self.pools = {obj_id: np.zeros((0, 4, 4)) for obj_id in models}
+        self.hypotheses = {obj_id: np.zeros((0, 4, 4)) for obj_id in models}
         """All poses that came through sifting, by object. The chosen ones' rivals are among them."""
         self.found: list[Found] = []
 
@@ -107,7 +114,7 @@ class Search:
                 self._measure()
         return self.found
 
-    def contest(self) -> list[Found]:
+    def search_rivals(self) -> list[Found]:
         """Searches each instance's own place again, for a better pose of its object or of another one.
 
         It gives more instances than were asked for, where more are possible. A look-alike may have used up
@@ -157,7 +164,9 @@ class Search:
         self, model: Model, among: Array, known: Explanation, voters: int, random: np.random.Generator
     ) -> Array:
         supports = self._planes[:_MOST_SUPPORTS] if known.table is None else [known.table]
-        return guesses(model, self._points.for_model(model, among, random), supports, known, voters, random)
+        return generate_hypotheses(
+            model, self._points.for_model(model, among, random), supports, known, voters, random
+        )
 
     def _look_for(self, lacking: Counter[int], known: Explanation, attempt: int, effort: Round) -> None:
         rest = self._points.unexplained(known)
@@ -168,13 +177,13 @@ class Search:
             poses = [self._guesses(model, rest, known, effort.voters, random)]
             for doubtful in [found for found in self.found if found.obj_id == obj_id][-lacking[obj_id] :]:
                 poses += [
-                    twins(model, doubtful.T_world_model),
-                    slid(model, doubtful.T_world_model, 60, random),
+                    near_symmetric_poses(model, doubtful.T_world_model),
+                    slid_along_faces(model, doubtful.T_world_model, 60, random),
                 ]
             kept = 4 + 2 * lacking[obj_id] + lacking.total() // 3
-            sifted = sift(model, np.vstack(poses), known, kept)
+            sifted = prune(model, np.vstack(poses), known, kept)
             restarts = effort.restarts * kept * min(len(known.views), 3)
-            return obj_id, polish(model, sifted, known, kept, restarts, random)
+            return obj_id, refine_with_restarts(model, sifted, known, kept, restarts, random)
 
         self._add(list(self._spread(look, sorted(lacking))))
 
@@ -189,21 +198,32 @@ class Search:
             random = np.random.default_rng(obj_id)
             poses = self._guesses(model, rest, known, _CONTEST_VOTERS // min(len(known.views), 2), random)
             if model is own:
-                poses = np.vstack([poses, slid(model, T, 60, random)])
+                poses = np.vstack([poses, slid_along_faces(model, T, 60, random)])
                 # Look-alike poses are sifted by themselves, so that the best of them are kept as rivals.
                 rivals.append(
-                    (obj_id, polish(model, twins(model, T), known, 4, _CONTEST_RESTARTS, random, apart=0.1))
+                    (
+                        obj_id,
+                        refine_with_restarts(
+                            model,
+                            near_symmetric_poses(model, T),
+                            known,
+                            4,
+                            _CONTEST_RESTARTS,
+                            random,
+                            apart=0.1,
+                        ),
+                    )
                 )
-            sifted = sift(model, poses, known, 6, instance.score)
-            rivals.append((obj_id, polish(model, sifted, known, 4, _CONTEST_RESTARTS, random)))
+            sifted = prune(model, poses, known, 6, instance.score)
+            rivals.append((obj_id, refine_with_restarts(model, sifted, known, 4, _CONTEST_RESTARTS, random)))
         return rivals
 
     def _add(self, poses: Iterable[tuple[int, Array]]) -> None:
         for obj_id, new in poses:
-            self.pools[obj_id] = np.vstack([self.pools[obj_id], new])
+            self.hypotheses[obj_id] = np.vstack([self.hypotheses[obj_id], new])
 
     def _choose(self) -> None:
-        self.found = choose(self.models, self.pools, self.counts, self.start)
+        self.found = select_instances(self.models, self.hypotheses, self.counts, self.start)
 
     def _measure(self) -> None:
         """Learns the conditions from the best instances, and fits every pose again under them."""
@@ -217,7 +237,9 @@ class Search:
         )
 
         def settled_pool(obj_id: int) -> Array:
-            return settle(self.models[obj_id], self.pools[obj_id], self.start, 8 + 6 * self.counts[obj_id])
+            return refine_in_all_views(
+                self.models[obj_id], self.hypotheses[obj_id], self.start, 8 + 6 * self.counts[obj_id]
+            )
 
-        self.pools |= dict(zip(self.counts, self._spread(settled_pool, list(self.counts)), strict=True))
+        self.hypotheses |= dict(zip(self.counts, self._spread(settled_pool, list(self.counts)), strict=True))
         self._choose()

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import moved
-from viewsphere.registration.search.aspects import INNER, KIND, NONE, OUTWARDS, POINT
 from viewsphere.registration.search.edge_maps import nearest_edge
+from viewsphere.registration.search.viewpoints import INNER, KIND, NONE, OUTWARDS, POINT
 
 FREE, CLAIMED, BACKGROUND = 0, 1, 2
 """What a pixel is known to show: nothing yet, an instance that was found, or a surface too large for one."""
@@ -52,7 +52,7 @@ def in_camera(T_camera_world: Array, T_world_model: Array, T: Array) -> None:
 
 @kernel
 def moved_row(T: Array, rows: Array, i: int, column: int, w: float) -> tuple[float, float, float]:
-    """The point (`w` 1) or direction (`w` 0) at a column of an aspect's row, under a pose."""
+    """The point (`w` 1) or direction (`w` 0) at a column of an viewpoint's row, under a pose."""
     return moved(T, rows[i, column], rows[i, column + 1], rows[i, column + 2], w)
 
 

@@ -7,16 +7,6 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import add_pair, tukey_weight
-from viewsphere.registration.search.aspects import (
-    CREASE,
-    KIND,
-    NORMAL,
-    OUTWARDS,
-    POINT,
-    SILHOUETTE,
-    Aspects,
-    aspect_of,
-)
 from viewsphere.registration.search.view_maps import (
     FREE,
     SAME_WAY,
@@ -26,6 +16,16 @@ from viewsphere.registration.search.view_maps import (
     in_camera,
     moved_row,
     pixel_of,
+)
+from viewsphere.registration.search.viewpoints import (
+    CREASE,
+    KIND,
+    NORMAL,
+    OUTWARDS,
+    POINT,
+    SILHOUETTE,
+    ViewpointModel,
+    nearest_viewpoint,
 )
 
 _CLEAR_EDGE = 0.6
@@ -43,7 +43,7 @@ def _pair(sums: Array, h: int, rows: Array, i: int, centre: Array, gap: float, w
 
 @kernel
 def pull_to_depth(
-    aspects: Aspects, poses: Array, view: ViewMaps, count: int, reach: float, sums: Array
+    viewpoints: ViewpointModel, poses: Array, view: ViewMaps, count: int, reach: float, sums: Array
 ) -> None:
     """Pairs the surface with depth along the rays, and the silhouette with where depth drops away.
 
@@ -52,10 +52,10 @@ def pull_to_depth(
     K, points, normals, state, T = view.K, view.points, view.normals, view.state, np.empty((3, 4))
     for h in range(len(poses)):
         in_camera(view.T_camera_world, poses[h], T)
-        aspect = aspect_of(aspects, T)
+        viewpoint = nearest_viewpoint(viewpoints, T)
         for k in range(3):
             T[k, 3] += view.depth_shift[k]
-        rows = aspects.surface[aspect]
+        rows = viewpoints.surface[viewpoint]
         for i in range(count):
             x, y, z = moved_row(T, rows, i, POINT, 1.0)
             v, u = pixel_of(K, x, y, z, state.shape)
@@ -64,8 +64,8 @@ def pull_to_depth(
             a, b, c = moved_row(T, rows, i, NORMAL, 0.0)
             gap = along(points, v, u, a, b, c) - (a * x + b * y + c * z)
             if abs(gap) < reach and along(normals, v, u, a, b, c) > SAME_WAY:
-                _pair(sums, h, rows, i, aspects.centre, gap, tukey_weight(gap, reach) / count)
-        rows = aspects.contours[aspect]
+                _pair(sums, h, rows, i, viewpoints.centre, gap, tukey_weight(gap, reach) / count)
+        rows = viewpoints.contours[viewpoint]
         for i in range(count // 4):
             if rows[i, KIND] != SILHOUETTE:
                 continue
@@ -78,7 +78,7 @@ def pull_to_depth(
                 if v < 0:
                     break
                 if inside and (points[v, u, 2] == 0 or points[v, u, 2] > inside + 2 * reach):
-                    _pair(sums, h, rows, i, aspects.centre, out - reach / 8, _DROP_WEIGHT / count)
+                    _pair(sums, h, rows, i, viewpoints.centre, out - reach / 8, _DROP_WEIGHT / count)
                     break
                 if state[v, u] != FREE or abs(points[v, u, 2] - z) > 2 * reach:
                     break
@@ -87,22 +87,28 @@ def pull_to_depth(
 
 @kernel
 def pull_to_edges(
-    aspects: Aspects, poses: Array, view: ViewMaps, count: int, reach_px: float, weight: float, sums: Array
+    viewpoints: ViewpointModel,
+    poses: Array,
+    view: ViewMaps,
+    count: int,
+    reach_px: float,
+    weight: float,
+    sums: Array,
 ) -> None:
     """Pairs the contours with the colour image's edges."""
     T, found = np.empty((3, 4)), np.empty((count, 4))
     for h in range(len(poses)):
         in_camera(view.T_camera_world, poses[h], T)
-        rows = aspects.contours[aspect_of(aspects, T)]
+        rows = viewpoints.contours[nearest_viewpoint(viewpoints, T)]
         find_contour_edges(T, rows, view, reach_px, found)
         for i in range(count):
             if found[i, 0] > 0:
-                _pair(sums, h, rows, i, aspects.centre, found[i, 1], weight * found[i, 0] / count)
+                _pair(sums, h, rows, i, viewpoints.centre, found[i, 1], weight * found[i, 0] / count)
 
 
 @kernel
 def residuals(
-    aspects: Aspects, pose: Array, view: ViewMaps, reach: float, reach_px: float
+    viewpoints: ViewpointModel, pose: Array, view: ViewMaps, reach: float, reach_px: float
 ) -> tuple[Array, Array]:
     """Rows of a direction in the camera's frame and a gap along it, for the points that have a partner.
 
@@ -110,7 +116,10 @@ def residuals(
     """
     T = np.empty((3, 4))
     in_camera(view.T_camera_world, pose, T)
-    surface, contours = aspects.surface[aspect_of(aspects, T)], aspects.contours[aspect_of(aspects, T)]
+    surface, contours = (
+        viewpoints.surface[nearest_viewpoint(viewpoints, T)],
+        viewpoints.contours[nearest_viewpoint(viewpoints, T)],
+    )
     on_depth, on_edges, paired, found = np.empty((len(surface), 4)), np.empty((len(contours), 3)), 0, 0
     edges = np.empty((len(contours), 4))
     find_contour_edges(T, contours, view, reach_px, edges)

@@ -23,7 +23,7 @@ _DEPTH_PER_RADIAN = 0.1
 """In diameters: the step in depth that draws as strong a line as a bend of one radian."""
 
 
-def structure_match(model: Model, T_world_model: Array, view: ViewMaps) -> float:
+def line_correlation(model: Model, T_world_model: Array, view: ViewMaps) -> float:
     """The correlation of the two images' line orientations, over the pixels that are not hidden."""
     T, (height, width) = view.T_camera_world @ T_world_model, view.edges.shape[:2]
     left, top, right, bottom = projected_window(model.mesh, T, view.edge_K, (0, 0, width, height))

@@ -39,7 +39,7 @@ _CREASE_COSINE = math.cos(math.radians(40))
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
-class Aspects(NamedTuple):
+class ViewpointModel(NamedTuple):
     """All in the model's frame."""
 
     surface: Array
@@ -47,7 +47,7 @@ class Aspects(NamedTuple):
     areas: Array
     """Of the silhouettes, in mm²."""
     lookup: Array
-    """The aspect to use for each cell of a cube round the sphere of directions."""
+    """The viewpoint to use for each cell of a cube round the sphere of directions."""
     centre: Array
     diameter: float
     coloured: bool
@@ -67,7 +67,7 @@ def _framing(mesh: Mesh, distance: float, pixels: int) -> Array:
     return np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
 
 
-class AspectSampler:
+class ViewpointSampler:
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self.centre = mesh, mesh.bounds.mean(0)
         # One colour all over is what CAD programs write by default, and says nothing of the part.
@@ -75,12 +75,12 @@ class AspectSampler:
         rgb = np.zeros((len(mesh.faces), 3)) if mesh.colours is None else mesh.colours[mesh.faces].mean(1)
         self._face_colours = opponent_colours(rgb)
 
-    def all_round(self) -> Aspects:
+    def all_round(self) -> ViewpointModel:
         K, poses = cameras_round(self.mesh, spread_directions(_DIRECTIONS), _PIXELS)
         return self._sampled([(K, T) for T in poses], _PIXELS, 1, _nearest_directions())
 
-    def seen_from(self, eye: Array, detail: int) -> Aspects:
-        """The one exact aspect from a point in the model's frame, with `detail` times the usual points."""
+    def seen_from(self, eye: Array, detail: int) -> ViewpointModel:
+        """The one exact viewpoint from a point in the model's frame, with `detail` times the usual points."""
         x, y, z = eye - self.centre
         distance, pixels = max(math.hypot(x, y, z), self.mesh.diameter), 3 * _PIXELS // 2
         K = _framing(self.mesh, distance, pixels)
@@ -90,7 +90,7 @@ class AspectSampler:
 
     def _sampled(
         self, cameras: list[tuple[Array, Array]], pixels: int, detail: int, lookup: Array
-    ) -> Aspects:
+    ) -> ViewpointModel:
         surface = np.zeros((len(cameras), detail * SURFACE_POINTS, COLOUR + 3), np.float32)
         contours = np.zeros((len(cameras), detail * CONTOUR_POINTS, KIND + 1), np.float32)
         areas, mesh = np.zeros(len(cameras)), self.mesh
@@ -100,7 +100,7 @@ class AspectSampler:
             drawn = _surface_image(image.depth, image.face, mesh.face_normals, self._face_colours, K, T)
             areas[index] = _sample_surface(drawn, image.depth, surface[index]) * mm_per_px**2
             _sample_contours(drawn, image.depth, T, mm_per_px, mesh.diameter, contours[index])
-        return Aspects(surface, contours, areas, lookup, self.centre, mesh.diameter, self.coloured)
+        return ViewpointModel(surface, contours, areas, lookup, self.centre, mesh.diameter, self.coloured)
 
 
 @cache
@@ -114,9 +114,9 @@ def _nearest_directions() -> Array:
 
 
 @kernel
-def aspect_of(aspects: Aspects, T_camera_model: Array) -> int:
-    """The aspect nearest to the direction from which a camera sees the model."""
-    T, centre, half = T_camera_model, aspects.centre, (len(aspects.lookup) - 1) / 2
+def nearest_viewpoint(viewpoints: ViewpointModel, T_camera_model: Array) -> int:
+    """The viewpoint nearest to the direction from which a camera sees the model."""
+    T, centre, half = T_camera_model, viewpoints.centre, (len(viewpoints.lookup) - 1) / 2
     x, y, z = moved(T, centre[0], centre[1], centre[2], 1.0)
     length = math.sqrt(x * x + y * y + z * z)
     if not 0 < length < 1e12:
@@ -125,7 +125,7 @@ def aspect_of(aspects: Aspects, T_camera_model: Array) -> int:
     i = int(half + 0.5 + scale * (T[0, 0] * x + T[1, 0] * y + T[2, 0] * z))
     j = int(half + 0.5 + scale * (T[0, 1] * x + T[1, 1] * y + T[2, 1] * z))
     k = int(half + 0.5 + scale * (T[0, 2] * x + T[1, 2] * y + T[2, 2] * z))
-    return aspects.lookup[i, j, k]
+    return viewpoints.lookup[i, j, k]
 
 
 @kernel

@@ -16,7 +16,7 @@ _BIN_OF_COSINE = (np.arccos(np.linspace(-1, 1, 513)) / np.pi * (_ANGLE_BINS - 1)
 _MOST_PER_KIND = 200
 
 
-class PairTable:
+class PointPairTable:
     """A model's pairs of points, by their distance and the angles of their normals."""
 
     def __init__(self, surface: OrientedPoints, spacing: float, longest: float) -> None:

@@ -40,19 +40,19 @@ _PLAIN = 0.03**2
 """Colours that vary less than this are plain: shading and noise would hide their pattern."""
 
 
-def pattern_match(evidence: Array) -> Array:
+def colour_correlation(evidence: Array) -> Array:
     """The correlation of the model's colours with the image's, drawn towards 0 where the model is plain."""
     floor = _PLAIN * evidence[..., COLOURED] + 1e-12
     spreads = (evidence[..., MODEL_VARIANCE] + floor) * (evidence[..., IMAGE_VARIANCE] + floor)
     return evidence[..., COVARIANCE] / np.sqrt(spreads)
 
 
-def merit_of(evidence: Array, sharpness: float = 1.0) -> Array:
+def score_of(evidence: Array, sharpness: float = 1.0) -> Array:
     """`sharpness` is how much finer the depth is than a usual sensor's. Misfits count that much more."""
     # The first pixels that agree say most, which lets a hidden instance beat a visible look-alike.
     surface = _SURFACE * np.sqrt(evidence[..., ON])
     return (
         surface
         + evidence @ (_WEIGHTS + (sharpness - 1) * _IF_SHARP)
-        + _PATTERN * evidence[..., COLOURED] * pattern_match(evidence)
+        + _PATTERN * evidence[..., COLOURED] * colour_correlation(evidence)
     )

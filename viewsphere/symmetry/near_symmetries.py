@@ -60,7 +60,7 @@ class Shape:
         return np.minimum(distance / self.mesh.diameter, 0.06)
 
     @cached_property
-    def self_matches(self) -> Array:
+    def near_symmetries(self) -> Array:
         """The identity, then other motions at which ICP of the model onto itself settles, best first."""
         from scipy.spatial.transform import Rotation  # slow to import, and `build` rarely gets here
 

@@ -12,39 +12,39 @@ from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.model import Model
 
 _HOPELESS = -0.2
-"""Claims only lower a merit, so a pose below this is not judged again while there is a better one."""
+"""Claims only lower a score, so a pose below this is not judged again while there is a better one."""
 
 
-def gain(merits: Array, areas: Array) -> Array:
+def gain(scores: Array, areas: Array) -> Array:
     """What poses of different objects compete by. Size counts, so that a whole goes before its parts."""
-    return merits * np.abs(merits) * np.sqrt(areas)
+    return scores * np.abs(scores) * np.sqrt(areas)
 
 
-def choose(
+def select_instances(
     models: Mapping[int, Model], pools: Mapping[int, Array], counts: Mapping[int, int], start: Explanation
 ) -> list[Found]:
     """Takes what explains most, and then judges the rest on what is left."""
     left, known, found = Counter(counts), start, []
     pools = {obj_id: poses for obj_id, poses in pools.items() if len(poses) and left[obj_id] > 0}
-    merits, areas = {}, {}
+    scores, areas = {}, {}
     for obj_id, poses in pools.items():
         evidence = known.pooled(known.evidence(models[obj_id], poses, known.points_per_view))
-        merits[obj_id], areas[obj_id] = known.merit_from(models[obj_id], poses, evidence), evidence[:, AREA]
+        scores[obj_id], areas[obj_id] = known.score_from(models[obj_id], poses, evidence), evidence[:, AREA]
     while pools:
-        gains = {obj_id: gain(merits[obj_id], areas[obj_id]) for obj_id in pools}
+        gains = {obj_id: gain(scores[obj_id], areas[obj_id]) for obj_id in pools}
         taken = max(gains, key=lambda obj_id: gains[obj_id].max())
         index = gains[taken].argmax()
-        found.append(Found(taken, pools[taken][index], float(merits[taken][index])))
+        found.append(Found(taken, pools[taken][index], float(scores[taken][index])))
         known = known.claimed_by([(models[taken], found[-1])])
         left[taken] -= 1
-        pools[taken], merits[taken], areas[taken] = (
-            np.delete(each[taken], index, 0) for each in (pools, merits, areas)
+        pools[taken], scores[taken], areas[taken] = (
+            np.delete(each[taken], index, 0) for each in (pools, scores, areas)
         )
         pools = {obj_id: poses for obj_id, poses in pools.items() if len(poses) and left[obj_id]}
         for obj_id, poses in pools.items():
             stale = are_near(models[obj_id], poses, models[taken], found[-1].T_world_model, 0.75)
-            stale &= merits[obj_id] >= min(_HOPELESS, merits[obj_id].max())
-            merits[obj_id][stale] = known.merit(models[obj_id], poses[stale], known.points_per_view)
+            stale &= scores[obj_id] >= min(_HOPELESS, scores[obj_id].max())
+            scores[obj_id][stale] = known.score(models[obj_id], poses[stale], known.points_per_view)
     return found
 
 
