@@ -18,9 +18,8 @@ from tests.support.annotation_scenes import (
     symmetry_gap,
 )
 from tests.support.reference import SHARED
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene, snap_poses
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.io.cad import read_models
 from viewsphere.registration.search.model import Model
@@ -63,7 +62,7 @@ def scene_rows(models, cad, seeds):
 
 
 def _find(views, models, obj_ids):
-    return find_in(Scene(views), {obj_id: models[obj_id] for obj_id in obj_ids}, obj_ids)
+    return find_in_scene(Scene(views), {obj_id: models[obj_id] for obj_id in obj_ids}, obj_ids)
 
 
 def _tally(both, findings):
@@ -92,7 +91,7 @@ def real_rows(models, seeds):
     for seed in seeds:
         random = np.random.default_rng([20, seed])
         starts = [(obj_id, disturbed(T, random)) for obj_id, T in published]
-        seconds, findings = timed(lambda starts=starts: snap_all(Scene([view]), models, starts))
+        seconds, findings = timed(lambda starts=starts: snap_poses(Scene([view]), models, starts))
         refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
         remark = f"mean / σ / mean abs / median abs {residual(refined)} mm; published {residual(published)}"
         yield Row("refine real image 20/13 from 5 mm and 5°", seconds, remark=remark)

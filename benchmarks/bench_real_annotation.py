@@ -14,7 +14,7 @@ from benchmarks.timing import Row, measured, timed
 from tests.support import real_scenes
 from tests.support.annotation_scenes import crowded_scene, hand_held_parts
 from tests.support.real_scenes import DATA, KnownScene, confirmed, surplus_try
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.drivers.mock.parts import part_mesh
@@ -29,7 +29,7 @@ def run(large):
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         scenes = [real_scenes.linemod(number) for number in ((1, 2, 3) if large else (3,))]
-        find_in(Scene(scenes[0].views[:3]), scenes[0].models, [1])  # compiles
+        find_in_scene(Scene(scenes[0].views[:3]), scenes[0].models, [1])  # compiles
         for scene in scenes:
             yield command_row(scene, DATA / f"linemod/test/{int(scene.name[-1]):06d}", scratch)
         if not large:
@@ -72,7 +72,7 @@ def _opencv(scene):
 
 
 def python_row(scene):
-    seconds, findings = timed(lambda: find_in(Scene(scene.views), scene.models, scene.listed))
+    seconds, findings = timed(lambda: find_in_scene(Scene(scene.views), scene.models, scene.listed))
     return Row(
         f"find {scene.name}, {len(scene.views)} views",
         seconds,

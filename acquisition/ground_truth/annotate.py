@@ -12,11 +12,11 @@ from viewsphere.acquisition.ground_truth.store import MAX_INSTANCES, Annotations
 from viewsphere.acquisition.recording.fused_scenes import flip_states, scenes_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.fitting.refine import refine_pose
+from viewsphere.annotation.fitting.pose_refinement import refine_pose
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.pose_files import read_poses
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verification.given_poses import judge_given
+from viewsphere.annotation.verification.given_poses import verify_given_poses
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import invert
 from viewsphere.io.cad import CadModel, read_models, read_other_models
@@ -98,7 +98,7 @@ def _add_given(
         stated = f"flipped: {str(unseen.pop()).lower()}"
         raise InputError(f"{recording.path} has no views for a pose with `{stated}`. Correct that entry.")
     findings = {
-        flipped: judge_given(scenes[flipped], models, half, T_model_cad, draft.settled(flipped))
+        flipped: verify_given_poses(scenes[flipped], models, half, T_model_cad, draft.settled(flipped))
         for flipped, half in starts.items()
     }
     weigh_models(recording, scenes, {obj_id: models[obj_id] for obj_id in cad}, findings)
@@ -151,6 +151,6 @@ def _matched_in_colour(
         if after is not before and findings[half][0].displacements:
             findings[half] = [findings[half][0].turned(invert(before) @ after)]
         elif after is not before:
-            fit = refine_pose(model, after, scenes[half].pictures([(model, after)]))
+            fit = refine_pose(model, after, scenes[half].crops([(model, after)]))
             findings[half] = [replace(findings[half][0], fit=fit)]
     return findings

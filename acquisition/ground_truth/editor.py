@@ -14,9 +14,9 @@ from viewsphere.acquisition.ground_truth.store import Annotations, annotations_o
 from viewsphere.acquisition.recording.fused_scenes import flip_states, scenes_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Placed
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene, snap_poses
+from viewsphere.annotation.local_search import REACH_MM, alternatives
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.snapping import REACH_MM, alternatives, snap_all
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.transforms import mean_shift, nearest_rotation, rigid, turn
@@ -59,7 +59,7 @@ class Editor:
         for flipped, scene in self.scenes.items():
             if placed := self._others(flipped):
                 scene.prepared(self.model(obj_id) for obj_id, _ in placed)
-                scene.pictures([(self.model(obj_id), T) for obj_id, T in placed])
+                scene.crops([(self.model(obj_id), T) for obj_id, T in placed])
         for obj_id in self.annotations.stored.models:
             self.model(obj_id).prepare()
 
@@ -82,7 +82,9 @@ class Editor:
         if flipped not in flip_states(self.recording):
             raise InputError(f"{self.recording.path} has no {'flipped' if flipped else 'upright'} views.")
         if T_world_model is None:
-            (finding,) = find_in(self.scenes[flipped], self._all_models(), [obj_id], self._others(flipped))
+            (finding,) = find_in_scene(
+                self.scenes[flipped], self._all_models(), [obj_id], self._others(flipped)
+            )
             if finding.fit is None:
                 raise FitError(
                     f"Nothing that is left in the scene fits object {obj_id}. Give a pose to start from."
@@ -166,7 +168,7 @@ class Editor:
 
     def _snapped(self, old: Placement, start: Array, reach: float = REACH_MM) -> Placement:
         others = self._others(old.flipped, but=old.id)
-        (finding,) = snap_all(self._scene(old), self._all_models(), [(old.obj_id, start)], others, reach)
+        (finding,) = snap_poses(self._scene(old), self._all_models(), [(old.obj_id, start)], others, reach)
         return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
 
     def _scene(self, placement: Placement) -> Scene:

@@ -12,8 +12,8 @@ from viewsphere.acquisition.recording.rig_calibration import calibration_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.findings import Finding
 from viewsphere.annotation.fitting.axis_scaling import fit_axis_scaling
-from viewsphere.annotation.fitting.details import some_of
-from viewsphere.annotation.fitting.sightings import Sighting
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
+from viewsphere.annotation.fitting.subsampling import subsample
 from viewsphere.annotation.scene import Scene
 from viewsphere.calibration.pose.uncertainty import SIGMAS_IN_BAR
 from viewsphere.calibration.rig.rescaling import with_weighed_scale
@@ -100,20 +100,20 @@ def _vote(scene: Scene, found: Finding, model: Model, marker_mm: float) -> Model
     """From the sharpest sensor's pictures of the instance's main pose."""
     assert found.fit
     T = found.fit.T_world_model
-    pictures = [each for each in scene.pictures([(model, T)]) if found.fit_in(each.number) is found.fit]
-    if not pictures:
+    crops = [each for each in scene.crops([(model, T)]) if found.fit_in(each.number) is found.fit]
+    if not crops:
         return None
-    sharpest = max(pictures, key=lambda each: each.K[0, 0]).sensor
-    pictures = some_of([each for each in pictures if each.sensor == sharpest], _PICTURES)
-    sightings = [Sighting(each, model.mesh, model.edges, T, _CONTOUR_POINTS) for each in pictures]
-    if not (sightings := [each for each in sightings if each.in_view]):
+    sharpest = max(crops, key=lambda each: each.K[0, 0]).sensor
+    crops = subsample([each for each in crops if each.sensor == sharpest], _PICTURES)
+    projections = [ProjectedModel(each, model.mesh, model.edges, T, _CONTOUR_POINTS) for each in crops]
+    if not (projections := [each for each in projections if each.in_view]):
         return None
-    stretch = fit_axis_scaling(model.mesh, T, sightings, _REACHES_MM, with_depth=True)
+    stretch = fit_axis_scaling(model.mesh, T, projections, _REACHES_MM, with_depth=True)
     if not (np.isfinite(stretch.scatter_mm) and (stretch.shares > -1).all()):
         return None
     of_outlines = _OUTWARD_BIAS * stretch.scatter_mm / (model.diameter / 3)
-    distance = np.median([each.mm_per_px * each.K[0, 0] for each in sightings])
-    of_cameras = np.median([each.error_mm for each in pictures]) / SIGMAS_IN_BAR / distance
+    distance = np.median([each.mm_per_px * each.K[0, 0] for each in projections])
+    of_cameras = np.median([each.error_mm for each in crops]) / SIGMAS_IN_BAR / distance
     return ModelSize(
         obj_id=found.obj_id,
         marker_mm=(marker_mm / (1 + stretch.shares)).tolist(),

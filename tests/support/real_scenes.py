@@ -14,7 +14,7 @@ from tests.support.reference import SHARED
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.recording.undistortion import posed_views
 from viewsphere.acquisition.sources.importing import import_folder
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.geometry.mesh import Mesh
@@ -138,4 +138,4 @@ def surplus_try(scene, strangers, seed):
             m for m in strangers if all(abs(m.diameter - own.diameter) > 1e-3 for own in models.values())
         ]
         extra, models[_OTHER_ID] = _OTHER_ID, absent[random.integers(len(absent))]
-    return scene.tally(confirmed(find_in(Scene(scene.views), models, [*scene.listed, extra])))
+    return scene.tally(confirmed(find_in_scene(Scene(scene.views), models, [*scene.listed, extra])))

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from viewsphere.annotation.fitting.pictures import Picture, by_sensor, fitted_views, read_pictures
+from viewsphere.annotation.fitting.crops import ViewCrop, by_sensor, fitted_views, read_crops
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
@@ -21,7 +21,7 @@ from viewsphere.registration.search.search import PreparedView, prepare_view
 
 _SEARCHED_VIEWS, _WITHOUT_DEPTH = 12, 4
 """More views would cost time and tell little. Up to four from cameras without depth come on top."""
-_PICTURE_MARGIN_MM = 40.0
+_CROP_MARGIN_MM = 40.0
 """So that an instance can be moved a little without the views being read again."""
 _plain_fusion = partial(fuse, colours=False)
 
@@ -36,8 +36,8 @@ class Scene:
         self.has_depth = any(view.depth for view in self.views)
         self._prepared: list[PreparedView] = []
         self._sizes = np.inf, 0.0
-        self._pictures: list[Picture] = []
-        self._pictured, self._reading = np.array([[np.inf] * 3, [-np.inf] * 3]), threading.Lock()
+        self._crops: list[ViewCrop] = []
+        self._cropped_bounds, self._reading = np.array([[np.inf] * 3, [-np.inf] * 3]), threading.Lock()
 
     @cached_property
     def mesh(self) -> Mesh:
@@ -49,18 +49,18 @@ class Scene:
         return Scene([view for view in self.views if view.number in numbers], lambda _: self.mesh)
 
     @cached_property
-    def timeline(self) -> list[PosedView]:
+    def views_in_order(self) -> list[PosedView]:
         """One view for each number, in the order taken: the sharpest with depth, or else the sharpest."""
         ranked = sorted(self.views, key=lambda view: (view.number, bool(view.depth), view.K[0, 0]))
         return list({view.number: view for view in ranked}.values())
 
-    def picture_in_memory(self, view: PosedView) -> Picture | None:
-        """The picture that `pictures` has read of this view, if any."""
+    def crop_in_memory(self, view: PosedView) -> ViewCrop | None:
+        """The picture that `crops` has read of this view, if any."""
         key = view.sensor, view.number
-        return next((each for each in self._pictures if (each.sensor, each.number) == key), None)
+        return next((each for each in self._crops if (each.sensor, each.number) == key), None)
 
     @cached_property
-    def searched(self) -> list[PosedView]:
+    def search_views(self) -> list[PosedView]:
         """The views in which poses are sought and judged. Any leading part is spread over the view sphere."""
         kinds = [[view for view in self.views if bool(view.depth) == wanted] for wanted in (True, False)]
         counts = _SEARCHED_VIEWS, _WITHOUT_DEPTH if self.has_depth else _SEARCHED_VIEWS
@@ -72,7 +72,7 @@ class Scene:
         return list(dict.fromkeys(view for views in nested for view in views))
 
     def prepared(self, models: Iterable[Model], looking_at: Array | None = None) -> list[PreparedView]:
-        """`searched`, at a resolution that suits these and all earlier models.
+        """`search_views`, at a resolution that suits these and all earlier models.
 
         Without depth, `looking_at` must be a point on one."""
         diameters = [model.diameter for model in models]
@@ -94,34 +94,34 @@ class Scene:
 
         with self._reading:
             if smallest < self._sizes[0] or largest > self._sizes[1]:
-                self._prepared = list(parallel_map(prepare, self.searched, "Reading views"))
+                self._prepared = list(parallel_map(prepare, self.search_views, "Reading views"))
                 self._sizes = smallest, largest
             return self._prepared
 
     @cached_property
     def _focus(self) -> Array:
         """What the first view with any depth looks at."""
-        for view in self.searched:
+        for view in self.search_views:
             if view.depth and (distance := looking_distance(depth_of(view))) < np.inf:
                 return apply(invert(pose_of(view)), (0, 0, distance))
         raise FitError("The depth images are empty. Check the depth scale and the sensor's range.")
 
-    def pictures(self, placed: Sequence[tuple[Model, Array]]) -> list[Picture]:
+    def crops(self, placed: Sequence[tuple[Model, Array]]) -> list[ViewCrop]:
         """The views to which poses are fitted, at full resolution, cropped round the posed models."""
         if not placed:
             return []
         points = np.vstack([apply(T, model.mesh.hull_vertices) for model, T in placed])
         with self._reading:
-            low, high = self._pictured
+            low, high = self._cropped_bounds
             if (points < low).any() or (points > high).any():
-                low = np.minimum(low, points.min(0) - _PICTURE_MARGIN_MM)
-                high = np.maximum(high, points.max(0) + _PICTURE_MARGIN_MM)
+                low = np.minimum(low, points.min(0) - _CROP_MARGIN_MM)
+                high = np.maximum(high, points.max(0) + _CROP_MARGIN_MM)
                 views, occluders = fitted_views(self.views), None
                 if not all(view.depth for view in views):
                     # Without any depth, only the instances themselves are known to hide anything.
                     occluders = (
                         self.mesh if self.has_depth else join([m.mesh.transformed(T) for m, T in placed])
                     )
-                self._pictured = np.array([low, high])
-                self._pictures = read_pictures(views, self._pictured, occluders)
-            return self._pictures
+                self._cropped_bounds = np.array([low, high])
+                self._crops = read_crops(views, self._cropped_bounds, occluders)
+            return self._crops

@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fitting.pictures import DepthMap, by_sensor
+from viewsphere.annotation.fitting.crops import DepthMap, by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError

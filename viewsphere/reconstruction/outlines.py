@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fitting.pictures import by_sensor
+from viewsphere.annotation.fitting.crops import by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import back_project, windowed

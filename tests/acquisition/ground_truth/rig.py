@@ -38,5 +38,5 @@ def write_frames(folder, parts, depth=True):
 
 
 def unjudged(scene, models, given, *_):
-    """Stands in for `judge_given` where a test stores made-up poses."""
+    """Stands in for `verify_given_poses` where a test stores made-up poses."""
     return [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]

@@ -32,7 +32,7 @@ import trimesh
 from viewsphere.acquisition.ground_truth import annotate
 from tests.acquisition.ground_truth.rig import unjudged
 
-annotate.judge_given = unjudged
+annotate.verify_given_poses = unjudged
 annotate.weigh_models = lambda *_: None
 
 for step in itertools.count():
@@ -55,7 +55,7 @@ for step in itertools.count():
 
 @pytest.fixture(autouse=True)
 def _made_up_poses_count(monkeypatch):
-    monkeypatch.setattr("viewsphere.acquisition.ground_truth.annotate.judge_given", unjudged)
+    monkeypatch.setattr("viewsphere.acquisition.ground_truth.annotate.verify_given_poses", unjudged)
     monkeypatch.setattr("viewsphere.acquisition.ground_truth.annotate.weigh_models", lambda *_: None)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.annotation_scenes import errors_of, hand_held_parts
 from tests.viewsphere.annotation.scenes import model
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene
 from viewsphere.annotation.scene import Scene
 
 
@@ -15,7 +15,7 @@ def test_what_is_there_is_confirmed_and_what_is_not_is_left_out(seed, views):
     listed = [part.obj_id for part in parts]
     absent = next(obj_id for obj_id in (3, 2, 6, 12) if obj_id not in listed)
     models = {obj_id: model(obj_id) for obj_id in [*listed, absent]}
-    *findings, stranger, surplus = find_in(Scene(seen), models, [*listed, absent, listed[0]])
+    *findings, stranger, surplus = find_in_scene(Scene(seen), models, [*listed, absent, listed[0]])
     left_out = [found.flags[0] for found in findings if not found.confirmed]
     # In one view, clutter can fit nearly as well as a plain part does.
     assert len(left_out) <= (1 if views == 1 else 0), left_out

@@ -10,9 +10,8 @@ from tests.support import real_scenes
 from tests.support.annotation_scenes import depth_residual, disturbed
 from tests.support.real_scenes import confirmed, surplus_try
 from tests.viewsphere.annotation.scenes import views_of
-from viewsphere.annotation.instances import find_in
+from viewsphere.annotation.instances import find_in_scene, snap_poses
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.snapping import snap_all
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.drivers.mock.clutter import resting
 from viewsphere.drivers.mock.parts import part_mesh
@@ -78,7 +77,7 @@ def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
 
 def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
     scene = real_scenes.eraser(tmp_path)
-    found, second = find_in(Scene(scene.views), scene.models, [1, 1])
+    found, second = find_in_scene(Scene(scene.views), scene.models, [1, 1])
     assert found.confirmed and not second.confirmed
     # The markers lie on the sheet in a ring round the eraser, which stands on end.
     corners = apply(found.fit.T_world_model, scene.models[1].mesh.vertices)
@@ -89,7 +88,7 @@ def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
 @pytest.mark.parametrize(("name", "least"), [("matte", 6), ("mixed", 3)])
 def test_traced_parts_are_right_or_left_out(shared, tmp_path, name, least):
     scene = real_scenes.traced(name, tmp_path)
-    placed = confirmed(find_in(Scene(scene.views), scene.models, scene.listed))
+    placed = confirmed(find_in_scene(Scene(scene.views), scene.models, scene.listed))
     tally = scene.tally(placed)
     assert tally["right"] >= least and not tally["wrong"]
     # The flange's four holes are in place, and so are the pins and knurls of the T-LESS parts 5 and 6.
@@ -109,7 +108,7 @@ def test_an_absent_object_or_one_too_many_adds_no_pose_to_one_real_image(shared,
 def test_disturbed_poses_of_a_real_image_return_to_the_published_depth_residual(shared):
     scene, random = real_scenes.tless(), np.random.default_rng(7)
     (view,), meshes = scene.views, {obj_id: model.mesh for obj_id, model in scene.models.items()}
-    findings = snap_all(Scene([view]), scene.models, [(i, disturbed(T, random)) for i, T in scene.truth])
+    findings = snap_poses(Scene([view]), scene.models, [(i, disturbed(T, random)) for i, T in scene.truth])
     refined = [(found.obj_id, found.fit.T_world_model) for found in findings]
     theirs, ours = (
         depth_residual(view, meshes, [(i, view.T_camera_world @ T) for i, T in poses])
@@ -127,5 +126,5 @@ def test_a_nearly_symmetric_model_is_turned_so_that_its_details_fit(shared):
     assert len(model.rough_symmetries) == 1
     for degrees in (20, 200):
         part = Part(25, model.mesh, resting(model.mesh, 0, 0, degrees))
-        (found,) = find_in(Scene(views_of([part], crop=(260, 260))), {25: model}, [25])
+        (found,) = find_in_scene(Scene(views_of([part], crop=(260, 260))), {25: model}, [25])
         assert mean_shift(found.fit.T_world_model, part.T_world_model, model.landmarks) < 0.3

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewsphere.annotation.fitting.sightings import Sighting
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.robust import sigma_from_mad
@@ -26,7 +26,7 @@ _PRIOR_MM = 5.0
 _POINTS_PER_VOTE = 8
 """Neighbouring points of a contour share their error."""
 _DEPTH_REACH_MM = 4.0
-_MOTION, _STRETCH, _BIASES = slice(0, 6), slice(6, 9), slice(9, 11)
+_MOTION, _SCALING, _BIASES = slice(0, 6), slice(6, 9), slice(9, 11)
 
 
 class AxisScaling(NamedTuple):
@@ -44,56 +44,58 @@ class AxisScaling(NamedTuple):
 def fit_axis_scaling(
     mesh: Mesh,
     T_world_model: Array,
-    sightings: Sequence[Sighting],
+    projections: Sequence[ProjectedModel],
     reaches_mm: Sequence[float] = _REACHES_MM,
     with_depth: bool = False,
 ) -> AxisScaling:
-    """`sightings` are one sensor's, at that pose. Each step pairs model and image within the next reach."""
+    """`projections` are one sensor's, at that pose. Each step pairs model and image within the next reach."""
     centre, size = mesh.bounds.mean(0), np.maximum(np.ptp(mesh.bounds, axis=0), 1e-3)
     radius, unknowns = mesh.diameter / 2, np.zeros(_BIASES.stop)
-    measured = [view for view, each in enumerate(sightings) if with_depth and each.picture.measured]
+    measured = [view for view, each in enumerate(projections) if with_depth and each.crop.measured]
     for reach in reaches_mm:
         motion = from_vector(unknowns[_MOTION] / np.repeat([radius, 1], 3))
-        scaling = np.diag([*(1 + unknowns[_STRETCH] / size), 1])
+        scaling = np.diag([*(1 + unknowns[_SCALING] / size), 1])
         A = T_world_model @ rigid(None, centre) @ motion @ scaling @ rigid(None, -centre)
-        groups = [sighting.on_contours(A, reach) for sighting in sightings]
-        groups += [sightings[view].on_depth(A, _DEPTH_REACH_MM + reach) for view in measured]
+        groups = [projection.match_contours(A, reach) for projection in projections]
+        groups += [projections[view].match_depth(A, _DEPTH_REACH_MM + reach) for view in measured]
         points, normals, offsets, bias = map(np.concatenate, zip(*groups, strict=True))
         group = np.repeat(np.arange(len(groups)), [len(rows.points) for rows in groups])
-        is_depth = group >= len(sightings)
+        is_depth = group >= len(projections)
         if is_depth.all():
             return AxisScaling(np.zeros(3), np.full(3, np.inf), np.inf, np.zeros(3), np.eye(3))
         by_bias = bias[:, None] * np.column_stack([~is_depth, is_depth])
-        gaps = offsets - (normals * apply(A, points)).sum(1) - by_bias @ unknowns[_BIASES]
+        residuals = offsets - (normals * apply(A, points)).sum(1) - by_bias @ unknowns[_BIASES]
         arms, normals = points - centre, normals @ T_world_model[:3, :3]
         jacobian = np.column_stack(
             [np.cross(arms, normals) / radius, normals, normals * arms / size, by_bias]
         )
-        scatter = _scatter(gaps[~is_depth])
-        scale = np.maximum(reach / 3, np.where(is_depth, _scatter(gaps[is_depth]), scatter))
-        weighted = jacobian / (_POINTS_PER_VOTE * (scale**2 + gaps**2))[:, None]
+        scatter = _sigma(residuals[~is_depth])
+        scale = np.maximum(reach / 3, np.where(is_depth, _sigma(residuals[is_depth]), scatter))
+        weighted = jacobian / (_POINTS_PER_VOTE * (scale**2 + residuals**2))[:, None]
         covariance = np.linalg.inv(weighted.T @ jacobian + np.eye(len(unknowns)) / _PRIOR_MM**2)
-        unknowns += covariance @ (weighted.T @ gaps - unknowns / _PRIOR_MM**2)
-    pulls = np.array([weighted[group == each].T @ gaps[group == each] for each in range(len(groups))])
-    sandwich = (covariance + covariance @ pulls.T @ pulls @ covariance)[_STRETCH, _STRETCH]
+        unknowns += covariance @ (weighted.T @ residuals - unknowns / _PRIOR_MM**2)
+    gradients = np.array(
+        [weighted[group == each].T @ residuals[group == each] for each in range(len(groups))]
+    )
+    sandwich = (covariance + covariance @ gradients.T @ gradients @ covariance)[_SCALING, _SCALING]
     # A part that is longer in one section only is not stretched evenly, and leaves gaps at its ends.
     ends = np.where(np.abs(arms) > (0.5 - _END) * size, np.sign(arms), 0)
     rest = [
-        _shift_along(normals[ends[:, k] > 0, k], gaps[ends[:, k] > 0])
-        - _shift_along(normals[ends[:, k] < 0, k], gaps[ends[:, k] < 0])
+        _shift_along(normals[ends[:, k] > 0, k], residuals[ends[:, k] > 0])
+        - _shift_along(normals[ends[:, k] < 0, k], residuals[ends[:, k] < 0])
         for k in range(3)
     ]
-    mm = unknowns[_STRETCH]
+    mm = unknowns[_SCALING]
     return AxisScaling(
         mm + rest, np.sqrt(np.diag(sandwich)), scatter, mm / size, sandwich / np.outer(size, size)
     )
 
 
-def _scatter(gaps: Array) -> float:
-    return max(sigma_from_mad(gaps), 1e-3) if len(gaps) else np.inf
+def _sigma(residuals: Array) -> float:
+    return max(sigma_from_mad(residuals), 1e-3) if len(residuals) else np.inf
 
 
-def _shift_along(cosines: Array, gaps: Array) -> float:
+def _shift_along(cosines: Array, residuals: Array) -> float:
     """The median shift along an axis, from the planes whose normals have these cosines with it."""
     usable = np.abs(cosines) > LEAST_ALONG
-    return float(np.median(gaps[usable] / cosines[usable])) if usable.sum() > _POINTS_PER_VOTE else 0.0
+    return float(np.median(residuals[usable] / cosines[usable])) if usable.sum() > _POINTS_PER_VOTE else 0.0

@@ -9,8 +9,8 @@ from itertools import product
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fitting.sightings import Sighting
-from viewsphere.annotation.tracking.offsets import Offsets
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
+from viewsphere.annotation.tracking.pose_offsets import OffsetBasis
 from viewsphere.arrays import Array
 from viewsphere.registration.search.model import Model
 
@@ -27,17 +27,19 @@ _SIDEWAYS_STARTS, _MOST_MOVES = 2, 6
 class ContourSearch:
     """Scores offsets of up to `REACH_MM` from the pose at which it is made."""
 
-    def __init__(self, sighting: Sighting, model: Model, T_world_model: Array, offsets: Offsets) -> None:
-        step_px = max(REACH_MM / sighting.mm_per_px / _MOST_STEPS, 1.0)
-        self._step_mm = step_px * sighting.mm_per_px
+    def __init__(
+        self, projection: ProjectedModel, model: Model, T_world_model: Array, offsets: OffsetBasis
+    ) -> None:
+        step_px = max(REACH_MM / projection.mm_per_px / _MOST_STEPS, 1.0)
+        self._step_mm = step_px * projection.mm_per_px
         self._half = int(np.ceil(REACH_MM / self._step_mm))
-        pixels, lines = sighting.projected_contour(T_world_model)
-        self._ridges = _ridges(sighting.light, pixels, lines[:, :2], step_px, self._half)
+        pixels, lines = projection.projected_contour(T_world_model)
+        self._ridges = _ridges(projection.light, pixels, lines[:, :2], step_px, self._half)
 
-        R_camera_model = (sighting.picture.T_camera_world @ T_world_model)[:3, :3]
+        R_camera_model = (projection.crop.T_camera_world @ T_world_model)[:3, :3]
         # The normal of the plane through the camera and each tangent, in the model's frame.
-        normals = lines @ sighting.K / sighting.K[0, 0] @ R_camera_model
-        rows = np.hstack([np.cross(sighting.contour - model.centre, normals), normals])
+        normals = lines @ projection.K / projection.K[0, 0] @ R_camera_model
+        rows = np.hstack([np.cross(projection.contour - model.centre, normals), normals])
         self._steps_per_mm = (rows @ offsets.to_twist / self._step_mm).astype(np.float32)
         twists = np.hstack([np.zeros((2, 3)), R_camera_model[:2]])
         self._sideways = np.linalg.solve(offsets.to_twist, twists.T).T
@@ -62,15 +64,15 @@ class ContourSearch:
         moves = (distances[np.abs(distances) < REACH_MM / 2, None, None] * directions).reshape(-1, 6)
         starts = [np.zeros(6), *grid[np.argsort(-self.support(grid))[:_SIDEWAYS_STARTS]]]
         reached = np.array([self._climbed(start, moves) for start in starts])
-        best = reached[self._merits(reached).argmax()]
+        best = reached[self._scores(reached).argmax()]
         return best, float(self.support(best[None])[0])
 
-    def _merits(self, offsets: Array) -> Array:
+    def _scores(self, offsets: Array) -> Array:
         return self.support(offsets) - _COST_PER_MM * np.linalg.norm(offsets, axis=1)
 
     def _climbed(self, offset: Array, moves: Array) -> Array:
         for _ in range(_MOST_MOVES):
-            move = moves[self._merits(offset + moves).argmax()]
+            move = moves[self._scores(offset + moves).argmax()]
             if not move.any():
                 break
             offset = offset + move

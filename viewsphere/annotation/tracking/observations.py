@@ -2,7 +2,7 @@
 
 The pose is fitted to that picture alone: a search for the model's contour, then robust least squares on
 contours and depth. The result is where the picture shows the instance, and how firmly it holds each
-direction. Whether that is too far off is for `stretches` to say, which knows the sensor's noise.
+direction. Whether that is too far off is for `segments` to say, which knows the sensor's noise.
 """
 
 from collections.abc import Sequence
@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from viewsphere.annotation.findings import Fit
-from viewsphere.annotation.fitting.pictures import Picture, picture_of
-from viewsphere.annotation.fitting.refine import refine_in_view
-from viewsphere.annotation.fitting.sightings import Sighting
+from viewsphere.annotation.fitting.crops import ViewCrop, crop_view
+from viewsphere.annotation.fitting.pose_refinement import refine_in_view
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
 from viewsphere.annotation.tracking.contour_search import REACH_MM, ContourSearch
-from viewsphere.annotation.tracking.offsets import Offsets, offsets_of
+from viewsphere.annotation.tracking.pose_offsets import OffsetBasis, offset_basis
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.masks import enclosing, projected_window
@@ -46,8 +46,8 @@ _LEAST_RELIEF = 0.04
 """The variance of the normals. A flatter surface fits anywhere on a table."""
 
 
-class Shown(Enum):
-    THERE = auto()
+class Presence(Enum):
+    PRESENT = auto()
     """Depth or contours show the instance at the pose, or within `REACH_MM` of it."""
     ABSENT = auto()
     """Depth sees through the place, and the contour is not there."""
@@ -61,13 +61,13 @@ class Shown(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """All but `shown` and `is_firm` is for an instance that is `THERE`."""
+    """All but `presence` and `is_conclusive` is for an instance that is `PRESENT`."""
 
-    shown: Shown
-    is_firm: bool = False
+    presence: Presence
+    is_conclusive: bool = False
     """Whether this picture alone proves what it shows, as by a fit that is better than clutter gives."""
     offset: Array = field(default_factory=lambda: np.zeros(6))
-    """From the stated pose to the one that the picture shows, in the coordinates of `Offsets`."""
+    """From the stated pose to the one that the picture shows, in the coordinates of `OffsetBasis`."""
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
     """The inverse covariance of `offset`, for a sensor without systematic errors."""
     contour_support: float = 0.0
@@ -93,11 +93,11 @@ class _DepthShares(NamedTuple):
         return self.on > max(2 * self.through, _LEAST_SURFACE)
 
 
-class _Look(NamedTuple):
+class _Hypothesis(NamedTuple):
     """The model drawn at one pose, and how well the picture supports it there."""
 
     T_world_model: Array
-    sighting: Sighting
+    projection: ProjectedModel
     search: ContourSearch | None
     support: float
     depth: _DepthShares
@@ -113,70 +113,74 @@ def observe_view(
     margin = np.array([[-1], [1]]) * 2 * REACH_MM
     boxes = ((Mesh(model.mesh.bounds + margin, np.empty(0)), T) for model, T in placed)
     window = enclosing(projected_window(box, T, view.K, (0, 0, *view.size)) for box, T in boxes)
-    picture = picture_of(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
-    return [observe_instance(picture, *each) if picture else Observation(Shown.HIDDEN) for each in placed]
+    crop = crop_view(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
+    return [observe_instance(crop, *each) if crop else Observation(Presence.HIDDEN) for each in placed]
 
 
-def observe_instance(picture: Picture, model: Model, T_world_model: Array) -> Observation:
+def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Observation:
     """Holds the model at this pose against one picture's colour contours, and its depth if it has any."""
-    if picture.is_blank and not picture.measured:
-        return Observation(Shown.BLANK)
+    if crop.is_blank and not crop.measured:
+        return Observation(Presence.BLANK)
     # The question is where this picture shows the instance, however doubtful its camera pose is.
-    picture, offsets = replace(picture, error_mm=0.0), offsets_of(model)
-    stated = _look(picture, model, T_world_model, offsets)
+    crop, basis = replace(crop, error_mm=0.0), offset_basis(model)
+    stated = _hypothesis(crop, model, T_world_model, basis)
     if stated is None:
-        return Observation(Shown.HIDDEN)
-    best = _best_turn(_best_nearby(stated, model, offsets), model, offsets)
-    contour_is_firm = best.support > (_CHANCE_SUPPORT if best is stated else _CHANCE_SUPPORT_OF_SEARCH)
+        return Observation(Presence.HIDDEN)
+    best = _best_turn(_best_nearby(stated, model, basis), model, basis)
+    contour_is_conclusive = best.support > (_CHANCE_SUPPORT if best is stated else _CHANCE_SUPPORT_OF_SEARCH)
     by_depth = best.depth.agrees and best.depth.has_relief
-    seems_empty = stated.depth.through > _LEAST_SURFACE and not (contour_is_firm or by_depth)
+    seems_empty = stated.depth.through > _LEAST_SURFACE and not (contour_is_conclusive or by_depth)
     is_empty = seems_empty and stated.depth.through > 2 * stated.depth.on
     if is_empty or (seems_empty and best.support < _CHANCE_SUPPORT):
-        return Observation(Shown.ABSENT, is_firm=is_empty)
+        return Observation(Presence.ABSENT, is_conclusive=is_empty)
     if best.support < _CHANCE_SUPPORT and not by_depth:
-        if picture.is_blank and best.depth.agrees:
-            return Observation(Shown.BLANK)
-        return Observation(Shown.UNCLEAR if stated.sighting.unhidden > _IN_PLAIN_VIEW else Shown.HIDDEN)
+        if crop.is_blank and best.depth.agrees:
+            return Observation(Presence.BLANK)
+        return Observation(
+            Presence.UNCLEAR if stated.projection.unhidden > _IN_PLAIN_VIEW else Presence.HIDDEN
+        )
 
-    fit, information = _fitted(best, model, offsets)
+    fit, information = _fitted(best, model, basis)
     return Observation(
-        Shown.THERE,
-        contour_is_firm or (by_depth and best.depth.on > _MUCH_SURFACE),
-        offsets.between(T_world_model, fit.T_world_model),
-        offsets.to_twist.T @ information @ offsets.to_twist,
+        Presence.PRESENT,
+        contour_is_conclusive or (by_depth and best.depth.on > _MUCH_SURFACE),
+        basis.between(T_world_model, fit.T_world_model),
+        basis.to_twist.T @ information @ basis.to_twist,
         best.support,
         fit.depth_residual_mm,
         fit.contour_residual_px,
-        best.sighting.mm_per_px,
+        best.projection.mm_per_px,
     )
 
 
-def _fitted(look: _Look, model: Model, offsets: Offsets) -> tuple[Fit, Array]:
+def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> tuple[Fit, Array]:
     """Without depth, a fit can drift to a highlight or a shadow. So it counts only if it gains support."""
-    is_near = look.support > _PLAINLY_THERE or not look.depth.agrees
+    is_near = hypothesis.support > _PLAINLY_THERE or not hypothesis.depth.agrees
     reaches = _NEAR_REACHES_MM if is_near else _FAR_REACHES_MM
-    fit, information = refine_in_view(model, look.T_world_model, look.sighting, reaches, look.depth.agrees)
-    if look.search and not look.depth.agrees:
-        offset = offsets.between(look.T_world_model, fit.T_world_model)
-        if look.search.support(offset[None])[0] < look.support + _LEAST_GAIN:
-            fit = replace(fit, T_world_model=look.T_world_model)
+    fit, information = refine_in_view(
+        model, hypothesis.T_world_model, hypothesis.projection, reaches, hypothesis.depth.agrees
+    )
+    if hypothesis.search and not hypothesis.depth.agrees:
+        offset = basis.between(hypothesis.T_world_model, fit.T_world_model)
+        if hypothesis.search.support(offset[None])[0] < hypothesis.support + _LEAST_GAIN:
+            fit = replace(fit, T_world_model=hypothesis.T_world_model)
     return fit, information
 
 
-def _look(picture: Picture, model: Model, T_world_model: Array, offsets: Offsets) -> _Look | None:
+def _hypothesis(crop: ViewCrop, model: Model, T_world_model: Array, basis: OffsetBasis) -> _Hypothesis | None:
     """None if next to nothing of the model would be seen."""
-    sighting = Sighting(picture, model.mesh, model.edges, T_world_model, _DRAWN_POINTS, REACH_MM / 2)
-    if not sighting.in_view or len(sighting.contour) < _LEAST_POINTS:
+    projection = ProjectedModel(crop, model.mesh, model.edges, T_world_model, _DRAWN_POINTS, REACH_MM / 2)
+    if not projection.in_view or len(projection.contour) < _LEAST_POINTS:
         return None
-    sighting.thin_out(_USED_POINTS)
-    depth = _depth_shares(sighting, T_world_model)
-    if picture.is_blank or sighting.unhidden < _LEAST_UNHIDDEN:
-        return _Look(T_world_model, sighting, None, 0.0, depth)
-    search = ContourSearch(sighting, model, T_world_model, offsets)
-    return _Look(T_world_model, sighting, search, search.support_here, depth)
+    projection.thin_out(_USED_POINTS)
+    depth = _depth_shares(projection, T_world_model)
+    if crop.is_blank or projection.unhidden < _LEAST_UNHIDDEN:
+        return _Hypothesis(T_world_model, projection, None, 0.0, depth)
+    search = ContourSearch(projection, model, T_world_model, basis)
+    return _Hypothesis(T_world_model, projection, search, search.support_here, depth)
 
 
-def _best_nearby(stated: _Look, model: Model, offsets: Offsets) -> _Look:
+def _best_nearby(stated: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypothesis:
     """The stated pose, unless the contour fits clearly better at another. That is fitted and drawn anew."""
     best = stated
     # The search is linear in the offset, so a turn takes a second round.
@@ -186,11 +190,11 @@ def _best_nearby(stated: _Look, model: Model, offsets: Offsets) -> _Look:
         offset, support = best.search.best()
         if support < max(best.support + _LEAST_GAIN, _CHANCE_SUPPORT):
             break
-        T = offsets.moved(best.T_world_model, offset)
+        T = basis.moved(best.T_world_model, offset)
         fit, _ = refine_in_view(
-            model, T, best.sighting, _FAR_REACHES_MM, _depth_shares(best.sighting, T).agrees
+            model, T, best.projection, _FAR_REACHES_MM, _depth_shares(best.projection, T).agrees
         )
-        moved = _look(stated.sighting.picture, model, fit.T_world_model, offsets)
+        moved = _hypothesis(stated.projection.crop, model, fit.T_world_model, basis)
         if moved is None or moved.support < best.support + _LEAST_GAIN:
             break
         best = moved
@@ -200,26 +204,26 @@ def _best_nearby(stated: _Look, model: Model, offsets: Offsets) -> _Look:
     return stated if depth_prefers_stated or (fits_about_as_well and best.support < _PLAINLY_THERE) else best
 
 
-def _best_turn(look: _Look, model: Model, offsets: Offsets) -> _Look:
+def _best_turn(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypothesis:
     """A nearly round part shows its turn only in small details, such as holes, which a fit cannot follow."""
-    if look.search is None or look.support < _CHANCE_SUPPORT or not len(offsets.trial_turns):
-        return look
-    poses = look.T_world_model @ offsets.trial_turns
-    supports = [ContourSearch(look.sighting, model, T, offsets).support_here for T in poses]
-    if max(supports) < look.support + _GAIN_OF_DETAILS:
-        return look
-    turned = _look(look.sighting.picture, model, poses[np.argmax(supports)], offsets)
-    return turned if turned and turned.support > look.support + _GAIN_OF_DETAILS else look
+    if hypothesis.search is None or hypothesis.support < _CHANCE_SUPPORT or not len(basis.trial_turns):
+        return hypothesis
+    poses = hypothesis.T_world_model @ basis.trial_turns
+    supports = [ContourSearch(hypothesis.projection, model, T, basis).support_here for T in poses]
+    if max(supports) < hypothesis.support + _GAIN_OF_DETAILS:
+        return hypothesis
+    turned = _hypothesis(hypothesis.projection.crop, model, poses[np.argmax(supports)], basis)
+    return turned if turned and turned.support > hypothesis.support + _GAIN_OF_DETAILS else hypothesis
 
 
-def _depth_shares(sighting: Sighting, T_world_model: Array) -> _DepthShares:
+def _depth_shares(projection: ProjectedModel, T_world_model: Array) -> _DepthShares:
     """The model may be nearer or farther than stated by up to the reach: the fit will say how much."""
-    if not sighting.picture.measured or not len(sighting.surface):
+    if not projection.crop.measured or not len(projection.surface):
         return _DepthShares()
-    gaps = sighting.picture.measured.behind(apply(T_world_model, sighting.surface))
-    tolerance = _DEPTH_TOLERANCE * sighting.mm_per_px * sighting.K[0, 0]
+    gaps = projection.crop.measured.behind(apply(T_world_model, projection.surface))
+    tolerance = _DEPTH_TOLERANCE * projection.mm_per_px * projection.K[0, 0]
     near = gaps[np.abs(gaps) < REACH_MM]
     gaps = gaps - (np.median(near) if len(near) else 0)
     on = np.abs(gaps) < tolerance
-    has_relief = bool(on.any() and sighting.normals[on].var(0).sum() > _LEAST_RELIEF)
+    has_relief = bool(on.any() and projection.normals[on].var(0).sum() > _LEAST_RELIEF)
     return _DepthShares(float(on.mean()), float(np.mean(gaps > tolerance)), has_relief)

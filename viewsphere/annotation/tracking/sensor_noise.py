@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from viewsphere.annotation.tracking.observations import Observation, Shown
+from viewsphere.annotation.tracking.observations import Observation, Presence
 from viewsphere.arrays import Array
 
 _LEAST_TOLERANCE_MM, _LEAST_STEP_MM = 1.0, 0.6
@@ -37,7 +37,7 @@ def information_of_difference(first: Array, second: Array) -> Array:
 
 @dataclass(frozen=True)
 class SensorNoise:
-    slip_mm: float = 0.0
+    systematic_mm: float = 0.0
     """How far an instance can seem moved as a whole."""
     inflation: float = 1.0
     """The factor on each fit's standard errors."""
@@ -48,36 +48,36 @@ class SensorNoise:
 
         Residuals are taken after the fit, so that wrong poses add nothing to them.
         """
-        firm = [each for own in instances for each in own.values() if each.is_firm]
-        contours = [(px, px * each.mm_per_px) for each in firm if (px := each.contour_residual_px)]
-        depths = [each.depth_residual_mm for each in firm if each.depth_residual_mm is not None]
-        slips, residual_px = [], 0.0
+        conclusive = [each for own in instances for each in own.values() if each.is_conclusive]
+        contours = [(px, px * each.mm_per_px) for each in conclusive if (px := each.contour_residual_px)]
+        depths = [each.depth_residual_mm for each in conclusive if each.depth_residual_mm is not None]
+        limits, residual_px = [], 0.0
         if contours:
             residual_px, residual_mm = np.median(contours, axis=0)
-            slips.append(_IN_CONTOUR_RESIDUALS * residual_mm)
+            limits.append(_IN_CONTOUR_RESIDUALS * residual_mm)
         if depths:
-            slips.append(_IN_DEPTH_RESIDUALS * np.median(depths))
+            limits.append(_IN_DEPTH_RESIDUALS * np.median(depths))
         jumps = _jumps(instances)
-        slip_mm = max(min(slips, default=0.0), _IN_JITTERS * _jitter_mm(jumps))
+        systematic_mm = max(min(limits, default=0.0), _IN_JITTERS * _jitter_mm(jumps))
         inflation = residual_px / _CLEAN_RESIDUAL_PX
-        return cls(float(slip_mm), float(inflation if inflation > 1 else _measured_inflation(jumps)))
+        return cls(float(systematic_mm), float(inflation if inflation > 1 else _measured_inflation(jumps)))
 
     @property
     def tolerance_mm(self) -> float:
         """The proven offset from which a pose is wrong."""
-        return max(self.slip_mm, _LEAST_TOLERANCE_MM)
+        return max(self.systematic_mm, _LEAST_TOLERANCE_MM)
 
     @property
     def step_mm(self) -> float:
         """The proven offset between two views from which an instance has moved."""
-        return max(self.slip_mm, _LEAST_STEP_MM)
+        return max(self.systematic_mm, _LEAST_STEP_MM)
 
     @property
     def bias_mm(self) -> float:
         """How far a pose from a few views can be off beyond its error bar. A clean sensor has none."""
         return self.tolerance_mm - _LEAST_TOLERANCE_MM
 
-    def proven_mm(self, offsets: Array, information: Array) -> Array:
+    def significant_mm(self, offsets: Array, information: Array) -> Array:
         """The length of (..., 6) offsets, less what noise could explain along each principal direction.
 
         A direction that the pictures do not hold, such as a round part's turn, therefore counts for nothing.
@@ -100,7 +100,11 @@ def _jumps(instances: Sequence[Mapping[int, Observation]]) -> list[_Jump]:
     jumps = []
     for own in instances:
         for (_, before), (view, after) in pairwise(own.items()):
-            if before.is_firm and after.is_firm and before.shown is after.shown is Shown.THERE:
+            if (
+                before.is_conclusive
+                and after.is_conclusive
+                and before.presence is after.presence is Presence.PRESENT
+            ):
                 change = after.offset - before.offset
                 information = information_of_difference(before.information, after.information)
                 chi_square = abs(change @ information @ change)

@@ -6,11 +6,11 @@ from functools import cache
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.tracking.follower import Follower
-from viewsphere.annotation.tracking.following import without_slipped_views
-from viewsphere.annotation.tracking.observations import Shown
-from viewsphere.annotation.tracking.stretches import what_is_wrong
-from viewsphere.annotation.tracking.timelines import timelines_of
+from viewsphere.annotation.tracking.instance_tracker import InstanceTracker
+from viewsphere.annotation.tracking.observations import Presence
+from viewsphere.annotation.tracking.scene_tracking import without_bad_camera_poses
+from viewsphere.annotation.tracking.segments import what_is_wrong
+from viewsphere.annotation.tracking.tracks import tracks_of
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.transforms import invert, rigid
@@ -21,7 +21,7 @@ _UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 _VIEWS_FOR_A_HINT = 4
 
 
-def judge_given(
+def verify_given_poses(
     scene: Scene,
     models: Mapping[int, Model],
     given: Sequence[Placed],
@@ -35,26 +35,26 @@ def judge_given(
     """
     if not given:
         return []
-    timelines = timelines_of(scene, scene.timeline, models, given, settled)
+    tracks = tracks_of(scene, scene.views_in_order, models, given, settled)
     findings = [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]
-    confirmed = [index for index, timeline in enumerate(timelines) if timeline.places_at_pose]
-    few = Scene([_read_once(view) for view in spread_views(scene.timeline, _VIEWS_FOR_A_HINT)])
-    for index, ((obj_id, T), timeline) in enumerate(zip(given, timelines, strict=True)):
+    confirmed = [index for index, track in enumerate(tracks) if track.groups_at_pose]
+    few = Scene([_read_once(view) for view in spread_views(scene.views_in_order, _VIEWS_FOR_A_HINT)])
+    for index, ((obj_id, T), track) in enumerate(zip(given, tracks, strict=True)):
         if index not in confirmed:
-            longest = timeline.places[0][0] if timeline.places else timeline.stretches[0]
+            longest = track.pose_groups[0][0] if track.pose_groups else track.segments[0]
             remedy = _likely_mistake(few, models, (obj_id, T), T_model_cad[obj_id]) or (
                 "Add --refine to fit it, or accept it"
-                if longest.shown is Shown.THERE
+                if longest.presence is Presence.PRESENT
                 else "Look at it in `viewsphere ui`, and accept or move it"
             )
             findings[index] = replace(
                 findings[index], flags=(f"{UNCONFIRMED}: {what_is_wrong(longest)}. {remedy}",)
             )
-        elif not timeline.is_still:
-            others = [(findings[other], timelines[other]) for other in confirmed if other != index]
-            follower = Follower(scene, models, obj_id, timeline, settled, others)
-            findings[index] = follower.with_displacements(findings[index], timeline)
-    return without_slipped_views(findings, {index: timelines[index] for index in confirmed})
+        elif not track.is_still:
+            others = [(findings[other], tracks[other]) for other in confirmed if other != index]
+            tracker = InstanceTracker(scene, models, obj_id, track, settled, others)
+            findings[index] = tracker.with_displacements(findings[index], track)
+    return without_bad_camera_poses(findings, {index: tracks[index] for index in confirmed})
 
 
 def _read_once(view: PosedView) -> PosedView:
@@ -73,9 +73,9 @@ def _likely_mistake(few: Scene, models: Mapping[int, Model], given: Placed, T_mo
         rigid(R, _UNITS["metres"] * t)
     )
     for how, T_world_cad in readings.items():
-        (timeline,) = timelines_of(
-            few, few.timeline, models, [(obj_id, T_world_cad @ invert(T_model_cad))], ()
+        (track,) = tracks_of(
+            few, few.views_in_order, models, [(obj_id, T_world_cad @ invert(T_model_cad))], ()
         )
-        if timeline.places and timeline.places[0][0].confirms_pose(timeline.noise):
+        if track.pose_groups and track.pose_groups[0][0].confirms_pose(track.noise):
             return f"It would fit {how}"
     return ""

@@ -17,10 +17,15 @@ from viewsphere.annotation.fitting.axis_scaling import (
     WIDEST_REACH_MM,
     fit_axis_scaling,
 )
-from viewsphere.annotation.fitting.details import some_of
-from viewsphere.annotation.fitting.pictures import Picture
-from viewsphere.annotation.fitting.sightings import Sighting
-from viewsphere.annotation.verification.gaps import REACH_MM, Gaps, contour_gaps, depth_gaps
+from viewsphere.annotation.fitting.crops import ViewCrop
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
+from viewsphere.annotation.fitting.subsampling import subsample
+from viewsphere.annotation.verification.shape_residuals import (
+    REACH_MM,
+    ShapeResiduals,
+    contour_residuals,
+    depth_residuals,
+)
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.robust import sigma_from_mad
@@ -28,7 +33,7 @@ from viewsphere.registration.search.model import Model
 
 DIFFERS = f"{UNCONFIRMED}: the part differs from its model"
 """The start of the flag."""
-_PICTURES, _POINTS = 12, 600
+_MOST_VIEWS, _POINTS = 12, 600
 """For each sensor, and for each picture."""
 _GRIDS = (3, 6)
 """Regions along each side of the model's box: large ones for a whole side, small ones for a feature."""
@@ -61,33 +66,33 @@ class _Shift(NamedTuple):
     """Whether depth sees right through the model there."""
 
 
-def shape_flags(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> list[str]:
+def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> list[str]:
     """A flag that says where a fitted model differs from the part in the pictures, if it does."""
-    stretches, shifts = np.zeros(3), list[_Shift]()
-    for sensor in sorted({picture.sensor for picture in pictures}):
-        own = some_of([picture for picture in pictures if picture.sensor == sensor], _PICTURES)
+    length_errors, shifts = np.zeros(3), list[_Shift]()
+    for sensor in sorted({crop.sensor for crop in crops}):
+        own = subsample([crop for crop in crops if crop.sensor == sensor], _MOST_VIEWS)
         # The slack keeps the contours of a model that is too tall, which lie inside the table.
-        sightings = [
-            Sighting(each, model.mesh, model.edges, T_world_model, _POINTS, REACH_MM) for each in own
+        projections = [
+            ProjectedModel(each, model.mesh, model.edges, T_world_model, _POINTS, REACH_MM) for each in own
         ]
-        if len(sightings := [each for each in sightings if each.in_view]) < _LEAST_VIEWS:
+        if len(projections := [each for each in projections if each.in_view]) < _LEAST_VIEWS:
             continue
-        stretch = fit_axis_scaling(model.mesh, T_world_model, sightings)
-        limits = _STRETCH_SCATTERS * stretch.scatter_mm + _STANDARD_ERRORS * stretch.standard_errors
+        scaling = fit_axis_scaling(model.mesh, T_world_model, projections)
+        limits = _STRETCH_SCATTERS * scaling.scatter_mm + _STANDARD_ERRORS * scaling.standard_errors
         # A limit beyond the fit's reach means that it followed chance edges.
-        is_clear = (np.abs(stretch.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
-        stretches = np.where(is_clear, stretch.mm, stretches)
-        edges = contour_gaps(model.mesh, T_world_model, sightings)
-        scatter = max(stretch.scatter_mm, _LEAST_EDGE_SCATTER_PX * sightings[0].mm_per_px)
+        is_clear = (np.abs(scaling.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
+        length_errors = np.where(is_clear, scaling.mm, length_errors)
+        edges = contour_residuals(model.mesh, T_world_model, projections)
+        scatter = max(scaling.scatter_mm, _LEAST_EDGE_SCATTER_PX * projections[0].mm_per_px)
         shifts += _shifts(model.mesh, edges, _EDGE_SCATTERS * scatter, is_depth=False)
-        if measured := [each for each in sightings if each.picture.measured]:
-            depth = depth_gaps(T_world_model, measured)
-            scatter = sigma_from_mad(depth.gaps) if len(depth.gaps) else np.inf
+        if measured := [each for each in projections if each.crop.measured]:
+            depth = depth_residuals(T_world_model, measured)
+            scatter = sigma_from_mad(depth.residuals) if len(depth.residuals) else np.inf
             if scatter < _NOISIEST_DEPTH_MM:
                 shifts += _shifts(model.mesh, depth, _DEPTH_SCATTERS * scatter, is_depth=True)
     clauses = [
         f"it is {abs(mm):.1f} mm {'longer' if mm > 0 else 'shorter'} along the model's {name}"
-        for name, mm in zip("xyz", stretches, strict=True)
+        for name, mm in zip("xyz", length_errors, strict=True)
         if mm
     ]
     if large := [shift for shift in shifts if abs(shift.mm) >= _LEAST_MM]:
@@ -107,7 +112,7 @@ def _in_words(mesh: Mesh, shift: _Shift) -> str:
     return f"{where} the part's surface lies {abs(shift.mm):.1f} mm further towards {towards}"
 
 
-def _shifts(mesh: Mesh, rows: Gaps, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
+def _shifts(mesh: Mesh, rows: ShapeResiduals, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
     """The regions whose gaps exceed `least_mm`, and agree on one shift."""
     (low, high), least_views = mesh.bounds, max(_LEAST_VIEWS, len(np.unique(rows.view)) // 4)
     for grid, axis in product(_GRIDS, range(3)):
@@ -116,24 +121,26 @@ def _shifts(mesh: Mesh, rows: Gaps, least_mm: float, is_depth: bool) -> Iterator
         # The two faces of a thin wall are regions of their own.
         keys = 2 * (cells @ [grid * grid, grid, 1]) + (is_depth & (along > 0))
         usable = np.abs(along) > LEAST_ALONG
-        off = np.bincount(keys, usable & (np.abs(rows.gaps) > least_mm))
+        off = np.bincount(keys, usable & (np.abs(rows.residuals) > least_mm))
         for key in np.flatnonzero(off >= np.maximum(np.bincount(keys, usable) / 5, 2 * _LEAST_EDGE_ROWS)):
-            region = Gaps(*(column[usable & (keys == key)] for column in rows))
+            region = ShapeResiduals(*(column[usable & (keys == key)] for column in rows))
             if (shift := _agreed_shift(region, axis, least_mm, is_depth)) and shift.views >= least_views:
                 yield shift
 
 
-def _agreed_shift(rows: Gaps, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
+def _agreed_shift(rows: ShapeResiduals, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
     """A region's shift along an axis, if its views agree on one."""
     along = rows.normals[:, axis]
-    mm = float(np.nanmedian(rows.gaps / along))
+    mm = float(np.nanmedian(rows.residuals / along))
     expected = mm * along
     if np.median(np.abs(expected)) < least_mm:
         return None
     # Past a missing feature, depth sees whatever lies behind it, at another distance in each view.
     is_inwards = is_depth and expected[0] < 0
-    shifted = rows.gaps < -least_mm if is_inwards else np.abs(rows.gaps - expected) < np.abs(expected) / 3
-    in_place = np.abs(rows.gaps) < np.minimum(np.abs(expected), REACH_MM) / 2
+    shifted = (
+        rows.residuals < -least_mm if is_inwards else np.abs(rows.residuals - expected) < np.abs(expected) / 3
+    )
+    in_place = np.abs(rows.residuals) < np.minimum(np.abs(expected), REACH_MM) / 2
     counts = np.bincount(rows.view)
     speaks = counts >= (_LEAST_DEPTH_ROWS if is_depth else _LEAST_EDGE_ROWS)
     views_for, views_against = (

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewsphere.annotation.tracking.observations import Observation, Shown, observe_view
-from viewsphere.annotation.tracking.sensor_noise import SensorNoise
-from viewsphere.annotation.tracking.stretches import (
+from viewsphere.annotation.tracking.observations import Observation, Presence, observe_view
+from viewsphere.annotation.tracking.segments import (
     CLEAR_SUPPORT,
-    Stretch,
-    find_stretches,
+    TrackSegment,
+    segment_track,
     usual_support,
     what_is_wrong,
 )
+from viewsphere.annotation.tracking.sensor_noise import SensorNoise
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.tables import Entry
@@ -54,19 +54,19 @@ class Doubt:
     index: int
     obj_id: int
     numbers: list[int]
-    stretch: Stretch
+    segment: TrackSegment
     is_fault: bool
 
     def __str__(self) -> str:
         verdict = "is not at its pose" if self.is_fault else "cannot be confirmed"
-        where, why = spans(set(self.numbers)), what_is_wrong(self.stretch)
+        where, why = spans(set(self.numbers)), what_is_wrong(self.segment)
         return f"instance {self.index} (object {self.obj_id}) {verdict} in {where}: {why}."
 
     def as_entry(self) -> Entry:
-        is_located = self.stretch.shown is Shown.THERE
-        offset_mm = round(float(np.linalg.norm(self.stretch.offset)), 2) if is_located else None
+        is_located = self.segment.presence is Presence.PRESENT
+        offset_mm = round(float(np.linalg.norm(self.segment.offset)), 2) if is_located else None
         place = {"instance": self.index, "obj_id": self.obj_id, "views": self.numbers}
-        return place | {"offset_mm": offset_mm, "cause": what_is_wrong(self.stretch)}
+        return place | {"offset_mm": offset_mm, "cause": what_is_wrong(self.segment)}
 
 
 class PoseCheck:
@@ -125,22 +125,22 @@ class PoseCheck:
         """`has_depth_donor` says that a depth sensor saw the same scene, and would show a move better."""
         for track in self.tracks:
             observations = [sight.observation for sight in track.sights]
-            stretches = find_stretches(observations, self.noise, track.still)
-            for stretch in stretches:
-                if stretch.confirms_pose(self.noise) or stretch.shown is Shown.BLANK:
+            segments = segment_track(observations, self.noise, track.still)
+            for segment in segments:
+                if segment.confirms_pose(self.noise) or segment.presence is Presence.BLANK:
                     continue
-                if stretch.shown in (Shown.THERE, Shown.ABSENT):
+                if segment.presence in (Presence.PRESENT, Presence.ABSENT):
                     is_fault = True
-                elif len(stretches) == 1:
+                elif len(segments) == 1:
                     is_fault = self._should_be_seen(track)
-                elif stretch.shown is Shown.HIDDEN and (track.still or not self._scene_is_still):
+                elif segment.presence is Presence.HIDDEN and (track.still or not self._scene_is_still):
                     continue
                 else:
-                    is_missed = len(stretch.views) >= _LEAST_UNCLEAR_VIEWS and not has_depth_donor
+                    is_missed = len(segment.views) >= _LEAST_UNCLEAR_VIEWS and not has_depth_donor
                     has_jumped = self._scene_is_still and not track.still
                     is_fault = has_jumped or (is_missed and usual_support(observations) > CLEAR_SUPPORT)
-                sights = track.sights[stretch.views.start : stretch.views.stop]
-                yield Doubt(sights[0].position, track.obj_id, [s.number for s in sights], stretch, is_fault)
+                sights = track.sights[segment.views.start : segment.views.stop]
+                yield Doubt(sights[0].position, track.obj_id, [s.number for s in sights], segment, is_fault)
 
     def _should_be_seen(self, track: _Track) -> bool:
         """Whether it is a fault that no view shows this instance. A lone image can hide one rightly."""

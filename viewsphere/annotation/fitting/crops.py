@@ -45,7 +45,7 @@ class DepthMap:
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class ViewCrop:
     """The pixels of one view that show the scene."""
 
     sensor: str
@@ -73,23 +73,23 @@ def fitted_views(views: Sequence[PosedView]) -> list[PosedView]:
     return by_sensor(views, _FITTED_VIEWS, _FITTED_VIEWS_PER_SENSOR)
 
 
-def read_pictures(views: Iterable[PosedView], bounds: Array, surface: Mesh | None) -> list[Picture]:
+def read_crops(views: Iterable[PosedView], bounds: Array, surface: Mesh | None) -> list[ViewCrop]:
     """Cropped round a box in the world. For views without depth, `surface` tells what is in front."""
     box = Mesh(bounds, np.empty(0))
-    pictures = parallel_map(partial(_picture, box, surface), views, "Reading views")
-    return [picture for picture in pictures if picture]
+    crops = parallel_map(partial(_crop_round_box, box, surface), views, "Reading views")
+    return [crop for crop in crops if crop]
 
 
-def _picture(box: Mesh, surface: Mesh | None, view: PosedView) -> Picture | None:
+def _crop_round_box(box: Mesh, surface: Mesh | None, view: PosedView) -> ViewCrop | None:
     T = pose_of(view)
-    return picture_of(
+    return crop_view(
         view, T, projected_window(box, T, view.K, (0, 0, *view.size)), [(surface, T)] if surface else []
     )
 
 
-def picture_of(
+def crop_view(
     view: PosedView, T_camera_world: Array, window: Window, occluders: Iterable[tuple[Mesh, Array]]
-) -> Picture | None:
+) -> ViewCrop | None:
     """A window of a view, or None if it is all but empty.
 
     For a view without depth, the (mesh, T_camera_mesh) pairs of `occluders` tell what is in front.
@@ -107,7 +107,7 @@ def picture_of(
         drawn = render(occluders, small, (size[0] + 1, size[1] + 1)).depth
         measured, front = None, DepthMap.of(drawn, small @ T[:3], 3)
     rgb, error_mm = view.rgb(), view.error_mm or 0.0
-    return Picture(
+    return ViewCrop(
         view.sensor, K, T, rgb[part].copy(), measured, front, error_mm, view.number, _is_blank(rgb)
     )
 

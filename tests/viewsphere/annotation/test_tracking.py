@@ -10,7 +10,7 @@ from tests.support.annotation_scenes import cube_error
 from tests.viewsphere.annotation.scenes import model, views_of
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verification.given_poses import judge_given
+from viewsphere.annotation.verification.given_poses import verify_given_poses
 from viewsphere.drivers.mock.clutter import resting
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.sensors import CANON
@@ -53,7 +53,7 @@ def assert_followed(found, truths, least_kept):
 
 
 def given(views, T):
-    return judge_given(Scene(views), {2: model(2)}, [(2, T)], {2: np.eye(4)})[0]
+    return verify_given_poses(Scene(views), {2: model(2)}, [(2, T)], {2: np.eye(4)})[0]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import scipy
 
-from viewsphere.annotation.fitting.sightings import Constraints, Sighting
+from viewsphere.annotation.fitting.projected_model import PlaneConstraints, ProjectedModel
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh, unit
@@ -24,51 +24,55 @@ _BEND = 0.3
 _BLUR_PX = 2.5
 
 
-class Gaps(NamedTuple):
+class ShapeResiduals(NamedTuple):
     """Measurements of one kind by one sensor, in the model's frame."""
 
     view: Array
     points: Array
     normals: Array
-    gaps: Array
+    residuals: Array
     """How many millimetres along its normal each point is seen. NaN where no edge is found."""
 
 
-def depth_gaps(T_world_model: Array, sightings: Sequence[Sighting]) -> Gaps:
+def depth_residuals(T_world_model: Array, projections: Sequence[ProjectedModel]) -> ShapeResiduals:
     """For the surface that nothing hides, with outward normals. Every sighting must have depth."""
-    views = (_in_model_frame(s.on_depth(T_world_model, _SEEN_THROUGH_MM), T_world_model) for s in sightings)
+    views = (
+        _in_model_frame(s.match_depth(T_world_model, _SEEN_THROUGH_MM), T_world_model) for s in projections
+    )
     rows = _stacked(views)
-    return Gaps(*(column[rows.gaps < REACH_MM] for column in rows))
+    return ShapeResiduals(*(column[rows.residuals < REACH_MM] for column in rows))
 
 
-def contour_gaps(mesh: Mesh, T_world_model: Array, sightings: Sequence[Sighting]) -> Gaps:
+def contour_residuals(
+    mesh: Mesh, T_world_model: Array, projections: Sequence[ProjectedModel]
+) -> ShapeResiduals:
     """For each contour point, to the edge on it, or else to one further off that the model cannot explain."""
-    return _stacked(_contour_gaps(mesh, T_world_model, sighting) for sighting in sightings)
+    return _stacked(_contour_residuals(mesh, T_world_model, projection) for projection in projections)
 
 
-def _contour_gaps(mesh: Mesh, T: Array, sighting: Sighting) -> tuple[Array, Array, Array]:
-    points, T_camera_model = sighting.contour, sighting.picture.T_camera_world @ T
-    gaps = np.full(len(points), np.nan)
+def _contour_residuals(mesh: Mesh, T: Array, projection: ProjectedModel) -> tuple[Array, Array, Array]:
+    points, T_camera_model = projection.contour, projection.crop.T_camera_world @ T
+    residuals = np.full(len(points), np.nan)
     if not len(points):
-        return points, points, gaps
-    normals = unit(np.cross(points - apply(invert(T), sighting.eye), sighting.directions))
+        return points, points, residuals
+    normals = unit(np.cross(points - apply(invert(T), projection.eye), projection.directions))
     index = scipy.spatial.KDTree(points)
-    scale = min(1.0, _DRAWN_PX / max(sighting.light.shape))
-    K, (height, width) = windowed(sighting.K, 0, 0, scale), np.multiply(sighting.light.shape[:2], scale)
+    scale = min(1.0, _DRAWN_PX / max(projection.light.shape))
+    K, (height, width) = windowed(projection.K, 0, 0, scale), np.multiply(projection.light.shape[:2], scale)
     bends = _bends(mesh, T_camera_model, K, (int(width) + 1, int(height) + 1))
     drawn = scipy.spatial.KDTree(project_pinhole(K, apply(T_camera_model, points)))
     for reach in (REACH_MM, 0.0):
-        at, along, gap = _in_model_frame(sighting.on_contours(T, reach), T)
-        pixels = project_pinhole(K, apply(T_camera_model, at + gap[:, None] * along))
+        at, along, residual = _in_model_frame(projection.match_contours(T, reach), T)
+        pixels = project_pinhole(K, apply(T_camera_model, at + residual[:, None] * along))
         u, v = np.rint(pixels).clip(0, (width - 1, height - 1)).astype(int).T
         # The point's own bend covers a near edge, which is another's only if another contour is nearer.
-        gap_px = np.abs(gap) * scale / sighting.mm_per_px
-        is_own = np.where(gap_px < _BLUR_PX, drawn.query(pixels)[0] > 0.7 * gap_px, ~bends[v, u])
+        residual_px = np.abs(residual) * scale / projection.mm_per_px
+        is_own = np.where(residual_px < _BLUR_PX, drawn.query(pixels)[0] > 0.7 * residual_px, ~bends[v, u])
         which = index.query(at[is_own])[1]
-        gaps[which] = gap[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
+        residuals[which] = residual[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
     # Near a contour that a neighbour hides lies the neighbour's edge.
-    shown = ~(sighting.picture.front.behind(apply(T, points)) < -_HIDDEN_MM)
-    return points[shown], normals[shown], gaps[shown]
+    shown = ~(projection.crop.front.behind(apply(T, points)) < -_HIDDEN_MM)
+    return points[shown], normals[shown], residuals[shown]
 
 
 def _bends(mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]) -> Array:
@@ -80,11 +84,11 @@ def _bends(mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]) -
     return (turns > _BEND) | (steps > REACH_MM)
 
 
-def _in_model_frame(rows: Constraints, T: Array) -> tuple[Array, Array, Array]:
+def _in_model_frame(rows: PlaneConstraints, T: Array) -> tuple[Array, Array, Array]:
     return rows.points, rows.normals @ T[:3, :3], rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)
 
 
-def _stacked(views: Iterable[tuple[Array, Array, Array]]) -> Gaps:
-    points, normals, gaps = zip(*views, strict=True)
-    numbers = np.repeat(np.arange(len(gaps)), [len(each) for each in gaps])
-    return Gaps(numbers, np.concatenate(points), np.concatenate(normals), np.concatenate(gaps))
+def _stacked(views: Iterable[tuple[Array, Array, Array]]) -> ShapeResiduals:
+    points, normals, residuals = zip(*views, strict=True)
+    numbers = np.repeat(np.arange(len(residuals)), [len(each) for each in residuals])
+    return ShapeResiduals(numbers, np.concatenate(points), np.concatenate(normals), np.concatenate(residuals))

@@ -10,9 +10,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED
-from viewsphere.annotation.verification.duels import look_the_same
-from viewsphere.annotation.verification.objections import objections, rim_share, visible_shares
-from viewsphere.annotation.verification.places import Place
+from viewsphere.annotation.verification.candidates import Candidate
+from viewsphere.annotation.verification.consistency import inconsistencies, rim_share, visible_shares
+from viewsphere.annotation.verification.depth_comparison import look_the_same
 from viewsphere.registration.search.evidence import BEHIND_CLUTTER, BEHIND_INSTANCE, OUTLINE, OUTLINE_FOUND
 from viewsphere.registration.search.explanation import Explanation
 
@@ -45,44 +45,60 @@ def least_lead(known: Explanation) -> float:
     return _LEAST_LEAD / independent_views(known) ** 0.5
 
 
-def judge(places: Sequence[Place], counts: Counter[int]) -> list[tuple[Place, list[str]]]:
+def flag_candidates(
+    candidates: Sequence[Candidate], counts: Counter[int]
+) -> list[tuple[Candidate, list[str]]]:
     """At most the listed number of places for each object, the best first, with the flags that bar each."""
-    ranked = sorted(places, key=lambda place: -place.best.score)
-    ranked = [p for i, p in enumerate(ranked) if not any(better.holds(p.best) for better in ranked[:i])]
-    misfits = {place: _misfit(place) for place in ranked}
-    ranked.sort(key=lambda place: bool(misfits[place] or _too_hidden(place)))
+    ranked = sorted(candidates, key=lambda candidate: -candidate.best.score)
+    ranked = [
+        p for i, p in enumerate(ranked) if not any(better.is_same_answer(p.best) for better in ranked[:i])
+    ]
+    misfits = {candidate: _misfit_flags(candidate) for candidate in ranked}
+    ranked.sort(key=lambda candidate: bool(misfits[candidate] or _visibility_flags(candidate)))
     # A place can be surely one object's, though too little of it shows to confirm a pose.
-    taken = [place for place in ranked if not misfits[place] and not _other_object(place, counts)]
-    lacking, judged = counts - Counter(place.best.obj_id for place in taken), []
+    taken = [
+        candidate
+        for candidate in ranked
+        if not misfits[candidate] and not _other_object_flags(candidate, counts)
+    ]
+    lacking, judged = counts - Counter(candidate.best.obj_id for candidate in taken), []
     for obj_id, count in counts.items():
-        own = [place for place in ranked if place.best.obj_id == obj_id]
-        spares = [place for place in own[count:] if not misfits[place] and not _too_hidden(place)]
-        for place in own[:count]:
-            flags = _too_hidden(place) or misfits[place] or _other_object(place, lacking)
-            judged.append((place, flags or _other_pose(place) or _other_place(place, spares)))
+        own = [candidate for candidate in ranked if candidate.best.obj_id == obj_id]
+        spares = [
+            candidate
+            for candidate in own[count:]
+            if not misfits[candidate] and not _visibility_flags(candidate)
+        ]
+        for candidate in own[:count]:
+            flags = (
+                _visibility_flags(candidate) or misfits[candidate] or _other_object_flags(candidate, lacking)
+            )
+            judged.append(
+                (candidate, flags or _other_pose_flags(candidate) or _other_place_flags(candidate, spares))
+            )
     return judged
 
 
-def doubts(place: Place) -> list[str]:
+def fit_flags(candidate: Candidate) -> list[str]:
     """The flag, if any, for what speaks against a place's best pose, apart from its rivals."""
-    return _too_hidden(place) or _misfit(place)
+    return _visibility_flags(candidate) or _misfit_flags(candidate)
 
 
-def _too_hidden(place: Place) -> list[str]:
-    visible = np.sort(visible_shares(place.best))[-(len(place.known.views) // 3 + 1) :].mean()
+def _visibility_flags(candidate: Candidate) -> list[str]:
+    visible = np.sort(visible_shares(candidate.best))[-(len(candidate.known.views) // 3 + 1) :].mean()
     flag = f"{UNCONFIRMED}: only {visible:.0%} of it is in view. Add views, or check and accept it"
     return [flag] if visible < _LEAST_VISIBLE else []
 
 
-def _misfit(place: Place) -> list[str]:
-    best, known = place.best, place.known
-    if reasons := list(objections(best, place.model, known)):
+def _misfit_flags(candidate: Candidate) -> list[str]:
+    best, known = candidate.best, candidate.known
+    if reasons := list(inconsistencies(best, candidate.model, known)):
         return [f"{UNCONFIRMED}: {', and '.join(reasons)}. {_WHAT_TO_DO}"]
     scores = best.scores + [0.0 if view.points[::8, ::8, 2].any() else _DEPTH_PART for view in known.views]
     # A view in which the model is hidden says nothing against it.
     support = np.average(scores, weights=visible_shares(best) + 1e-9)
-    lead = best.score - max((rival.score for rival in place.rivals), default=-np.inf)
-    if support + np.clip(lead, 0, _CLEAR_LEAD) / 2 >= _chance_support(place):
+    lead = best.score - max((rival.score for rival in candidate.rivals), default=-np.inf)
+    if support + np.clip(lead, 0, _CLEAR_LEAD) / 2 >= _chance_support(candidate):
         return []
     outline = best.evidence[:, OUTLINE_FOUND].sum() / max(best.evidence[:, OUTLINE].sum(), 1e-9)
     return [
@@ -91,42 +107,44 @@ def _misfit(place: Place) -> list[str]:
     ]
 
 
-def _chance_support(place: Place) -> float:
+def _chance_support(candidate: Candidate) -> float:
     """How much support a wrong pose could get here: more from few views, if small, or if it can hide."""
-    evidence = place.best.evidence.mean(0)
+    evidence = candidate.best.evidence.mean(0)
     hiding = _HIDING_SUPPORT * evidence[BEHIND_CLUTTER] - _NEIGHBOURS_SUPPORT * evidence[BEHIND_INSTANCE]
-    coarseness = max(rim_share(place.best, place.model, place.known) - _COARSE_RIM, 0)
-    return _LEAST_SUPPORT + (_ONE_VIEW_SUPPORT + hiding) / independent_views(place.known) + 2 * coarseness
+    coarseness = max(rim_share(candidate.best, candidate.model, candidate.known) - _COARSE_RIM, 0)
+    return _LEAST_SUPPORT + (_ONE_VIEW_SUPPORT + hiding) / independent_views(candidate.known) + 2 * coarseness
 
 
-def _other_object(place: Place, lacking: Collection[int]) -> list[str]:
+def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[str]:
     """A `lacking` object need only fit as well. One that is unlisted or all found has to fit better."""
-    needed = least_lead(place.known)
-    for rival in place.rivals:
-        lead = place.best.lead_over(rival)
-        if rival.obj_id != place.best.obj_id and lead < (needed if rival.obj_id in lacking else -needed / 4):
+    needed = least_lead(candidate.known)
+    for rival in candidate.rivals:
+        lead = candidate.best.lead_over(rival)
+        if rival.obj_id != candidate.best.obj_id and lead < (
+            needed if rival.obj_id in lacking else -needed / 4
+        ):
             how = "as well" if rival.obj_id in lacking else "better, though the list has no room for it"
             return [f"{AMBIGUOUS}: object {rival.obj_id} fits here {how}. {_WHAT_TO_DO}"]
     return []
 
 
-def _other_pose(place: Place) -> list[str]:
-    best, needed = place.best, least_lead(place.known)
-    for rival in (rival for rival in place.rivals if rival.obj_id == best.obj_id):
+def _other_pose_flags(candidate: Candidate) -> list[str]:
+    best, needed = candidate.best, least_lead(candidate.known)
+    for rival in (rival for rival in candidate.rivals if rival.obj_id == best.obj_id):
         poses, lead = (best.T_world_model, rival.T_world_model), best.lead_over(rival)
         # Between the turns of a box, a lead can come from the dents of its scan, which every view repeats.
-        if lead < needed or (lead < 2 * needed and look_the_same(place.model, *poses, place.known)):
+        if lead < needed or (lead < 2 * needed and look_the_same(candidate.model, *poses, candidate.known)):
             return [
-                f"{AMBIGUOUS}: a pose {place.model.apart(*poses):.0f} mm away looks the same from these"
+                f"{AMBIGUOUS}: a pose {candidate.model.apart(*poses):.0f} mm away looks the same from these"
                 " views. Add views that show the difference, state the symmetry, or choose with"
                 " `viewsphere edit step` and accept it"
             ]
     return []
 
 
-def _other_place(place: Place, spares: Sequence[Place]) -> list[str]:
+def _other_place_flags(candidate: Candidate, spares: Sequence[Candidate]) -> list[str]:
     # Two true instances differ in score by their light and their neighbours, however many views there are.
-    if any(place.best.score - spare.best.score < 2 * _LEAST_LEAD for spare in spares):
+    if any(candidate.best.score - spare.best.score < 2 * _LEAST_LEAD for spare in spares):
         return [
             f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that"
             " the scene holds, or accept the right one"

@@ -45,7 +45,7 @@ _LEAST_COLOUR, _LEAST_PATTERN, _PATTERNED = 0.25, 0.15, 0.08**2
 """The match of hue; the correlation of a print; and the variance of colour from which a model has a print."""
 
 
-def objections(pose: Inspection, model: Model, known: Explanation) -> Iterator[str]:
+def inconsistencies(pose: Inspection, model: Model, known: Explanation) -> Iterator[str]:
     """Each is a clause that says what was seen."""
     evidence, rim = pose.evidence.mean(0), rim_share(pose, model, known)
     if (shown := evidence[SHOWN]) > 0.05:

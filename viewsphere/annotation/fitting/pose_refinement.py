@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import Fit
-from viewsphere.annotation.fitting.pictures import Picture
-from viewsphere.annotation.fitting.sightings import Constraints, Sighting
+from viewsphere.annotation.fitting.crops import ViewCrop
+from viewsphere.annotation.fitting.projected_model import PlaneConstraints, ProjectedModel
 from viewsphere.arrays import Array
 from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.transforms import apply, cross_matrix, mean_shift
@@ -30,18 +30,18 @@ _POINTS_IN_ALL = 9000
 _MOST_PASSES = 4
 
 
-def refine_pose(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> Fit:
+def refine_pose(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> Fit:
     """Improves a pose that is within a few millimetres."""
-    count = int(np.clip(_POINTS_IN_ALL / max(len(pictures), 1), 150, 800))
+    count = int(np.clip(_POINTS_IN_ALL / max(len(crops), 1), 150, 800))
     T, reaches = np.array(T_world_model, float, order="C"), (3.0, 1.5, 1.0)
     for _ in range(_MOST_PASSES):
         start = T
-        sightings = [Sighting(picture, model.mesh, model.edges, T, count) for picture in pictures]
-        sightings = [sighting for sighting in sightings if sighting.in_view]
-        if not sightings:
+        projections = [ProjectedModel(crop, model.mesh, model.edges, T, count) for crop in crops]
+        projections = [projection for projection in projections if projection.in_view]
+        if not projections:
             return Fit(T, 2 * _START_ERROR_MM, None, None)
         for reach in reaches:
-            problem = _Problem(model, sightings, T, reach)
+            problem = _Problem(model, projections, T, reach)
             for _ in range(4):
                 T = problem.improved(T)
         if mean_shift(start, T, model.landmarks) < 0.6:
@@ -50,7 +50,7 @@ def refine_pose(model: Model, T_world_model: Array, pictures: Sequence[Picture])
 
 
 def refine_in_view(
-    model: Model, T_world_model: Array, sighting: Sighting, reaches: Sequence[float], with_depth: bool
+    model: Model, T_world_model: Array, projection: ProjectedModel, reaches: Sequence[float], with_depth: bool
 ) -> tuple[Fit, Array]:
     """Improves a pose in one picture alone, with pairs from within each of `reaches` millimetres in turn.
 
@@ -59,7 +59,7 @@ def refine_in_view(
     """
     T = np.array(T_world_model, float, order="C")
     for reach in reaches:
-        problem = _Problem(model, [sighting], T, reach, with_depth)
+        problem = _Problem(model, [projection], T, reach, with_depth)
         for _ in range(2):
             T = problem.improved(T)
     return problem.fit(T), problem.information
@@ -69,25 +69,30 @@ class _Problem:
     """Robust least squares in the pose, and in a bias of depth and of edges for each sensor."""
 
     def __init__(
-        self, model: Model, sightings: Sequence[Sighting], T: Array, reach: float, with_depth: bool = True
+        self,
+        model: Model,
+        projections: Sequence[ProjectedModel],
+        T: Array,
+        reach: float,
+        with_depth: bool = True,
     ) -> None:
         self.model, self.reach = model, reach
-        sensors = sorted({sighting.picture.sensor for sighting in sightings})
-        groups: list[Constraints] = []
+        sensors = sorted({projection.crop.sensor for projection in projections})
+        groups: list[PlaneConstraints] = []
         kinds, shared, units = [], [], []
-        for sighting in sightings:
-            picture = sighting.picture
-            groups.append(sighting.on_contours(T, reach))
-            kinds.append(2 * sensors.index(picture.sensor))
-            shared.append(np.hypot(_SHARED_EDGE_ERROR_PX * sighting.mm_per_px, picture.error_mm / 3))
-            units.append(sighting.mm_per_px)
-            if picture.measured and with_depth:
-                groups.append(sighting.on_depth(T, 4 + reach))
+        for projection in projections:
+            crop = projection.crop
+            groups.append(projection.match_contours(T, reach))
+            kinds.append(2 * sensors.index(crop.sensor))
+            shared.append(np.hypot(_SHARED_EDGE_ERROR_PX * projection.mm_per_px, crop.error_mm / 3))
+            units.append(projection.mm_per_px)
+            if crop.measured and with_depth:
+                groups.append(projection.match_depth(T, 4 + reach))
                 kinds.append(kinds[-1] + 1)
-                shared.append(np.hypot(_SHARED_DEPTH_ERROR_MM, picture.error_mm / 3))
+                shared.append(np.hypot(_SHARED_DEPTH_ERROR_MM, crop.error_mm / 3))
                 units.append(1.0)
         sizes = np.array([len(group.points) for group in groups])
-        self.rows = Constraints(*map(np.concatenate, zip(*groups, strict=True)))
+        self.rows = PlaneConstraints(*map(np.concatenate, zip(*groups, strict=True)))
         self.group = np.repeat(np.arange(len(groups)), sizes)
         self.kind, self.unit = np.array(kinds)[self.group], np.array(units)[self.group]
         self.shared, self.sharing = np.array(shared)[self.group], sizes[self.group] / 3

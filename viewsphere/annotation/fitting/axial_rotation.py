@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fitting.pictures import Picture
+from viewsphere.annotation.fitting.crops import ViewCrop
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.contours import Edges, linear_light
@@ -37,26 +37,28 @@ _CLEAR_CONTRAST = 0.03
 _SIDE_PX = 4.0
 
 
-def ranked_spins(model: Model, T_world_model: Array, axis: Axis, pictures: Sequence[Picture]) -> Array:
+def ranked_axial_rotations(
+    model: Model, T_world_model: Array, axis: Axis, crops: Sequence[ViewCrop]
+) -> Array:
     """The pose after each turn about an axis of the model's body, in steps of a degree, the best first."""
     turns = np.array([turn(axis.axis, 360 * step / _STEPS, axis.offset) for step in range(_STEPS)])
     poses, scores = T_world_model @ turns, np.zeros(_STEPS)
     points = _feature_points(model.edges, axis)
-    for picture in pictures:
-        T = picture.T_camera_world @ T_world_model
-        left, top, right, bottom = projected_window(model.mesh, T, picture.K, (0, 0, *size_of(picture.rgb)))
+    for crop in crops:
+        T = crop.T_camera_world @ T_world_model
+        left, top, right, bottom = projected_window(model.mesh, T, crop.K, (0, 0, *size_of(crop.rgb)))
         if min(right - left, bottom - top) < 16:
             continue
         margin = (right - left) // 8
         left, top = max(left - margin, 0), max(top - margin, 0)
-        grey = linear_light(picture.rgb[top : bottom + margin, left : right + margin]).mean(2)
+        grey = linear_light(crop.rgb[top : bottom + margin, left : right + margin]).mean(2)
         scale = min(1.0, _WIDEST_PX / max(grey.shape))
         grey = np.sqrt(cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA))
-        K = windowed(picture.K, left, top, scale)
+        K = windowed(crop.K, left, top, scale)
         # The body hides the same at every angle, so it is drawn once.
         depth = render([(model.mesh, T)], K, size_of(grey)).depth
         farthest = cv2.dilate(np.where(depth > 0, depth, np.float32(1e6)), np.ones((3, 3)))
-        in_camera = picture.T_camera_world @ poses
+        in_camera = crop.T_camera_world @ poses
         eyes = np.ascontiguousarray(invert(in_camera)[:, :3, 3])
         _add_scores(K @ in_camera[:, :3], eyes, *points, grey, farthest + depth.max() / K[0, 0], scores)
     return poses[np.argsort(-scores, kind="stable")]
@@ -74,12 +76,12 @@ def _feature_points(edges: Edges, axis: Axis) -> tuple[Array, Array, Array, Arra
         places = (np.arange(count if lengths.any() else 0) + 0.5) / count * lengths.sum()
         edge = np.searchsorted(totals, places)
         points = edges.ends[edge, 1] - ((totals[edge] - places) / lengths[edge])[:, None] * spans[edge]
-        stretches = unit(spans[edge]) * lengths.sum() / count
-        parts.append((points, stretches, planes[:, edge].transpose(1, 0, 2), edges.creases[edge]))
-    points, stretches, both, creases = (
+        tangents = unit(spans[edge]) * lengths.sum() / count
+        parts.append((points, tangents, planes[:, edge].transpose(1, 0, 2), edges.creases[edge]))
+    points, tangents, both, creases = (
         np.ascontiguousarray(np.concatenate(each)) for each in zip(*parts, strict=True)
     )
-    return points, stretches, both, creases
+    return points, tangents, both, creases
 
 
 @kernel
@@ -87,7 +89,7 @@ def _add_scores(
     projections: Array,
     eyes: Array,
     points: Array,
-    stretches: Array,
+    tangents: Array,
     planes: Array,
     creases: Array,
     grey: Array,
@@ -108,7 +110,7 @@ def _add_scores(
                 continue
             if z > hidden_beyond[int(v + 0.5), int(u + 0.5)]:
                 continue
-            dx, dy, dz = moved(P, stretches[i, 0], stretches[i, 1], stretches[i, 2], 0.0)
+            dx, dy, dz = moved(P, tangents[i, 0], tangents[i, 1], tangents[i, 2], 0.0)
             du, dv = (dx - u * dz) / z, (dy - v * dz) / z
             length = math.hypot(du, dv) + 1e-9
             nu, nv = -dv / length, du / length

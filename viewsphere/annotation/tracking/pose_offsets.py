@@ -14,7 +14,7 @@ _NEARLY_ROUND = 0.2
 _TRIAL_DEGREES = (-45, -30, -20, -15, -10, -5, 5, 10, 15, 20, 30, 45)
 
 
-class Offsets:
+class OffsetBasis:
     """An offset has six numbers, and its length is the root mean square travel of the model's surface.
 
     So a turn and a shift can be held against one tolerance, whatever the model's size.
@@ -42,9 +42,9 @@ class Offsets:
 
 
 @lru_cache(64)
-def offsets_of(model: Model) -> Offsets:
+def offset_basis(model: Model) -> OffsetBasis:
     """Worked out once for a model, however many views show it."""
-    return Offsets(model)
+    return OffsetBasis(model)
 
 
 def _trial_turns(model: Model) -> Array:

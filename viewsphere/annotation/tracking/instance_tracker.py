@@ -12,14 +12,14 @@ from itertools import groupby
 import numpy as np
 
 from viewsphere.annotation.findings import UNCONFIRMED, Displacement, Finding, Fit, Placed
-from viewsphere.annotation.fitting.nearby import fit_nearby, slid
-from viewsphere.annotation.fitting.refine import refine_pose
+from viewsphere.annotation.fitting.pose_refinement import refine_pose
+from viewsphere.annotation.global_search import search_globally
+from viewsphere.annotation.local_search import search_along_table, search_locally
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.searching import search_for
-from viewsphere.annotation.tracking.observations import Shown
-from viewsphere.annotation.tracking.offsets import offsets_of
-from viewsphere.annotation.tracking.stretches import Stretch, what_is_wrong
-from viewsphere.annotation.tracking.timelines import Timeline, observe_all
+from viewsphere.annotation.tracking.observations import Presence
+from viewsphere.annotation.tracking.pose_offsets import offset_basis
+from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
+from viewsphere.annotation.tracking.tracks import InstanceTrack, observe_all
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
@@ -38,33 +38,33 @@ _Poses = dict[int, Fit]
 
 
 @dataclass
-class Follower:
-    """Finds one instance's poses in the views of a `timeline`."""
+class InstanceTracker:
+    """Finds one instance's poses in the views of a `track`."""
 
     scene: Scene
     models: Mapping[int, Model]
     obj_id: int
-    timeline: Timeline
+    track: InstanceTrack
     settled: Sequence[Placed]
-    others: Sequence[tuple[Finding, Timeline]]
-    unplaced_twins: int = 0
+    others: Sequence[tuple[Finding, InstanceTrack]]
+    unplaced_copies: int = 0
     """How many further instances of the object are listed, and not confirmed yet."""
     searches_left: int = _MOST_SEARCHES
 
     def corrected(self, finding: Finding, was_searched: bool) -> Finding:
         """The finding itself if nothing moved. Else its main pose is judged and fitted anew."""
         assert finding.fit
-        timeline, T = self.timeline, finding.fit.T_world_model
-        if timeline.is_still:
+        track, T = self.track, finding.fit.T_world_model
+        if track.is_still:
             return finding
-        if not timeline.places:
-            is_absent = finding.confirmed and timeline.stretches[0].shown is Shown.ABSENT
-            flag = f"{UNCONFIRMED}: {what_is_wrong(timeline.stretches[0])}"
+        if not track.pose_groups:
+            is_absent = finding.confirmed and track.segments[0].presence is Presence.ABSENT
+            flag = f"{UNCONFIRMED}: {what_is_wrong(track.segments[0])}"
             return replace(finding, flags=(flag,)) if is_absent else finding
-        views = timeline.views_of(timeline.places[0])
-        if not finding.confirmed and len(views) < min(_LEAST_VIEWS, len(timeline.views) / 2):
+        views = track.views_of(track.pose_groups[0])
+        if not finding.confirmed and len(views) < min(_LEAST_VIEWS, len(track.views) / 2):
             return finding
-        start = self._pose_of(timeline.places[0][0], T)
+        start = self._pose_of(track.pose_groups[0][0], T)
         if was_searched and not finding.confirmed:
             main = self._searched_again(views, start)
         else:
@@ -72,30 +72,30 @@ class Follower:
         # An ambiguous pose is at a true place. Should the user accept it, it must hold in its views only.
         if not (main.fit and (main.confirmed or main.is_ambiguous)):
             return main if finding.confirmed else finding
-        return self.with_displacements(main, self._timeline(timeline.views, main.fit.T_world_model))
+        return self.with_displacements(main, self._track(track.views, main.fit.T_world_model))
 
-    def with_displacements(self, main: Finding, timeline: Timeline) -> Finding:
+    def with_displacements(self, main: Finding, track: InstanceTrack) -> Finding:
         """The finding, with the instance's poses in those views of its timeline that do not confirm it."""
         assert main.fit
-        views, T = timeline.views, main.fit.T_world_model
-        if not timeline.views_at_pose:
+        views, T = track.views, main.fit.T_world_model
+        if not track.views_at_pose:
             return replace(main, flags=(f"{UNCONFIRMED}: the views do not agree on where it is",))
-        poses = {view.number: main.fit for view in timeline.views_at_pose}
-        widest = max(_WIDEST_ERROR_MM, 2 * main.fit.error_mm, 2 * timeline.noise.tolerance_mm)
-        elsewhere = self._poses_elsewhere(timeline, T)
+        poses = {view.number: main.fit for view in track.views_at_pose}
+        widest = max(_WIDEST_ERROR_MM, 2 * main.fit.error_mm, 2 * track.noise.tolerance_mm)
+        elsewhere = self._poses_elsewhere(track, T)
         poses |= {number: fit for number, fit in elsewhere.items() if fit.error_mm <= widest}
         return replace(main, displacements=displacements_of(views, poses, main.fit))
 
-    def _poses_elsewhere(self, timeline: Timeline, T: Array) -> _Poses:
+    def _poses_elsewhere(self, track: InstanceTrack, T: Array) -> _Poses:
         """For the views that do not confirm `T`, the pose of the timeline. Long stretches go first."""
         poses: _Poses = {}
-        pending = timeline.views_against_pose
-        groups = [group for group in timeline.places if group not in timeline.places_at_pose]
-        groups += [[gap] for gap in timeline.gaps]
-        for group in sorted(groups, key=lambda group: -len(timeline.views_of(group))):
-            if not (views := [view for view in timeline.views_of(group) if view in pending]):
+        pending = track.views_against_pose
+        groups = [group for group in track.pose_groups if group not in track.groups_at_pose]
+        groups += [[gap] for gap in track.gaps]
+        for group in sorted(groups, key=lambda group: -len(track.views_of(group))):
+            if not (views := [view for view in track.views_of(group) if view in pending]):
                 continue
-            if group[0].shown is Shown.THERE:
+            if group[0].presence is Presence.PRESENT:
                 poses |= self._fitted(views, self._pose_of(group[0], T), pending)
             else:
                 poses |= self._searched(views, T, pending)
@@ -105,13 +105,13 @@ class Follower:
     def _fitted(self, views: Sequence[PosedView], start: Array, pending: Sequence[PosedView]) -> _Poses:
         """A pose fitted to `views`, for all those of `pending` that confirm it."""
         model = self.models[self.obj_id]
-        fit = refine_pose(model, start, self._part(views).pictures([(model, start)]))
+        fit = refine_pose(model, start, self._part(views).crops([(model, start)]))
         # In a hand-held recording, each of many stretches would otherwise read all the others.
         tried = pending if len(views) >= _LEAST_VIEWS else views
-        confirming = self._timeline(tried, fit.T_world_model).views_at_pose
+        confirming = self._track(tried, fit.T_world_model).views_at_pose
         if confirming and set(confirming) != set(views):
-            fit = refine_pose(model, fit.T_world_model, self._part(confirming).pictures([(model, start)]))
-        fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, self.timeline.noise.bias_mm)))
+            fit = refine_pose(model, fit.T_world_model, self._part(confirming).crops([(model, start)]))
+        fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, self.track.noise.bias_mm)))
         return {view.number: fit for view in confirming}
 
     def _searched(self, views: Sequence[PosedView], T: Array, pending: Sequence[PosedView]) -> _Poses:
@@ -121,27 +121,27 @@ class Follower:
         self.searches_left -= 1
         for found in self._guesses(views, T):
             assert found.fit
-            timeline, own = self._timeline(views, found.fit.T_world_model), views
-            if timeline.places and not timeline.is_still:
-                own = timeline.views_of(timeline.places[0])
-                found = self._refitted(own, self._pose_of(timeline.places[0][0], found.fit.T_world_model))
-            if timeline.places and found.fit and found.confirmed:
+            track, own = self._track(views, found.fit.T_world_model), views
+            if track.pose_groups and not track.is_still:
+                own = track.views_of(track.pose_groups[0])
+                found = self._refitted(own, self._pose_of(track.pose_groups[0][0], found.fit.T_world_model))
+            if track.pose_groups and found.fit and found.confirmed:
                 poses = self._fitted(own, found.fit.T_world_model, pending)
                 if poses and (rest := [view for view in views if view.number not in poses]):
                     T = found.fit.T_world_model
-                    poses |= self._poses_elsewhere(self._timeline(rest, T), T)
+                    poses |= self._poses_elsewhere(self._track(rest, T), T)
                 return poses
         return {}
 
     def _refitted(self, views: Sequence[PosedView], start: Array) -> Finding:
         """A pose that is nearly right, fitted to these views alone and judged by them."""
         part, others = self._part(views), self._others_in(views)
-        return fit_nearby(part, self.models, [(self.obj_id, start)], others, _REFIT_REACH_MM)[0]
+        return search_locally(part, self.models, [(self.obj_id, start)], others, _REFIT_REACH_MM)[0]
 
     def _searched_again(self, views: Sequence[PosedView], T: Array) -> Finding:
         """The full search and verdict, in views that show the instance near `T`."""
-        wanted = [self.obj_id] * (1 + self.unplaced_twins)
-        found = search_for(self._part(views), self.models, wanted, self._others_in(views))
+        wanted = [self.obj_id] * (1 + self.unplaced_copies)
+        found = search_globally(self._part(views), self.models, wanted, self._others_in(views))
         model = self.models[self.obj_id]
         return min(found, key=lambda each: model.apart(each.fit.T_world_model, T) if each.fit else np.inf)
 
@@ -149,30 +149,32 @@ class Follower:
         """First along the table, which needs no depth. Then anywhere, as for a part that has toppled."""
         part, others = self._part(views), self._others_in(views)
         with suppress(FitError):  # the depth images of these views are empty
-            start = slid(part, self.models, (self.obj_id, T), others)
-            yield from fit_nearby(part, self.models, [(self.obj_id, start)], others, 2 * _REFIT_REACH_MM)
+            start = search_along_table(part, self.models, (self.obj_id, T), others)
+            yield from search_locally(part, self.models, [(self.obj_id, start)], others, 2 * _REFIT_REACH_MM)
             if part.has_depth and len(views) >= _LEAST_VIEWS:
-                yield from (each for each in search_for(part, self.models, [self.obj_id], others) if each.fit)
+                yield from (
+                    each for each in search_globally(part, self.models, [self.obj_id], others) if each.fit
+                )
 
-    def _pose_of(self, stretch: Stretch, T: Array) -> Array:
-        return offsets_of(self.models[self.obj_id]).moved(T, stretch.offset)
+    def _pose_of(self, segment: TrackSegment, T: Array) -> Array:
+        return offset_basis(self.models[self.obj_id]).moved(T, segment.offset)
 
     def _part(self, views: Sequence[PosedView]) -> Scene:
         return self.scene.during({view.number for view in views})
 
-    def _timeline(self, views: Sequence[PosedView], T: Array) -> Timeline:
+    def _track(self, views: Sequence[PosedView], T: Array) -> InstanceTrack:
         """Of this instance at a pose. Pictures in memory may be cropped too closely for it."""
         (own,) = observe_all(
             self._part(views), views, self.models, [(self.obj_id, T)], self._others_in(views)
         )
-        return Timeline.of(views, own, self.timeline.noise)
+        return InstanceTrack.of(views, own, self.track.noise)
 
     def _others_in(self, views: Sequence[PosedView]) -> list[Placed]:
         """The other instances as they stand in the middle of these views, but for those known to be gone."""
         middle, placed = views[len(views) // 2], list(self.settled)
-        for finding, timeline in self.others:
+        for finding, track in self.others:
             fit = finding.fit_in(middle.number)
-            is_missed = middle in timeline.views_of(timeline.gaps) and not finding.displacements
+            is_missed = middle in track.views_of(track.gaps) and not finding.displacements
             if fit and not is_missed:
                 placed.append((finding.obj_id, fit.T_world_model))
         return placed

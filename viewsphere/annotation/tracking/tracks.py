@@ -6,9 +6,9 @@ from functools import cached_property
 
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.tracking.observations import Observation, Shown, observe_instance, observe_view
+from viewsphere.annotation.tracking.observations import Observation, Presence, observe_instance, observe_view
+from viewsphere.annotation.tracking.segments import TrackSegment, segment_track
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
-from viewsphere.annotation.tracking.stretches import Stretch, find_stretches
 from viewsphere.dataset.views import PosedView
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import pose_of
@@ -25,8 +25,8 @@ def observe_all(
     """For each of `placed`, an observation in each view. `others` are instances that can hide them."""
 
     def observed(view: PosedView) -> list[Observation]:
-        if view.depth and (picture := scene.picture_in_memory(view)):
-            return [observe_instance(picture, models[obj_id], T) for obj_id, T in placed]
+        if view.depth and (crop := scene.crop_in_memory(view)):
+            return [observe_instance(crop, models[obj_id], T) for obj_id, T in placed]
         in_camera = [(models[obj_id], pose_of(view) @ T) for obj_id, T in [*placed, *others]]
         return observe_view(view, in_camera[: len(placed)], in_camera[len(placed) :])
 
@@ -34,53 +34,55 @@ def observe_all(
 
 
 @dataclass(frozen=True, eq=False)
-class Timeline:
+class InstanceTrack:
     """What some views say of one instance at one pose."""
 
     views: Sequence[PosedView]
     observations: Sequence[Observation]
-    stretches: Sequence[Stretch]
+    segments: Sequence[TrackSegment]
     noise: SensorNoise
 
     @classmethod
     def of(
         cls, views: Sequence[PosedView], observations: Sequence[Observation], noise: SensorNoise
-    ) -> "Timeline":
-        return cls(views, observations, find_stretches(observations, noise), noise)
+    ) -> "InstanceTrack":
+        return cls(views, observations, segment_track(observations, noise), noise)
 
-    def views_of(self, stretches: Sequence[Stretch]) -> list[PosedView]:
-        return [self.views[index] for stretch in stretches for index in stretch.views]
+    def views_of(self, segments: Sequence[TrackSegment]) -> list[PosedView]:
+        return [self.views[index] for segment in segments for index in segment.views]
 
     @cached_property
-    def places(self) -> list[list[Stretch]]:
+    def pose_groups(self) -> list[list[TrackSegment]]:
         """The stretches that show the instance, grouped by pose. The pose with most views comes first.
 
         Views at either end in which it is hidden go with their neighbour, as nothing says that it moved.
         """
-        groups: list[list[Stretch]] = []
-        for stretch in sorted(self.stretches, key=lambda each: -len(each.views)):
-            if stretch.shown is Shown.THERE:
-                group = next((g for g in groups if g[0].same_pose(stretch, self.noise)), None)
+        groups: list[list[TrackSegment]] = []
+        for segment in sorted(self.segments, key=lambda each: -len(each.views)):
+            if segment.presence is Presence.PRESENT:
+                group = next((g for g in groups if g[0].same_pose(segment, self.noise)), None)
                 if group is None:
                     groups.append(group := [])
-                group.append(stretch)
-        for end, neighbour in (self.stretches[:2], self.stretches[:-3:-1]) if len(self.stretches) > 1 else ():
+                group.append(segment)
+        for end, neighbour in (self.segments[:2], self.segments[:-3:-1]) if len(self.segments) > 1 else ():
             for group in groups:
-                if end.shown in (Shown.HIDDEN, Shown.BLANK) and neighbour in group:
+                if end.presence in (Presence.HIDDEN, Presence.BLANK) and neighbour in group:
                     group.append(end)
         return sorted(groups, key=lambda group: -len(self.views_of(group)))
 
     @property
-    def places_at_pose(self) -> list[list[Stretch]]:
+    def groups_at_pose(self) -> list[list[TrackSegment]]:
         """The place that is nearest to the stated pose, if it confirms that pose, and any as good as it."""
-        proven = [self.noise.proven_mm(group[0].offset, group[0].information) for group in self.places]
-        limit = min(max(min(proven, default=0), self.noise.step_mm / 2), self.noise.tolerance_mm)
-        return [group for group, offset in zip(self.places, proven, strict=True) if offset <= limit]
+        significant = [
+            self.noise.significant_mm(group[0].offset, group[0].information) for group in self.pose_groups
+        ]
+        limit = min(max(min(significant, default=0), self.noise.step_mm / 2), self.noise.tolerance_mm)
+        return [group for group, offset in zip(self.pose_groups, significant, strict=True) if offset <= limit]
 
     @property
     def views_at_pose(self) -> list[PosedView]:
-        """The views of `places_at_pose`, in order."""
-        views = self.views_of([stretch for group in self.places_at_pose for stretch in group])
+        """The views of `groups_at_pose`, in order."""
+        views = self.views_of([segment for group in self.groups_at_pose for segment in group])
         return sorted(views, key=lambda view: view.number)
 
     @property
@@ -90,35 +92,35 @@ class Timeline:
         between = set(self.views_of(self.gaps))
 
         def is_undecided(view: PosedView, seen: Observation) -> bool:
-            if view not in between or seen.shown is not Shown.THERE or not seen.is_firm:
+            if view not in between or seen.presence is not Presence.PRESENT or not seen.is_conclusive:
                 return False
-            return bool(self.noise.proven_mm(seen.offset, seen.information) < self.noise.step_mm)
+            return bool(self.noise.significant_mm(seen.offset, seen.information) < self.noise.step_mm)
 
         pairs = zip(self.views, self.observations, strict=True)
         return [view for view, seen in pairs if view not in at_pose and not is_undecided(view, seen)]
 
     @property
-    def gaps(self) -> list[Stretch]:
-        """The stretches that belong to none of the `places`."""
-        placed = [stretch for group in self.places for stretch in group]
-        return [stretch for stretch in self.stretches if stretch not in placed]
+    def gaps(self) -> list[TrackSegment]:
+        """The stretches that belong to none of the `pose_groups`."""
+        placed = [segment for group in self.pose_groups for segment in group]
+        return [segment for segment in self.segments if segment not in placed]
 
     @property
     def is_still(self) -> bool:
         """Whether all views show the instance at one place, which need not be the stated pose."""
-        return len(self.places) == 1 and not self.gaps
+        return len(self.pose_groups) == 1 and not self.gaps
 
 
-def timelines_of(
+def tracks_of(
     scene: Scene,
     views: Sequence[PosedView],
     models: Mapping[int, Model],
     placed: Sequence[Placed],
     settled: Sequence[Placed],
-) -> list[Timeline]:
+) -> list[InstanceTrack]:
     """One for each of `placed`, all with the noise that they measure together."""
     if not placed:
         return []
     observed = observe_all(scene, views, models, placed, settled)
     noise = SensorNoise.of([dict(enumerate(own)) for own in observed])
-    return [Timeline.of(views, own, noise) for own in observed]
+    return [InstanceTrack.of(views, own, noise) for own in observed]

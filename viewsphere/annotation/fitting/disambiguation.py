@@ -11,11 +11,12 @@ import numpy as np
 import scipy
 
 from viewsphere.annotation.findings import Fit
-from viewsphere.annotation.fitting.pictures import Picture
-from viewsphere.annotation.fitting.refine import refine_pose
-from viewsphere.annotation.fitting.sightings import Sighting
-from viewsphere.annotation.fitting.spins import ranked_spins
-from viewsphere.annotation.verification.duels import depth_votes
+from viewsphere.annotation.fitting.axial_rotation import ranked_axial_rotations
+from viewsphere.annotation.fitting.crops import ViewCrop
+from viewsphere.annotation.fitting.pose_refinement import refine_pose
+from viewsphere.annotation.fitting.projected_model import ProjectedModel
+from viewsphere.annotation.fitting.subsampling import subsample
+from viewsphere.annotation.verification.depth_comparison import depth_votes
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
@@ -25,9 +26,9 @@ from viewsphere.registration.search.model import Model
 CLEAR_LEAD = 3.0
 """In standard deviations of the votes."""
 _HOPELESS = -2 * CLEAR_LEAD
-_PICTURES, _CONTOUR_POINTS = 10, 700
-_MOST_SPINS, _MOST_REFITS = 3, 3
-_OTHER_SPIN_DEGREES = 8.0
+_MOST_VIEWS, _CONTOUR_POINTS = 10, 700
+_MOST_PEAKS, _MOST_REFITS = 3, 3
+_DISTINCT_DEGREES = 8.0
 """Closer angles are one answer, which the fit then improves."""
 _VOTE_PX = 4.0
 """Blur ties the points of a contour together over this length, so it casts one vote."""
@@ -37,7 +38,7 @@ one found more often than the second is there. Between them it may be either, an
 
 
 @dataclass(frozen=True, eq=False)
-class DetailFit:
+class Disambiguation:
     T_world_model: Array
     lead: float
     """Over the pose that was given, in standard deviations."""
@@ -45,23 +46,25 @@ class DetailFit:
     """A pose that fits about as well, and that no symmetry of the model makes the same."""
 
 
-def fit_details(model: Model, fit: Fit, pictures: Sequence[Picture], known: Explanation) -> DetailFit | None:
+def disambiguate(
+    model: Model, fit: Fit, crops: Sequence[ViewCrop], known: Explanation
+) -> Disambiguation | None:
     """The best of the poses in which the model's body lies as in `fit`. None if they are all the same."""
     if not len(model.rough_symmetries) and model.rough_axis is None:
         return None
-    pictures = some_of(pictures, _PICTURES)
+    crops = subsample(crops, _MOST_VIEWS)
     tolerance_px = max(1.0, 1.5 * (fit.contour_residual_px or 0))
 
-    def seen(T: Array) -> _Outlines:
-        return _Outlines(model, T, pictures, known, tolerance_px)
+    def seen(T: Array) -> _ContourEvidence:
+        return _ContourEvidence(model, T, crops, known, tolerance_px)
 
     given = seen(fit.T_world_model)
-    others = [seen(T) for T in _turned(model, fit.T_world_model, pictures)]
+    others = [seen(T) for T in _near_symmetric_poses(model, fit.T_world_model, crops)]
     leads = np.array([other.lead_over(given) for other in others])
     # A turn about the axis leaves the body where it was fitted. Others may leave it a little off.
     for index in np.argsort(-leads)[: _MOST_REFITS if len(model.rough_symmetries) else 0]:
         if leads[index] > _HOPELESS:
-            others[index] = seen(refine_pose(model, others[index].T, pictures).T_world_model)
+            others[index] = seen(refine_pose(model, others[index].T, crops).T_world_model)
     # The scan of angles weighs faint edges more finely than the votes do, so a tie goes to its favourite.
     best, margin = (given, 0.0) if model.rough_axis is None else (others[0], CLEAR_LEAD / 2)
     for other in [given, *(others[index] for index in np.argsort(-leads))]:
@@ -71,62 +74,57 @@ def fit_details(model: Model, fit: Fit, pictures: Sequence[Picture], known: Expl
         for other in [given, *others]
         if not model.is_same_pose(best.T, other.T) and best.lead_over(other) < CLEAR_LEAD
     )
-    return DetailFit(best.T, best.lead_over(given), next(rivals, None))
+    return Disambiguation(best.T, best.lead_over(given), next(rivals, None))
 
 
-def some_of(pictures: Sequence[Picture], count: int) -> list[Picture]:
-    """At most `count` pictures, taken evenly from all."""
-    return [pictures[i] for i in np.linspace(0, len(pictures) - 1, min(count, len(pictures))).astype(int)]
-
-
-def _turned(model: Model, T_world_model: Array, pictures: Sequence[Picture]) -> list[Array]:
+def _near_symmetric_poses(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> list[Array]:
     """The poses that are worth a close look."""
     poses = list(T_world_model @ model.rough_symmetries)
     if (axis := model.rough_axis) is None:
         return poses
     # Where any angle is right, none is a rival to the best.
-    most, found = 1 if model.symmetries.symmetries_continuous else _MOST_SPINS, []
+    most, found = 1 if model.symmetries.symmetries_continuous else _MOST_PEAKS, []
     # A half turn that the body alone has is one of a ring of them, so it gets a scan of its own.
     for start in [T_world_model, *poses]:
         peaks: list[Array] = []
-        for T in ranked_spins(model, start, axis, pictures):
-            if len(peaks) < most and all(_is_other_spin(model, T, peak) for peak in peaks):
+        for T in ranked_axial_rotations(model, start, axis, crops):
+            if len(peaks) < most and all(_is_distinct_rotation(model, T, peak) for peak in peaks):
                 peaks.append(T)
         found += peaks
     return found
 
 
-def _is_other_spin(model: Model, first: Array, second: Array) -> bool:
+def _is_distinct_rotation(model: Model, first: Array, second: Array) -> bool:
     equals = second @ model.symmetries.transforms()
     cosines = (np.einsum("ij,nij->n", first[:3, :3], equals[:, :3, :3]) - 1) / 2
     # The teeth of a gear lie closer together than the usual limit.
-    return bool(cosines.max() < np.cos(np.radians(min(_OTHER_SPIN_DEGREES, 120 / len(equals)))))
+    return bool(cosines.max() < np.cos(np.radians(min(_DISTINCT_DEGREES, 120 / len(equals)))))
 
 
-class _Outlines:
+class _ContourEvidence:
     """For each picture, the pixels of a pose's visible contours, and those at which an edge is found."""
 
     def __init__(
-        self, model: Model, T: Array, pictures: Sequence[Picture], known: Explanation, tolerance_px: float
+        self, model: Model, T: Array, crops: Sequence[ViewCrop], known: Explanation, tolerance_px: float
     ) -> None:
         self.model, self.T, self.known, self.tolerance_px = model, T, known, tolerance_px
         self.pixels: list[tuple[Array, Array]] = []
-        for picture in pictures:
-            sighting = Sighting(picture, model.mesh, model.edges, T, _CONTOUR_POINTS)
-            if not sighting.in_view:
+        for crop in crops:
+            projection = ProjectedModel(crop, model.mesh, model.edges, T, _CONTOUR_POINTS)
+            if not projection.in_view:
                 self.pixels.append((np.empty((0, 2)), np.empty((0, 2))))
                 continue
-            tolerance = tolerance_px * sighting.mm_per_px
-            rows = sighting.on_contours(T, 2 * tolerance)
+            tolerance = tolerance_px * projection.mm_per_px
+            rows = projection.match_contours(T, 2 * tolerance)
             found = np.abs(rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)) < tolerance
-            T_camera_model = picture.T_camera_world @ T
+            T_camera_model = crop.T_camera_world @ T
             drawn, hit = (
-                project_pinhole(picture.K, apply(T_camera_model, points))
-                for points in (sighting.contour, rows.points[found])
+                project_pinhole(crop.K, apply(T_camera_model, points))
+                for points in (projection.contour, rows.points[found])
             )
             self.pixels.append((drawn, hit))
 
-    def _votes(self, other: "_Outlines") -> Array:
+    def _votes(self, other: "_ContourEvidence") -> Array:
         """The votes cast and found by the contours that `other` lacks, and then by all contours."""
         votes = np.zeros(4)
         for (drawn, hit), (theirs, _) in zip(self.pixels, other.pixels, strict=True):
@@ -139,7 +137,7 @@ class _Outlines:
             votes += np.array([*own, len(drawn), len(hit)]) * length / len(drawn)
         return votes
 
-    def lead_over(self, other: "_Outlines") -> float:
+    def lead_over(self, other: "_ContourEvidence") -> float:
         """By how many standard deviations contours and depth favour this pose; negative if the other."""
         ours, theirs = self._votes(other), other._votes(self)
         cast, found, all_cast, all_found = ours + theirs

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
-from viewsphere.annotation.fitting.final_fit import finish
+from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verification.places import Place
-from viewsphere.annotation.verification.verdict import doubts, least_lead
+from viewsphere.annotation.verification.acceptance import fit_flags, least_lead
+from viewsphere.annotation.verification.candidates import Candidate
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.parallel import parallel_map
@@ -17,6 +17,7 @@ from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import (
     COARSE,
     FINE,
+    MOST_NEAR_SYMMETRIES,
     near_symmetric_poses,
     perturbed,
     refine_in_all_views,
@@ -25,17 +26,18 @@ from viewsphere.registration.search.inspection import SAME_POSE, inspect
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.search import unexplained
 from viewsphere.registration.search.viewpoints import SURFACE_POINTS
+from viewsphere.symmetry.near_symmetries import distinct
 
 REACH_MM = 12.0
 _STARTS = 200
-_STRAYING_COST = 0.03
+_START_PRIOR_WEIGHT = 0.03
 """In merit, for a pose that has moved by the reach. It keeps a round part from turning for nothing."""
 _NOTHING_THERE = 0.1
 """The merit below which no fit is better than the start."""
 _SLIDE_MM, _SLIDE_STEP_MM, _SLIDE_STEP_DEGREES = 60.0, 4.0, 10
 
 
-def fit_nearby(
+def search_locally(
     scene: Scene,
     models: Mapping[int, Model],
     starts: Sequence[Placed],
@@ -52,42 +54,46 @@ def fit_nearby(
     views = scene.prepared((model for model, _ in placed), apply(placed[0][1], placed[0][0].centre))
     blank = unexplained(views)
     rough = list(
-        parallel_map(lambda start: _nearby(start, models[start[0]], blank, reach), starts, "Placing")
+        parallel_map(lambda start: _best_near_start(start, models[start[0]], blank, reach), starts, "Placing")
     )
     there = [found for found in rough if found.score > _NOTHING_THERE] + [Found(*each) for each in settled]
     poses = [(models[found.obj_id], found.T_world_model) for found in there]
-    conditions, pictures = learn_conditions(poses, blank, views[0].planes), scene.pictures([*placed, *poses])
+    conditions, crops = learn_conditions(poses, blank, views[0].planes), scene.crops([*placed, *poses])
 
     def fitted(index: int) -> Finding:
         (obj_id, start), model = starts[index], placed[index][0]
         known = conditions.claimed_by(
             (models[other.obj_id], other) for other in there if other is not rough[index]
         )
-        found = _nearby(starts[index], model, known, reach, rough[index].T_world_model)
+        found = _best_near_start(starts[index], model, known, reach, rough[index].T_world_model)
         if found.score < _NOTHING_THERE:
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
-        place = Place(model, inspect(obj_id, model, found.T_world_model, known), [], known)
-        return finish(place, doubts(place) or _better_twin(place), scene, pictures, turns=False)
+        candidate = Candidate(model, inspect(obj_id, model, found.T_world_model, known), [], known)
+        return final_fit(
+            candidate, fit_flags(candidate) or _near_symmetry_flags(candidate), scene, crops, turns=False
+        )
 
     return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))
 
 
-def _nearby(
+def _best_near_start(
     start: Placed, model: Model, known: Explanation, reach: float, likely: Array | None = None
 ) -> Found:
     """The best pose that ICP reaches from many restarts round the start, and from a `likely` pose."""
     (obj_id, T), random, few = start, np.random.default_rng(0), known.some_views(4)
 
-    def merits(poses: Array, views: Explanation) -> Array:
+    def scores(poses: Array, views: Explanation) -> Array:
         moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
         costs = np.where(
-            moves < 2 * reach + SAME_POSE * model.diameter / 2, _STRAYING_COST * (moves / reach) ** 2, np.inf
+            moves < 2 * reach + SAME_POSE * model.diameter / 2,
+            _START_PRIOR_WEIGHT * (moves / reach) ** 2,
+            np.inf,
         )
         return views.score(model, poses, SURFACE_POINTS // 2) - costs
 
     def best_of(*poses: Array) -> Array:
-        return np.vstack(poses)[np.argsort(-merits(np.vstack(poses), few))[:6]]
+        return np.vstack(poses)[np.argsort(-scores(np.vstack(poses), few))[:6]]
 
     poses = perturbed(model, T[None], _STARTS, random, reach / model.diameter)
     # Depth has the longer reach, but can drag a small part away. So half of the starts go by it.
@@ -98,22 +104,26 @@ def _nearby(
             poses, few.refine(model, perturbed(model, poses, _STARTS // 4, random, spread), 100, FINE)
         )
     poses = np.vstack([T[None], known.refine(model, poses, 200, FINE[2:])])
-    final = merits(poses, known)
+    final = scores(poses, known)
     return Found(obj_id, poses[final.argmax()], float(final.max()))
 
 
-def _better_twin(place: Place) -> list[str]:
+def _near_symmetry_flags(candidate: Candidate) -> list[str]:
     """Whoever placed it has chosen among poses that look the same, so only a better one counts against it."""
-    best, model, known = place.best, place.model, place.known
+    best, model, known = candidate.best, candidate.model, candidate.known
     (T,) = refine_in_all_views(model, near_symmetric_poses(model, best.T_world_model), known.some_views(6), 1)
     if (gap := model.apart(T, best.T_world_model)) > SAME_POSE * model.diameter:
-        twin = inspect(best.obj_id, model, T, known)
-        if not place.holds(twin) and twin.lead_over(best) > least_lead(known):
+        near_symmetric = inspect(best.obj_id, model, T, known)
+        if not candidate.is_same_answer(near_symmetric) and near_symmetric.lead_over(best) > least_lead(
+            known
+        ):
             return [f"{AMBIGUOUS}: a pose {gap:.0f} mm away fits better. Try `viewsphere edit step`"]
     return []
 
 
-def slid(scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequence[Placed]) -> Array:
+def search_along_table(
+    scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequence[Placed]
+) -> Array:
     """Roughly where an instance is that was pushed from `start` along a table which is level in the world."""
     model, T = models[start[0]], start[1]
     centre = apply(T, model.centre)
@@ -130,4 +140,17 @@ def slid(scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequ
     poses = known.refine(model, poses, 100, FINE)
     # Of poses that look the same, the nearest is the likeliest.
     moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
-    return poses[np.argmax(known.score(model, poses, SURFACE_POINTS) - _STRAYING_COST * moves / _SLIDE_MM)]
+    return poses[
+        np.argmax(known.score(model, poses, SURFACE_POINTS) - _START_PRIOR_WEIGHT * moves / _SLIDE_MM)
+    ]
+
+
+def alternatives(scene: Scene, model: Model, T_world_model: Array, limit: int = 12) -> Array:
+    """The pose and those in which the model would look much the same, each fitted roughly, the best first."""
+    known = unexplained(scene.prepared([model], apply(T_world_model, model.centre)))
+    poses = known.some_views(6).refine(
+        model, T_world_model @ model.near_symmetries[:MOST_NEAR_SYMMETRIES], 100, FINE
+    )
+    poses = poses[np.argsort(-known.score(model, poses, SURFACE_POINTS))]
+    # Symmetric poses count too: a person may see a mark that the model lacks.
+    return poses[distinct(poses, model.landmarks, 0.03 * model.diameter, limit)]

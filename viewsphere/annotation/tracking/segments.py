@@ -11,7 +11,7 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
-from viewsphere.annotation.tracking.observations import Observation, Shown
+from viewsphere.annotation.tracking.observations import Observation, Presence
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise, information_of_difference
 from viewsphere.arrays import Array
 
@@ -30,45 +30,45 @@ _CLEAR_PREFERENCE = 9.0
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class TrackSegment:
     views: range
     """Positions in the list of observations."""
-    shown: Shown
-    """`THERE` if these views agree on a pose; else what most of them say."""
+    presence: Presence
+    """`PRESENT` if these views agree on a pose; else what most of them say."""
     offset: Array = field(default_factory=lambda: np.zeros(6))
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
     """As in an `Observation`, from all of these views."""
 
     def confirms_pose(self, noise: SensorNoise) -> bool:
         """Whether these views show the instance at the stated pose, as nearly as the sensor can tell."""
-        proven = noise.proven_mm(self.offset, self.information)
-        return self.shown is Shown.THERE and bool(proven <= noise.tolerance_mm)
+        proven = noise.significant_mm(self.offset, self.information)
+        return self.presence is Presence.PRESENT and bool(proven <= noise.tolerance_mm)
 
-    def same_pose(self, other: "Stretch", noise: SensorNoise) -> bool:
+    def same_pose(self, other: "TrackSegment", noise: SensorNoise) -> bool:
         """Whether both show the instance, and one offset would serve both."""
-        if not self.shown is other.shown is Shown.THERE:
+        if not self.presence is other.presence is Presence.PRESENT:
             return False
         if self.confirms_pose(noise) != other.confirms_pose(noise):
             return False
         information = information_of_difference(self.information, other.information)
-        return bool(noise.proven_mm(self.offset - other.offset, information) <= noise.step_mm)
+        return bool(noise.significant_mm(self.offset - other.offset, information) <= noise.step_mm)
 
 
-def find_stretches(
+def segment_track(
     observations: Sequence[Observation], noise: SensorNoise, still: bool = True
-) -> list[Stretch]:
+) -> list[TrackSegment]:
     """Stretches that cover all the observations of one instance, in order.
 
     `still` says that the stated pose is the same in the world throughout. An instance that is seen at one
     place before and after views that do not show it is then taken to have stayed there.
     """
-    observations = _in_the_light_of_the_others(observations)
+    observations = _reweighed(observations)
     candidates = _candidates(observations)
     costs = np.array([_costs(each, candidates, noise) for each in observations])
-    located: list[Stretch] = []
-    labels = _cheapest_labels(costs)
+    located: list[TrackSegment] = []
+    labels = _viterbi(costs)
     for label, run in groupby(range(len(labels)), labels.__getitem__):
-        agreeing = [i for i in run if observations[i].shown is Shown.THERE]
+        agreeing = [i for i in run if observations[i].presence is Presence.PRESENT]
         agreeing = [i for i in agreeing if costs[i, label] < _weight(observations[i])]
         if label < len(candidates) and agreeing:
             located += _located(agreeing, observations, noise)
@@ -76,32 +76,40 @@ def find_stretches(
     return _with_gaps(_without_unsure_borders(located, observations, noise), observations)
 
 
-def _in_the_light_of_the_others(observations: Sequence[Observation]) -> list[Observation]:
+def _reweighed(observations: Sequence[Observation]) -> list[Observation]:
     """What one view proves depends on how plainly the sensor shows this instance elsewhere."""
     usual = usual_support(observations)
-    by_depth = [o.depth_residual_mm is not None for o in observations if o.shown is Shown.THERE and o.is_firm]
+    by_depth = [
+        o.depth_residual_mm is not None
+        for o in observations
+        if o.presence is Presence.PRESENT and o.is_conclusive
+    ]
     # Depth sees through glass and mirrors, whose contours are there all the same.
     depth_misses_it = 2 * sum(by_depth) < len(by_depth)
 
     def weighed(seen: Observation) -> Observation:
-        if seen.shown is Shown.ABSENT and (depth_misses_it or not (seen.is_firm or usual > CLEAR_SUPPORT)):
-            return Observation(Shown.UNCLEAR)
-        if seen.shown is Shown.BLANK and usual > CLEAR_SUPPORT:
-            return Observation(Shown.UNCLEAR)
+        if seen.presence is Presence.ABSENT and (
+            depth_misses_it or not (seen.is_conclusive or usual > CLEAR_SUPPORT)
+        ):
+            return Observation(Presence.UNCLEAR)
+        if seen.presence is Presence.BLANK and usual > CLEAR_SUPPORT:
+            return Observation(Presence.UNCLEAR)
         # A fit that shows far less of the contour than is usual may be a false minimum.
         is_poor = usual > CLEAR_SUPPORT and seen.contour_support < _POOR_SUPPORT * usual
-        return replace(seen, is_firm=False) if is_poor else seen
+        return replace(seen, is_conclusive=False) if is_poor else seen
 
     return [weighed(seen) for seen in observations]
 
 
 def usual_support(observations: Sequence[Observation]) -> float:
     """The median support of the contour, over the views that show the instance."""
-    return float(np.median([each.contour_support for each in observations if each.shown is Shown.THERE] or 0))
+    return float(
+        np.median([each.contour_support for each in observations if each.presence is Presence.PRESENT] or 0)
+    )
 
 
 def _weight(observation: Observation) -> float:
-    return 1.0 if observation.is_firm else _FAINT_COST
+    return 1.0 if observation.is_conclusive else _FAINT_COST
 
 
 def _pooled(observations: Sequence[Observation]) -> tuple[Array, Array]:
@@ -115,27 +123,29 @@ def _pooled(observations: Sequence[Observation]) -> tuple[Array, Array]:
 
 def _located(
     indices: Sequence[int], observations: Sequence[Observation], noise: SensorNoise
-) -> Iterator[Stretch]:
+) -> Iterator[TrackSegment]:
     """A label can be a compromise, so a view that is far from the rest of its label stands alone."""
     common, information = _pooled([observations[i] for i in indices])
     # Views that confirm the stated pose together must not carry one along that contradicts it.
-    is_confirmed = noise.proven_mm(common, information) <= noise.step_mm
+    is_confirmed = noise.significant_mm(common, information) <= noise.step_mm
 
     def own_place(index: int) -> int | None:
         seen = observations[index]
-        from_common, from_stated = noise.proven_mm(seen.offset - [common, 0 * common], seen.information)
+        from_common, from_stated = noise.significant_mm(seen.offset - [common, 0 * common], seen.information)
         is_astray = from_common > noise.step_mm or (is_confirmed and from_stated > noise.tolerance_mm)
-        return index if seen.is_firm and is_astray else None
+        return index if seen.is_conclusive and is_astray else None
 
     for _, group in groupby(indices, own_place):
         run = list(group)
         if sum(_weight(observations[i]) for i in run) >= 1:
-            yield Stretch(range(run[0], run[-1] + 1), Shown.THERE, *_pooled([observations[i] for i in run]))
+            yield TrackSegment(
+                range(run[0], run[-1] + 1), Presence.PRESENT, *_pooled([observations[i] for i in run])
+            )
 
 
 def _candidates(observations: Sequence[Observation]) -> Array:
     """No offset, then those of all views, of a few neighbours, and of single views that are far off."""
-    there = [each for each in observations if each.shown is Shown.THERE]
+    there = [each for each in observations if each.presence is Presence.PRESENT]
     if not there:
         return np.zeros((1, 6))
     neighbours = (there[i : i + 3] for i in range(0, len(there), len(there) // _MOST_CANDIDATES + 1))
@@ -146,14 +156,16 @@ def _candidates(observations: Sequence[Observation]) -> Array:
 
 def _costs(observation: Observation, candidates: Array, noise: SensorNoise) -> Array:
     """Under each candidate, and last under "not here"."""
-    if observation.shown is Shown.THERE:
-        misfits = noise.proven_mm(observation.offset - candidates, observation.information) / noise.step_mm
+    if observation.presence is Presence.PRESENT:
+        misfits = (
+            noise.significant_mm(observation.offset - candidates, observation.information) / noise.step_mm
+        )
         return _weight(observation) * np.append(np.minimum(misfits**2, 1.0), 1.0)
-    cost = {Shown.ABSENT: 1.0, Shown.UNCLEAR: _FAINT_COST}.get(observation.shown, 0.0)
+    cost = {Presence.ABSENT: 1.0, Presence.UNCLEAR: _FAINT_COST}.get(observation.presence, 0.0)
     return np.append(np.full(len(candidates), cost), 0.0)
 
 
-def _cheapest_labels(costs: Array) -> list[int]:
+def _viterbi(costs: Array) -> list[int]:
     """The Viterbi algorithm for (views, labels) costs, with one cost for any change of label."""
     totals = costs.copy()
     for view in range(1, len(costs)):
@@ -166,33 +178,33 @@ def _cheapest_labels(costs: Array) -> list[int]:
 
 
 def _joined(
-    located: Sequence[Stretch], observations: Sequence[Observation], noise: SensorNoise, still: bool
-) -> list[Stretch]:
+    located: Sequence[TrackSegment], observations: Sequence[Observation], noise: SensorNoise, still: bool
+) -> list[TrackSegment]:
     """Neighbours at the same pose become one, unless depth proves the instance absent between them."""
     joined = list(located[:1])
-    for stretch in located[1:]:
+    for segment in located[1:]:
         last = joined[-1]
-        between = [each.shown for each in observations[last.views.stop : stretch.views.start]]
-        if last.same_pose(stretch, noise) and Shown.ABSENT not in between and (still or not between):
-            longer = max(last, stretch, key=lambda each: len(each.views))
-            joined[-1] = replace(longer, views=range(last.views.start, stretch.views.stop))
+        between = [each.presence for each in observations[last.views.stop : segment.views.start]]
+        if last.same_pose(segment, noise) and Presence.ABSENT not in between and (still or not between):
+            longer = max(last, segment, key=lambda each: len(each.views))
+            joined[-1] = replace(longer, views=range(last.views.start, segment.views.stop))
         else:
-            joined.append(stretch)
+            joined.append(segment)
     return joined
 
 
 def _without_unsure_borders(
-    located: Sequence[Stretch], observations: Sequence[Observation], noise: SensorNoise
-) -> list[Stretch]:
+    located: Sequence[TrackSegment], observations: Sequence[Observation], noise: SensorNoise
+) -> list[TrackSegment]:
     """A view next to a move may fit the poses before and after it alike. It then belongs to neither."""
 
-    def unsure_views(views: range, own: Stretch, other: Stretch) -> int:
+    def unsure_views(views: range, own: TrackSegment, other: TrackSegment) -> int:
         for count, index in enumerate(views):
             seen = observations[index]
             near, far = (
                 gap @ seen.information @ gap for gap in (seen.offset - own.offset, seen.offset - other.offset)
             )
-            if seen.is_firm and far - near > _CLEAR_PREFERENCE:
+            if seen.is_conclusive and far - near > _CLEAR_PREFERENCE:
                 return count
         return 0
 
@@ -205,29 +217,34 @@ def _without_unsure_borders(
     return [replace(each, views=range(start, stop)) for each, start, stop in trimmed if stop > start]
 
 
-def _with_gaps(located: Sequence[Stretch], observations: Sequence[Observation]) -> list[Stretch]:
-    def gap(start: int, stop: int) -> list[Stretch]:
-        shown = [each.shown for each in observations[start:stop]]
-        absent, unclear = shown.count(Shown.ABSENT), shown.count(Shown.UNCLEAR) + shown.count(Shown.THERE)
+def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observation]) -> list[TrackSegment]:
+    def gap(start: int, stop: int) -> list[TrackSegment]:
+        presence = [each.presence for each in observations[start:stop]]
+        absent, unclear = (
+            presence.count(Presence.ABSENT),
+            presence.count(Presence.UNCLEAR) + presence.count(Presence.PRESENT),
+        )
         if absent or unclear:
-            return [Stretch(range(start, stop), Shown.ABSENT if absent >= unclear else Shown.UNCLEAR)]
-        kind = Shown.HIDDEN if Shown.HIDDEN in shown else Shown.BLANK
-        return [Stretch(range(start, stop), kind)] if shown else []
+            return [
+                TrackSegment(range(start, stop), Presence.ABSENT if absent >= unclear else Presence.UNCLEAR)
+            ]
+        kind = Presence.HIDDEN if Presence.HIDDEN in presence else Presence.BLANK
+        return [TrackSegment(range(start, stop), kind)] if presence else []
 
-    stretches, done = [], 0
-    for stretch in located:
-        stretches += [*gap(done, stretch.views.start), stretch]
-        done = stretch.views.stop
-    return stretches + gap(done, len(observations))
+    segments, done = [], 0
+    for segment in located:
+        segments += [*gap(done, segment.views.start), segment]
+        done = segment.views.stop
+    return segments + gap(done, len(observations))
 
 
-def what_is_wrong(stretch: Stretch) -> str:
+def what_is_wrong(segment: TrackSegment) -> str:
     """A clause on a stretch that does not confirm the stated pose."""
-    if stretch.shown is Shown.THERE:
-        return f"the images show it {np.linalg.norm(stretch.offset):.1f} mm away"
+    if segment.presence is Presence.PRESENT:
+        return f"the images show it {np.linalg.norm(segment.offset):.1f} mm away"
     return {
-        Shown.ABSENT: "depth shows empty space there",
-        Shown.UNCLEAR: "its contour is not there",
-        Shown.HIDDEN: "it would be out of the image, or behind or inside something",
-        Shown.BLANK: "the images are blank",
-    }[stretch.shown]
+        Presence.ABSENT: "depth shows empty space there",
+        Presence.UNCLEAR: "its contour is not there",
+        Presence.HIDDEN: "it would be out of the image, or behind or inside something",
+        Presence.BLANK: "the images are blank",
+    }[segment.presence]

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from viewsphere.annotation.findings import MISSING, Finding, Placed
-from viewsphere.annotation.fitting.final_fit import finish
+from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
-from viewsphere.annotation.verification.places import Place, inspect_place
-from viewsphere.annotation.verification.verdict import judge
+from viewsphere.annotation.verification.acceptance import flag_candidates
+from viewsphere.annotation.verification.candidates import Candidate, inspect_candidate
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError
 from viewsphere.parallel import parallel_map
@@ -20,7 +20,7 @@ from viewsphere.registration.search.search import QUICK, Search
 
 _MOST_UNLISTED = 12
 _PERIODS = 3
-_GLIMPSED = 0.5
+_LEAST_PERIOD_SCORE = 0.5
 """A score that clutter seldom reaches in several views."""
 _NOT_FOUND = (
     f"{MISSING}: nothing that is left in the scene fits this model. Check the list, the model's unit, and"
@@ -28,7 +28,7 @@ _NOT_FOUND = (
 )
 
 
-def search_for(
+def search_globally(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
 ) -> list[Finding]:
     """One finding for each id in `wanted`, in that order. The `settled` instances are known to be there."""
@@ -42,17 +42,17 @@ def search_for(
     search = Search(views, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
 
-    def inspected(found: Found) -> Place:
-        return inspect_place(found, search.hypotheses, models, search.without(found), counts)
+    def inspected(found: Found) -> Candidate:
+        return inspect_candidate(found, search.hypotheses, models, search.without(found), counts)
 
-    judged = judge(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
-    pictures = scene.pictures([(place.model, place.best.T_world_model) for place, _ in judged])
+    judged = flag_candidates(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
+    crops = scene.crops([(candidate.model, candidate.best.T_world_model) for candidate, _ in judged])
     return _in_order(
-        parallel_map(lambda each: finish(*each, scene, pictures), judged, "Fitting poses"), wanted
+        parallel_map(lambda each: final_fit(*each, scene, crops), judged, "Fitting poses"), wanted
     )
 
 
-def glimpses(
+def search_by_period(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed]
 ) -> list[Placed]:
     """Poses that fit well in the first, the middle or the last third of the views, the best first.
@@ -60,7 +60,7 @@ def glimpses(
     An instance that moved fits no pose in all views, but shows up here. These poses are not judged yet.
     """
     listed = {*wanted, *(obj_id for obj_id, _ in settled)}
-    prepared = dict(zip(scene.searched, scene.prepared(models[obj_id] for obj_id in listed), strict=True))
+    prepared = dict(zip(scene.search_views, scene.prepared(models[obj_id] for obj_id in listed), strict=True))
     in_order = [prepared[view] for view in sorted(prepared, key=lambda view: view.number) if view.depth]
     if len(in_order) < _PERIODS:
         return []
@@ -71,7 +71,7 @@ def glimpses(
 
     periods = parallel_map(found_in, np.array_split(np.arange(len(in_order)), _PERIODS), "Searching")
     found = sorted((each for period in periods for each in period), key=lambda each: -each.score)
-    return [(each.obj_id, each.T_world_model) for each in found if each.score > _GLIMPSED]
+    return [(each.obj_id, each.T_world_model) for each in found if each.score > _LEAST_PERIOD_SCORE]
 
 
 def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: set[int]) -> dict[int, Model]:

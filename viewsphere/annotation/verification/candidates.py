@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from viewsphere.annotation.verification.duels import refutes
+from viewsphere.annotation.verification.depth_comparison import refutes
 from viewsphere.arrays import Array
 from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import refine_with_restarts
@@ -19,7 +19,7 @@ _MOST_INSPECTIONS = 36
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class Candidate:
     model: Model
     best: Inspection
     rivals: list[Inspection]
@@ -27,7 +27,7 @@ class Place:
     known: Explanation
     """The scene with the other places' instances."""
 
-    def holds(self, other: Inspection) -> bool:
+    def is_same_answer(self, other: Inspection) -> bool:
         """Whether that is this place's own answer."""
         if other.obj_id != self.best.obj_id:
             return False
@@ -36,18 +36,18 @@ class Place:
         )
 
 
-def inspect_place(
+def inspect_candidate(
     found: Found,
-    pools: Mapping[int, Array],
+    hypotheses: Mapping[int, Array],
     models: Mapping[int, Model],
     known: Explanation,
     wanted: Collection[int],
-) -> Place:
+) -> Candidate:
     """The best pose is of a `wanted` object; the rivals are of any."""
     most = int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))
     inspected = [
         inspect(obj_id, models[obj_id], _polished(models[obj_id], T, known), known)
-        for obj_id, T in competing_poses(found, pools, models, known)[:most]
+        for obj_id, T in competing_poses(found, hypotheses, models, known)[:most]
     ]
     inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)
@@ -58,9 +58,11 @@ def inspect_place(
 
     for other in inspected:
         best = other if wins_duel(other, best) else best
-    place = Place(model, best, [], known)
-    place.rivals.extend(other for other in inspected if not place.holds(other) and not wins_duel(best, other))
-    return place
+    candidate = Candidate(model, best, [], known)
+    candidate.rivals.extend(
+        other for other in inspected if not candidate.is_same_answer(other) and not wins_duel(best, other)
+    )
+    return candidate
 
 
 def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
