@@ -20,9 +20,10 @@ from viewsphere.acquisition.recording.rig_calibration import calibration_of
 from viewsphere.acquisition.recording.store import Recording, Sensor, StoredView
 from viewsphere.acquisition.recording.undistortion import Undistorter
 from viewsphere.calibration.rig.result import RigCalibration
+from viewsphere.dataset.formats import LayoutName
 from viewsphere.dataset.formats.layout import POSE_ERRORS, layout_named
 from viewsphere.dataset.models import ModelInfo, leading_models, read_models_info
-from viewsphere.dataset.views import DatasetFormat, Instance, PosedView, SequenceId
+from viewsphere.dataset.views import Instance, PosedView, SequenceId
 from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
@@ -63,7 +64,7 @@ class BuiltRecording:
 def build_dataset(
     recordings: Sequence[Recording | Path | str],
     out: Path | str,
-    format: DatasetFormat = "tless",
+    format: LayoutName = "tless",
     *,
     crop: Crop = None,
     replace_others: bool = False,
@@ -102,7 +103,7 @@ def build_dataset(
     return jobs
 
 
-def _symmetry_notes(annotations: Annotations, out: Path, format: DatasetFormat) -> dict[int, str]:
+def _symmetry_notes(annotations: Annotations, out: Path, format: LayoutName) -> dict[int, str]:
     folders = (layout_named(format).models_folder(out, kind) for kind in ("reconst", "cad"))
     infos = {obj_id: entry for folder in folders for obj_id, entry in read_models_info(folder).items()}
     return {
@@ -112,7 +113,7 @@ def _symmetry_notes(annotations: Annotations, out: Path, format: DatasetFormat) 
 
 
 def _writer(
-    built: BuiltRecording, sequence: SequenceId, out: Path, format: DatasetFormat, pending: list[SequenceId]
+    built: BuiltRecording, sequence: SequenceId, out: Path, format: LayoutName, pending: list[SequenceId]
 ) -> SequenceWriter:
     annotations = built.annotations
     models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})

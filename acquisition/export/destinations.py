@@ -6,7 +6,7 @@ from pathlib import Path
 from viewsphere.acquisition.export.pose_errors import made_from_frames
 from viewsphere.acquisition.ground_truth.store import Annotations
 from viewsphere.acquisition.recording.store import Recording
-from viewsphere.dataset.formats.layout import Layout, find_layout
+from viewsphere.dataset.formats.layout import MODEL_KINDS, Layout, find_layout
 from viewsphere.dataset.views import SequenceId
 from viewsphere.dataset.writing.ledger import is_as_written
 from viewsphere.dataset.writing.staging import WORK_FOLDER
@@ -30,7 +30,7 @@ def check_dataset_folder(out: Path, layout: Layout) -> None:
             raise InputError(f"{out} is in the recording {folder}. Give the dataset a folder of its own.")
     if find_layout(out) or (out / WORK_FOLDER).is_dir():
         return
-    for folder in (out, *(layout.models_folder(out, kind) for kind in ("cad", "reconst", "eval"))):
+    for folder in (out, *(layout.models_folder(out, kind) for kind in MODEL_KINDS)):
         if folder.is_dir() and (models := list_files(folder, MESH_SUFFIXES + STEP_SUFFIXES)):
             raise InputError(
                 f"{folder} holds models, such as {models[0].name}, and the dataset would be written among"

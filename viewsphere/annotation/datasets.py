@@ -1,7 +1,6 @@
 """Annotating sequences of anybody's T-LESS or BOP dataset. The dataset itself is only read."""
 
 import json
-import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,17 +12,25 @@ from viewsphere.annotation.findings import UNCONFIRMED, Finding, Placed
 from viewsphere.annotation.instances import fit_scene
 from viewsphere.annotation.scene import Scene
 from viewsphere.arrays import Array
-from viewsphere.dataset.convert import convert_dataset
-from viewsphere.dataset.formats.layout import MODELS_INFO, find_layout, is_number
+from viewsphere.dataset.formats.layout import (
+    MODEL_KINDS,
+    MODELS_INFO,
+    Layout,
+    find_layout,
+    has_camera_table,
+    is_number,
+)
 from viewsphere.dataset.models import describe_model
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, spans
-from viewsphere.dataset.tables import Entry, truth_entry, write_table
+from viewsphere.dataset.tables import Entry, truth_entry
 from viewsphere.dataset.views import Instance, PosedView
+from viewsphere.dataset.writing.copying import copy_model, copy_sequence, write_shared_files
+from viewsphere.dataset.writing.manifest import SharedFiles
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.transforms import invert, mean_transform
 from viewsphere.io.cad import MOST_OTHER_MODELS, read_models, read_other_models
-from viewsphere.io.files import write_file
+from viewsphere.io.files import staged_folder, write_file
 from viewsphere.io.mesh_files import write_ply
 from viewsphere.progress import track
 from viewsphere.reconstruction.fusion import pose_of
@@ -66,7 +73,7 @@ class Arrangement:
 def is_in_dataset(path: Path) -> bool:
     """Whether this is a dataset, or the folder of one of its sequences."""
     root = path.absolute()
-    return any(root.glob("info.yml")) or any(root.glob("scene_camera*.json")) or bool(find_layout(root))
+    return bool(has_camera_table(root) or find_layout(root))
 
 
 def annotate_sequences(
@@ -106,10 +113,11 @@ def annotate_sequences(
         starts = [] if wanted else [(i, T @ T_cad_model[i]) for i, T in arrangement.published]
         arrangement.findings = _fit(arrangement, rivals | models, wanted, starts) if wanted or starts else []
         arrangement.starts = starts
-    with tempfile.TemporaryDirectory() as scratch:
-        _link_sequences(sequences, Path(scratch), _truths(arrangements, models))
-        _link_models(dataset, Path(scratch), models, own=models_dir is None)
-        convert_dataset(scratch, out, dataset.format, follow_links=True)
+    truths = _truths(arrangements, models)
+    with staged_folder(out) as root:
+        _write_models(dataset, root, models, own=models_dir is None)
+        annotated = [sequence.with_truths(truths[sequence.id.sensor]) for sequence in sequences]
+        _write_sequences(annotated, root, dataset.layout, out.resolve().name)
     return arrangements
 
 
@@ -194,29 +202,22 @@ def _truths(
     return truths
 
 
-def _link(source: Path, link: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to(source.resolve())
-
-
-def _link_sequences(sequences: list[Sequence], root: Path, truths: dict[str, dict[int, list[Entry]]]) -> None:
-    for sequence in sequences:
-        layout = sequence.layout
-        folder = layout.sequence_folder(root, sequence.id)
-        for kind, files in (("rgb", sequence.colour_files), ("depth", sequence.depth_files)):
-            for file in files.values():
-                _link(file, folder / kind / file.name)
-        write_table(folder / layout.camera_table, {n: sequence.cameras[n] for n in sequence.numbers})
-        write_table(folder / layout.truth_table, dict(sorted(truths[sequence.id.sensor].items())))
-
-
-def _link_models(dataset: Dataset, root: Path, models: Mapping[int, Model], own: bool) -> None:
+def _write_models(dataset: Dataset, root: Path, models: Mapping[int, Model], own: bool) -> None:
+    """Puts the models into the new dataset. The dataset's `own` are copied, in every kind that it has."""
     layout = dataset.layout
     for obj_id, model in models.items():
-        for kind in ("cad", "reconst", "eval") if own else ():
+        for kind in MODEL_KINDS if own else ():
             if file := dataset.model_file(obj_id, kind):
-                _link(file, layout.model_file(root, kind, obj_id))
+                copy_model(dataset, obj_id, kind, file, root, layout)
         if not own:
             write_ply(layout.model_file(root, "cad", obj_id), model.mesh)
     infos = {i: describe_model(model.mesh, model.symmetries) for i, model in sorted(models.items())}
     write_file(layout.models_folder(root, "cad") / MODELS_INFO, json.dumps(infos))
+
+
+def _write_sequences(sequences: list[Sequence], root: Path, layout: Layout, title: str) -> None:
+    """Copies the sequences into the new dataset, and labels them with the models that are there already."""
+    dataset = Dataset(root, layout)
+    dataset.sequences = sorted(sequences, key=lambda sequence: sequence.id)
+    copies = [copy_sequence(dataset, each, root, layout, with_provenance=False) for each in dataset.sequences]
+    write_shared_files(dataset, SharedFiles(root), layout, copies, title)

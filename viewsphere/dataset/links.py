@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from viewsphere.dataset.formats.layout import INFO_TABLE
+from viewsphere.dataset.formats.layout import INFO_TABLE, MODEL_KINDS
 from viewsphere.dataset.reader import Dataset
 from viewsphere.errors import InputError
 
@@ -17,7 +17,7 @@ def lies_outside(path: Path, root: Path) -> bool:
 def check_no_data_outside(dataset: Dataset) -> None:
     """Raises InputError for the first table, image or file of a models folder that lies elsewhere."""
     layout = dataset.layout
-    folders = (layout.models_folder(dataset.root, kind) for kind in ("cad", "reconst", "eval"))
+    folders = (layout.models_folder(dataset.root, kind) for kind in MODEL_KINDS)
     paths = [path for folder in folders for path in sorted(folder.glob("*")) if path.is_file()]
     for sequence in dataset.sequences:
         paths += map(sequence.path, (layout.camera_table, layout.truth_table, INFO_TABLE))

@@ -1,14 +1,15 @@
 """Opening a T-LESS or BOP dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from viewsphere.arrays import Array
+from viewsphere.dataset.formats import LayoutName
 from viewsphere.dataset.formats.layout import (
-    BOP,
     MASK_FOLDERS,
+    MODEL_KINDS,
     Layout,
     find_layout,
     mask_name,
@@ -17,7 +18,7 @@ from viewsphere.dataset.formats.layout import (
 from viewsphere.dataset.models import ModelInfo, describe_model, read_models_info
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.sequence import Sequence
-from viewsphere.dataset.views import DatasetFormat, PosedView
+from viewsphere.dataset.views import PosedView
 from viewsphere.dataset.writing.staging import restore_retired
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
@@ -44,8 +45,7 @@ class Dataset:
         self.root, self.layout = root, layout
         self.sequences: list[Sequence] = []
         for id, folder in sequence_folders(root).items():
-            tables = sorted(folder.glob("scene_camera*.json")) if layout is BOP else []
-            for suffix in [table.stem.removeprefix("scene_camera") for table in tables] or [""]:
+            for suffix in layout.sensor_suffixes(folder) or [""]:
                 sensor = (id.sensor + suffix).lstrip("_")
                 self.sequences.append(Sequence(id._replace(sensor=sensor), folder, layout, suffix))
         self._models: dict[Path, Mesh] = {}
@@ -55,8 +55,8 @@ class Dataset:
         return f"Dataset({str(self.root)!r}, {self.format}, {len(self.sequences)} sequences)"
 
     @property
-    def format(self) -> DatasetFormat:
-        return self.layout.format
+    def format(self) -> LayoutName:
+        return self.layout.name
 
     def select(
         self, split: str | None = None, sensor: str | None = None, number: int | None = None
@@ -73,7 +73,7 @@ class Dataset:
 
     def model_file(self, obj_id: int, kind: str | None = None) -> Path | None:
         """`kind` is "cad", "reconst" or "eval"; by default the first of these that is there."""
-        kinds = [kind] if kind else ["cad", "reconst", "eval"]
+        kinds = [kind] if kind else MODEL_KINDS
         paths = (self.layout.model_file(self.root, each, obj_id) for each in kinds)
         return next((path for path in paths if path.is_file()), None)
 
@@ -103,9 +103,9 @@ class Dataset:
                 return ModelInfo.model_validate(entry)
         return None
 
-    def model_ids(self) -> list[int]:
+    def model_ids(self, kinds: Iterable[str] = MODEL_KINDS) -> list[int]:
         """The objects that have a model of any kind."""
-        folders = (self.layout.models_folder(self.root, kind) for kind in ("cad", "reconst", "eval"))
+        folders = (self.layout.models_folder(self.root, kind) for kind in kinds)
         names = (file.stem.removeprefix("obj_") for folder in folders for file in folder.glob("obj_*.ply"))
         return sorted({int(name) for name in names if name.isdecimal()})
 

@@ -38,6 +38,13 @@ class Sequence:
         stem, dot, extension = name.partition(".")
         return self.folder / f"{stem}{self._suffix}{dot}{extension}"
 
+    def with_truths(self, truths: Mapping[int, list[Entry]]) -> "Sequence":
+        """The same views with another ground-truth table. No file is changed."""
+        other = Sequence(self.id, self.folder, self.layout, self._suffix)
+        other.cameras = {number: self.cameras[number] for number in self.numbers}
+        other.truths, other.visible_fractions = dict(sorted(truths.items())), {}
+        return other
+
     @cached_property
     def cameras(self) -> Mapping[int, Entry]:
         path = self.path(self.layout.camera_table)
@@ -135,9 +142,7 @@ class Sequence:
         if not table.exists():
             return [f"{self.name}: {table.name} is missing."]
         listed = self.cameras.keys()
-        # BOP gives every camera a depth scale; T-LESS gives one only to those with depth.
-        scaled = self.layout.format == "tless" and any("depth_scale" in c for c in self.cameras.values())
-        has_depth = scaled or self.path("depth").exists()
+        has_depth = self.layout.announces_depth(self.cameras) or self.path("depth").exists()
         lacking = {
             "the colour image": listed - self.colour_files.keys(),
             "the depth image": listed - self.depth_files.keys() if has_depth else set(),

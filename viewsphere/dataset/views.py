@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from viewsphere.arrays import Array
 
@@ -13,9 +13,6 @@ class SequenceId(NamedTuple):
     split: str
     sensor: str
     number: int
-
-
-DatasetFormat = Literal["tless", "bop"]
 
 
 @dataclass(frozen=True, eq=False)

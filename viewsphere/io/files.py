@@ -48,6 +48,17 @@ def read_bytes(path: Path, limit: int) -> bytes:
         raise InputError(f"{str(path)!r} cannot be a file's name.") from error
 
 
+def copy_file(source: Path, target: Path) -> Path:
+    """Copies a file's bytes and returns `target`, which belongs in a staged folder. Makes its parents."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        return shutil.copyfile(source, target)
+    except OSError as error:
+        if error.errno in DISK_FULL:  # copyfile blames the source
+            raise OSError(error.errno, error.strerror) from error
+        raise
+
+
 def digest(*parts: object) -> str:
     """A short fingerprint of bytes, arrays and plain values, to tell whether derived work is out of date."""
     state = hashlib.sha256()

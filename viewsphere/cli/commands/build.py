@@ -1,12 +1,13 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from viewsphere.cli.app import DATASET, JsonFlag, app, note_all, print_json
 from viewsphere.cli.commands.annotate import print_symmetries
+from viewsphere.dataset.formats import LayoutName
 
 if TYPE_CHECKING:
     from viewsphere.acquisition.export.build import BuiltRecording, Crop
@@ -52,9 +53,7 @@ def print_summary(built: "list[BuiltRecording]") -> None:
 def build(
     recordings: Annotated[list[Path], typer.Argument(help="Recordings from capture or import.")],
     out: Annotated[Path, typer.Option("--out", "-o", help="The dataset, new or to extend.")],
-    format: Annotated[
-        Literal["tless", "bop"], typer.Option(case_sensitive=False, help="The layout.")
-    ] = "tless",
+    format: Annotated[LayoutName, typer.Option(case_sensitive=False, help="The layout.")] = "tless",
     crop: Annotated[str | None, typer.Option(help="WIDTHxHEIGHT or full; T-LESS's sizes by default.")] = None,
     replace: Annotated[
         bool,

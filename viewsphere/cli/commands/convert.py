@@ -1,16 +1,22 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from viewsphere.cli.app import DATASET, app, note
+from viewsphere.dataset.formats import FORMATS
+
+if TYPE_CHECKING:
+    _FormatName = str
+else:
+    _FormatName = Literal[tuple(FORMATS)]  # from which typer lists and checks the choices
 
 
 @app.command(rich_help_panel=DATASET)
 def convert(
     dataset: Annotated[Path, typer.Argument(help="A T-LESS or BOP dataset.")],
     out: Annotated[Path, typer.Option("-o", "--out", help="A new folder.")],
-    format: Annotated[Literal["tless", "bop"], typer.Option(help="The layout to write.")],
+    format: Annotated[_FormatName, typer.Option(help="The format to write.")],
     follow_links: Annotated[
         bool, typer.Option("--follow-links", help="Also copy what links lead to outside the dataset.")
     ] = False,

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from viewsphere.cli.reports.page import image_url, write_page
-from viewsphere.dataset.checking.check import CheckResult
+from viewsphere.dataset.checking.result import CheckResult
 from viewsphere.dataset.overlays import DIFFERENCE_RANGE_MM, GREEN, close_up, draw_difference, draw_outlines
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.views import PosedView

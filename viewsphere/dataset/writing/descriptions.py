@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from viewsphere.dataset.formats.bop.remesh import evenly_sampled
-from viewsphere.dataset.formats.layout import BOP, MODELS_INFO, Layout
+from viewsphere.dataset.formats.layout import MODELS_INFO, Layout
 from viewsphere.dataset.models import ModelInfo, describe_model, encoded, read_models_info
 from viewsphere.dataset.tables import Entry, json_lines
 from viewsphere.dataset.writing.manifest import SharedFiles
@@ -63,9 +63,9 @@ def put_model_descriptions(
     _put_derived_models(files, layout, meshes, new_models)
     if infos != before:
         files.merge(folder / MODELS_INFO, "".join(json_lines(infos)))
-    if (layout is BOP or eval_before) and eval_infos != eval_before:
+    if (layout.derives_models or eval_before) and eval_infos != eval_before:
         path, text = eval_folder / MODELS_INFO, "".join(json_lines(eval_infos))
-        (files.derive if files.is_ours(path) and layout is BOP else files.merge)(path, text)
+        (files.derive if files.is_ours(path) and layout.derives_models else files.merge)(path, text)
 
 
 def _put_derived_models(
@@ -75,9 +75,9 @@ def _put_derived_models(
     to_sample: dict[Path, Mesh] = {}
     for obj_id, mesh in meshes.items():
         stand_in, twin = (layout.model_file(files.root, kind, obj_id) for kind in ("cad", "eval"))
-        if layout is BOP and (obj_id in new_models or not files.exists(stand_in)):
+        if layout.derives_models and (obj_id in new_models or not files.exists(stand_in)):
             files.derive(stand_in, encoded(mesh))
-        if obj_id in new_models if twin.exists() else layout is BOP:
+        if obj_id in new_models if twin.exists() else layout.derives_models:
             to_sample[twin] = mesh
     sampled = parallel_map(lambda mesh: encode_ply(evenly_sampled(mesh)), to_sample.values())
     for path, content in zip(to_sample, sampled, strict=True):

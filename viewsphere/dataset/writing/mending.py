@@ -8,8 +8,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.dataset.checking.staleness import stale_objects
-from viewsphere.dataset.formats.bop.labels import write_labels
-from viewsphere.dataset.formats.layout import BOP, COCO_FILE, INFO_TABLE, MASK_FOLDERS
+from viewsphere.dataset.formats.layout import LABEL_FILES
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
@@ -39,7 +38,7 @@ class Mending:
         """Puts the sequence into an open stage, with its poses and BOP's labels for the new `meshes`."""
         old, layout = self.sequence, dataset.layout
         drawable = all(obj_id in meshes or dataset.model_file(obj_id) for obj_id in old.obj_ids)
-        stage.take_over_all_but(layout.truth_table, SOURCES, INFO_TABLE, COCO_FILE, *MASK_FOLDERS)
+        stage.take_over_all_but(layout.truth_table, SOURCES, *LABEL_FILES)
         truths: Table[list[Entry]] = Table()
         for number, entries in old.truths.items():
             K = np.reshape(old.cameras[number]["cam_K"], (3, 3))
@@ -47,10 +46,10 @@ class Mending:
         staged, masks = Sequence(old.id, stage.folder, layout), {}
         write_table(table := staged.path(layout.truth_table), truths)
         stage.record("carried poses", checksums(stage.folder, [table]))
-        if layout is BOP and drawable:
+        if layout.stores_labels and drawable:
             donor = depth_donor(staged, dataset.sequences)
             occlusion = Occlusion(staged, lambda obj_id: meshes.get(obj_id) or dataset.model(obj_id), donor)
-            stage.record("redrawn labels", write_labels(staged, occlusion.masks))
+            stage.record("redrawn labels", layout.write_labels(staged, occlusion.masks))
             masks = mask_sources(truths)
         models = sequence_sources(old.folder).models | model_sources({i: meshes[i] for i in self.motions})
         stage.write(

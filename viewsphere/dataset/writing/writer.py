@@ -9,15 +9,14 @@ from typing import Self
 
 import numpy as np
 
-from viewsphere.dataset.formats.bop.index import put_index
-from viewsphere.dataset.formats.bop.labels import write_labels
-from viewsphere.dataset.formats.layout import BOP, DEPTH_UNIT_MM, find_layout, layout_named, split_name
+from viewsphere.dataset.formats import LayoutName
+from viewsphere.dataset.formats.layout import DEPTH_UNIT_MM, find_layout, layout_named, split_name
 from viewsphere.dataset.models import Models, leading_models
 from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
-from viewsphere.dataset.views import DatasetFormat, PosedView, SequenceId
+from viewsphere.dataset.views import PosedView, SequenceId
 from viewsphere.dataset.writing.descriptions import put_model_descriptions
 from viewsphere.dataset.writing.ledger import check_unedited, checksums
 from viewsphere.dataset.writing.manifest import SharedFiles
@@ -49,7 +48,7 @@ class SequenceWriter:
     def __init__(
         self,
         root: Path | str,
-        format: DatasetFormat,
+        format: LayoutName,
         sequence: SequenceId,
         models: Models | None = None,
         symmetries: Mapping[int, Symmetries] | None = None,
@@ -149,7 +148,7 @@ class SequenceWriter:
         self._stage.record("tables", checksums(self._stage.folder, tables))
         staged.cameras, staged.truths = self._cameras, truths
         shown, masks = {i: meshes[i] for i in staged.obj_ids if i in meshes}, {}
-        if self._layout is BOP and 0 < len(shown) == len(staged.obj_ids):
+        if self._layout.stores_labels and 0 < len(shown) == len(staged.obj_ids):
             self._label(staged, shown)
             masks = mask_sources(truths)
         self.attach(SOURCES, SequenceSources(models=model_sources(shown), masks=masks).model_dump_json())
@@ -169,8 +168,8 @@ class SequenceWriter:
                 cleanup.callback(stage.close, keep_for_resuming=False)
                 stage.open()
                 fresh.append(mending.stage(stage, dataset, shared.meshes))
-            if self._layout is BOP:
-                put_index(files, [*self._others(), staged], fresh, self._root.resolve().name, extend=True)
+            title = self._root.resolve().name
+            self._layout.put_index(files, [*self._others(), staged], fresh, title, extend=True)
             for model in shared.leading.values():
                 keep_model(files, model)
             files.put_sources()
@@ -197,7 +196,7 @@ class SequenceWriter:
             inputs += [dict(donor.cameras), [path.stat().st_size for path in donor.depth_files.values()]]
         if not self._stage.reuse(key := f"labels {cache_key(*inputs)}"):
             occlusion = Occlusion(staged, meshes.__getitem__, donor)
-            self._stage.record(key, write_labels(staged, occlusion.masks))
+            self._stage.record(key, self._layout.write_labels(staged, occlusion.masks))
 
     def _others(self) -> list[Sequence]:
         return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]
@@ -206,9 +205,9 @@ class SequenceWriter:
         """What the sequence means for the rest of the dataset. Refuses one that it does not fit into."""
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"{self._root} is a file. A dataset needs a folder.")
-        if (present := find_layout(self._root)) and present != self._layout:
+        if (present := find_layout(self._root)) and present.name != self._layout.name:
             raise InputError(
-                f"{self._root} is a {present.title} dataset. Use --format {present.format}, or a new folder."
+                f"{self._root} is a {present.title} dataset. Use --format {present.name}, or a new folder."
             )
         files = SharedFiles(self._root)
         shared = put_models(files, self._layout, self._models)

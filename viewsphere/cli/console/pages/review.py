@@ -19,9 +19,10 @@ from viewsphere.cli.console.calls import acts, reads
 from viewsphere.cli.console.folder import Folder
 from viewsphere.cli.console.jobs import Job, Jobs
 from viewsphere.cli.console.reviewing import Reviewing, is_current
+from viewsphere.dataset.formats import LayoutName
 from viewsphere.dataset.models import leading_models
 from viewsphere.dataset.overlays import draw_difference
-from viewsphere.dataset.views import DatasetFormat, Instance, PosedView
+from viewsphere.dataset.views import Instance, PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import rigid
 
@@ -174,7 +175,7 @@ class ReviewPage:
         )
 
     @acts
-    def build(self, path: str, out: str, format: DatasetFormat, replace: bool = False) -> Job:
+    def build(self, path: str, out: str, format: LayoutName, replace: bool = False) -> Job:
         recording, dataset = self._folder.sealed(path), self._folder.inside(out)
         if dataset == self._folder.root:
             raise InputError("Give the dataset a name of its own, such as dataset.")

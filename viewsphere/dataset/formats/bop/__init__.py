@@ -1,1 +1,1 @@
-"""What a BOP dataset holds beyond images and poses."""
+"""The BOP layout, and what it holds beyond images and poses."""

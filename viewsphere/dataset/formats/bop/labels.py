@@ -1,13 +1,13 @@
 """The masks, scene_gt_info.json and scene_gt_coco.json of one sequence."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from isal.isal_zlib import crc32
 
-from viewsphere.dataset.formats.layout import COCO_FILE, INFO_TABLE, MASK_FOLDERS, mask_name
+from viewsphere.dataset.formats.layout import COCO_FILE, INFO_TABLE, MASK_FOLDERS, MasksOfView, mask_name
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, write_table
 from viewsphere.dataset.views import PosedView
@@ -18,7 +18,7 @@ from viewsphere.io.png import encode_png
 from viewsphere.parallel import parallel_map
 
 
-def write_labels(sequence: Sequence, masks_of: Callable[[PosedView], list[InstanceMasks]]) -> dict[str, int]:
+def write_labels(sequence: Sequence, masks_of: MasksOfView) -> dict[str, int]:
     """Writes into the sequence's folder, which must be a staged one. Gives the new files' checksums."""
     numbers = [number for number in sequence.numbers if number in sequence.truths]
     folders = [sequence.path(name) for name in MASK_FOLDERS]
