@@ -1,4 +1,8 @@
-"""Finding instances in a scene that is taken to be still: the search, the verdict and the final fit."""
+"""Pose estimation without a start, in a scene that is taken to be still.
+
+`registration.search` proposes poses, `verification` flags those that cannot be trusted, and `final_fit`
+refines each on all views.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,9 +23,11 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.search import QUICK, Search
 
 _MOST_UNLISTED = 12
+"""At most this many unlisted models are tried as rivals, since each costs time."""
 _PERIODS = 3
+"""To find an instance that moved, the views are split by time into this many periods."""
 _LEAST_PERIOD_SCORE = 0.5
-"""A score that clutter seldom reaches in several views."""
+"""Clutter seldom reaches this score in several views."""
 _NOT_FOUND = (
     f"{MISSING}: nothing that is left in the scene fits this model. Check the list, the model's unit, and"
     " that its colours, if it has any, are the real ones"
@@ -31,7 +37,7 @@ _NOT_FOUND = (
 def search_globally(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
 ) -> list[Finding]:
-    """One finding for each id in `wanted`, in that order. The `settled` instances are known to be there."""
+    """Returns a finding for each id in `wanted`, in order. The `settled` instances are known to be there."""
     if not scene.has_depth:
         raise FitError("No view has depth, and the search starts from depth.")
     counts, listed = Counter(wanted), {*wanted, *(obj_id for obj_id, _ in settled)}
@@ -45,19 +51,19 @@ def search_globally(
     def inspected(found: Found) -> Candidate:
         return inspect_candidate(found, search.hypotheses, models, search.without(found), counts)
 
-    judged = flag_candidates(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
-    crops = scene.crops([(candidate.model, candidate.best.T_world_model) for candidate, _ in judged])
+    flagged = flag_candidates(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
+    crops = scene.crops([(candidate.model, candidate.best.T_world_model) for candidate, _ in flagged])
     return _in_order(
-        parallel_map(lambda each: final_fit(*each, scene, crops), judged, "Fitting poses"), wanted
+        parallel_map(lambda each: final_fit(*each, scene, crops), flagged, "Fitting poses"), wanted
     )
 
 
 def search_by_period(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed]
 ) -> list[Placed]:
-    """Poses that fit well in the first, the middle or the last third of the views, the best first.
+    """Returns poses that fit well in the first, the middle or the last third of the views, the best first.
 
-    An instance that moved fits no pose in all views, but shows up here. These poses are not judged yet.
+    An instance that moved fits no pose in all views, but shows up here. These poses are not verified yet.
     """
     listed = {*wanted, *(obj_id for obj_id, _ in settled)}
     prepared = dict(zip(scene.search_views, scene.prepared(models[obj_id] for obj_id in listed), strict=True))
@@ -75,7 +81,7 @@ def search_by_period(
 
 
 def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: set[int]) -> dict[int, Model]:
-    """The listed models, and the unlisted ones that are nearest in size to a wanted one."""
+    """Returns the listed models, and the unlisted ones that are nearest in size to a wanted one."""
     sizes = np.log([models[obj_id].diameter for obj_id in wanted])
     unlisted = sorted(
         set(models) - listed, key=lambda other: np.abs(np.log(models[other].diameter) - sizes).min()
@@ -84,6 +90,7 @@ def _worth_trying(models: Mapping[int, Model], wanted: Iterable[int], listed: se
 
 
 def _in_order(found: Iterable[Finding], wanted: Sequence[int]) -> list[Finding]:
+    """Returns a finding for each id in `wanted`. One that is left without is flagged as missing."""
     left, findings = list(found), []
     for obj_id in wanted:
         if own := [finding for finding in left if finding.obj_id == obj_id]:

@@ -1,4 +1,4 @@
-"""Ground truth for one scene: each instance found, fitted, and flagged if there is reason to doubt it."""
+"""The entry points of annotation. Each runs a global or a local pose search, and then tracks what moved."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,10 +16,27 @@ from viewsphere.registration.search.model import Model
 def find_instances(
     views: Sequence[PosedView], models: Mapping[int, Mesh], objects: Sequence[int]
 ) -> list[Finding]:
-    """One finding for each id in `objects`, in that order, from posed views of one scene.
+    """Finds the 6D poses of the listed objects in posed RGB-D views of one scene.
 
-    Models that are not listed are rivals: where one fits better, the listed object is not confirmed. An
-    instance that is moved or taken away between views has `displacements`.
+    Poses are proposed from depth, verified against depth and colour, refined on all views together, and then
+    checked in each view. A pose that the images do not clearly confirm is flagged.
+
+    Args:
+        views: The views of one arrangement, from any number of sensors. Those without a camera pose are
+            skipped. At least one must have depth.
+        models: The mesh of each obj_id, in millimetres. Models that `objects` does not list serve as rivals:
+            where one of them fits better, the listed object is not confirmed.
+        objects: The obj_id of each instance in the scene. An object that is there twice is listed twice. Each
+            id must be a key of `models`.
+
+    Returns:
+        One `Finding` for each entry of `objects`, in that order. If its `confirmed` is true,
+        `fit.T_world_model` is the 4×4 pose and `fit.error_mm` its 95% error bar, both in millimetres. If not,
+        `flags` say why, and `fit` may be None. For an instance that was moved or taken away between views,
+        `fit_in(number)` gives the pose in each view.
+
+    Raises:
+        FitError: No view has a camera pose, no view has depth, or all depth images are empty.
     """
     return find_in_scene(Scene(views), {obj_id: Model(mesh) for obj_id, mesh in models.items()}, objects)
 
@@ -31,7 +48,11 @@ def fit_scene(
     starts: Sequence[Placed] = (),
     settled: Sequence[Placed] = (),
 ) -> list[Finding]:
-    """A finding for each of the `starts`, then for those of `wanted` that neither they nor `settled` are."""
+    """Refines the rough poses `starts`, and searches for the rest of the `wanted` ids.
+
+    The `settled` instances are known to be there and stay as they are. The result has a finding for each
+    start, and then one for each wanted instance that is neither a start nor settled.
+    """
     snapped = search_locally(scene, models, starts, settled)
     known = [*settled, *((found.obj_id, found.fit.T_world_model) for found in snapped if found.fit)]
     left = list((Counter(wanted) - Counter(obj_id for obj_id, _ in known)).elements())
@@ -42,7 +63,7 @@ def fit_scene(
 def find_in_scene(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
 ) -> list[Finding]:
-    """As `find_instances`, where the `settled` instances are known to be there besides."""
+    """Does the work of `find_instances`. The `settled` instances are known to be there besides."""
     return track_instances(scene, models, search_globally(scene, models, wanted, settled), settled)
 
 
@@ -53,9 +74,10 @@ def snap_poses(
     settled: Sequence[Placed] = (),
     reach: float = REACH_MM,
 ) -> list[Finding]:
-    """Fits poses that are up to about `reach` millimetres off, beside `settled` ones, with or without depth.
+    """Refines poses that are up to about `reach` millimetres off, quickly enough for an editor.
 
-    A pose near which nothing fits is left as it is, and flagged. An instance that moves is followed.
+    It needs no depth. The `settled` instances are known to be there. A pose near which nothing fits is left
+    as it is and flagged, and an instance that moves is tracked.
     """
     return track_instances(
         scene, models, search_locally(scene, models, starts, settled, reach), settled, len(starts), quick=True

@@ -1,4 +1,8 @@
-"""Fitting poses that somebody has placed roughly. Each stays near its start, whatever fits elsewhere."""
+"""Pose estimation near a given start, by ICP on depth and edges with random restarts.
+
+Each pose stays near its start, whatever fits elsewhere. Scores are those of `Explanation.score`, less a
+quadratic prior on the distance from the start.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -29,12 +33,25 @@ from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 from viewsphere.symmetry.near_symmetries import distinct
 
 REACH_MM = 12.0
+"""By default, a start may be about this far from the true pose."""
 _STARTS = 200
+"""ICP is restarted from this many poses."""
 _START_PRIOR_WEIGHT = 0.03
-"""In merit, for a pose that has moved by the reach. It keeps a round part from turning for nothing."""
+"""A pose that has moved by the reach loses this much score, so a round part does not turn for nothing."""
 _NOTHING_THERE = 0.1
-"""The merit below which no fit is better than the start."""
+"""Below this score, no fit is better than the start."""
 _SLIDE_MM, _SLIDE_STEP_MM, _SLIDE_STEP_DEGREES = 60.0, 4.0, 10
+"""The grid of the search along the table has this half width and these steps."""
+_KEPT_POSES, _RESTART_SPREADS = 6, (0.05, 0.025)
+"""The best poses of each round are restarted again, within these shares of the diameter."""
+_COARSE_POINTS, _FINE_POINTS, _FINAL_POINTS = 48, 100, 200
+"""ICP uses more points of the model as fewer poses are left."""
+_SLIDE_VIEWS, _RESTART_VIEWS, _NEAR_SYMMETRY_VIEWS = 3, 4, 6
+"""The stages that try many poses use only this many views."""
+_GRID_TOLERANCE_FACTOR = 2.0
+"""Poses on the grid are unrefined, so they are scored with wider tolerances."""
+_DISTINCT_ALTERNATIVE = 0.03
+"""Alternatives differ from each other by at least this share of the diameter."""
 
 
 def search_locally(
@@ -44,9 +61,10 @@ def search_locally(
     settled: Sequence[Placed] = (),
     reach: float = REACH_MM,
 ) -> list[Finding]:
-    """Fits poses that are up to about `reach` millimetres off, beside `settled` ones, with or without depth.
+    """Returns a finding for each start, which may be about `reach` millimetres off. It needs no depth.
 
-    The scene is taken to be still. A pose near which nothing fits is left as it is, and flagged.
+    The scene is taken to be still, and the `settled` instances are known to be there. A pose near which
+    nothing fits is left as it is, and flagged.
     """
     if not starts:
         return []
@@ -69,7 +87,7 @@ def search_locally(
         if found.score < _NOTHING_THERE:
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
-        candidate = Candidate(model, inspect(obj_id, model, found.T_world_model, known), [], known)
+        candidate = Candidate(model, inspect(obj_id, model, found.T_world_model, known), known)
         return final_fit(
             candidate, fit_flags(candidate) or _near_symmetry_flags(candidate), scene, crops, turns=False
         )
@@ -80,11 +98,11 @@ def search_locally(
 def _best_near_start(
     start: Placed, model: Model, known: Explanation, reach: float, likely: Array | None = None
 ) -> Found:
-    """The best pose that ICP reaches from many restarts round the start, and from a `likely` pose."""
-    (obj_id, T), random, few = start, np.random.default_rng(0), known.some_views(4)
+    """Returns the best pose that ICP reaches from many restarts round the start, and from a `likely` pose."""
+    (obj_id, T), random, few = start, np.random.default_rng(0), known.some_views(_RESTART_VIEWS)
 
     def scores(poses: Array, views: Explanation) -> Array:
-        moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
+        moves = _distances_mm(model, poses, T)
         costs = np.where(
             moves < 2 * reach + SAME_POSE * model.diameter / 2,
             _START_PRIOR_WEIGHT * (moves / reach) ** 2,
@@ -93,30 +111,31 @@ def _best_near_start(
         return views.score(model, poses, SURFACE_POINTS // 2) - costs
 
     def best_of(*poses: Array) -> Array:
-        return np.vstack(poses)[np.argsort(-scores(np.vstack(poses), few))[:6]]
+        return np.vstack(poses)[np.argsort(-scores(np.vstack(poses), few))[:_KEPT_POSES]]
 
     poses = perturbed(model, T[None], _STARTS, random, reach / model.diameter)
     # Depth has the longer reach, but can drag a small part away. So half of the starts go by it.
-    poses[::2] = few.refine(model, poses[::2], 48, COARSE)
-    poses = best_of(few.refine(model, poses, 100, FINE), (T if likely is None else likely)[None])
-    for spread in (0.05, 0.025):
+    poses[::2] = few.refine(model, poses[::2], _COARSE_POINTS, COARSE)
+    poses = best_of(few.refine(model, poses, _FINE_POINTS, FINE), (T if likely is None else likely)[None])
+    for spread in _RESTART_SPREADS:
         poses = best_of(
-            poses, few.refine(model, perturbed(model, poses, _STARTS // 4, random, spread), 100, FINE)
+            poses,
+            few.refine(model, perturbed(model, poses, _STARTS // 4, random, spread), _FINE_POINTS, FINE),
         )
-    poses = np.vstack([T[None], known.refine(model, poses, 200, FINE[2:])])
+    poses = np.vstack([T[None], known.refine(model, poses, _FINAL_POINTS, FINE[2:])])
     final = scores(poses, known)
     return Found(obj_id, poses[final.argmax()], float(final.max()))
 
 
 def _near_symmetry_flags(candidate: Candidate) -> list[str]:
-    """Whoever placed it has chosen among poses that look the same, so only a better one counts against it."""
+    """Flags a near-symmetric pose only if it fits better, since the user has chosen among equal ones."""
     best, model, known = candidate.best, candidate.model, candidate.known
-    (T,) = refine_in_all_views(model, near_symmetric_poses(model, best.T_world_model), known.some_views(6), 1)
+    (T,) = refine_in_all_views(
+        model, near_symmetric_poses(model, best.T_world_model), known.some_views(_NEAR_SYMMETRY_VIEWS), 1
+    )
     if (gap := model.apart(T, best.T_world_model)) > SAME_POSE * model.diameter:
-        near_symmetric = inspect(best.obj_id, model, T, known)
-        if not candidate.is_same_answer(near_symmetric) and near_symmetric.lead_over(best) > least_lead(
-            known
-        ):
+        rival = inspect(best.obj_id, model, T, known)
+        if not candidate.is_same_answer(rival) and rival.lead_over(best) > least_lead(known):
             return [f"{AMBIGUOUS}: a pose {gap:.0f} mm away fits better. Try `viewsphere edit step`"]
     return []
 
@@ -124,10 +143,13 @@ def _near_symmetry_flags(candidate: Candidate) -> list[str]:
 def search_along_table(
     scene: Scene, models: Mapping[int, Model], start: Placed, settled: Sequence[Placed]
 ) -> Array:
-    """Roughly where an instance is that was pushed from `start` along a table which is level in the world."""
+    """Returns the rough pose of an instance that was pushed from `start` along the table.
+
+    A grid of shifts in the world's x and y and of turns about its z is scored, and the best are refined.
+    """
     model, T = models[start[0]], start[1]
     centre = apply(T, model.centre)
-    known = unexplained(scene.prepared([model], centre)).some_views(3)
+    known = unexplained(scene.prepared([model], centre)).some_views(_SLIDE_VIEWS)
     known = known.claimed_by((models[other], Found(other, pose)) for other, pose in settled)
     shifts = np.arange(-_SLIDE_MM, _SLIDE_MM + 1, _SLIDE_STEP_MM)
     turned = np.array(
@@ -136,21 +158,29 @@ def search_along_table(
     poses = np.repeat(turned[:, None], len(shifts) ** 2, axis=1)
     poses[..., :2, 3] += np.reshape(np.meshgrid(shifts, shifts), (2, -1)).T
     poses = poses.reshape(-1, 4, 4)
-    poses = poses[np.argsort(-known.score(model, poses, 48, tolerance_factor=2.0))[:_STARTS]]
-    poses = known.refine(model, poses, 100, FINE)
-    # Of poses that look the same, the nearest is the likeliest.
-    moves = np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)
-    return poses[
-        np.argmax(known.score(model, poses, SURFACE_POINTS) - _START_PRIOR_WEIGHT * moves / _SLIDE_MM)
+    poses = poses[
+        np.argsort(-known.score(model, poses, _COARSE_POINTS, tolerance_factor=_GRID_TOLERANCE_FACTOR))[
+            :_STARTS
+        ]
     ]
+    poses = known.refine(model, poses, _FINE_POINTS, FINE)
+    # Of poses that look the same, the nearest is the likeliest.
+    moves = _distances_mm(model, poses, T)
+    scores = known.score(model, poses, SURFACE_POINTS) - _START_PRIOR_WEIGHT * moves / _SLIDE_MM
+    return poses[scores.argmax()]
 
 
 def alternatives(scene: Scene, model: Model, T_world_model: Array, limit: int = 12) -> Array:
-    """The pose and those in which the model would look much the same, each fitted roughly, the best first."""
+    """Returns the pose and its near-symmetric poses, each refined roughly, the best first."""
     known = unexplained(scene.prepared([model], apply(T_world_model, model.centre)))
-    poses = known.some_views(6).refine(
-        model, T_world_model @ model.near_symmetries[:MOST_NEAR_SYMMETRIES], 100, FINE
+    poses = known.some_views(_NEAR_SYMMETRY_VIEWS).refine(
+        model, T_world_model @ model.near_symmetries[:MOST_NEAR_SYMMETRIES], _FINE_POINTS, FINE
     )
     poses = poses[np.argsort(-known.score(model, poses, SURFACE_POINTS))]
     # Symmetric poses count too: a person may see a mark that the model lacks.
-    return poses[distinct(poses, model.landmarks, 0.03 * model.diameter, limit)]
+    return poses[distinct(poses, model.landmarks, _DISTINCT_ALTERNATIVE * model.diameter, limit)]
+
+
+def _distances_mm(model: Model, poses: Array, T: Array) -> Array:
+    """Returns the mean distance of the model's points between each of `poses` and `T`, as in ADD."""
+    return np.linalg.norm(apply(poses, model.landmarks) - apply(T, model.landmarks), axis=2).mean(1)

@@ -1,4 +1,4 @@
-"""Object poses that a user gives, in YAML or JSON."""
+"""Reading the object poses that a user gives in a YAML or JSON file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,13 @@ _SPLIT_KEYS = (("R", "t"), ("rotation", "translation"), ("R_m2w", "t_m2w"))
 
 @dataclass(frozen=True, eq=False)
 class GivenPose:
+    """One entry of a pose file."""
+
     obj_id: int
     T_world_cad: Array
-    """Places the CAD file's own frame, in millimetres."""
+    """The 4×4 transform from the CAD file's own frame to the world, in millimetres."""
     flipped: bool = False
+    """Whether the pose is for the views taken after the object was turned over."""
 
 
 class _GivenPoseEntry(Schema):
@@ -53,7 +56,11 @@ class _GivenPoseFile(Schema):
 
 
 def read_poses(path: Path) -> list[GivenPose]:
-    """A list of entries, alone or under `objects`. Other keys beside `objects` are not ours to judge."""
+    """Reads one entry, a list of entries, or a list under the key `objects`, beside which any key may stand.
+
+    Raises:
+        InputError: The file cannot be read, or an entry lacks its obj_id or a valid pose.
+    """
     document = read_json(path) if path.suffix.lower() == ".json" else read_yaml(path)
     if isinstance(document, dict) and "objects" in document:
         document = {key: document[key] for key in _GivenPoseFile.model_fields if key in document}

@@ -20,14 +20,17 @@ from viewsphere.registration.search.scene_points import looking_distance
 from viewsphere.registration.search.search import PreparedView, prepare_view
 
 _SEARCHED_VIEWS, _WITHOUT_DEPTH = 12, 4
-"""More views would cost time and tell little. Up to four from cameras without depth come on top."""
+"""The search uses 12 views, since more would tell little, and up to 4 more from cameras without depth."""
 _CROP_MARGIN_MM = 40.0
-"""So that an instance can be moved a little without the views being read again."""
+"""Crops have this margin, so that an instance can be moved a little without the views being read again."""
 _plain_fusion = partial(fuse, colours=False)
 
 
 class Scene:
-    """`fusion` gives the surface that some views show. Nothing is read before it is needed."""
+    """The posed views of one arrangement, with caches of what is made from them. Pixels are read on demand.
+
+    `fusion` turns some views into a mesh of the surface that they show.
+    """
 
     def __init__(self, views: Sequence[PosedView], fusion: Callable[..., Mesh] = _plain_fusion) -> None:
         self.views, self._fusion = [view for view in views if view.T_camera_world is not None], fusion
@@ -41,11 +44,11 @@ class Scene:
 
     @cached_property
     def mesh(self) -> Mesh:
-        """The fused surface."""
+        """The surface of the whole scene, fused from its depth images."""
         return self._fusion(fusable_views(self.views))
 
     def during(self, numbers: Container[int]) -> "Scene":
-        """The views of all sensors that have these numbers. They share this scene's fused surface."""
+        """Returns the scene of all sensors' views with these numbers. It shares the fused surface."""
         return Scene([view for view in self.views if view.number in numbers], lambda _: self.mesh)
 
     @cached_property
@@ -55,13 +58,13 @@ class Scene:
         return list({view.number: view for view in ranked}.values())
 
     def crop_in_memory(self, view: PosedView) -> ViewCrop | None:
-        """The picture that `crops` has read of this view, if any."""
+        """Returns the crop that `crops` has already read of this view, if there is one."""
         key = view.sensor, view.number
         return next((each for each in self._crops if (each.sensor, each.number) == key), None)
 
     @cached_property
     def search_views(self) -> list[PosedView]:
-        """The views in which poses are sought and judged. Any leading part is spread over the view sphere."""
+        """The views in which poses are sought and verified. Any leading part covers the view sphere."""
         kinds = [[view for view in self.views if bool(view.depth) == wanted] for wanted in (True, False)]
         counts = _SEARCHED_VIEWS, _WITHOUT_DEPTH if self.has_depth else _SEARCHED_VIEWS
         chosen = [
@@ -72,9 +75,10 @@ class Scene:
         return list(dict.fromkeys(view for views in nested for view in views))
 
     def prepared(self, models: Iterable[Model], looking_at: Array | None = None) -> list[PreparedView]:
-        """`search_views`, at a resolution that suits these and all earlier models.
+        """Returns the `search_views` as the search needs them, at a resolution that suits all models so far.
 
-        Without depth, `looking_at` must be a point on one."""
+        Without depth, `looking_at` must be a point of the world on one of the models.
+        """
         diameters = [model.diameter for model in models]
         smallest, largest = min(*diameters, self._sizes[0]), max(*diameters, self._sizes[1])
 
@@ -100,14 +104,14 @@ class Scene:
 
     @cached_property
     def _focus(self) -> Array:
-        """What the first view with any depth looks at."""
+        """The point of the world that the first view with any depth looks at."""
         for view in self.search_views:
             if view.depth and (distance := looking_distance(depth_of(view))) < np.inf:
                 return apply(invert(pose_of(view)), (0, 0, distance))
         raise FitError("The depth images are empty. Check the depth scale and the sensor's range.")
 
     def crops(self, placed: Sequence[tuple[Model, Array]]) -> list[ViewCrop]:
-        """The views to which poses are fitted, at full resolution, cropped round the posed models."""
+        """Returns the views to fit to, at full resolution, cropped round these (model, T_world_model)."""
         if not placed:
             return []
         points = np.vstack([apply(T, model.mesh.hull_vertices) for model, T in placed])

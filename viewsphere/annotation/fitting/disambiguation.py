@@ -1,7 +1,8 @@
-"""Turning a fitted pose by a symmetry of the model's body, so that its holes, notches and pins fit too.
+"""Choosing among near-symmetric poses, so that the holes, notches and pins of a model fit too.
 
-The search cannot tell such poses apart, since it scores a whole model. Here two poses are compared only
-where they differ: in the contours that one has and the other lacks, and in the depth that they predict.
+The search cannot tell such poses apart, since it scores a whole model. Here two poses are compared only where
+they differ: in the contours that one has and the other lacks, and in the depth that they predict. Each piece
+of contour and each patch of depth is a vote, and the lead is their z-score under a binomial model.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from viewsphere.annotation.fitting.crops import ViewCrop
 from viewsphere.annotation.fitting.pose_refinement import refine_pose
 from viewsphere.annotation.fitting.projected_model import ProjectedModel
 from viewsphere.annotation.fitting.subsampling import subsample
-from viewsphere.annotation.verification.depth_comparison import depth_votes
+from viewsphere.annotation.verification.depth_comparison import PredictedDepth
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
@@ -24,24 +25,40 @@ from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
 
 CLEAR_LEAD = 3.0
-"""In standard deviations of the votes."""
+"""A lead of this many standard deviations decides between two poses."""
 _HOPELESS = -2 * CLEAR_LEAD
+"""A pose that trails by more than this is not worth refining."""
 _MOST_VIEWS, _CONTOUR_POINTS = 10, 700
+"""Poses are compared in at most this many views, with this many points sampled for each."""
 _MOST_PEAKS, _MOST_REFITS = 3, 3
+"""At most this many peaks of a scan of angles are compared, and this many poses refined."""
 _DISTINCT_DEGREES = 8.0
 """Closer angles are one answer, which the fit then improves."""
 _VOTE_PX = 4.0
 """Blur ties the points of a contour together over this length, so it casts one vote."""
 _SEEN_OR_NOT = 0.15, 0.5
-"""Of the rate at which shared contours are found. A feature found less often than the first is absent, and
-one found more often than the second is there. Between them it may be either, and gives no lead alone."""
+"""These are shares of the rate at which the contours that both poses have are found.
+
+A feature found less often than the first is absent, and one found more often than the second is there.
+Between them it may be either, and gives no lead alone.
+"""
+_DISTINCT_PERIOD_DEGREES = 120
+"""Divided by the number of symmetries, this is a third of the angle from one to the next."""
+_TOLERANCE_SIGMAS, _LEAST_TOLERANCE_PX = 1.5, 1.0
+"""A contour point is found if its edge is within this many of the fit's residuals, or within a pixel."""
+_RATE_LIMITS = 0.1, 0.5
+"""The rate in the binomial variance stays within these, so that the variance never vanishes."""
+_CELLS_PER_ROW = 1e5
+"""No image is this many cells wide, so a column and a row make one unique number."""
 
 
 @dataclass(frozen=True, eq=False)
 class Disambiguation:
+    """The best of the near-symmetric poses."""
+
     T_world_model: Array
     lead: float
-    """Over the pose that was given, in standard deviations."""
+    """Its lead over the pose that was given, in standard deviations."""
     rival: Array | None
     """A pose that fits about as well, and that no symmetry of the model makes the same."""
 
@@ -49,14 +66,14 @@ class Disambiguation:
 def disambiguate(
     model: Model, fit: Fit, crops: Sequence[ViewCrop], known: Explanation
 ) -> Disambiguation | None:
-    """The best of the poses in which the model's body lies as in `fit`. None if they are all the same."""
+    """Returns the best of the poses that put the model's body as in `fit`, or None if all are the same."""
     if not len(model.rough_symmetries) and model.rough_axis is None:
         return None
     crops = subsample(crops, _MOST_VIEWS)
-    tolerance_px = max(1.0, 1.5 * (fit.contour_residual_px or 0))
+    tolerance_px = max(_LEAST_TOLERANCE_PX, _TOLERANCE_SIGMAS * (fit.contour_residual_px or 0))
 
-    def seen(T: Array) -> _ContourEvidence:
-        return _ContourEvidence(model, T, crops, known, tolerance_px)
+    def seen(T: Array) -> _PoseEvidence:
+        return _PoseEvidence(model, T, crops, known, tolerance_px)
 
     given = seen(fit.T_world_model)
     others = [seen(T) for T in _near_symmetric_poses(model, fit.T_world_model, crops)]
@@ -78,7 +95,7 @@ def disambiguate(
 
 
 def _near_symmetric_poses(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> list[Array]:
-    """The poses that are worth a close look."""
+    """Returns the poses to compare: the discrete near-symmetries, or the peaks of a scan about the axis."""
     poses = list(T_world_model @ model.rough_symmetries)
     if (axis := model.rough_axis) is None:
         return poses
@@ -98,16 +115,18 @@ def _is_distinct_rotation(model: Model, first: Array, second: Array) -> bool:
     equals = second @ model.symmetries.transforms()
     cosines = (np.einsum("ij,nij->n", first[:3, :3], equals[:, :3, :3]) - 1) / 2
     # The teeth of a gear lie closer together than the usual limit.
-    return bool(cosines.max() < np.cos(np.radians(min(_DISTINCT_DEGREES, 120 / len(equals)))))
+    return bool(
+        cosines.max() < np.cos(np.radians(min(_DISTINCT_DEGREES, _DISTINCT_PERIOD_DEGREES / len(equals))))
+    )
 
 
-class _ContourEvidence:
-    """For each picture, the pixels of a pose's visible contours, and those at which an edge is found."""
+class _PoseEvidence:
+    """A pose's predicted depth, and in each view the pixels of its contours and those that have an edge."""
 
     def __init__(
         self, model: Model, T: Array, crops: Sequence[ViewCrop], known: Explanation, tolerance_px: float
     ) -> None:
-        self.model, self.T, self.known, self.tolerance_px = model, T, known, tolerance_px
+        self.T, self.tolerance_px, self.depth = T, tolerance_px, PredictedDepth(model, T, known)
         self.pixels: list[tuple[Array, Array]] = []
         for crop in crops:
             projection = ProjectedModel(crop, model.mesh, model.edges, T, _CONTOUR_POINTS)
@@ -116,7 +135,7 @@ class _ContourEvidence:
                 continue
             tolerance = tolerance_px * projection.mm_per_px
             rows = projection.match_contours(T, 2 * tolerance)
-            found = np.abs(rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)) < tolerance
+            found = np.abs(rows.residuals(T)) < tolerance
             T_camera_model = crop.T_camera_world @ T
             drawn, hit = (
                 project_pinhole(crop.K, apply(T_camera_model, points))
@@ -124,26 +143,26 @@ class _ContourEvidence:
             )
             self.pixels.append((drawn, hit))
 
-    def _votes(self, other: "_ContourEvidence") -> Array:
-        """The votes cast and found by the contours that `other` lacks, and then by all contours."""
+    def _votes(self, other: "_PoseEvidence") -> Array:
+        """Counts the votes cast and found by the contours that `other` lacks, and then by all contours."""
         votes = np.zeros(4)
         for (drawn, hit), (theirs, _) in zip(self.pixels, other.pixels, strict=True):
             if len(drawn) < 2:
                 continue
             tree = scipy.spatial.KDTree(theirs)
-            length = len(np.unique(np.floor(drawn / _VOTE_PX) @ [1, 1e5]))
+            length = len(np.unique(np.floor(drawn / _VOTE_PX) @ [1, _CELLS_PER_ROW]))
             apart = 2 * self.tolerance_px + _VOTE_PX * length / len(drawn) / 2
             own = [np.count_nonzero(tree.query(pixels)[0] > apart) for pixels in (drawn, hit)]
             votes += np.array([*own, len(drawn), len(hit)]) * length / len(drawn)
         return votes
 
-    def lead_over(self, other: "_ContourEvidence") -> float:
-        """By how many standard deviations contours and depth favour this pose; negative if the other."""
+    def lead_over(self, other: "_PoseEvidence") -> float:
+        """Returns by how many standard deviations contours and depth favour this pose over the other."""
         ours, theirs = self._votes(other), other._votes(self)
         cast, found, all_cast, all_found = ours + theirs
         usual = (all_found - found) / max(all_cast - cast, 1)
         gains = [ours[1] - theirs[1] - rate * usual * (ours[0] - theirs[0]) for rate in _SEEN_OR_NOT]
-        rate = np.clip(found / max(cast, 1), 0.1, 0.5)
-        wins, losses = depth_votes(self.model, self.T, other.T, self.known)
+        rate = np.clip(found / max(cast, 1), *_RATE_LIMITS)
+        wins, losses, _, _, _ = self.depth.compare(other.depth)
         gain = np.median([*gains, 0]) + (wins - losses) / 2
         return float(gain / np.sqrt(cast * rate * (1 - rate) + (wins + losses) / 4 + 1))

@@ -1,4 +1,4 @@
-"""From a judged place to what is stored: the pose fitted to all views, and its error bar."""
+"""From a verified candidate to what is stored: the pose refined on all views, its error bar and its flags."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 from viewsphere.annotation.findings import AMBIGUOUS, UNCERTAIN, Finding, Fit
 from viewsphere.annotation.fitting.crops import ViewCrop
 from viewsphere.annotation.fitting.disambiguation import CLEAR_LEAD, disambiguate
-from viewsphere.annotation.fitting.pose_refinement import refine_pose
+from viewsphere.annotation.fitting.pose_refinement import SIGMAS_IN_POSE_BAR, refine_pose
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verification.candidates import Candidate
 from viewsphere.annotation.verification.consistency import visible_shares
@@ -20,28 +20,32 @@ from viewsphere.geometry.transforms import angle_between, apply
 from viewsphere.registration.search.inspection import SAME_POSE, inspect
 
 LARGEST_ERROR_MM = 0.5
+"""A pose with a wider error bar is flagged as uncertain."""
 _FITTED_DEGREES = 1.5
 """The scan of angles has steps of a degree, so it cannot improve on a fit that is this close."""
 _SMALL_TURN_DEGREES = 20.0
 """A pose that was placed by hand may be this far off by mistake."""
 _VIEW_OFFSET_NOISE_PX = 0.5
-"""A view's offset is measured to about this."""
+"""The offset between a view's camera pose and its image is measured to about this."""
+_NEGLIGIBLE_MOVE = SAME_POSE / 4
+"""Refinement may move a pose by this share of the diameter without its being verified again."""
 
 
 def final_fit(
     candidate: Candidate, flags: Sequence[str], scene: Scene, crops: Sequence[ViewCrop], turns: bool = True
 ) -> Finding:
-    """The finding for a judged place, with its `flags` or those that the close fit gives rise to.
+    """Returns the finding for a candidate, with its `flags` or those that the close fit gives rise to.
 
-    `turns` lets the pose turn by a symmetry of the model's body, if its details then fit better. Without
-    it, the pose is somebody's choice, and turns by a few degrees at most.
+    `turns` lets the pose turn by a symmetry of the model's body, if its details then fit better. Without it,
+    the pose is somebody's choice, and turns by a few degrees at most.
     """
     fit, camera_errors = _fitted(candidate, crops), _camera_errors_mm(candidate, scene)
     fit, detail_flags = _with_details(candidate, fit, crops, turns)
     flags = flags or detail_flags
     if not any(flag.startswith(AMBIGUOUS) for flag in flags):
         flags = [*flags, *shape_flags(candidate.model, fit.T_world_model, crops)]
-    fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, 2 * np.sqrt(np.mean(camera_errors**2)))))
+    camera_bar_mm = SIGMAS_IN_POSE_BAR * np.sqrt(np.mean(camera_errors**2))
+    fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, camera_bar_mm)))
     if not flags and fit.error_mm > LARGEST_ERROR_MM:
         flag = f"{UNCERTAIN}: the views fix the pose to ±{fit.error_mm:.1f} mm"
         if bad_views := {
@@ -54,15 +58,15 @@ def final_fit(
 
 
 def _fitted(candidate: Candidate, crops: Sequence[ViewCrop]) -> Fit:
-    """What was judged must be what is stored.
+    """Refines the candidate's pose on all crops, but never to a pose that has not been verified.
 
-    So a fit that leaves its own error bar and scores worse for it, as when it follows a screw's thread or
-    poor depth, gives way to the judged pose, with a bar that holds both.
+    A fit that leaves its own error bar and scores worse for it, as when it follows a screw's thread or poor
+    depth, gives way to the verified pose, with a bar that holds both.
     """
     best, model = candidate.best, candidate.model
     fit = refine_pose(model, best.T_world_model, crops)
     moved = model.apart(fit.T_world_model, best.T_world_model)
-    if moved > max(fit.error_mm, SAME_POSE / 4 * model.diameter):
+    if moved > max(fit.error_mm, _NEGLIGIBLE_MOVE * model.diameter):
         after = inspect(best.obj_id, model, fit.T_world_model, candidate.known, refine=False)
         if after.score < best.score or moved > SAME_POSE * model.diameter:
             return replace(
@@ -74,7 +78,7 @@ def _fitted(candidate: Candidate, crops: Sequence[ViewCrop]) -> Fit:
 def _with_details(
     candidate: Candidate, fit: Fit, crops: Sequence[ViewCrop], turns: bool
 ) -> tuple[Fit, list[str]]:
-    """The fit with the model's details in place, and a flag if the pictures leave open where they are."""
+    """Returns the fit with the model's details in place, and a flag if the views leave their side open."""
     model, T = candidate.model, fit.T_world_model
     if (details := disambiguate(model, fit, crops, candidate.known)) is None:
         return fit, []
@@ -104,7 +108,7 @@ def _keeps_colours(candidate: Candidate, T_world_model: Array) -> bool:
 
 
 def _camera_errors_mm(candidate: Candidate, scene: Scene) -> Array:
-    """For each view, the millimetres between where its camera pose puts the instance and where it is seen."""
+    """Returns, for each view, how far the instance is seen from where the view's camera pose puts it."""
     centre, camera_errors = apply(candidate.best.T_world_model, candidate.model.centre), []
     if len(candidate.known.views) == 1:
         return np.zeros(1)

@@ -1,11 +1,16 @@
-"""One instance in one picture. Depth and contours both come down to planes on which model points must lie."""
+"""Correspondences between a model at one pose and one view.
 
-from typing import NamedTuple
+Depth is matched by projective data association, as in point-to-plane ICP. Contours are matched by a search
+for an edge along their normals, as in edge-based tracking. Both give planes on which model points must lie.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
 
-from viewsphere.annotation.fitting.crops import ViewCrop
+from viewsphere.annotation.fitting.crops import LEAST_WINDOW_PX, ViewCrop, far_where_empty, padded_box
 from viewsphere.annotation.fitting.subsampling import even_indices
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole, windowed
@@ -17,36 +22,63 @@ from viewsphere.geometry.transforms import apply, invert
 from viewsphere.io.images import size_of
 
 _DRAWN_PX = 240
+"""The model is rendered at this size, to find which of its points the camera sees."""
 _MARGIN_MM = 8.0
+"""The window reaches this far beyond the model, so that edges can be sought outside it."""
 _HIDDEN_BEYOND_MM = 6.0
+"""A contour point is occluded if depth shows a surface this far in front of it."""
 _LEAST_FACING = 0.3
+"""Depth is not matched where the cosine between normal and ray is below this: it is poor there."""
+_DEPTH_BLUR_PX = 1.5
+"""Sensors blur depth this far to each side of a step, so such pixels are left out."""
+_STEP_SLOPE = 3.5
+"""Depth that changes faster than this, in millimetres per millimetre across, is a step."""
+_LEAST_REACH_PX = 2.0
+"""An edge is sought at least this far to each side of the contour."""
 
 
 class PlaneConstraints(NamedTuple):
+    """Points of a model, each with the plane in the world on which a view puts it."""
+
     points: Array
-    """In the model's frame."""
+    """The (n, 3) points are in the model's frame, in millimetres."""
     normals: Array
     offsets: Array
     """Each point belongs where normal · point = offset, in the world."""
     bias: Array
-    """How far each plane moves for each unit of its sensor's bias: a millimetre of depth, a pixel of edge."""
+    """Each plane moves this far per unit of its sensor's bias: a millimetre of depth or a pixel of edge."""
+
+    @classmethod
+    def joined(cls, groups: Iterable[Self]) -> Self:
+        """Concatenates the constraints of several views or kinds."""
+        return cls(*map(np.concatenate, zip(*groups, strict=True)))
+
+    def residuals(self, T_world_model: Array) -> Array:
+        """Returns the signed distance from each point at this pose to its plane, in millimetres."""
+        return self.offsets - np.einsum("nk,nk->n", self.normals, apply(T_world_model, self.points))
 
 
 class ProjectedModel:
-    """The model's points that face the camera at a pose. They serve for a few degrees round it."""
+    """The contour points and surface points of a model that one view sees at a pose.
+
+    They stay valid for a few degrees round that pose. If `in_view` is false, there are none.
+    """
 
     def __init__(
         self, crop: ViewCrop, mesh: Mesh, edges: Edges, T_world_model: Array, count: int, slack: float = 0
     ) -> None:
-        """`slack` is how many millimetres more than usual the pose may be off."""
+        """Samples twice `count` points of each kind, and keeps those that can be seen.
+
+        `slack` is how many millimetres more than usual the pose may be off.
+        """
         self.crop = crop
         self.eye = invert(crop.T_camera_world)[:3, 3]
         T = crop.T_camera_world @ T_world_model
         distance = max(float(np.linalg.norm(apply(T, mesh.bounds.mean(0)))), 1.0)
         self.mm_per_px = distance / crop.K[0, 0]
-        box = Mesh(mesh.bounds + np.array([[-1], [1]]) * (_MARGIN_MM + slack), np.empty(0))
+        box = padded_box(mesh, _MARGIN_MM + slack)
         left, top, right, bottom = projected_window(box, T, crop.K, (0, 0, *size_of(crop.rgb)))
-        self.in_view = min(right - left, bottom - top) > 8
+        self.in_view = min(right - left, bottom - top) > LEAST_WINDOW_PX
         if not self.in_view:
             return
         self.K = windowed(crop.K, left, top)
@@ -55,7 +87,7 @@ class ProjectedModel:
         scale = _DRAWN_PX / max(right - left, bottom - top)
         K, size = windowed(self.K, 0, 0, scale), (int(scale * (right - left)), int(scale * (bottom - top)))
         drawn = render([(mesh, T)], K, (max(size[0], 4), max(size[1], 4)))
-        depth, drawn_mm = np.where(drawn.depth > 0, drawn.depth, np.float32(1e6)), self.mm_per_px / scale
+        depth, drawn_mm = far_where_empty(drawn.depth), self.mm_per_px / scale
         eye = invert(T)[:3, 3]
 
         points, directions, on_silhouette = edges.sample(eye, 2 * count)
@@ -67,14 +99,13 @@ class ProjectedModel:
         gaps = crop.front.behind(apply(T_world_model, points[shown]))
         shown = shown[~(gaps < -_HIDDEN_BEYOND_MM - slack)]
         self.unhidden = len(shown) / max(len(gaps), 1) * len(inside) / max(len(points), 1)
-        """The share of the contour that is in the picture and behind nothing else."""
+        """The share of the contour that is in the image and behind nothing else."""
         self.contour, self.directions = points[shown], directions[shown]
         self.on_silhouette = on_silhouette[shown]
 
         if crop.measured:
-            # Sensors blur depth over a step, so its neighbourhood is left out.
-            near = np.ones((2 * int(np.ceil(1.5 * scale)) + 1,) * 2)
-            smooth = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, near) < 3.5 * len(near) * drawn_mm
+            near = np.ones((2 * int(np.ceil(_DEPTH_BLUR_PX * scale)) + 1,) * 2)
+            smooth = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, near) < _STEP_SLOPE * len(near) * drawn_mm
             places = np.flatnonzero(smooth & (drawn.depth > 0))
             places = places[even_indices(len(places), 2 * count)]
             v, u = np.divmod(places, depth.shape[1])
@@ -94,7 +125,7 @@ class ProjectedModel:
             self.surface, self.normals = self.surface[kept], self.normals[kept]
 
     def match_depth(self, T_world_model: Array, reach_mm: float) -> PlaneConstraints:
-        """Each surface point belongs on the plane through the point that was measured along its ray."""
+        """Gives each surface point the plane through the point that was measured along its ray."""
         assert self.crop.measured
         points = apply(T_world_model, self.surface)
         measured, P = self.crop.measured, self.crop.measured.P
@@ -108,7 +139,7 @@ class ProjectedModel:
         return PlaneConstraints(self.surface[near], normals, offsets, slants)
 
     def projected_contour(self, T_world_model: Array) -> tuple[Array, Array]:
-        """The contour points' pixels in `light`, and their tangents (a, b, c) with unit normals (a, b)."""
+        """Returns the contour's pixels in `light`, and its tangent lines (a, b, c) with unit (a, b)."""
         T = self.crop.T_camera_world @ T_world_model
         points = apply(T, self.contour)
         lines = np.cross(points, self.directions @ T[:3, :3].T) @ np.linalg.inv(self.K)
@@ -116,11 +147,13 @@ class ProjectedModel:
         return project_pinhole(self.K, points), lines
 
     def match_contours(self, T_world_model: Array, reach_mm: float) -> PlaneConstraints:
-        """Each contour point belongs on the plane through the camera and the image's edge nearby."""
+        """Gives each contour point the plane through the camera and the image's edge nearby."""
         if self.crop.is_blank or not len(self.contour):
             return PlaneConstraints(np.empty((0, 3)), np.empty((0, 3)), np.empty(0), np.empty(0))
         pixels, lines = self.projected_contour(T_world_model)
-        shifts, signs = find_edges(self.light, pixels, lines[:, :2], max(reach_mm / self.mm_per_px, 2.0))
+        shifts, signs = find_edges(
+            self.light, pixels, lines[:, :2], max(reach_mm / self.mm_per_px, _LEAST_REACH_PX)
+        )
         found = np.isfinite(shifts)
         lines[:, 2] -= shifts
         normals = unit(lines[found] @ self.K) @ self.crop.T_camera_world[:3, :3]

@@ -1,7 +1,7 @@
-"""One instance's poses in the stretches of views between its moves.
+"""The poses of one instance in the segments of views between its moves.
 
-The longest stretch gives the main pose. Each other one gets a pose that its own views confirm, or the
-instance is left out of it.
+The pose that most views show is the main pose. Each other segment gets a pose that its own views confirm, or
+the instance is left out of it.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -26,15 +26,16 @@ from viewsphere.errors import FitError
 from viewsphere.registration.search.model import Model
 
 _WIDEST_ERROR_MM = 1.5
-"""Of a stretch's own pose, unless the sensor or the main pose is no better than that."""
+"""A segment's own pose is dropped if its error bar is wider, unless sensor or main pose are no better."""
 _MOST_SEARCHES = 6
-"""For one instance. Each takes about a second, and views beyond them are left out."""
+"""An instance is searched for at most this often, at about a second each. Further views are left out."""
 _REFIT_REACH_MM = 3.0
+"""A segment's offset puts the start of a refit within this distance of the true pose."""
 _LEAST_VIEWS = 3
-"""Of a stretch that is to confirm an instance which all views together did not."""
+"""It takes a segment of this many views to confirm an instance that all views together did not."""
 
 _Poses = dict[int, Fit]
-"""By view number."""
+"""These are the poses of an instance by view number."""
 
 
 @dataclass
@@ -47,12 +48,13 @@ class InstanceTracker:
     track: InstanceTrack
     settled: Sequence[Placed]
     others: Sequence[tuple[Finding, InstanceTrack]]
+    """These are the other confirmed instances of the scene, which can hide this one."""
     unplaced_copies: int = 0
     """How many further instances of the object are listed, and not confirmed yet."""
     searches_left: int = _MOST_SEARCHES
 
     def corrected(self, finding: Finding, was_searched: bool) -> Finding:
-        """The finding itself if nothing moved. Else its main pose is judged and fitted anew."""
+        """Returns the finding itself if nothing moved, or else with its main pose verified anew."""
         assert finding.fit
         track, T = self.track, finding.fit.T_world_model
         if track.is_still:
@@ -75,7 +77,7 @@ class InstanceTracker:
         return self.with_displacements(main, self._track(track.views, main.fit.T_world_model))
 
     def with_displacements(self, main: Finding, track: InstanceTrack) -> Finding:
-        """The finding, with the instance's poses in those views of its timeline that do not confirm it."""
+        """Adds to a finding the instance's poses in those views of its track that do not confirm it."""
         assert main.fit
         views, T = track.views, main.fit.T_world_model
         if not track.views_at_pose:
@@ -87,7 +89,7 @@ class InstanceTracker:
         return replace(main, displacements=displacements_of(views, poses, main.fit))
 
     def _poses_elsewhere(self, track: InstanceTrack, T: Array) -> _Poses:
-        """For the views that do not confirm `T`, the pose of the timeline. Long stretches go first."""
+        """Returns poses for the views that do not confirm the track's pose `T`. Long segments go first."""
         poses: _Poses = {}
         pending = track.views_against_pose
         groups = [group for group in track.pose_groups if group not in track.groups_at_pose]
@@ -103,10 +105,10 @@ class InstanceTracker:
         return poses
 
     def _fitted(self, views: Sequence[PosedView], start: Array, pending: Sequence[PosedView]) -> _Poses:
-        """A pose fitted to `views`, for all those of `pending` that confirm it."""
+        """Fits a pose to `views`, and returns it for all those of `pending` that confirm it."""
         model = self.models[self.obj_id]
         fit = refine_pose(model, start, self._part(views).crops([(model, start)]))
-        # In a hand-held recording, each of many stretches would otherwise read all the others.
+        # In a hand-held recording, each of many segments would otherwise read all the others.
         tried = pending if len(views) >= _LEAST_VIEWS else views
         confirming = self._track(tried, fit.T_world_model).views_at_pose
         if confirming and set(confirming) != set(views):
@@ -115,7 +117,7 @@ class InstanceTracker:
         return {view.number: fit for view in confirming}
 
     def _searched(self, views: Sequence[PosedView], T: Array, pending: Sequence[PosedView]) -> _Poses:
-        """The poses in views that do not show the instance at `T`. It may have moved again among them."""
+        """Searches views that do not show the instance at `T`. It may have moved again among them."""
         if not self.searches_left:
             return {}
         self.searches_left -= 1
@@ -134,19 +136,19 @@ class InstanceTracker:
         return {}
 
     def _refitted(self, views: Sequence[PosedView], start: Array) -> Finding:
-        """A pose that is nearly right, fitted to these views alone and judged by them."""
+        """Refines and verifies a pose that is nearly right, on these views alone."""
         part, others = self._part(views), self._others_in(views)
         return search_locally(part, self.models, [(self.obj_id, start)], others, _REFIT_REACH_MM)[0]
 
     def _searched_again(self, views: Sequence[PosedView], T: Array) -> Finding:
-        """The full search and verdict, in views that show the instance near `T`."""
+        """Runs the global search on views that show the instance near `T`, and returns the nearest pose."""
         wanted = [self.obj_id] * (1 + self.unplaced_copies)
         found = search_globally(self._part(views), self.models, wanted, self._others_in(views))
         model = self.models[self.obj_id]
         return min(found, key=lambda each: model.apart(each.fit.T_world_model, T) if each.fit else np.inf)
 
     def _guesses(self, views: Sequence[PosedView], T: Array) -> Iterator[Finding]:
-        """First along the table, which needs no depth. Then anywhere, as for a part that has toppled."""
+        """Yields poses along the table, which needs no depth, and then anywhere, as for a toppled part."""
         part, others = self._part(views), self._others_in(views)
         with suppress(FitError):  # the depth images of these views are empty
             start = search_along_table(part, self.models, (self.obj_id, T), others)
@@ -163,14 +165,14 @@ class InstanceTracker:
         return self.scene.during({view.number for view in views})
 
     def _track(self, views: Sequence[PosedView], T: Array) -> InstanceTrack:
-        """Of this instance at a pose. Pictures in memory may be cropped too closely for it."""
+        """Returns the track at a pose. It reads the views anew, as crops in memory may be too small."""
         (own,) = observe_all(
             self._part(views), views, self.models, [(self.obj_id, T)], self._others_in(views)
         )
         return InstanceTrack.of(views, own, self.track.noise)
 
     def _others_in(self, views: Sequence[PosedView]) -> list[Placed]:
-        """The other instances as they stand in the middle of these views, but for those known to be gone."""
+        """Returns the other instances as they stand in the middle view, but for those known to be gone."""
         middle, placed = views[len(views) // 2], list(self.settled)
         for finding, track in self.others:
             fit = finding.fit_in(middle.number)
@@ -181,6 +183,6 @@ class InstanceTracker:
 
 
 def displacements_of(views: Sequence[PosedView], poses: _Poses, main: Fit) -> tuple[Displacement, ...]:
-    """The runs of views that have another pose than `main`, or none."""
+    """Returns the runs of views that have another pose than `main`, or none."""
     runs = ((fit, list(run)) for fit, run in groupby((view.number for view in views), poses.get))
     return tuple(Displacement(numbers[0], numbers[-1], fit) for fit, numbers in runs if fit is not main)

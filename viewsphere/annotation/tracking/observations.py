@@ -1,8 +1,8 @@
-"""What one picture says of one instance at one pose. `check` and `annotate` both judge poses by this.
+"""What one view says of one instance at a stated pose. `check` and `annotate` both judge poses by this.
 
-The pose is fitted to that picture alone: a search for the model's contour, then robust least squares on
-contours and depth. The result is where the picture shows the instance, and how firmly it holds each
-direction. Whether that is too far off is for `segments` to say, which knows the sensor's noise.
+The pose is fitted to that view alone: a search for the model's contour, then robust least squares on contours
+and depth. The result is where the view shows the instance, with an information matrix. Whether that is too
+far off is for `segments` to say, which knows the sensor's noise.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from viewsphere.annotation.findings import Fit
-from viewsphere.annotation.fitting.crops import ViewCrop, crop_view
+from viewsphere.annotation.fitting.crops import ViewCrop, crop_view, padded_box
 from viewsphere.annotation.fitting.pose_refinement import refine_in_view
 from viewsphere.annotation.fitting.projected_model import ProjectedModel
 from viewsphere.annotation.tracking.contour_search import REACH_MM, ContourSearch
@@ -21,32 +21,36 @@ from viewsphere.annotation.tracking.pose_offsets import OffsetBasis, offset_basi
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.masks import enclosing, projected_window
-from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply
 from viewsphere.registration.search.model import Model
 
 _DRAWN_POINTS, _USED_POINTS, _LEAST_POINTS = 500, 160, 20
-"""Of the contour. Most of a CAD model's edges can be inside it, so more are drawn than used."""
+"""These count contour points. Most of a CAD model's edges can be inside it, so more are drawn than used."""
 _LEAST_UNHIDDEN, _IN_PLAIN_VIEW = 0.25, 0.5
-"""Shares of the contour: the least that can show an instance, and the least that can be missed."""
+"""The first share of the contour must be visible to show an instance, and the second to miss it."""
 _CHANCE_SUPPORT, _CHANCE_SUPPORT_OF_SEARCH = 0.25, 0.7
-"""The most that clutter gives a contour at one pose (five times its scatter), and at the best of a search."""
+"""Clutter gives at most the first support at one pose (five sigma), and the second at a search's best."""
 _PLAINLY_THERE = 0.8
-"""The support from which no search could find a better pose."""
+"""From this support on, no search could find a better pose."""
 _LEAST_GAIN, _SURE_GAIN = 0.04, 0.25
-"""In support: what makes another pose worth fitting, and what proves it the better."""
+"""The first gain in support makes another pose worth fitting, and the second proves it the better."""
 _GAIN_OF_DETAILS = 0.08
 """Details that make up less of a nearly round part's contour cannot tell its turn."""
 _NEAR_REACHES_MM, _FAR_REACHES_MM = (1.5, 1.0), (3.0, 1.5, 1.0)
+"""The fit matches within each of these distances in turn, from a start that is near or far."""
 _DEPTH_TOLERANCE = 0.006
-"""Of the distance: three times the noise of a consumer sensor."""
+"""Depth agrees within this share of the distance, which is three times the noise of a consumer sensor."""
 _LEAST_SURFACE, _MUCH_SURFACE = 0.1, 0.4
-"""Shares of the surface that faces the camera: the least that says anything, and what is proof."""
+"""The first share of the surface that faces the camera is the least evidence, and the second is proof."""
 _LEAST_RELIEF = 0.04
-"""The variance of the normals. A flatter surface fits anywhere on a table."""
+"""A surface whose normals have less variance than this fits anywhere on a table."""
+_CLEAR_MAJORITY = 2
+"""Depth speaks for or against a pose if one side has this many times the points of the other."""
 
 
 class Presence(Enum):
+    """Whether a view shows an instance near its stated pose."""
+
     PRESENT = auto()
     """Depth or contours show the instance at the pose, or within `REACH_MM` of it."""
     ABSENT = auto()
@@ -54,47 +58,51 @@ class Presence(Enum):
     UNCLEAR = auto()
     """The place seems in plain view and does not show the instance, but no depth rules it out."""
     HIDDEN = auto()
-    """The place is behind something, or outside the picture."""
+    """The place is behind something, or outside the image."""
     BLANK = auto()
     """The colour image is featureless, and depth does not settle the matter."""
 
 
 @dataclass(frozen=True, eq=False)
 class Observation:
-    """All but `presence` and `is_conclusive` is for an instance that is `PRESENT`."""
+    """The measurement of one instance in one view. All after `is_conclusive` is for a `PRESENT` one."""
 
     presence: Presence
     is_conclusive: bool = False
-    """Whether this picture alone proves what it shows, as by a fit that is better than clutter gives."""
+    """Whether this view alone proves its `presence`, as by a fit that is better than clutter gives."""
     offset: Array = field(default_factory=lambda: np.zeros(6))
-    """From the stated pose to the one that the picture shows, in the coordinates of `OffsetBasis`."""
+    """The offset from the stated pose to the one that the view shows, in the `OffsetBasis`."""
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
     """The inverse covariance of `offset`, for a sensor without systematic errors."""
     contour_support: float = 0.0
-    """As `ContourSearch.support`, for the best contour that was found."""
+    """The support of the best contour that was found, as `ContourSearch` scores it."""
     depth_residual_mm: float | None = None
     contour_residual_px: float | None = None
-    """Robust standard deviations after the fit, so they are the sensor's noise whatever the pose's error."""
+    """Both are robust standard deviations after the fit: the sensor's noise, whatever the pose's error."""
     mm_per_px: float = 0.0
 
     @property
     def shows_contour(self) -> bool:
+        """Whether the contour has more support than clutter gives."""
         return self.contour_support > _CHANCE_SUPPORT
 
 
 class _DepthShares(NamedTuple):
+    """How measured depth compares with the model's visible surface."""
+
     on: float = 0.0
+    """Depth agrees with this share of the surface."""
     through: float = 0.0
-    """The shares of the model's surface that depth agrees with, and that it sees through."""
+    """Depth sees through this share of the surface."""
     has_relief: bool = False
 
     @property
     def agrees(self) -> bool:
-        return self.on > max(2 * self.through, _LEAST_SURFACE)
+        return self.on > max(_CLEAR_MAJORITY * self.through, _LEAST_SURFACE)
 
 
 class _Hypothesis(NamedTuple):
-    """The model drawn at one pose, and how well the picture supports it there."""
+    """The model projected at one pose, and how well the view supports it there."""
 
     T_world_model: Array
     projection: ProjectedModel
@@ -106,22 +114,21 @@ class _Hypothesis(NamedTuple):
 def observe_view(
     view: PosedView, placed: Sequence[tuple[Model, Array]], others: Sequence[tuple[Model, Array]] = ()
 ) -> list[Observation]:
-    """An observation for each (model, T_camera_model). The view's pixels are read once, and not kept.
+    """Returns an observation for each (model, T_camera_model). The view's pixels are read once, and not kept.
 
     In a view without depth, only these and the `others` are known to hide anything.
     """
-    margin = np.array([[-1], [1]]) * 2 * REACH_MM
-    boxes = ((Mesh(model.mesh.bounds + margin, np.empty(0)), T) for model, T in placed)
+    boxes = ((padded_box(model.mesh, 2 * REACH_MM), T) for model, T in placed)
     window = enclosing(projected_window(box, T, view.K, (0, 0, *view.size)) for box, T in boxes)
     crop = crop_view(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
     return [observe_instance(crop, *each) if crop else Observation(Presence.HIDDEN) for each in placed]
 
 
 def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Observation:
-    """Holds the model at this pose against one picture's colour contours, and its depth if it has any."""
+    """Compares the model at this pose with one view's colour contours, and with its depth if it has any."""
     if crop.is_blank and not crop.measured:
         return Observation(Presence.BLANK)
-    # The question is where this picture shows the instance, however doubtful its camera pose is.
+    # The question is where this view shows the instance, however doubtful its camera pose is.
     crop, basis = replace(crop, error_mm=0.0), offset_basis(model)
     stated = _hypothesis(crop, model, T_world_model, basis)
     if stated is None:
@@ -130,7 +137,7 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
     contour_is_conclusive = best.support > (_CHANCE_SUPPORT if best is stated else _CHANCE_SUPPORT_OF_SEARCH)
     by_depth = best.depth.agrees and best.depth.has_relief
     seems_empty = stated.depth.through > _LEAST_SURFACE and not (contour_is_conclusive or by_depth)
-    is_empty = seems_empty and stated.depth.through > 2 * stated.depth.on
+    is_empty = seems_empty and stated.depth.through > _CLEAR_MAJORITY * stated.depth.on
     if is_empty or (seems_empty and best.support < _CHANCE_SUPPORT):
         return Observation(Presence.ABSENT, is_conclusive=is_empty)
     if best.support < _CHANCE_SUPPORT and not by_depth:
@@ -154,7 +161,10 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
 
 
 def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> tuple[Fit, Array]:
-    """Without depth, a fit can drift to a highlight or a shadow. So it counts only if it gains support."""
+    """Refines a hypothesis, and returns the fit with its information matrix.
+
+    Without depth, a fit can drift to a highlight or a shadow. So it then counts only if it gains support.
+    """
     is_near = hypothesis.support > _PLAINLY_THERE or not hypothesis.depth.agrees
     reaches = _NEAR_REACHES_MM if is_near else _FAR_REACHES_MM
     fit, information = refine_in_view(
@@ -168,7 +178,7 @@ def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> tuple[
 
 
 def _hypothesis(crop: ViewCrop, model: Model, T_world_model: Array, basis: OffsetBasis) -> _Hypothesis | None:
-    """None if next to nothing of the model would be seen."""
+    """Projects and scores the model at a pose. Returns None if next to nothing of it would be seen."""
     projection = ProjectedModel(crop, model.mesh, model.edges, T_world_model, _DRAWN_POINTS, REACH_MM / 2)
     if not projection.in_view or len(projection.contour) < _LEAST_POINTS:
         return None
@@ -181,7 +191,7 @@ def _hypothesis(crop: ViewCrop, model: Model, T_world_model: Array, basis: Offse
 
 
 def _best_nearby(stated: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypothesis:
-    """The stated pose, unless the contour fits clearly better at another. That is fitted and drawn anew."""
+    """Returns the stated hypothesis, unless the contour fits clearly better at another pose nearby."""
     best = stated
     # The search is linear in the offset, so a turn takes a second round.
     for _ in range(2):
@@ -205,7 +215,7 @@ def _best_nearby(stated: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypo
 
 
 def _best_turn(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypothesis:
-    """A nearly round part shows its turn only in small details, such as holes, which a fit cannot follow."""
+    """Tries turns of a nearly round part, which show only in details that a fit cannot follow."""
     if hypothesis.search is None or hypothesis.support < _CHANCE_SUPPORT or not len(basis.trial_turns):
         return hypothesis
     poses = hypothesis.T_world_model @ basis.trial_turns
@@ -217,7 +227,7 @@ def _best_turn(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hy
 
 
 def _depth_shares(projection: ProjectedModel, T_world_model: Array) -> _DepthShares:
-    """The model may be nearer or farther than stated by up to the reach: the fit will say how much."""
+    """Compares depth with the surface, less their median distance, which is for the fit to measure."""
     if not projection.crop.measured or not len(projection.surface):
         return _DepthShares()
     gaps = projection.crop.measured.behind(apply(T_world_model, projection.surface))

@@ -1,4 +1,4 @@
-"""Holding a scene's findings against every view, and following what was bumped, moved or taken away."""
+"""Checking a scene's findings in every view, and tracking what was bumped, moved or taken away."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ def track_instances(
     starts: int = 0,
     quick: bool = False,
 ) -> list[Finding]:
-    """The findings of a scene that was taken to be still, corrected for what moved in it.
+    """Corrects the findings of a scene that was taken to be still for what moved in it.
 
     The first `starts` of them were placed by somebody, and so are not searched for again. With `quick`, all
     views are read only if those in memory, the first or the last show a move.
@@ -61,10 +61,10 @@ def track_instances(
 def without_bad_camera_poses(
     findings: Sequence[Finding], tracks: Mapping[int, InstanceTrack]
 ) -> list[Finding]:
-    """Leaves each instance out of the views whose camera pose is off, unless its own contour vouches for it.
+    """Leaves each instance out of the views whose camera pose is off, unless its own contour is seen there.
 
-    A part does not return to the very place that it left. Where one seems to, the camera's pose has slipped,
-    and depth alone is too blunt to show that on another part. `tracks` is by position in `findings`.
+    A part does not return to the very place that it left. Where one seems to, the camera's pose is off, and
+    depth alone is too blunt to show that on another part. `tracks` is by position in `findings`.
     """
     bad_views: set[int] = set()
     for index, track in tracks.items():
@@ -91,6 +91,7 @@ def _lacks_contour(seen: Observation) -> bool:
 def _seem_still(
     scene: Scene, models: Mapping[int, Model], placed: Sequence[Placed], settled: Sequence[Placed]
 ) -> bool:
+    """Tells whether no instance moves in the first view, the last, and those that are in memory."""
     ends = scene.views_in_order[0], scene.views_in_order[-1]
     sample = [view for view in scene.views_in_order if view in ends or scene.crop_in_memory(view)]
     return all(each.is_still for each in tracks_of(scene, sample, models, placed, settled))

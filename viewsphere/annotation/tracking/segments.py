@@ -1,8 +1,9 @@
-"""Dividing an instance's views, in the order taken, into stretches in each of which it stands still.
+"""Change-point detection: dividing an instance's views into segments in each of which it stands still.
 
-Each view gets a label: one of several candidate offsets from the stated pose, or "not here". A view costs
-up to 1 under a label that it contradicts, each change of label costs a little, and the Viterbi algorithm
-finds the cheapest labelling. So one firm view can stand alone, while faint ones count only if they agree.
+Each view gets a label: one of several candidate offsets from the stated pose, or "not here". A view costs up
+to 1 under a label that it contradicts, each change of label costs a little (a Potts prior), and the Viterbi
+algorithm finds the cheapest labelling. So one conclusive view can stand alone, while faint ones count only if
+they agree.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,28 +17,34 @@ from viewsphere.annotation.tracking.sensor_noise import SensorNoise, information
 from viewsphere.arrays import Array
 
 _CHANGE_COST, _FAINT_COST = 0.4, 0.35
-"""A firm view outweighs two changes. It takes three faint ones to do so, or to prove a pose."""
+"""A conclusive view outweighs two changes. It takes three faint ones to do so, or to prove a pose."""
 CLEAR_SUPPORT = 0.5
 """From this usual support on, an instance's contour is plain enough to be missed where it is not seen."""
 _POOR_SUPPORT = 0.7
-"""Of the usual support."""
+"""A view with less than this share of the usual support is not conclusive."""
 _MOST_CANDIDATES = 300
+"""About this many candidate offsets come from single views, and as many from neighbours."""
 _INDEPENDENT_VIEWS = 4
-"""Views share errors of the lens and the model, so that more of them do not narrow the standard errors."""
+"""Views share errors of the lens and the model, so more than this do not narrow the standard errors."""
 _PRIOR_MM = 10.0
+"""A prior with this standard deviation holds a segment's offset where its views do not constrain it."""
 _CLEAR_PREFERENCE = 9.0
-"""In chi-square: how much better a view must fit one of two poses to belong to it."""
+"""A view belongs to one of two poses if its chi-square there is less by this: three sigma."""
+_NEIGHBOURS = 3
+"""A candidate offset is pooled from this many consecutive views."""
 
 
 @dataclass(frozen=True, eq=False)
 class TrackSegment:
+    """Consecutive views that say the same of an instance."""
+
     views: range
-    """Positions in the list of observations."""
+    """The positions of the views in the list of observations."""
     presence: Presence
-    """`PRESENT` if these views agree on a pose; else what most of them say."""
+    """It is `PRESENT` if these views agree on a pose, and otherwise what most of them say."""
     offset: Array = field(default_factory=lambda: np.zeros(6))
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
-    """As in an `Observation`, from all of these views."""
+    """Offset and information are as in an `Observation`, but pooled over these views."""
 
     def confirms_pose(self, noise: SensorNoise) -> bool:
         """Whether these views show the instance at the stated pose, as nearly as the sensor can tell."""
@@ -57,7 +64,7 @@ class TrackSegment:
 def segment_track(
     observations: Sequence[Observation], noise: SensorNoise, still: bool = True
 ) -> list[TrackSegment]:
-    """Stretches that cover all the observations of one instance, in order.
+    """Returns segments that cover all the observations of one instance, in order.
 
     `still` says that the stated pose is the same in the world throughout. An instance that is seen at one
     place before and after views that do not show it is then taken to have stayed there.
@@ -77,7 +84,7 @@ def segment_track(
 
 
 def _reweighed(observations: Sequence[Observation]) -> list[Observation]:
-    """What one view proves depends on how plainly the sensor shows this instance elsewhere."""
+    """Weakens each observation according to how plainly the sensor shows this instance in the others."""
     usual = usual_support(observations)
     by_depth = [
         o.depth_residual_mm is not None
@@ -102,7 +109,7 @@ def _reweighed(observations: Sequence[Observation]) -> list[Observation]:
 
 
 def usual_support(observations: Sequence[Observation]) -> float:
-    """The median support of the contour, over the views that show the instance."""
+    """Returns the median support of the contour, over the views that show the instance."""
     return float(
         np.median([each.contour_support for each in observations if each.presence is Presence.PRESENT] or 0)
     )
@@ -113,7 +120,7 @@ def _weight(observation: Observation) -> float:
 
 
 def _pooled(observations: Sequence[Observation]) -> tuple[Array, Array]:
-    """The least-squares offset of several views, and its information."""
+    """Returns the least-squares offset of several views, and its information matrix."""
     informations = np.array([each.information for each in observations])
     pulls = np.einsum("nij,nj->i", informations, [each.offset for each in observations])
     total = informations.sum(0)
@@ -124,7 +131,7 @@ def _pooled(observations: Sequence[Observation]) -> tuple[Array, Array]:
 def _located(
     indices: Sequence[int], observations: Sequence[Observation], noise: SensorNoise
 ) -> Iterator[TrackSegment]:
-    """A label can be a compromise, so a view that is far from the rest of its label stands alone."""
+    """Yields the segments of one label. It can be a compromise, so a view far from the rest is apart."""
     common, information = _pooled([observations[i] for i in indices])
     # Views that confirm the stated pose together must not carry one along that contradicts it.
     is_confirmed = noise.significant_mm(common, information) <= noise.step_mm
@@ -132,8 +139,8 @@ def _located(
     def own_place(index: int) -> int | None:
         seen = observations[index]
         from_common, from_stated = noise.significant_mm(seen.offset - [common, 0 * common], seen.information)
-        is_astray = from_common > noise.step_mm or (is_confirmed and from_stated > noise.tolerance_mm)
-        return index if seen.is_conclusive and is_astray else None
+        is_outlier = from_common > noise.step_mm or (is_confirmed and from_stated > noise.tolerance_mm)
+        return index if seen.is_conclusive and is_outlier else None
 
     for _, group in groupby(indices, own_place):
         run = list(group)
@@ -144,18 +151,20 @@ def _located(
 
 
 def _candidates(observations: Sequence[Observation]) -> Array:
-    """No offset, then those of all views, of a few neighbours, and of single views that are far off."""
+    """Returns the offsets to try: none, that of all views, those of neighbours and of far single views."""
     there = [each for each in observations if each.presence is Presence.PRESENT]
     if not there:
         return np.zeros((1, 6))
-    neighbours = (there[i : i + 3] for i in range(0, len(there), len(there) // _MOST_CANDIDATES + 1))
+    neighbours = (
+        there[i : i + _NEIGHBOURS] for i in range(0, len(there), len(there) // _MOST_CANDIDATES + 1)
+    )
     farthest = sorted(there, key=lambda each: -each.offset @ each.information @ each.offset)
     singles = [each.offset for each in farthest[:_MOST_CANDIDATES]]
     return np.array([np.zeros(6), *(_pooled(group)[0] for group in [there, *neighbours]), *singles])
 
 
 def _costs(observation: Observation, candidates: Array, noise: SensorNoise) -> Array:
-    """Under each candidate, and last under "not here"."""
+    """Returns a view's cost under each candidate offset, and last under "not here"."""
     if observation.presence is Presence.PRESENT:
         misfits = (
             noise.significant_mm(observation.offset - candidates, observation.information) / noise.step_mm
@@ -166,7 +175,7 @@ def _costs(observation: Observation, candidates: Array, noise: SensorNoise) -> A
 
 
 def _viterbi(costs: Array) -> list[int]:
-    """The Viterbi algorithm for (views, labels) costs, with one cost for any change of label."""
+    """Returns the cheapest labelling for (views, labels) costs, with one cost for any change of label."""
     totals = costs.copy()
     for view in range(1, len(costs)):
         totals[view] += np.minimum(totals[view - 1], totals[view - 1].min() + _CHANGE_COST)
@@ -180,7 +189,7 @@ def _viterbi(costs: Array) -> list[int]:
 def _joined(
     located: Sequence[TrackSegment], observations: Sequence[Observation], noise: SensorNoise, still: bool
 ) -> list[TrackSegment]:
-    """Neighbours at the same pose become one, unless depth proves the instance absent between them."""
+    """Merges neighbours at the same pose, unless depth proves the instance absent between them."""
     joined = list(located[:1])
     for segment in located[1:]:
         last = joined[-1]
@@ -196,7 +205,7 @@ def _joined(
 def _without_unsure_borders(
     located: Sequence[TrackSegment], observations: Sequence[Observation], noise: SensorNoise
 ) -> list[TrackSegment]:
-    """A view next to a move may fit the poses before and after it alike. It then belongs to neither."""
+    """Trims off the views next to a move that fit the poses before and after it alike."""
 
     def unsure_views(views: range, own: TrackSegment, other: TrackSegment) -> int:
         for count, index in enumerate(views):
@@ -218,6 +227,8 @@ def _without_unsure_borders(
 
 
 def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observation]) -> list[TrackSegment]:
+    """Adds a segment for each run of views between the located ones."""
+
     def gap(start: int, stop: int) -> list[TrackSegment]:
         presence = [each.presence for each in observations[start:stop]]
         absent, unclear = (
@@ -239,7 +250,7 @@ def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observati
 
 
 def what_is_wrong(segment: TrackSegment) -> str:
-    """A clause on a stretch that does not confirm the stated pose."""
+    """Returns a clause that says why a segment does not confirm the stated pose."""
     if segment.presence is Presence.PRESENT:
         return f"the images show it {np.linalg.norm(segment.offset):.1f} mm away"
     return {

@@ -1,4 +1,7 @@
-"""How far a right pose can seem off to a sensor, as measured in its own images."""
+"""A sensor's noise model: how far a right pose can seem off, as measured in the sensor's own images.
+
+It has a systematic part, which no number of points averages out, and a factor on each fit's standard errors.
+"""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -15,36 +18,41 @@ from viewsphere.arrays import Array
 _LEAST_TOLERANCE_MM, _LEAST_STEP_MM = 1.0, 0.6
 """With the standard errors on top, these find a pose that is 1.5 mm off, and a bump of that size."""
 _IN_CONTOUR_RESIDUALS, _IN_DEPTH_RESIDUALS = 5.0, 3.0
-"""A camera that blurs and scatters edges also misplaces them, as do the camera poses that come from it."""
+"""The systematic error is this many of the fits' residuals. A camera that blurs and scatters edges also
+misplaces them, as do the camera poses that come from it.
+"""
 _CLEAN_RESIDUAL_PX = 0.2
 """Up to this, a fit's standard errors hold. Beyond it they grow, since neighbouring points err together."""
 _STANDARD_ERRORS = 3.0
+"""Only the part of an offset beyond this many standard errors is significant."""
 _IN_JITTERS = 3.5
-"""The usual jump shows only in some directions, and is a median: the largest slips are several times it."""
+"""The systematic error is at least this many median jumps, since the largest are several times the median."""
 _MEDIAN_CHI_SQUARE = 5.35
-"""For six degrees of freedom."""
+"""This is the median of the chi-square distribution with six degrees of freedom."""
 _CAUTION, _LEAST_INFLATION = 1.5, 0.5
-"""Neighbouring views share some errors, so their agreement flatters them."""
+"""Neighbouring views share errors, so the inflation that they measure is raised by this, and has a floor."""
 _LEAST_JUMPS = 5
-"""With fewer, a bump or two could pass for jitter."""
+"""With fewer jumps than this, a bump or two could pass for jitter."""
 
 
 def information_of_difference(first: Array, second: Array) -> Array:
-    """The information matrix of the difference of two independent offsets."""
+    """Returns the information matrix of the difference of two independent offsets."""
     regular = 1e-6 * np.eye(6)
     return np.linalg.inv(np.linalg.inv(first + regular) + np.linalg.inv(second + regular))
 
 
 @dataclass(frozen=True)
 class SensorNoise:
+    """The limits within which one sensor's observations of a right pose fall."""
+
     systematic_mm: float = 0.0
-    """How far an instance can seem moved as a whole."""
+    """An instance can seem moved as a whole by this much."""
     inflation: float = 1.0
-    """The factor on each fit's standard errors."""
+    """Each fit's standard errors are multiplied by this."""
 
     @classmethod
     def of(cls, instances: Sequence[Mapping[int, Observation]]) -> Self:
-        """From each instance's observations by view number.
+        """Estimates the noise from each instance's observations, given by view number.
 
         Residuals are taken after the fit, so that wrong poses add nothing to them.
         """
@@ -64,12 +72,12 @@ class SensorNoise:
 
     @property
     def tolerance_mm(self) -> float:
-        """The proven offset from which a pose is wrong."""
+        """A pose is wrong if its significant offset is larger than this."""
         return max(self.systematic_mm, _LEAST_TOLERANCE_MM)
 
     @property
     def step_mm(self) -> float:
-        """The proven offset between two views from which an instance has moved."""
+        """An instance has moved if the significant offset between two views is larger than this."""
         return max(self.systematic_mm, _LEAST_STEP_MM)
 
     @property
@@ -78,9 +86,10 @@ class SensorNoise:
         return self.tolerance_mm - _LEAST_TOLERANCE_MM
 
     def significant_mm(self, offsets: Array, information: Array) -> Array:
-        """The length of (..., 6) offsets, less what noise could explain along each principal direction.
+        """Returns the length of (..., 6) offsets, less what noise could explain along each principal axis.
 
-        A direction that the pictures do not hold, such as a round part's turn, therefore counts for nothing.
+        A direction that the views do not constrain, such as a round part's turn, therefore counts for
+        nothing.
         """
         precisions, directions = np.linalg.eigh(information)
         margins = _STANDARD_ERRORS * self.inflation / np.sqrt(np.maximum(precisions, 1e-12))
@@ -93,7 +102,7 @@ class _Jump(NamedTuple):
     view: int
     chi_square: float
     seen_mm: float
-    """Its length, with each direction counted as far as the pictures hold it."""
+    """The length of the change, with each direction counted as far as the views constrain it."""
 
 
 def _jumps(instances: Sequence[Mapping[int, Observation]]) -> list[_Jump]:
@@ -113,7 +122,7 @@ def _jumps(instances: Sequence[Mapping[int, Observation]]) -> list[_Jump]:
 
 
 def _jitter_mm(jumps: Sequence[_Jump]) -> float:
-    """How far most instances usually jump together, as when a camera is held by hand."""
+    """Returns how far most instances usually jump together, as when a camera is held by hand."""
     by_view = defaultdict(list)
     for jump in jumps:
         by_view[jump.view].append(jump.seen_mm)
@@ -122,7 +131,7 @@ def _jitter_mm(jumps: Sequence[_Jump]) -> float:
 
 
 def _measured_inflation(jumps: Sequence[_Jump]) -> float:
-    """A clean sensor's views can agree better than their standard errors promise. Those then shrink."""
+    """Returns a factor of at most 1, since clean views can agree better than their standard errors say."""
     if len(jumps) < _LEAST_JUMPS:
         return 1.0
     ratio = np.sqrt(np.median([jump.chi_square for jump in jumps]) / _MEDIAN_CHI_SQUARE)

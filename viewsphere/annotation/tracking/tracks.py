@@ -1,4 +1,4 @@
-"""One instance through a scene's views, in the order taken: where it stands still, and at which pose."""
+"""An instance's track: its observations in the order taken, and the segments in which it stands still."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ def observe_all(
     placed: Sequence[Placed],
     others: Sequence[Placed] = (),
 ) -> list[list[Observation]]:
-    """For each of `placed`, an observation in each view. `others` are instances that can hide them."""
+    """Returns, for each of `placed`, an observation in each view. The `others` can hide them."""
 
     def observed(view: PosedView) -> list[Observation]:
         if view.depth and (crop := scene.crop_in_memory(view)):
@@ -35,7 +35,7 @@ def observe_all(
 
 @dataclass(frozen=True, eq=False)
 class InstanceTrack:
-    """What some views say of one instance at one pose."""
+    """What some views say of one instance at one stated pose."""
 
     views: Sequence[PosedView]
     observations: Sequence[Observation]
@@ -46,14 +46,16 @@ class InstanceTrack:
     def of(
         cls, views: Sequence[PosedView], observations: Sequence[Observation], noise: SensorNoise
     ) -> "InstanceTrack":
+        """Makes a track by segmenting the observations, of which there is one for each view."""
         return cls(views, observations, segment_track(observations, noise), noise)
 
     def views_of(self, segments: Sequence[TrackSegment]) -> list[PosedView]:
+        """Returns the views of these segments."""
         return [self.views[index] for segment in segments for index in segment.views]
 
     @cached_property
     def pose_groups(self) -> list[list[TrackSegment]]:
-        """The stretches that show the instance, grouped by pose. The pose with most views comes first.
+        """The segments that show the instance, grouped by pose. The pose with most views comes first.
 
         Views at either end in which it is hidden go with their neighbour, as nothing says that it moved.
         """
@@ -72,7 +74,7 @@ class InstanceTrack:
 
     @property
     def groups_at_pose(self) -> list[list[TrackSegment]]:
-        """The place that is nearest to the stated pose, if it confirms that pose, and any as good as it."""
+        """The pose group nearest to the stated pose, if it confirms that pose, and any as good as it."""
         significant = [
             self.noise.significant_mm(group[0].offset, group[0].information) for group in self.pose_groups
         ]
@@ -87,7 +89,7 @@ class InstanceTrack:
 
     @property
     def views_against_pose(self) -> list[PosedView]:
-        """The other views, but for those between two places that would fit the stated pose as well."""
+        """The views outside `views_at_pose`, but for those in a gap that fit the stated pose as well."""
         at_pose = set(self.views_at_pose)
         between = set(self.views_of(self.gaps))
 
@@ -101,7 +103,7 @@ class InstanceTrack:
 
     @property
     def gaps(self) -> list[TrackSegment]:
-        """The stretches that belong to none of the `pose_groups`."""
+        """The segments that belong to none of the `pose_groups`."""
         placed = [segment for group in self.pose_groups for segment in group]
         return [segment for segment in self.segments if segment not in placed]
 
@@ -118,7 +120,7 @@ def tracks_of(
     placed: Sequence[Placed],
     settled: Sequence[Placed],
 ) -> list[InstanceTrack]:
-    """One for each of `placed`, all with the noise that they measure together."""
+    """Returns a track for each of `placed`, all with the sensor noise that they measure together."""
     if not placed:
         return []
     observed = observe_all(scene, views, models, placed, settled)

@@ -1,1 +1,1 @@
-"""Deciding whether the images confirm a pose."""
+"""Hypothesis verification: deciding whether the images confirm a pose."""

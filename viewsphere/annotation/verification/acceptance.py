@@ -1,7 +1,8 @@
-"""Whether to trust a pose: nothing may speak against it, enough for it, and it must lead its best rival.
+"""The rules by which a candidate is accepted or flagged.
 
-Scores are those of `Inspection`. In one view of clutter the search finds chance scores of up to about 0.9,
-and the lead of one look-alike pose over another scatters by 0.04. Both shrink as views are added.
+The images must not contradict its pose, its score must be above what clutter can reach, and it must lead its
+best rival. Scores are those of `Inspection`. In one view of clutter the search finds chance scores of up to
+about 0.9, and the lead of one look-alike pose over another scatters by 0.04. Both shrink as views are added.
 """
 
 from collections import Counter
@@ -11,90 +12,99 @@ import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED
 from viewsphere.annotation.verification.candidates import Candidate
-from viewsphere.annotation.verification.consistency import inconsistencies, rim_share, visible_shares
-from viewsphere.annotation.verification.depth_comparison import look_the_same
+from viewsphere.annotation.verification.consistency import (
+    has_depth,
+    inconsistencies,
+    rim_share,
+    visible_shares,
+)
 from viewsphere.registration.search.evidence import BEHIND_CLUTTER, BEHIND_INSTANCE, OUTLINE, OUTLINE_FOUND
 from viewsphere.registration.search.explanation import Explanation
 
 _LEAST_VISIBLE = 1 / 3
-"""Of the model, in the third of the views that show most. Less of it would fit many things."""
+"""The best third of the views must show this share of the model. Less of it would fit many things."""
 _LEAST_LEAD = 0.12
-"""Three times the scatter of a lead in one view."""
+"""In one view, a pose must lead its rival by this: three times the scatter of such a lead."""
 _LEAST_SUPPORT, _ONE_VIEW_SUPPORT = 0.72, 0.26
-"""The least score with many views, and what one view needs on top. Half of a clear lead counts towards it."""
+"""The first is the least score with many views, and the second is what one view needs on top."""
 _CLEAR_LEAD = 0.4
+"""Half of the lead over the best rival counts towards that score, up to a lead of this size."""
 _HIDING_SUPPORT, _NEIGHBOURS_SUPPORT = 0.6, 0.2
-"""A wrong pose hides what does not fit in clutter. One behind an instance has a reason to be faint."""
+"""The needed score rises by the first times the share behind clutter, where a wrong pose can hide its misfit.
+It falls by the second times the share behind other instances, which have a reason to hide it.
+"""
 _COARSE_RIM = 0.18
-"""See `rim_share`. From here on, depth says ever less about the shape."""
+"""From this `rim_share` on, depth says ever less about the shape."""
 _DEPTH_PART = 0.4
-"""Of a right pose's score. A view without depth cannot earn it, and is credited with it."""
+"""Depth earns this much of a right pose's score. A view without depth is credited with it."""
 _NEW_DIRECTION = np.radians(20)
 """Views closer together than this see the same side of a thing, and make the same mistakes."""
 _WHAT_TO_DO = "Look at it in `viewsphere ui`, and accept or move it"
+_COARSE_RIM_SUPPORT = 2
+"""The needed score rises by this times the `rim_share` beyond `_COARSE_RIM`."""
+_SURPLUS_RIVAL_LEAD = 1 / 4
+"""An object that the list has no room for must lead by this share of the least lead to raise a flag."""
+_LOOK_ALIKE_LEADS = 2
+"""Over a rival that looks the same, a pose must lead by this many least leads."""
 
 
 def independent_views(known: Explanation) -> float:
-    """The geometric mean of the number of directions and of images: each image has its own noise."""
+    """Returns the effective number of independent views.
+
+    Views from one direction make the same mistakes, but each has its own noise. So this is the geometric mean
+    of the number of distinct directions and the number of images.
+    """
     directions = np.array([view.T_camera_world[2, :3] for view in known.views])
     angles = np.arccos((directions @ directions.T).clip(-1, 1))
     return float(np.sqrt(len(directions) / np.exp(-((angles / _NEW_DIRECTION) ** 2)).mean()))
 
 
 def least_lead(known: Explanation) -> float:
+    """Returns the difference in score by which a pose must lead its rival in these views."""
     return _LEAST_LEAD / independent_views(known) ** 0.5
 
 
 def flag_candidates(
     candidates: Sequence[Candidate], counts: Counter[int]
 ) -> list[tuple[Candidate, list[str]]]:
-    """At most the listed number of places for each object, the best first, with the flags that bar each."""
-    ranked = sorted(candidates, key=lambda candidate: -candidate.best.score)
+    """Returns at most the listed number of candidates for each object, the best first, with their flags."""
+    ranked = sorted(candidates, key=lambda each: -each.best.score)
     ranked = [
-        p for i, p in enumerate(ranked) if not any(better.is_same_answer(p.best) for better in ranked[:i])
+        c for i, c in enumerate(ranked) if not any(better.is_same_answer(c.best) for better in ranked[:i])
     ]
-    misfits = {candidate: _misfit_flags(candidate) for candidate in ranked}
-    ranked.sort(key=lambda candidate: bool(misfits[candidate] or _visibility_flags(candidate)))
+    misfits = {each: _misfit_flags(each) for each in ranked}
+    own_flags = {each: _visibility_flags(each) or misfits[each] for each in ranked}
+    ranked.sort(key=lambda each: bool(own_flags[each]))
     # A place can be surely one object's, though too little of it shows to confirm a pose.
-    taken = [
-        candidate
-        for candidate in ranked
-        if not misfits[candidate] and not _other_object_flags(candidate, counts)
-    ]
-    lacking, judged = counts - Counter(candidate.best.obj_id for candidate in taken), []
+    taken = [each for each in ranked if not misfits[each] and not _other_object_flags(each, counts)]
+    lacking, flagged = counts - Counter(each.best.obj_id for each in taken), []
     for obj_id, count in counts.items():
-        own = [candidate for candidate in ranked if candidate.best.obj_id == obj_id]
-        spares = [
-            candidate
-            for candidate in own[count:]
-            if not misfits[candidate] and not _visibility_flags(candidate)
-        ]
-        for candidate in own[:count]:
-            flags = (
-                _visibility_flags(candidate) or misfits[candidate] or _other_object_flags(candidate, lacking)
-            )
-            judged.append(
-                (candidate, flags or _other_pose_flags(candidate) or _other_place_flags(candidate, spares))
-            )
-    return judged
+        own = [each for each in ranked if each.best.obj_id == obj_id]
+        spares = [each for each in own[count:] if not own_flags[each]]
+        for each in own[:count]:
+            flags = own_flags[each] or _other_object_flags(each, lacking) or _other_pose_flags(each)
+            flagged.append((each, flags or _other_place_flags(each, spares)))
+    return flagged
 
 
 def fit_flags(candidate: Candidate) -> list[str]:
-    """The flag, if any, for what speaks against a place's best pose, apart from its rivals."""
+    """Returns the flag, if any, for what speaks against a candidate's best pose, apart from its rivals."""
     return _visibility_flags(candidate) or _misfit_flags(candidate)
 
 
 def _visibility_flags(candidate: Candidate) -> list[str]:
+    """Flags a pose of which too little is in view."""
     visible = np.sort(visible_shares(candidate.best))[-(len(candidate.known.views) // 3 + 1) :].mean()
     flag = f"{UNCONFIRMED}: only {visible:.0%} of it is in view. Add views, or check and accept it"
     return [flag] if visible < _LEAST_VISIBLE else []
 
 
 def _misfit_flags(candidate: Candidate) -> list[str]:
+    """Flags a pose that the images contradict, or that scores no better than clutter can."""
     best, known = candidate.best, candidate.known
     if reasons := list(inconsistencies(best, candidate.model, known)):
         return [f"{UNCONFIRMED}: {', and '.join(reasons)}. {_WHAT_TO_DO}"]
-    scores = best.scores + [0.0 if view.points[::8, ::8, 2].any() else _DEPTH_PART for view in known.views]
+    scores = best.scores + [0.0 if has_depth(view) else _DEPTH_PART for view in known.views]
     # A view in which the model is hidden says nothing against it.
     support = np.average(scores, weights=visible_shares(best) + 1e-9)
     lead = best.score - max((rival.score for rival in candidate.rivals), default=-np.inf)
@@ -108,20 +118,24 @@ def _misfit_flags(candidate: Candidate) -> list[str]:
 
 
 def _chance_support(candidate: Candidate) -> float:
-    """How much support a wrong pose could get here: more from few views, if small, or if it can hide."""
+    """Returns the score that a wrong pose could reach: more in few views, if small, or if it can hide."""
     evidence = candidate.best.evidence.mean(0)
     hiding = _HIDING_SUPPORT * evidence[BEHIND_CLUTTER] - _NEIGHBOURS_SUPPORT * evidence[BEHIND_INSTANCE]
     coarseness = max(rim_share(candidate.best, candidate.model, candidate.known) - _COARSE_RIM, 0)
-    return _LEAST_SUPPORT + (_ONE_VIEW_SUPPORT + hiding) / independent_views(candidate.known) + 2 * coarseness
+    return (
+        _LEAST_SUPPORT
+        + (_ONE_VIEW_SUPPORT + hiding) / independent_views(candidate.known)
+        + _COARSE_RIM_SUPPORT * coarseness
+    )
 
 
 def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[str]:
-    """A `lacking` object need only fit as well. One that is unlisted or all found has to fit better."""
+    """Flags a rival object. A `lacking` one need only fit as well, while any other has to fit better."""
     needed = least_lead(candidate.known)
     for rival in candidate.rivals:
         lead = candidate.best.lead_over(rival)
         if rival.obj_id != candidate.best.obj_id and lead < (
-            needed if rival.obj_id in lacking else -needed / 4
+            needed if rival.obj_id in lacking else -_SURPLUS_RIVAL_LEAD * needed
         ):
             how = "as well" if rival.obj_id in lacking else "better, though the list has no room for it"
             return [f"{AMBIGUOUS}: object {rival.obj_id} fits here {how}. {_WHAT_TO_DO}"]
@@ -129,11 +143,12 @@ def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[
 
 
 def _other_pose_flags(candidate: Candidate) -> list[str]:
+    """Flags another pose of the same object that fits about as well."""
     best, needed = candidate.best, least_lead(candidate.known)
     for rival in (rival for rival in candidate.rivals if rival.obj_id == best.obj_id):
         poses, lead = (best.T_world_model, rival.T_world_model), best.lead_over(rival)
         # Between the turns of a box, a lead can come from the dents of its scan, which every view repeats.
-        if lead < needed or (lead < 2 * needed and look_the_same(candidate.model, *poses, candidate.known)):
+        if lead < needed or (lead < _LOOK_ALIKE_LEADS * needed and rival in candidate.look_alikes):
             return [
                 f"{AMBIGUOUS}: a pose {candidate.model.apart(*poses):.0f} mm away looks the same from these"
                 " views. Add views that show the difference, state the symmetry, or choose with"
@@ -143,8 +158,9 @@ def _other_pose_flags(candidate: Candidate) -> list[str]:
 
 
 def _other_place_flags(candidate: Candidate, spares: Sequence[Candidate]) -> list[str]:
+    """Flags an instance if one of the `spares`, for which the list has no room, fits about as well."""
     # Two true instances differ in score by their light and their neighbours, however many views there are.
-    if any(candidate.best.score - spare.best.score < 2 * _LEAST_LEAD for spare in spares):
+    if any(candidate.best.score - spare.best.score < _LOOK_ALIKE_LEADS * _LEAST_LEAD for spare in spares):
         return [
             f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that"
             " the scene holds, or accept the right one"

@@ -1,11 +1,11 @@
-"""For each place at which the search put an instance: what fits best there, and what fits next best."""
+"""A candidate is a place at which the search put an instance, with the best pose there and its rivals."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from viewsphere.annotation.verification.depth_comparison import refutes
+from viewsphere.annotation.verification.depth_comparison import PredictedDepth
 from viewsphere.arrays import Array
 from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import refine_with_restarts
@@ -15,25 +15,36 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 
 _MOST_INSPECTIONS = 36
-"""Over all views. Few views need more contenders inspected, and leave the time for it."""
+"""This budget is shared among the views. Few views need more poses inspected, and leave the time for it."""
+_POSES_INSPECTED = 4, 10
+"""Whatever the budget, between these numbers of poses are inspected for a candidate."""
+_FEW_VIEWS = 2
+"""In so few views, a pose's score depends much on the local minimum in which ICP stopped."""
+_RESTARTS, _KEPT_RESTARTS, _RESTARTS_APART = 400, 4, 0.01
+"""ICP is then restarted, and the best few results that are this share of the diameter apart are compared."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """What fits best at one place of the scene, and what fits next best."""
+
     model: Model
     best: Inspection
-    rivals: list[Inspection]
-    """Other poses and other objects, the best first."""
     known: Explanation
-    """The scene with the other places' instances."""
+    """The scene with the instances of all other candidates."""
+    rivals: Sequence[Inspection] = ()
+    """Other poses and other objects at this place, the best first."""
+    look_alikes: Collection[Inspection] = ()
+    """The rivals that are poses of the same object, and predict the same depth as the best pose."""
 
     def is_same_answer(self, other: Inspection) -> bool:
-        """Whether that is this place's own answer."""
-        if other.obj_id != self.best.obj_id:
-            return False
-        return (
-            self.model.apart(self.best.T_world_model, other.T_world_model) < SAME_POSE * self.model.diameter
-        )
+        """Tells whether `other` is the same object as the best, at what counts as the same pose."""
+        poses = self.best.T_world_model, other.T_world_model
+        return other.obj_id == self.best.obj_id and _are_same_answer(self.model, *poses)
+
+
+def _are_same_answer(model: Model, a: Array, b: Array) -> bool:
+    return model.apart(a, b) < SAME_POSE * model.diameter
 
 
 def inspect_candidate(
@@ -43,38 +54,47 @@ def inspect_candidate(
     known: Explanation,
     wanted: Collection[int],
 ) -> Candidate:
-    """The best pose is of a `wanted` object; the rivals are of any."""
-    most = int(np.clip(_MOST_INSPECTIONS // len(known.views), 4, 10))
+    """Compares the hypotheses near `found`. The best is of a `wanted` object, while rivals are of any."""
+    most = int(np.clip(_MOST_INSPECTIONS // len(known.views), *_POSES_INSPECTED))
     inspected = [
-        inspect(obj_id, models[obj_id], _polished(models[obj_id], T, known), known)
+        inspect(obj_id, models[obj_id], _best_local_minimum(models[obj_id], T, known), known)
         for obj_id, T in competing_poses(found, hypotheses, models, known)[:most]
     ]
     inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)
     model = models[best.obj_id]
 
-    def wins_duel(a: Inspection, b: Inspection) -> bool:
-        return a is not b and a.obj_id == b.obj_id and refutes(model, a.T_world_model, b.T_world_model, known)
-
-    for other in inspected:
-        best = other if wins_duel(other, best) else best
-    candidate = Candidate(model, best, [], known)
-    candidate.rivals.extend(
-        other for other in inspected if not candidate.is_same_answer(other) and not wins_duel(best, other)
+    # The object's own poses are also compared where they differ, since a score overlooks a detail.
+    own = [each for each in inspected if each.obj_id == best.obj_id]
+    depths = {each: PredictedDepth(model, each.T_world_model, known) for each in own}
+    for other in own:
+        if other is not best and depths[other].compare(depths[best]).refutes_second:
+            best = other
+    candidate = Candidate(model, best, known)
+    others = [each for each in inspected if not candidate.is_same_answer(each)]
+    votes = {each: depths[best].compare(depths[each]) for each in others if each in depths}
+    rivals = [each for each in others if not (each in votes and votes[each].refutes_second)]
+    return replace(
+        candidate, rivals=rivals, look_alikes={each for each in votes if votes[each].look_the_same}
     )
-    return candidate
 
 
-def _polished(model: Model, T_world_model: Array, known: Explanation) -> Array:
-    """In one or two views a pose's score depends much on the hollow in which ICP stopped, so try others."""
-    if len(known.views) > 2:
+def _best_local_minimum(model: Model, T_world_model: Array, known: Explanation) -> Array:
+    """Returns the best pose that restarts of ICP reach nearby. With many views, that is the pose itself."""
+    if len(known.views) > _FEW_VIEWS:
         return T_world_model
-    polished = refine_with_restarts(
-        model, T_world_model[None], known, 4, 400, np.random.default_rng(0), apart=0.01
+    restarted = refine_with_restarts(
+        model,
+        T_world_model[None],
+        known,
+        _KEPT_RESTARTS,
+        _RESTARTS,
+        np.random.default_rng(0),
+        apart=_RESTARTS_APART,
     )
     poses = [
         T_world_model,
-        *(T for T in polished if model.apart(T, T_world_model) < SAME_POSE * model.diameter),
+        *(T for T in restarted if _are_same_answer(model, T, T_world_model)),
     ]
     lines = [np.mean([line_correlation(model, T, view) for view in known.views]) for T in poses]
     return poses[np.argmax(known.score(model, np.array(poses), SURFACE_POINTS) + lines)]

@@ -1,4 +1,4 @@
-"""Holding poses that a user gives against the images. They are never changed, only confirmed or flagged."""
+"""Verifying poses that a user gives. They are never changed, only confirmed or flagged."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,9 @@ from viewsphere.reconstruction.fusion import spread_views
 from viewsphere.registration.search.model import Model
 
 _UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
+"""These are the millimetres in each unit that a translation may have been written in by mistake."""
 _VIEWS_FOR_A_HINT = 4
+"""Each possible mistake is tried on only this many views."""
 
 
 def verify_given_poses(
@@ -28,10 +30,11 @@ def verify_given_poses(
     T_model_cad: Mapping[int, Array],
     settled: Sequence[Placed] = (),
 ) -> list[Finding]:
-    """A finding for each given (obj_id, T_world_model), at that very pose, beside the `settled` instances.
+    """Returns a finding for each given (obj_id, T_world_model), at that very pose.
 
-    `T_model_cad` leads, for each object, from the frame that the user's numbers place. With it a flag can
-    say which mistake in those numbers would explain the images.
+    The `settled` instances are known to be there besides. `T_model_cad` leads, for each object, from the
+    frame that the user's numbers place. With it a flag can say which mistake in those numbers would explain
+    the images.
     """
     if not given:
         return []
@@ -62,7 +65,7 @@ def _read_once(view: PosedView) -> PosedView:
 
 
 def _likely_mistake(few: Scene, models: Mapping[int, Model], given: Placed, T_model_cad: Array) -> str:
-    """A sentence on the misreading of the user's numbers that the images confirm, or nothing."""
+    """Returns a sentence on the mistake in the user's numbers that the images confirm, or an empty string."""
     obj_id, stated = given[0], given[1] @ T_model_cad
     R, t = stated[:3, :3], stated[:3, 3]
     readings = {"inverted: give the pose from the model to the world": invert(stated)}

@@ -1,8 +1,9 @@
 """Whether the part on the table has the shape of its model, and if not, where it differs.
 
 The fit is robust, so it follows the larger share of a model and passes over a side that is in the wrong
-place. Two tests look for that: whether a stretched model fits the contours better, and whether view after
-view shows one region shifted by the same distance. Their limits are multiples of the sensor's own scatter.
+place. Two tests look for that: whether a model scaled along its axes fits the contours better, and whether
+view after view shows one region shifted by the same distance. Their limits are multiples of the robust
+standard deviation of the sensor's own residuals, here called its scatter.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,25 +33,33 @@ from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.registration.search.model import Model
 
 DIFFERS = f"{UNCONFIRMED}: the part differs from its model"
-"""The start of the flag."""
+"""The flag starts with these words."""
 _MOST_VIEWS, _POINTS = 12, 600
-"""For each sensor, and for each picture."""
+"""The check uses at most this many views of each sensor, with this many points sampled for each."""
 _GRIDS = (3, 6)
-"""Regions along each side of the model's box: large ones for a whole side, small ones for a feature."""
+"""The model's box is cut into this many regions per side: large for a whole side, small for a feature."""
 _LEAST_MM = 1.4
 """Parts are moulded and printed to about a millimetre, so less than this is no difference."""
-_STRETCH_SCATTERS, _STANDARD_ERRORS = 5.0, 3.0
+_SCALING_SCATTERS, _STANDARD_ERRORS = 5.0, 3.0
+"""A difference in length must exceed this many scatters plus this many standard errors."""
 _EDGE_SCATTERS, _DEPTH_SCATTERS = 6.0, 3.0
-"""The limits. Real sensors repeat errors of several times their scatter in every view, edges most of all."""
+"""A region's shift must exceed this many scatters. Real sensors repeat errors of several times their scatter
+in every view, and edges do so most of all.
+"""
 _LEAST_EDGE_SCATTER_PX = 0.15
+"""Edges are never taken to be more precise than this."""
 _NOISIEST_DEPTH_MM = 1.5
-"""A sensor that scatters more also loses whole rims and handles, in every view alike. Its edges count."""
+"""Depth that scatters more also loses whole rims and handles, in every view alike, so it is not used."""
 _LEAST_VIEWS = 3
-"""Fewer cannot tell a shifted surface from a shadow or a neighbour."""
+"""Fewer views cannot tell a shifted surface from a shadow or a neighbour."""
 _LEAST_EDGE_ROWS, _LEAST_DEPTH_ROWS = 4, 18
-"""For a view to have a say about a region. Depth rounds off what is under 1.5% of the silhouette."""
+"""A view needs this many residuals in a region to vote. Depth rounds off under 1.5% of a silhouette."""
 _FOR, _AGAINST = 0.6, 0.2
-"""The least share of a region's views that show the shift, and for each of them, how many may show none."""
+"""The first share of a region's views must show the shift. For each that does, the second may deny it."""
+_ONE_IN_VIEWS, _ONE_IN_ROWS = 4, 5
+"""A shift must show in one of four views, and in one of five of its region's residuals."""
+_LARGE_SHIFT_MM = 4
+"""The flag names the shift with most residuals times size, where sizes beyond this count the same."""
 
 
 class _Shift(NamedTuple):
@@ -60,14 +69,15 @@ class _Shift(NamedTuple):
     axis: int
     mm: float
     rows: int
+    """This many residuals show the shift."""
     views: int
-    """How many measurements show it, and in how many views."""
+    """They come from this many views."""
     is_missing: bool
     """Whether depth sees right through the model there."""
 
 
 def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> list[str]:
-    """A flag that says where a fitted model differs from the part in the pictures, if it does."""
+    """Returns a flag that says where a fitted model differs from the part in the views, if it does."""
     length_errors, shifts = np.zeros(3), list[_Shift]()
     for sensor in sorted({crop.sensor for crop in crops}):
         own = subsample([crop for crop in crops if crop.sensor == sensor], _MOST_VIEWS)
@@ -78,7 +88,7 @@ def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -
         if len(projections := [each for each in projections if each.in_view]) < _LEAST_VIEWS:
             continue
         scaling = fit_axis_scaling(model.mesh, T_world_model, projections)
-        limits = _STRETCH_SCATTERS * scaling.scatter_mm + _STANDARD_ERRORS * scaling.standard_errors
+        limits = _SCALING_SCATTERS * scaling.scatter_mm + _STANDARD_ERRORS * scaling.standard_errors
         # A limit beyond the fit's reach means that it followed chance edges.
         is_clear = (np.abs(scaling.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
         length_errors = np.where(is_clear, scaling.mm, length_errors)
@@ -96,7 +106,9 @@ def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -
         if mm
     ]
     if large := [shift for shift in shifts if abs(shift.mm) >= _LEAST_MM]:
-        clauses.append(_in_words(model.mesh, max(large, key=lambda each: each.rows * min(abs(each.mm), 4))))
+        clauses.append(
+            _in_words(model.mesh, max(large, key=lambda each: each.rows * min(abs(each.mm), _LARGE_SHIFT_MM)))
+        )
     advice = "Correct the model, or check the pose and accept it"
     return [f"{DIFFERS}: {'; '.join(clauses)}. {advice}"] if clauses else []
 
@@ -113,8 +125,8 @@ def _in_words(mesh: Mesh, shift: _Shift) -> str:
 
 
 def _shifts(mesh: Mesh, rows: ShapeResiduals, least_mm: float, is_depth: bool) -> Iterator[_Shift]:
-    """The regions whose gaps exceed `least_mm`, and agree on one shift."""
-    (low, high), least_views = mesh.bounds, max(_LEAST_VIEWS, len(np.unique(rows.view)) // 4)
+    """Yields the regions whose residuals exceed `least_mm` and agree on one shift."""
+    (low, high), least_views = mesh.bounds, max(_LEAST_VIEWS, len(np.unique(rows.view)) // _ONE_IN_VIEWS)
     for grid, axis in product(_GRIDS, range(3)):
         cells = ((rows.points - low) / np.maximum(high - low, 1e-6) * grid).astype(int).clip(0, grid - 1)
         along = rows.normals[:, axis]
@@ -122,14 +134,19 @@ def _shifts(mesh: Mesh, rows: ShapeResiduals, least_mm: float, is_depth: bool) -
         keys = 2 * (cells @ [grid * grid, grid, 1]) + (is_depth & (along > 0))
         usable = np.abs(along) > LEAST_ALONG
         off = np.bincount(keys, usable & (np.abs(rows.residuals) > least_mm))
-        for key in np.flatnonzero(off >= np.maximum(np.bincount(keys, usable) / 5, 2 * _LEAST_EDGE_ROWS)):
+        for key in np.flatnonzero(
+            off >= np.maximum(np.bincount(keys, usable) / _ONE_IN_ROWS, 2 * _LEAST_EDGE_ROWS)
+        ):
             region = ShapeResiduals(*(column[usable & (keys == key)] for column in rows))
             if (shift := _agreed_shift(region, axis, least_mm, is_depth)) and shift.views >= least_views:
                 yield shift
 
 
 def _agreed_shift(rows: ShapeResiduals, axis: int, least_mm: float, is_depth: bool) -> _Shift | None:
-    """A region's shift along an axis, if its views agree on one."""
+    """Returns a region's shift along an axis, if its views agree on one.
+
+    A residual is for the shift if it is within a third of it, and against it if it is under half of it.
+    """
     along = rows.normals[:, axis]
     mm = float(np.nanmedian(rows.residuals / along))
     expected = mm * along

@@ -1,4 +1,4 @@
-"""How far from each point of a fitted model the pictures show the part, as far as they can be trusted to."""
+"""Residuals between a fitted model and the part, point by point, from depth and from contours."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -15,27 +15,34 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert
 
 REACH_MM = 8.0
-"""How far from the model its surface is sought. What is further in front of it may be another thing."""
+"""The part's surface is sought this far from the model. What is further in front may be another thing."""
 _SEEN_THROUGH_MM = 200.0
+"""Depth is matched this far behind the model, so that a missing feature shows."""
 _HIDDEN_MM = 4.0
+"""A contour point is occluded if depth shows a surface this far in front of it."""
 _DRAWN_PX = 240
+"""The model is rendered at most this large, to find where it could show edges of its own."""
 _BEND = 0.3
-"""A change of the normal over three pixels that can be shaded as an edge, as on a fillet."""
+"""A normal that changes by this much over three pixels can be shaded as an edge, as on a fillet."""
 _BLUR_PX = 2.5
+"""Within this distance of a contour point, the model's bend is that of the contour itself."""
+_NEARER_CONTOUR = 0.7
+"""An edge belongs to another contour if that lies within this share of the edge's distance."""
 
 
 class ShapeResiduals(NamedTuple):
-    """Measurements of one kind by one sensor, in the model's frame."""
+    """Measurements of one kind by one sensor, a row for each, in the model's frame."""
 
     view: Array
+    """The position of each row's view in the list of projections."""
     points: Array
     normals: Array
     residuals: Array
-    """How many millimetres along its normal each point is seen. NaN where no edge is found."""
+    """How many millimetres along its normal each point is seen, or NaN where no edge is found."""
 
 
 def depth_residuals(T_world_model: Array, projections: Sequence[ProjectedModel]) -> ShapeResiduals:
-    """For the surface that nothing hides, with outward normals. Every sighting must have depth."""
+    """Measures the surface that nothing hides, along outward normals. Every view must have depth."""
     views = (
         _in_model_frame(s.match_depth(T_world_model, _SEEN_THROUGH_MM), T_world_model) for s in projections
     )
@@ -46,7 +53,7 @@ def depth_residuals(T_world_model: Array, projections: Sequence[ProjectedModel])
 def contour_residuals(
     mesh: Mesh, T_world_model: Array, projections: Sequence[ProjectedModel]
 ) -> ShapeResiduals:
-    """For each contour point, to the edge on it, or else to one further off that the model cannot explain."""
+    """Measures each contour point to the edge on it, or to a farther one that the model cannot explain."""
     return _stacked(_contour_residuals(mesh, T_world_model, projection) for projection in projections)
 
 
@@ -67,7 +74,9 @@ def _contour_residuals(mesh: Mesh, T: Array, projection: ProjectedModel) -> tupl
         u, v = np.rint(pixels).clip(0, (width - 1, height - 1)).astype(int).T
         # The point's own bend covers a near edge, which is another's only if another contour is nearer.
         residual_px = np.abs(residual) * scale / projection.mm_per_px
-        is_own = np.where(residual_px < _BLUR_PX, drawn.query(pixels)[0] > 0.7 * residual_px, ~bends[v, u])
+        is_own = np.where(
+            residual_px < _BLUR_PX, drawn.query(pixels)[0] > _NEARER_CONTOUR * residual_px, ~bends[v, u]
+        )
         which = index.query(at[is_own])[1]
         residuals[which] = residual[is_own] * np.sign((along[is_own] * normals[which]).sum(1))
     # Near a contour that a neighbour hides lies the neighbour's edge.
@@ -76,7 +85,7 @@ def _contour_residuals(mesh: Mesh, T: Array, projection: ProjectedModel) -> tupl
 
 
 def _bends(mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]) -> Array:
-    """A mask of the pixels at which the model itself could show an edge: it bends, steps or ends there."""
+    """Returns a mask of the pixels at which the model could show an edge: it bends, steps or ends there."""
     image, near = render([(mesh, T_camera_model)], K, size), np.ones((3, 3))
     normals = (mesh.face_normals[image.face] * (image.face >= 0)[..., None]).astype(np.float32)
     turns = cv2.morphologyEx(normals, cv2.MORPH_GRADIENT, near).max(2)
@@ -85,7 +94,7 @@ def _bends(mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]) -
 
 
 def _in_model_frame(rows: PlaneConstraints, T: Array) -> tuple[Array, Array, Array]:
-    return rows.points, rows.normals @ T[:3, :3], rows.offsets - (rows.normals * apply(T, rows.points)).sum(1)
+    return rows.points, rows.normals @ T[:3, :3], rows.residuals(T)
 
 
 def _stacked(views: Iterable[tuple[Array, Array, Array]]) -> ShapeResiduals:
