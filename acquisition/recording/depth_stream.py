@@ -1,7 +1,7 @@
 """One sensor's run of frames, with the edges of their colour and depth found on demand."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import takewhile
@@ -13,12 +13,14 @@ from viewsphere.acquisition.recording.store import Recording, StoredFrame
 from viewsphere.arrays import Array
 from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
 from viewsphere.calibration.depth.lag import lag_scores
+from viewsphere.calibration.depth.mismatch import PairEvidence
 from viewsphere.calibration.depth.registration import Registration
 from viewsphere.errors import InputError
 from viewsphere.io.images import to_grey
 from viewsphere.parallel import parallel_map
 
-_SPREAD_PROBES, _LAST_PROBES, _LEAPS = 6, 3, 2
+_SPREAD_PROBES, _END_PROBES, _LEAPS = 6, 3, 2
+"""How many views are probed: spread over the stream, at each of its ends, and round its greatest leaps."""
 
 
 class DepthStream:
@@ -48,7 +50,7 @@ class DepthStream:
     def probes(self) -> dict[int, ColourEdges]:
         """The views in which a fault would show, in order.
 
-        Besides a spread, these are the last views, since a lag that begins late lasts to the end, and the
+        Besides a spread, these are the views at both ends, where streams start and stop out of step, and the
         views round the greatest leaps of the camera. There a lag shows even if the object looks the same from
         all sides. A leap is told by the depth files' sizes, without decoding any.
         """
@@ -57,7 +59,8 @@ class DepthStream:
         sizes = [file.stat().st_size if file.is_file() else 0 for file in files]
         leaps = np.argsort(-np.abs(np.diff(sizes)), kind="stable")[:_LEAPS]
         spread = np.arange(_SPREAD_PROBES) * len(numbers) // _SPREAD_PROBES
-        wanted = np.unique([*numbers[spread], *numbers[-_LAST_PROBES:], *numbers[leaps], *numbers[leaps + 1]])
+        ends = [*numbers[:_END_PROBES], *numbers[-_END_PROBES:]]
+        wanted = np.unique([*numbers[spread], *ends, *numbers[leaps], *numbers[leaps + 1]])
         found = zip(wanted.tolist(), parallel_map(self.colour_edges, wanted.tolist()), strict=True)
         return {number: edges for number, edges in found if edges}
 
@@ -82,24 +85,29 @@ class DepthStream:
     def load_depth(self, numbers: Iterable[int]) -> None:
         list(parallel_map(self.depth_edges, sorted(set(numbers))))
 
-    def stale_at_end(self) -> list[int]:
-        """The last views, if their depth files repeat earlier ones although their colour is new.
+    def repeated_at_end(self, inwards: Sequence[int]) -> list[int]:
+        """The views at one end whose depth files repeat those of views further in, although colour is new.
 
-        That is a lag which begins too late for any colour image to have its depth stored after it.
+        That is a lag so near the end that no colour image has its own depth stored beyond it. `inwards` are
+        the stream's view numbers, from that end on.
         """
 
-        def repeats(number: int) -> bool:
-            earlier = (other for other in (number - 1, number - 2) if other in self.frames)
+        def repeats(index: int) -> bool:
             with suppress(InputError):
-                colour, depth = (file.data for file in self.frame(number).files())
-                others = (self.frame(other).files() for other in earlier)
+                colour, depth = (file.data for file in self.frame(inwards[index]).files())
+                others = (self.frame(other).files() for other in inwards[index + 1 : index + _END_PROBES])
                 return any(depth == its_depth.data and colour != its.data for its, its_depth in others)
             return False
 
-        numbers = list(self.frames)
-        stale = list(takewhile(repeats, numbers[: -_LAST_PROBES - 1 : -1]))
+        run = [inwards[index] for index in takewhile(repeats, range(min(_END_PROBES, len(inwards))))]
         # Longer runs come from a sensor without noise, before a scene that does not change.
-        return stale if len(stale) < min(_LAST_PROBES, len(numbers) // 4) else []
+        return run if len(run) < min(_END_PROBES, len(inwards) // 4) else []
+
+    def evidence(self, number: int, partner: int) -> PairEvidence | None:
+        """How this view's colour fits the depth stored with `partner`. None if it cannot be told."""
+        colour, own = self.probes.get(number) or self.colour_edges(number), self.depth_edges(partner)
+        rivals = [edges for step in (-2, -1, 1, 2) if (edges := self.depth_edges(partner + step))]
+        return PairEvidence.of(colour, own, rivals) if colour and own and rivals else None
 
     def lag_scores(self, number: int, colour: ColourEdges | None, reach: int) -> Array:
         """Of the depth images from `reach` views before this one to as many after. Zeros say nothing."""

@@ -123,10 +123,10 @@ class ColourEdges:
         )
         return np.einsum("snk,nk->sn", found, edges.orientations).reshape(points.shape[:-1])
 
-    def support_by_cell(self, edges: DepthEdges, points: Array | None = None) -> Array:
-        """The support summed in each cell of the image, at the best shift within the slack."""
+    def support_by_cell(self, edges: DepthEdges, points: Array | None = None, slack: bool = True) -> Array:
+        """The support summed in each cell of the image, at the best shift within the slack if allowed."""
         points = edges.points if points is None else points
-        shifted = self.support(edges, points + _SLACK_SHIFTS)
+        shifted = self.support(edges, points + _SLACK_SHIFTS if slack else points[None])
         rows, columns = (side // _CELL + 1 for side in self.map.shape[:2])
         column, row = np.clip(points // _CELL, 0, (columns - 1, rows - 1)).astype(int).T
         return np.bincount(row * columns + column, shifted[shifted.sum(1).argmax()], rows * columns)

@@ -21,11 +21,11 @@ _LAG_COST = 0.5
 """For each view with a lag, so that a slight bias cannot add up over a long recording."""
 _UNSEEN_COST = 1.0
 """For a depth image that is absent, so that a lag which can be seen wins over one that cannot."""
-_CLEAR = 2.5
+CLEAR_MARGIN = 2.5
 """The lead that a view's lag needs over any other."""
 _MOST_CONTRADICTED = 0.25
 """Where the depth images differ only by noise, about a tenth of the views contradict any lag."""
-_NOISE_FLOOR = 1.0
+NOISE_FLOOR = 1.0
 """The support of a few edge pixels. Depth images that differ by less are the same."""
 
 
@@ -39,7 +39,7 @@ def lag_scores(colour: ColourEdges, candidates: Sequence[DepthEdges | None]) -> 
     cells = np.array([colour.support_by_cell(edges) for edges in candidates if edges is not None])
     cells -= np.median(cells, axis=0)
     scores = np.zeros(len(candidates))
-    scores[given] = cells.sum(1) / np.sqrt((cells**2).sum(1).mean() + _NOISE_FLOOR**2)
+    scores[given] = cells.sum(1) / np.sqrt((cells**2).sum(1).mean() + NOISE_FLOOR**2)
     return np.where(given, scores, scores[given].max() - _UNSEEN_COST)
 
 
@@ -54,7 +54,7 @@ class Lags:
 
     @property
     def contradicted(self) -> Array:
-        return self.leads < -_CLEAR
+        return self.leads < -CLEAR_MARGIN
 
     @property
     def in_doubt(self) -> bool:
@@ -63,7 +63,7 @@ class Lags:
 
     def partners(self, numbers: Sequence[int]) -> dict[int, int]:
         """For each of these views that can be trusted, the view that its depth is stored with."""
-        wanted, evident = np.array(numbers) + self.lags, self.leads > _CLEAR
+        wanted, evident = np.array(numbers) + self.lags, self.leads > CLEAR_MARGIN
         # Of views that want the same depth, only one can have it, and that one must show it by itself.
         claims, evident_claims = Counter(wanted.tolist()), Counter(wanted[evident].tolist())
         return {
@@ -92,4 +92,4 @@ def likeliest_lags(scores: Array, change_cost: float = _CHANGE_COST) -> Lags:
     best, ranked = through.argmax(1), np.sort(through, axis=1)
     chosen = lags == lags[best, None]
     leads = scores[chosen] - np.where(chosen, -np.inf, scores).max(1)
-    return Lags(lags[best], ranked[:, -1] - ranked[:, -2] > _CLEAR, leads)
+    return Lags(lags[best], ranked[:, -1] - ranked[:, -2] > CLEAR_MARGIN, leads)

@@ -26,8 +26,8 @@ _ZOOMS = 1.02 ** np.arange(-12, 19)
 _COARSE, _FARTHEST_SHIFT = 3, 84
 """The search's pixel, and its reach: a baseline of 60 mm at a distance of 400 mm."""
 _MIN_EDGES = 200
-_MIN_GAIN = 1.15
-"""A registration must raise the support by this factor to be looked into."""
+_MIN_GAIN = 1.05
+"""The search must raise the support by this factor for a fit to be worth its time."""
 _SIGNIFICANT = 4.5
 """Standard deviations of the gain, summed over the images' cells."""
 _REPEATABLE = 1.5
@@ -61,14 +61,25 @@ def fit_registration(pairs: Sequence[EdgePair], camera: CameraModel) -> Registra
     if (start := _search(problem)) is None:
         return RegistrationFit(before.sum() / count)
     best = problem.fit_from_shift(*start)
-    moved = zip(pairs, problem.moved(best, fatten=False), strict=True)
+    moved = list(zip(pairs, problem.moved(best, fatten=False), strict=True))
     after = np.concatenate([colour.support_by_cell(edges, points) for (colour, edges), points in moved])
-    if (after - before).sum() <= _SIGNIFICANT * np.linalg.norm(after - before):
+    # The slack lets each view take up much of an offset of a few pixels, so the test is made without too.
+    strict_gain = np.concatenate(
+        [
+            colour.support_by_cell(edges, points, slack=False) - colour.support_by_cell(edges, slack=False)
+            for (colour, edges), points in moved
+        ]
+    )
+    offset = problem.distance(best, np.zeros_like(best))
+    if offset <= SLACK or not (_is_significant(after - before) or _is_significant(strict_gain)):
         return RegistrationFit(before.sum() / count)
     halves = [replace(problem, pairs=pairs[half::2]).fit(best) for half in range(min(len(pairs), 2))]
     repeatable = len(halves) == 2 and problem.distance(*halves) < _REPEATABLE
-    off_px = problem.distance(best, np.zeros_like(best)) * step
-    return RegistrationFit(after.sum() / count, problem.registration(best), off_px, repeatable)
+    return RegistrationFit(after.sum() / count, problem.registration(best), offset * step, repeatable)
+
+
+def _is_significant(gain_by_cell: Array) -> bool:
+    return bool(gain_by_cell.sum() > _SIGNIFICANT * np.linalg.norm(gain_by_cell))
 
 
 @dataclass(frozen=True)

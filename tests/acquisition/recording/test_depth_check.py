@@ -1,5 +1,6 @@
 """Depth that is out of step with colour, or not registered to it, is mended or refused."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from viewsphere.drivers.mock.setups import scene_parts
 from viewsphere.drivers.mock.world import turntable_world
 from viewsphere.geometry.transforms import rigid
 from viewsphere.io.files import write_file
-from viewsphere.io.images import write_image
+from viewsphere.io.images import read_values, write_image
 
 POSES = rings(step=60)
 CAMERA_FILES = {"aruco_rgbd": "intrinsics.json", "desk": "camera.json"}
@@ -44,10 +45,10 @@ def simulated(world, tmp_path_factory):
     return folder
 
 
-def imported(source, out, depths=None, **options):
-    """A recording of the folder, with other depth files if given."""
+def imported(source, out, depths=None, part=None, **options):
+    """A recording of the folder, with other depth files or only some of its views if given."""
     pairs = paired_files(source)[0]
-    for number, (colour, depth) in enumerate(pairs):
+    for number, (colour, depth) in enumerate([pairs[n] for n in part] if part else pairs):
         for kind, file in (("rgb", colour), ("depth", depths[number] if depths else depth)):
             (out / kind).mkdir(exist_ok=True)
             (out / kind / f"{number}{file.suffix}").symlink_to(file)
@@ -119,6 +120,46 @@ def test_a_lag_beyond_reach_is_refused(shared, tmp_path):
     with pytest.raises(FitError, match="out of step"):
         check_depth(recording)
     assert not recording.repairs()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{9: 10}, {8: 9, 9: 10}, {8: 10, 9: 11}, {8: 6, 9: 7}, {2: 1}, {2: 3}, {2: 0, 3: 1}, {2: 3, 3: 4}],
+    ids=str,
+)
+def test_views_at_either_end_with_another_moments_depth_are_left_out(simulated, tmp_path, wrong):
+    """Views 2 to 9 are imported, so that some of the wrong depth images belong to no view."""
+    depths, part = lagging(simulated, 0, 0)[0], range(2, 10)
+    recording = imported(simulated, tmp_path, [depths[wrong.get(n, n)] for n in part], part)
+    assert len(check_depth(recording)) == 1
+    assert_each_view_has_its_own_depth(recording, depths[2:10], 4)
+
+
+@pytest.mark.parametrize("lag, start", [(5, 0), (-6, 0), (8, 0), (6, 6)])
+def test_a_long_lag_in_a_short_recording_is_refused(simulated, tmp_path, lag, start):
+    with pytest.raises(FitError, match="out of step"):
+        check_depth(imported(simulated, tmp_path, lagging(simulated, lag, start)[1]))
+
+
+@pytest.mark.slow
+def test_a_short_baseline_on_real_depth_is_registered(shared, tmp_path):
+    source, real = tmp_path / "source", shared / "data/linemod/test/000003"
+    K = np.reshape(json.loads((real / "scene_camera.json").read_text())["0"]["cam_K"], (3, 3))
+    write_file(source / "camera.yml", json.dumps({"cam_K": K.ravel().tolist()}))
+    (source / "rgb").symlink_to(real / "rgb")
+    for file in (real / "depth").iterdir():
+        depth = read_values(file)
+        rows, columns = np.nonzero(depth)
+        z, beside = depth[rows, columns], np.full(depth.shape, 65535, np.uint16)
+        u = np.rint(0.98 * (columns - K[0, 2] - K[0, 0] * 10 / z) + K[0, 2]).astype(int)
+        v = np.rint(0.98 * (rows - K[1, 2]) + K[1, 2]).astype(int)
+        np.minimum.at(beside, (v, u.clip(0)), z)
+        save_depth(source / "depth" / file.name, np.where(beside == 65535, 0, beside))
+    recording = imported(source, tmp_path)
+    assert "was registered" in check_depth(recording)[0]
+    found = recording.views()[0].frames["camera"].registration
+    assert 1 / found.zoom == pytest.approx(0.98, abs=0.005)
+    assert found.baseline[0] + 1000 * found.shift[0] == pytest.approx(10, abs=2.5)  # at a metre
 
 
 def seen_from_beside(world, folder, focal, baselines):
