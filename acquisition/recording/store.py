@@ -66,7 +66,7 @@ class StoredFrame(Schema):
     native_depth: FramePath | None = None
     checksum: str
     time: float | None = None
-    """Host seconds of the exposure."""
+    """The exposure's time in seconds: by the host's clock in a capture, by the source's in an import."""
     skew: float | None = None
     """Seconds from the view's nominal moment to the exposure, in a spinning capture."""
     quality: dict[str, float] = {}

@@ -20,23 +20,36 @@ _TIME_FORMS = [
     )
 ]
 _LONGEST_COUNT = 8
+"""A whole number with more digits is a time. Seconds since 1970 have nine or ten."""
+_MOST_SECONDS = 10**10
+"""Seconds since 1970 stay below this until the year 2286."""
 
 
 @dataclass(frozen=True)
 class Stamps:
+    """The timestamps or frame counts in the names of one stream's files."""
+
     values: list[Fraction]
-    """One for each name, all different. Their unit is not known."""
+    """There is one for each name, and all differ. Their unit is not known."""
     are_times: bool
-    """Otherwise they are short whole numbers, which most likely count frames."""
+    """Whether they are times. Otherwise they are short whole numbers, which most likely count frames."""
+
+    def seconds(self) -> list[float]:
+        """The times in seconds. Those too large for seconds are taken as milli-, micro- or nanoseconds."""
+        unit, latest = 1, max(self.values)
+        while latest / unit > _MOST_SECONDS:
+            unit *= 1000
+        return [float(value / unit) for value in self.values]
 
 
-def numbers_in(name: str) -> tuple[int, ...]:
+def integers_in_name(name: str) -> tuple[int, ...]:
+    """Each run of digits in the name, as a number."""
     return tuple(map(int, re.findall("[0-9]+", name)))
 
 
 def varying_numbers(names: Sequence[str]) -> list[tuple[int, ...]]:
     """Each name's numbers, without those that all share, such as a camera's."""
-    rows = [numbers_in(name) for name in names]
+    rows = [integers_in_name(name) for name in names]
     if len(set(map(len, rows))) > 1:
         return rows
     varying = [index for index, column in enumerate(zip(*rows, strict=True)) if len(set(column)) > 1]
@@ -56,7 +69,7 @@ def read_stamps(names: Sequence[str]) -> Stamps | None:
 
 
 def _times(matches: Sequence[re.Match[str]]) -> list[Fraction]:
-    """Empty if these are no times after all."""
+    """The times that the matches spell, or an empty list if they are no times after all."""
     parts = [match.groupdict("") for match in matches]
     widest = max(len(part.get("fraction", "")) for part in parts)
     if not widest and all(0 < len(part.get("whole", "")) <= _LONGEST_COUNT for part in parts):

@@ -1,13 +1,14 @@
-"""Which colour and depth files were taken together, by their names. Either stream may have lost frames."""
+"""Which frames of two streams were taken together, by their names or times. Either may have lost frames."""
 
 import math
 import re
 from collections.abc import Hashable, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from viewsphere.acquisition.sources.frame_names import Stamps, numbers_in, read_stamps, varying_numbers
+from viewsphere.acquisition.sources.frame_names import Stamps, integers_in_name, read_stamps, varying_numbers
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 
@@ -16,7 +17,7 @@ _Partners = dict[int, int]
 """For a colour frame's index, that of its depth frame."""
 
 _MOST_APART = 1 / 3
-"""Of the interval between frames: a partner is then at least twice as near as the next frame."""
+"""Partners are at most this share of the frame interval apart, so twice as near as the next frame."""
 _LEAST_JITTER, _JITTER_IN_MEDIANS = 0.1, 8
 """A pair's delay may be off the usual one by this share of the interval, or so many median deviations."""
 _FASTER = 0.75
@@ -25,7 +26,7 @@ _STREAM_WORDS = re.compile(r"(?<![a-z])(rgb|colou?r|depth)(?![a-z])")
 
 
 def in_order_taken(files: Sequence[Path]) -> list[Path]:
-    """`files` are in natural order, and stay so unless their names hold times."""
+    """Sorts files by the times in their names. Without times they keep their order."""
     stamps = read_stamps([file.stem for file in files]) if files else None
     return [file for _, file in sorted(zip(stamps.values, files, strict=True))] if stamps else list(files)
 
@@ -58,7 +59,7 @@ def _by_name(colours: Sequence[str], depths: Sequence[str]) -> _Partners | None:
     """Equal names, or equal numbers in them, if that pairs at least half of the shorter stream."""
     keys: list[list[Sequence[Hashable]]] = [
         [[_STREAM_WORDS.sub("", name.casefold()) for name in own] for own in (colours, depths)],
-        [[numbers_in(name) for name in own] for own in (colours, depths)],
+        [[integers_in_name(name) for name in own] for own in (colours, depths)],
         [varying_numbers(own) for own in (colours, depths)],
     ]
     for of_colour, of_depth in keys:
@@ -75,16 +76,37 @@ def _by_stamps(of_colour: Stamps, of_depth: Stamps) -> _Partners | None:
     if partners := _nearest(colour, depth):
         return partners
     one_clock = of_colour.are_times and of_depth.are_times and colour[0] < depth[-1] and depth[0] < colour[-1]
-    if one_clock or len(colour) != len(depth) or len(colour) < 2:
+    return None if one_clock else _by_order(colour, depth)
+
+
+def match_times(times: Sequence[float], others: Sequence[float]) -> _Partners | None:
+    """For the index of each of one sensor's times, that of the other sensor's frame of the same moment.
+
+    Both lists ascend. The sensors may share a clock or not. None means that the times fit neither reading, or
+    that they fit both with different results, as when the clocks differ by a whole number of frames.
+    """
+    own, other = _on_one_scale(*(Stamps(list(map(Fraction, each)), True) for each in (times, others)))
+    if not (np.ptp(own) and np.ptp(other)):
         return None
-    # Separate clocks or counters. Their order holds only if neither has a gap that the other lacks.
+    nearest, in_order = _nearest(own, other), _by_order(own, other)
+    if nearest and in_order:
+        return in_order if nearest.items() <= in_order.items() else None
+    return nearest or in_order
+
+
+def _by_order(colour: Array, depth: Array) -> _Partners | None:
+    """Pairs the frames of separate clocks or counters in turn, if neither has a gap that the other lacks."""
+    if len(colour) != len(depth) or len(colour) < 2:
+        return None
     colour, depth = ((own - own[0]) / np.ptp(own) for own in (colour, depth))
     in_step = np.abs(colour - depth).max() < _MOST_APART * min(_interval(colour), _interval(depth))
     return dict(enumerate(range(len(depth)))) if in_step else None
 
 
 def _on_one_scale(of_colour: Stamps, of_depth: Stamps) -> tuple[Array, Array]:
-    """In colour's unit, from its first frame: a double cannot hold nanoseconds since 1970."""
+    """Both streams' stamps in colour's unit and from its first frame, since a double cannot hold nanoseconds
+    since 1970.
+    """
     colour, depth = of_colour.values, of_depth.values
     if of_colour.are_times and of_depth.are_times and colour[-1] and depth[-1]:
         thousands = round(math.log(colour[-1] / depth[-1], 1000))
@@ -125,7 +147,9 @@ def _depth_is_faster(of_colour: Stamps | None, of_depth: Stamps | None) -> bool:
 def _merged(
     colours: Sequence[Path], depths: Sequence[Path], partners: _Partners, depth_is_faster: bool
 ) -> list[Pair]:
-    """A depth frame whose colour was lost keeps its place, so that later views keep their numbers."""
+    """All views in order. A depth frame whose colour was lost keeps its place, so later views keep their
+    numbers.
+    """
     pairs: list[Pair] = []
     paired, next_depth = set(partners.values()), 0
 

@@ -1,34 +1,52 @@
 """A user's folder of colour and depth images: which files are the views, and which go together."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Self
 
 from viewsphere import limits
+from viewsphere.acquisition.sources.frame_names import read_stamps
 from viewsphere.acquisition.sources.frame_pairs import Pair, in_order_taken, pair_frames
+from viewsphere.acquisition.sources.protocol import SourceFrame, SourceInfo
 from viewsphere.errors import InputError
 from viewsphere.io.files import list_files, subfolder
 from viewsphere.io.images import IMAGE_SUFFIXES, Size, image_size
 
 _COLOUR_FOLDERS = ("rgb", "color", "colour")
 _UNREADABLE_SUFFIXES = (
-    ".npy",
-    ".npz",
-    ".exr",
-    ".raw",
-    ".bin",
-    ".pfm",
-    ".heic",
-    ".dng",
-    ".cr2",
-    ".cr3",
-    ".nef",
+    *(".npy", ".npz", ".exr", ".raw", ".bin", ".pfm"),
+    *(".heic", ".dng", ".cr2", ".cr3", ".nef"),
 )
+_SIZE_SAMPLES = 9
+"""The images' size is the commonest among this many, so that a few stray files do not decide it."""
+
+
+class ImageFolder:
+    """The `FileSource` for a folder that holds `rgb/` and, if there is depth, `depth/`."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._pairs, self._has_depth = paired_files(folder)
+        self._colours = [colour for colour, _ in self._pairs if colour]
+
+    @classmethod
+    def open(cls, path: Path) -> Self | None:
+        return cls(path) if path.is_dir() else None
+
+    def info(self) -> SourceInfo:
+        size = _commonest_size(self._colours[:_SIZE_SAMPLES])
+        return SourceInfo(str(self._folder), size, self._has_depth, frame_count=len(self._pairs))
+
+    def frames(self) -> Iterator[SourceFrame]:
+        stamps = read_stamps([colour.stem for colour in self._colours])
+        times = dict(zip(self._colours, stamps.seconds(), strict=True)) if stamps and stamps.are_times else {}
+        for colour, depth in self._pairs:
+            yield SourceFrame(str(colour or depth), colour, depth, times.get(colour) if colour else None)
 
 
 def paired_files(folder: Path) -> tuple[list[Pair], bool]:
     """Each view's colour and depth file in the order taken, and whether there is depth at all."""
-    if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder.")
     if (colour_folder := subfolder(folder, _COLOUR_FOLDERS)) is None:
         raise InputError(f"{folder / 'rgb'}: no such folder. Put the colour images there.")
     depth_folder = subfolder(folder, ["depth"])
@@ -55,7 +73,7 @@ def _images(folder: Path) -> list[Path]:
     return images
 
 
-def commonest_size(paths: list[Path]) -> Size:
+def _commonest_size(paths: list[Path]) -> Size:
     sizes, problems = Counter[Size](), []
     for path in paths:
         try:

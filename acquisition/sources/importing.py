@@ -1,4 +1,4 @@
-"""Making a recording of images that were taken some other way."""
+"""Making a recording from a source of frames, such as a folder of images."""
 
 import os
 import re
@@ -12,38 +12,41 @@ from typing import Literal
 from viewsphere.acquisition.recording.store import (
     Manifest,
     Recording,
-    Sensor,
     SkippedFrame,
     StoredFrame,
     StoredView,
-    frame_checksum,
 )
-from viewsphere.acquisition.sources.frame_pairs import Pair
-from viewsphere.acquisition.sources.image_folders import commonest_size, paired_files
+from viewsphere.acquisition.sources.copying import CopiedFrame, copy_frames
+from viewsphere.acquisition.sources.protocol import FrameSource
+from viewsphere.acquisition.sources.registry import open_source
+from viewsphere.acquisition.sources.view_numbers import ViewRun
 from viewsphere.calibration.intrinsics.camera_files import read_camera_file
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY, marker_family
 from viewsphere.calibration.markers.field import MarkerField, drawing_digest, read_field, scaled
 from viewsphere.errors import InputError
 from viewsphere.io.documents import validate
 from viewsphere.io.files import staged_folder
-from viewsphere.io.images import read_image_bytes
-from viewsphere.parallel import parallel_map
 
 
 @dataclass(frozen=True)
 class Imported:
+    """What an import has stored."""
+
     recording: Recording
+    """The recording, as it is afterwards."""
     views: int
+    """How many frames were stored."""
     skipped: dict[int, str]
     """Why each of these view numbers is a gap."""
     notices: list[str]
+    """Sentences that the user should read."""
 
 
 def import_folder(
-    folder: Path | str,
+    folder: Path | str | FrameSource,
     out: Path | str,
     *,
-    camera: Path | str,
+    camera: Path | str | None = None,
     kind: Literal["object", "scene", "snapshots"],
     number: int,
     field: Path | str | None = None,
@@ -54,11 +57,34 @@ def import_folder(
     depth_scale: float | None = None,
     flipped: bool = False,
 ) -> Imported:
-    """Copies FOLDER/rgb and FOLDER/depth into a new recording, or adds a sensor or a half to one.
+    """Copies frames into a new recording, or adds a sensor or the flipped half to an existing one.
 
-    With a `field`, `marker_size` is the size that its markers really have, and scales the drawing.
+    A further sensor's frames are matched to the views by time if both have times, and else by their order.
+
+    Args:
+        folder: A folder that holds `rgb/` and, if there is depth, `depth/`; or any `FrameSource`.
+        out: The recording's folder, new or to add to.
+        camera: The camera file. It may be left out only for a source that states its own camera.
+        kind: Whether the frames show one object, a scene, or separate snapshots.
+        number: The object's or the scene's number in the dataset.
+        field: The marker field's `.cfg` file. Without one, the markers are surveyed.
+        family: The marker family. By default it is the field's, else the recording's, else "bch".
+        marker_size: The markers' printed width in millimetres. With a `field`, it scales the drawing.
+        sensor: The sensor's name, of letters and digits.
+        camera_name: Which camera to read, from a file of several.
+        depth_scale: Millimetres per depth unit. By default it is the source's, else the camera file's, else
+            1.
+        flipped: Whether the object is turned over in these frames.
+
+    Returns:
+        The recording, the number of frames stored, the views that were skipped with their causes, and
+            notices.
+
+    Raises:
+        InputError: If no frame can be used, a file or an option is invalid, or the frames do not fit the
+            existing recording. Nothing is changed then.
     """
-    folder, out = Path(folder), Path(out)
+    out = Path(out)
     if not re.fullmatch(r"[A-Za-z0-9]{1,40}", sensor):
         raise InputError(
             f"The sensor name '{sensor}' may hold only letters and digits, as BOP's file names need."
@@ -68,10 +94,14 @@ def import_folder(
     for option, value in (("--depth-scale", depth_scale), ("--marker-size", marker_size)):
         if value is not None and not 1e-4 <= value <= 1e4:
             raise InputError(f"{option} {value:g} is not a usable length in millimetres.")
-    pairs, has_depth = paired_files(folder)
-    size = commonest_size([rgb for rgb, _ in pairs if rgb][:9])
-    described = read_camera_file(camera, camera_name, size, sensor=sensor)
-    scale = (depth_scale or described.depth_scale or 1.0) if has_depth else None
+    source = open_source(Path(folder)) if isinstance(folder, str | os.PathLike) else folder
+    info = source.info()
+    described = None if camera is None else read_camera_file(camera, camera_name, info.size, sensor=sensor)
+    if (lens := described.camera if described else info.camera) is None:
+        raise InputError(f"{info.name} does not describe its camera. Give a camera file with --camera.")
+    scale = None
+    if info.has_depth:
+        scale = depth_scale or info.depth_scale or (described.depth_scale if described else None) or 1.0
     drawing = read_field(field, family) if field else None
     if drawing and marker_size:
         drawing = scaled(drawing, marker_size / Counter(drawing.sizes.tolist()).most_common(1)[0][0])
@@ -82,7 +112,7 @@ def import_folder(
         Manifest,
         {
             "kind": kind, "number": number, "family": marker_family(family).name,
-            "sensors": {sensor: {"camera": described.camera, "depth_scale": scale}},
+            "sensors": {sensor: {"camera": lens, "depth_scale": scale}},
             "marker_size": None if drawing else marker_size or (inherited.marker_size if inherited else None),
         },
         "The options",
@@ -92,30 +122,50 @@ def import_folder(
             stack.enter_context(existing.locked())
             manifest = _merged(existing, manifest, drawing, sensor)
         recording = existing or Recording.create(stack.enter_context(staged_folder(out)), manifest, drawing)
-        first, expected = _place(recording, sensor, flipped, len(pairs))
+        run = ViewRun.of(recording, sensor, flipped)
         stack.enter_context(_undone_on_failure(recording, sensor))
-        views, skipped = _copy_frames(recording, sensor, manifest.sensors[sensor], pairs, first, flipped)
-        if not views:
+        copied = copy_frames(source, info, recording, sensor, manifest.sensors[sensor], run.first)
+        if not copied:
+            raise InputError(f"{info.name} holds no frames.")
+        if all(isinstance(frame.outcome, str) for frame in copied):
             raise InputError(
-                f"No frame of {folder} can be used. {next(iter(skipped.values()))}"
-                f" The camera file {camera} is for {described.camera.width}×{described.camera.height}."
+                f"No frame of {info.name} can be used. {copied[0].outcome} The camera"
+                f" {f'file {camera} ' if described else ''}is for {lens.width}×{lens.height}."
             )
+        numbers, notices = run.numbers_for([frame.time for frame in copied])
+        frames, skipped = _by_view(run, copied, numbers)
         Recording.create(recording.path, manifest, None)
-        gaps = (
-            SkippedFrame(sensor=sensor, number=n, flipped=flipped, cause=why) for n, why in skipped.items()
+        recording.log(
+            *(
+                SkippedFrame(sensor=sensor, number=n, flipped=flipped, cause=why)
+                for n, why in skipped.items()
+            ),
+            *(StoredView(number=n, flipped=flipped, frames={sensor: frame}) for n, frame in frames.items()),
         )
-        recording.log(*gaps, *views)
-    notices = [f"view {view} is skipped: {cause}" for view, cause in skipped.items()]
-    if expected not in (0, len(pairs)):
-        notices.append(
-            f"the other sensors have {expected} views and {sensor} has {len(pairs)}. Views are matched"
-            " by their order, so they are of one moment only if none is missing in between."
-        )
-    return Imported(Recording.open(out), len(views), skipped, notices)
+    notices = [*(f"view {view} is skipped: {cause}" for view, cause in skipped.items()), *notices]
+    return Imported(Recording.open(out), len(frames), skipped, notices)
+
+
+def _by_view(
+    run: ViewRun, copied: list[CopiedFrame], numbers: dict[int, int]
+) -> tuple[dict[int, StoredFrame], dict[int, str]]:
+    """The frames by view number, and why each other view has none. Copies that got no view are deleted."""
+    outcomes: dict[int, StoredFrame | str] = {}
+    if any(frame.time is not None for frame in copied):
+        outcomes = dict.fromkeys(run.times, f"{run.sensor} has no frame of that time.")
+    for index, frame in enumerate(copied):
+        if index in numbers:
+            outcomes[numbers[index]] = frame.outcome
+        elif isinstance(frame.outcome, StoredFrame):
+            for name in filter(None, (frame.outcome.rgb, frame.outcome.depth)):
+                (run.recording.path / name).unlink()
+    frames = {number: each for number, each in outcomes.items() if isinstance(each, StoredFrame)}
+    return frames, {number: each for number, each in outcomes.items() if isinstance(each, str)}
 
 
 @contextmanager
 def _undone_on_failure(recording: Recording, sensor: str) -> Iterator[None]:
+    """Takes back this sensor's new files, the journal's new lines and the manifest, if the block fails."""
     journal, frames = recording.path / "journal.jsonl", f"frames/{sensor}/*/*"
     committed = journal.read_bytes().rfind(b"\n") + 1 if journal.exists() else 0
     before = set(recording.path.glob(frames))
@@ -132,6 +182,7 @@ def _undone_on_failure(recording: Recording, sensor: str) -> Iterator[None]:
 
 
 def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sensor: str) -> Manifest:
+    """The manifest with the new sensor. Raises InputError if anything else differs from the recording's."""
     old = existing.manifest
     differences = {
         f"has a sensor that differs from '{sensor}' only in case": sensor not in old.sensors
@@ -148,59 +199,3 @@ def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sen
         if differs:
             raise InputError(f"{existing.path} {difference}. Import into a new folder.")
     return old.model_copy(update={"sensors": old.sensors | new.sensors})
-
-
-def _place(recording: Recording, sensor: str, flipped: bool, count: int) -> tuple[int, int]:
-    """Each half has a run of numbers, which all sensors share: its start, and its length so far."""
-    views = recording.views().values()
-    if any(view.flipped == flipped and sensor in view.frames for view in views):
-        raise InputError(
-            f"{recording.path} already has {'flipped' if flipped else 'upright'} images of sensor '{sensor}'."
-            " Name another with --sensor, or import into a new folder."
-        )
-    numbers = [(view.flipped, view.number) for view in views]
-    numbers += [(gap.flipped, gap.number) for gap in recording.skipped()]
-    halves = {half: [number for of, number in numbers if of == half] for half in dict(numbers)}
-    runs = {half: range(min(own), max(own) + 1) for half, own in halves.items()}
-    other = runs.get(not flipped, range(0))
-    first = runs[flipped].start if flipped in runs else other.stop
-    if first < other.start < first + count:
-        raise InputError(
-            f"{recording.path} has {other.start - first} views in this half, and these are {count}."
-        )
-    return first, len(runs.get(flipped, ()))
-
-
-def _copy_frames(
-    recording: Recording,
-    name: str,
-    sensor: Sensor,
-    pairs: list[Pair],
-    first: int,
-    flipped: bool,
-) -> tuple[list[StoredView], dict[int, str]]:
-    def copy(index: int) -> StoredView | str:
-        colour, depth = pairs[index]
-        if colour is None:
-            return f"{depth}: its colour image is missing."
-        try:
-            files = {"rgb": (colour, read_image_bytes(colour, sensor.camera.size))}
-            if sensor.depth_scale is not None:
-                if depth is None:
-                    raise InputError(f"{colour}: its depth image is missing.")
-                files["depth"] = depth, read_image_bytes(depth, sensor.camera.size, depth=True)
-        except InputError as error:
-            return str(error)
-        # The originals still exist, so these copies need not be forced to the disk one by one.
-        stored = {
-            kind: recording.store(name, kind, first + index, path.suffix.lower(), data, durable=False)
-            for kind, (path, data) in files.items()
-        }
-        frame = StoredFrame.model_validate(
-            stored | {"checksum": frame_checksum(*(data for _, data in files.values()))}
-        )
-        return StoredView(number=first + index, flipped=flipped, frames={name: frame})
-
-    results = list(parallel_map(copy, range(len(pairs)), "Importing"))
-    skipped = {first + index: result for index, result in enumerate(results) if isinstance(result, str)}
-    return [result for result in results if isinstance(result, StoredView)], skipped

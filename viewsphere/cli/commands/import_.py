@@ -1,3 +1,5 @@
+"""The `import` command."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -9,10 +11,10 @@ from viewsphere.cli.app import DATASET, JsonFlag, app, note_all, print_json
 @app.command("import", rich_help_panel=DATASET)
 def import_(
     folder: Annotated[Path, typer.Argument(help="Holds rgb/ and, if there is depth, depth/.")],
-    camera: Annotated[
-        Path, typer.Option(help="The camera file: OpenCV, ROS, Kalibr, Open3D, BOP or RealSense.")
-    ],
     out: Annotated[Path, typer.Option("--out", "-o", help="The recording, new or to add to.")],
+    camera: Annotated[
+        Path | None, typer.Option(help="The camera file: OpenCV, ROS, Kalibr, Open3D, BOP or RealSense.")
+    ] = None,
     object_: Annotated[int | None, typer.Option("--object", min=0, help="The object's number.")] = None,
     scene: Annotated[int | None, typer.Option(min=0, help="The scene's number.")] = None,
     field: Annotated[

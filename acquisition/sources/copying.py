@@ -1,0 +1,86 @@
+"""Copying a stream of frames into a recording, a few at a time."""
+
+from collections.abc import Generator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from viewsphere import limits
+from viewsphere.acquisition.recording.store import Recording, Sensor, StoredFrame, frame_checksum
+from viewsphere.acquisition.sources.protocol import FrameSource, SourceFrame, SourceImage, SourceInfo
+from viewsphere.errors import InputError
+from viewsphere.io.images import ImageFile, Size, encode_image, read_image_bytes, size_of
+from viewsphere.parallel import parallel_map
+from viewsphere.progress import report
+
+FRAMES_AT_A_TIME = 16
+"""Enough to keep the cores busy, and about 160 MB of decoded 1080p colour and depth."""
+
+
+@dataclass(frozen=True)
+class CopiedFrame:
+    """What became of one frame of a source."""
+
+    outcome: StoredFrame | str
+    """The stored frame, or why it cannot be used."""
+    time: float | None
+
+
+def copy_frames(
+    source: FrameSource, info: SourceInfo, recording: Recording, name: str, sensor: Sensor, first: int
+) -> list[CopiedFrame]:
+    """Stores the frames' files under numbers from `first` on. Nothing is written to the journal."""
+
+    def copy(numbered: tuple[int, SourceFrame]) -> CopiedFrame:
+        number, frame = numbered
+        try:
+            files = _checked_files(frame, sensor)
+        except InputError as error:
+            return CopiedFrame(str(error), frame.time)
+        # The originals still exist, so these copies need not be forced to the disk one by one.
+        stored = {
+            kind: recording.store(name, kind, number, file.path.suffix.lower(), file.data, durable=False)
+            for kind, file in files.items()
+        }
+        checksum = frame_checksum(*(file.data for file in files.values()))
+        fields = {**stored, "checksum": checksum, "time": frame.time}
+        return CopiedFrame(StoredFrame.model_validate(fields), frame.time)
+
+    copied: list[CopiedFrame] = []
+    with ExitStack() as stack:
+        frames = source.frames()
+        if isinstance(frames, Generator):
+            stack.callback(frames.close)
+        numbered = enumerate(frames, first)
+        while batch := list(islice(numbered, FRAMES_AT_A_TIME)):
+            if batch[-1][0] >= limits.MAX_VIEWS:
+                raise InputError(f"{info.name}: a recording takes up to {limits.MAX_VIEWS:,} views.")
+            report("Importing", len(copied), max(info.frame_count or 0, len(copied) + len(batch)))
+            copied += parallel_map(copy, batch)
+    report("Importing", len(copied), len(copied))
+    return copied
+
+
+def _checked_files(frame: SourceFrame, sensor: Sensor) -> dict[str, ImageFile]:
+    """The frame's files by kind. Raises InputError if one is missing, cut short or of another size."""
+    if frame.rgb is None:
+        raise InputError(f"{frame.name}: its colour image is missing.")
+    files = {"rgb": _checked_file(frame.rgb, frame.name, sensor.camera.size, depth=False)}
+    if sensor.depth_scale is not None:
+        if frame.depth is None:
+            raise InputError(f"{frame.name}: its depth image is missing.")
+        files["depth"] = _checked_file(frame.depth, frame.name, sensor.camera.size, depth=True)
+    return files
+
+
+def _checked_file(image: SourceImage, name: str, size: Size, depth: bool) -> ImageFile:
+    if isinstance(image, Path):
+        return ImageFile(image, read_image_bytes(image, size, depth=depth))
+    if isinstance(image, ImageFile):
+        (image.raw_depth if depth else image.grey)(size)
+        return image
+    if size_of(image) != size:
+        raise InputError(f"{name}: the image is {image.shape[1]}×{image.shape[0]}, not {size[0]}×{size[1]}.")
+    suffix = ".tif" if image.dtype.kind == "f" else ".png"
+    return ImageFile(Path(name + suffix), encode_image(image, suffix))
