@@ -17,10 +17,8 @@ from viewsphere.io.files import read_bytes, write_file
 
 MESH_SUFFIXES = (".ply", ".stl", ".obj")
 _MAX_HEADER_BYTES = 1 << 20
-_PLAIN_PLY = re.compile(
-    rb"ply\nformat ascii 1.0\nelement vertex (\d+)\n((?:property \w+ \w+\n)+)"
-    rb"element face \d+\nproperty list \w+ \w+ vertex_ind\w+\nend_header\n"
-)
+_STL_HEADER_BYTES, _STL_COUNT_BYTES, _STL_FACE_BYTES = 80, 4, 50
+"""A binary STL file holds a free text, the number of faces, and a record for each face."""
 # Without a handler, Python would print the tracebacks that trimesh logs and then recovers from.
 logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
@@ -41,7 +39,7 @@ def read_mesh(path: Path | str) -> Mesh:
         )
     try:
         with np.errstate(all="ignore"):
-            vertices, triangles, colours = _parse_plain_ply(data) or _parse_with_trimesh(data, suffix)
+            vertices, triangles, colours = _load_ply(data) if suffix == ".ply" else _load_mesh(data, suffix)
         if len(triangles) < faces or triangles.shape[1:] != (3,) or vertices.shape[1:] != (3,):
             raise ValueError("faces or coordinates are missing")
     except Exception as error:  # the parsers raise whatever they run into
@@ -52,25 +50,27 @@ def read_mesh(path: Path | str) -> Mesh:
     return Mesh(vertices, triangles, colours)
 
 
-def _parse_plain_ply(data: bytes) -> tuple[Array, Array, Array | None] | None:
-    """The form that datasets use, several times faster than trimesh. None for any other."""
-    if not (header := _PLAIN_PLY.match(data)):
-        return None
-    lines, count, words = data[header.end() :].split(b"\n"), int(header[1]), header[2].decode().split()
-    if not all(line.startswith(b"3 ") for line in lines[count:]):
-        return None
-    columns = dict(zip(words[2::3], np.loadtxt(lines[:count], ndmin=2, comments=None).T, strict=True))
-    colours = None
-    if {"red", "green", "blue"} <= columns.keys():
-        scale = 255 if words[words.index("red") - 1].startswith(("float", "double")) else 1
-        rgb = np.column_stack([columns[name] for name in ("red", "green", "blue")])
-        colours = np.rint(rgb * scale).clip(0, 255).astype(np.uint8)
-    faces = np.loadtxt(lines[count:], np.int64, ndmin=2, comments=None)[:, 1:]
-    return np.column_stack([columns[axis] for axis in "xyz"]), faces, colours
+def _load_ply(data: bytes) -> tuple[Array, Array, Array | None]:
+    """Vertices, triangles and colours from trimesh's PLY reader, without the cost of building a `Trimesh`."""
+    from trimesh.exchange.ply import load_ply  # slow to import, and many commands read no mesh
+    from trimesh.geometry import triangulate_quads
+
+    header, end, body = data.partition(b"end_header")
+    has_float_colours = re.search(rb"property (float|double)\w* red\n", header)
+    if b"format ascii" in header:
+        # trimesh casts text to the declared types, which would round coordinates and wrap large indices.
+        header = re.sub(rb"(?m)^property (?!list )\S+ ", b"property double ", header)
+        header = re.sub(rb"(?m)^(property list \S+) \S+ vertex_ind", rb"\1 int64 vertex_ind", header)
+    loaded: Any = load_ply(io.BytesIO(header + end + body), skip_materials=True, fix_texture=False)
+    faces, colours = loaded["faces"], loaded.get("vertex_colors")
+    if colours is not None:
+        colours = np.rint(colours[:, :3] * (255 if has_float_colours else 1)).clip(0, 255).astype(np.uint8)
+    return loaded["vertices"], triangulate_quads(faces), colours
 
 
-def _parse_with_trimesh(data: bytes, suffix: str) -> tuple[Array, Array, Array | None]:
-    import trimesh  # slow to import, and many commands read no mesh
+def _load_mesh(data: bytes, suffix: str) -> tuple[Array, Array, Array | None]:
+    """Vertices, triangles and colours of an STL or OBJ file. STL's repeated corners are merged."""
+    import trimesh
 
     options: dict[str, Any] = {"process": False, "skip_materials": True, "fix_texture": False}
     loaded: Any = trimesh.load_mesh(io.BytesIO(data), suffix[1:], **options)
@@ -94,21 +94,41 @@ def _prepare_ply(data: bytes, path: Path) -> tuple[bytes, int]:
     counts = {name: int(count) for name, count in re.findall(rb"(?m)^element (\S+) (\d{1,20})", header)}
     body, faces = data[end.end() :], counts.get(b"face", 0)
     if b"format ascii" in header and faces <= limits.MAX_MESH_FACES:
-        lines = [line for line in body.splitlines() if line.strip()]
+        lines = list(filter(bytes.strip, body.splitlines()))
         if len(lines) != sum(counts.values()):
             raise InputError(
                 f"{path}: the header announces {sum(counts.values()):,} lines, but {len(lines):,} follow."
                 " The mesh is corrupt or cut short."
             )
+        if not _rows_fit_header(header, lines):
+            raise InputError(f"{path}: the mesh is corrupt or cut short (a line does not fit the header).")
         body = b"\n".join(lines)
     return header + body, faces
 
 
+def _rows_fit_header(header: bytes, lines: list[bytes]) -> bool:
+    """Whether an ASCII PLY's lines hold what is declared. trimesh drops surplus values and fractions."""
+    start = 0
+    for count, properties in re.findall(rb"(?m)^element \S+ (\d{1,20}).*\n((?:property .*\n)*)", header):
+        rows = lines[start : start + int(count)]
+        start += len(rows)
+        if b"property list" not in properties:
+            if set(map(len, map(bytes.split, rows))) - {properties.count(b"\n")}:
+                return False
+        elif re.fullmatch(rb"property list \S+ \S+ vertex_ind\w+\n", properties):
+            shapes = {(words[0], len(words) - 1) for words in map(bytes.split, rows)}
+            other_than_integers = b"".join(rows).translate(None, b"+-0123456789").strip()
+            if other_than_integers or any(stated != b"%d" % corners for stated, corners in shapes):
+                return False
+    return True
+
+
 def _prepare_stl(data: bytes, path: Path) -> tuple[bytes, int]:
-    faces = int.from_bytes(data[80:84], "little")
+    start = _STL_HEADER_BYTES + _STL_COUNT_BYTES
+    faces = int.from_bytes(data[_STL_HEADER_BYTES:start], "little")
     # As a count, four letters would announce more than any file may hold.
-    if 84 + 50 * faces <= len(data):
-        return bytes(80) + data[80 : 84 + 50 * faces], faces
+    if (end := start + _STL_FACE_BYTES * faces) <= len(data):
+        return bytes(_STL_HEADER_BYTES) + data[_STL_HEADER_BYTES:end], faces
     return _tidy_text(data), data.lower().count(b"endfacet")
 
 

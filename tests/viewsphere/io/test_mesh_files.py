@@ -76,6 +76,12 @@ def test_tless_models_are_what_trimesh_reads(shared, name):
     assert np.array_equal(ours.colours, theirs.visual.vertex_colors[:, :3] if "reconst" in name else None)
 
 
+def test_text_coordinates_keep_every_decimal(tmp_path):
+    vertices = BOX.vertices + 1500.0001  # finer than float32 resolves
+    write_ply(tmp_path / "a.ply", Mesh(vertices, BOX.faces))
+    assert np.abs(read_mesh(tmp_path / "a.ply").vertices - vertices).max() < 1e-9
+
+
 def test_ply_round_trip_keeps_order_and_colour(tmp_path):
     colours = np.arange(24, dtype=np.uint8).reshape(8, 3)
     write_ply(tmp_path / "a.ply", Mesh(BOX.vertices, BOX.faces, colours))
@@ -96,8 +102,15 @@ def test_ply_round_trip_keeps_order_and_colour(tmp_path):
         ("ply", TEXTS["ply"].replace("\n3 1 ", "\n3 8 ", 1).encode(), "missing"),
         ("ply", trimesh.PointCloud(BOX.vertices).export(file_type="ply"), "no surface"),
         ("3mf", b"", "not a mesh format"),
+        ("ply", TEXTS["ply"].replace("\n3 1 ", "\n3 1.5 ", 1).encode(), "corrupt"),
+        ("ply", TEXTS["ply"].replace("\n3 1 ", "\n3 1 1 ", 1).encode(), "corrupt"),
+        ("ply", TEXTS["ply"].replace("\n3 1 ", "\n3 ", 1).encode(), "corrupt"),
+        ("ply", TEXTS["ply"].replace("\n3 1 ", f"\n3 {2**32 + 1} ", 1).encode(), "missing"),
+        ("ply", TEXTS["ply"].replace("\n-14.0", "\n7 -14.0", 1).encode(), "corrupt"),
+        ("ply", TEXTS["ply"].replace("\n-14.0", "\n-14,0", 1).encode(), "corrupt"),
+        ("ply", TEXTS["ply"].replace("\n3 1 ", "\n3 one ", 1).encode(), "corrupt"),
     ],
-    ids=range(9),
+    ids=range(16),
 )
 def test_a_damaged_mesh_is_never_read_in_part(tmp_path, suffix, content, cause):
     with pytest.raises(InputError, match=f"pièce 1.*{cause}"):

@@ -6,11 +6,10 @@ from typing import Literal
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
-from viewsphere.io.images import image_size, read_rgb, read_values
+from viewsphere.io.images import ImageFile
 from viewsphere.io.point_clouds import CLOUD_SUFFIXES, read_cloud_labels
 
 IGNORED = -1
@@ -30,16 +29,16 @@ def read_labels(path: Path) -> Array:
     if path.suffix.lower() in CLOUD_SUFFIXES:
         values = read_cloud_labels(path)
     else:
-        image_size(path)
-        with Image.open(path) as image:
+        file = ImageFile.read(path)
+        with file.header() as image:
             mode = image.mode
             try:
                 values = np.array(image) if mode == "P" else None
             except (OSError, ValueError, SyntaxError) as error:
                 raise InputError(f"{path}: the image is corrupt or cut short.") from error
-        if mode in ("RGB", "RGBA") and ((rgb := read_rgb(path)) != rgb[..., :1]).any():
+        if mode in ("RGB", "RGBA") and ((rgb := file.rgb()) != rgb[..., :1]).any():
             values = rgb @ np.array([1 << 16, 1 << 8, 1])
-        values = read_values(path) if values is None else values
+        values = file.values() if values is None else values
     if (
         values.dtype.kind != "u"
         and not ((values >= 0) & (values < 2**32) & (values == np.rint(values))).all()
