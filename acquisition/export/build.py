@@ -12,7 +12,7 @@ from viewsphere.acquisition.export.destinations import (
     sequence_ids,
 )
 from viewsphere.acquisition.export.pose_errors import pose_errors_text
-from viewsphere.acquisition.export.training import faded
+from viewsphere.acquisition.export.training import fade_background
 from viewsphere.acquisition.ground_truth.store import Annotations, load_annotations
 from viewsphere.acquisition.recording.camera_poses import FramePose, RecordingPoses, zoom_notices
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
@@ -33,25 +33,33 @@ from viewsphere.symmetry.description import describe_symmetries
 
 Crop = Size | Literal["full"] | None
 _CROPS = {("object", True): (400, 400), ("object", False): (1900, 1900)}
+"""These are the image sizes of T-LESS in pixels, by kind of recording and whether the sensor has depth."""
 _CROPS |= {("scene", True): (720, 540), ("scene", False): (2560, 1920)}
 """T-LESS's, by kind of recording and whether the sensor has depth."""
 _TLESS_FOCAL_PX = {True: 1076, False: 3630}
+"""These are the focal lengths of T-LESS's Primesense, which has depth, and of its Canon."""
+_MUCH_FINER = 1.4
+"""From this ratio of focal lengths, T-LESS's crop would show only half the area, so it is enlarged."""
 
 
 @dataclass
 class BuiltSequence:
+    """What was written for one sensor of a recording."""
+
     id: SequenceId
     folder: Path
     poses: dict[int, FramePose] = field(default_factory=dict)
-    """Of the views written. Their error bars include the scale's."""
+    """The camera pose of each view that was written. Its error bar includes that of the scale."""
     gaps: dict[int, str] = field(default_factory=dict)
-    """Why each of the other views is missing."""
+    """The reason why each of the other views is missing, by view number."""
     views: dict[int, PosedView] = field(default_factory=dict)
     reused: int = 0
 
 
 @dataclass
 class BuiltRecording:
+    """What `build_dataset` has made of one recording, and from which calibration and annotations."""
+
     recording: Recording
     calibration: RigCalibration
     annotations: Annotations | None
@@ -69,10 +77,24 @@ def build_dataset(
     crop: Crop = None,
     replace_others: bool = False,
 ) -> list[BuiltRecording]:
-    """Writes one sequence for each sensor of each recording, and leaves the dataset's others alone.
+    """Poses, undistorts and crops recordings into a dataset, with one sequence for each of their sensors.
 
-    `crop` is T-LESS's by default. Only on `replace_others` is a sequence of other images replaced, or ground
-    truth by none. Raises InputError where a file of the user's would be lost, or stale poses be left.
+    It runs whatever calibration is still needed, redoes only what has changed, and leaves the dataset's other
+    sequences alone.
+
+    Args:
+        recordings: Recordings from capture or import, or their folders.
+        out: The dataset's folder, which is new or is to be extended.
+        format: "tless" or "bop".
+        crop: The images' (width, height) in pixels, or "full". By default the sizes are those of T-LESS.
+        replace_others: Whether a sequence of other images may be replaced, or ground truth by none.
+
+    Returns:
+        For each recording, its `sequences` with their poses and gaps, and the `notices` for the user.
+
+    Raises:
+        InputError: If a file of the user's would be lost, or poses for an earlier model would be left.
+        FitError: If a recording cannot be calibrated, or none of its views can be posed.
     """
     opened, out, layout = [Recording.open(r) for r in recordings], Path(out), layout_named(format)
     # Whatever can refuse the job does so before anything is written.
@@ -107,7 +129,7 @@ def _symmetry_notes(annotations: Annotations, out: Path, format: LayoutName) -> 
     folders = (layout_named(format).models_folder(out, kind) for kind in ("reconst", "cad"))
     infos = {obj_id: entry for folder in folders for obj_id, entry in read_models_info(folder).items()}
     return {
-        obj_id: describe_symmetries(ModelInfo(**infos[obj_id]).turns(), obj_id in annotations.symmetries)
+        obj_id: describe_symmetries(ModelInfo(**infos[obj_id]).symmetries(), obj_id in annotations.symmetries)
         for obj_id in sorted({placement.obj_id for placement in annotations.placements} & infos.keys())
     }
 
@@ -145,10 +167,16 @@ def _default_crop(kind: str, sensor: Sensor) -> Size:
     has_depth = sensor.depth_scale is not None
     finer = sensor.camera.fx / _TLESS_FOCAL_PX[has_depth]
     width, height = _CROPS[kind, has_depth]
-    return (width, height) if finer < 1.4 else (2 * round(width * finer / 2), 2 * round(height * finer / 2))
+    return (
+        (width, height)
+        if finer < _MUCH_FINER
+        else (2 * round(width * finer / 2), 2 * round(height * finer / 2))
+    )
 
 
 class _SequenceJob:
+    """Writes one sensor's sequence, while its camera poses are being found."""
+
     def __init__(
         self,
         built: BuiltRecording,
@@ -210,7 +238,11 @@ class _SequenceJob:
         view = replace(
             view, instances=tuple(Instance(obj_id, view.T_camera_world @ T) for obj_id, T in placed)
         )
-        return faded(view, self._meshes) if masked and placed and self._result.id.split == "train" else view
+        return (
+            fade_background(view, self._meshes)
+            if masked and placed and self._result.id.split == "train"
+            else view
+        )
 
     def _notices(self) -> list[str]:
         result, name, notices = self._result, self._sensor, []

@@ -17,7 +17,10 @@ from viewsphere.io.mesh_files import MESH_SUFFIXES
 
 
 def sequence_ids(recording: Recording) -> list[SequenceId]:
-    """In the order of building. In BOP, a sensor without depth takes its visibility from one with depth."""
+    """Lists the recording's sequences in the order of building.
+
+    Sensors with depth come first, because in BOP the others take their visibility from them.
+    """
     split, sensors = "train" if recording.manifest.kind == "object" else "test", recording.manifest.sensors
     ordered = sorted(sensors, key=lambda name: sensors[name].depth_scale is None)
     return [SequenceId(split, sensor, recording.manifest.number) for sensor in ordered]

@@ -28,6 +28,8 @@ from viewsphere.segmentation.data.labels import Convention
 
 _HIDDEN_MM = 15
 """Depth that is nearer than a model by this much shows something else in front of it."""
+_MOST_MISMATCHED = 0.5
+"""If this share of the models' pixels disagrees with the depth, the poses are not this frame's."""
 Placed = Sequence[tuple[Mesh, Array]]
 
 
@@ -148,7 +150,7 @@ def _labelled_by_poses(frames: list[TabletopFrame], poses: Path, folder: Path) -
 
 
 def _draw_labels(frame: TabletopFrame, placed: Placed) -> Array:
-    """1 + the place in `placed` of the model that each pixel shows."""
+    """Renders a label image: 0 for the background, and else 1 + the index in `placed` of the model seen."""
     cloud = frame.cloud(colour=False)
     camera = cloud.camera
     if camera is None:
@@ -157,16 +159,16 @@ def _draw_labels(frame: TabletopFrame, placed: Placed) -> Array:
         # Drawn through a finer pinhole with room for the lens's bulge, then read along each pixel's ray.
         K = windowed(camera.K, -camera.width / 4, -camera.height / 4, 2)
         drawn = render(placed, K, (3 * camera.width, 3 * camera.height))
-        places = np.nan_to_num(project_pinhole(K, pixel_rays(camera)), nan=-1).astype(np.float32)
+        pixels = np.nan_to_num(project_pinhole(K, pixel_rays(camera)), nan=-1).astype(np.float32)
         depth, labels = (
-            cv2.remap(image, places, None, cv2.INTER_NEAREST) for image in (drawn.depth, drawn.instance + 1)
+            cv2.remap(image, pixels, None, cv2.INTER_NEAREST) for image in (drawn.depth, drawn.instance + 1)
         )
     else:
         drawn = render(placed, camera.K, camera.size)
         depth, labels = drawn.depth, drawn.instance + 1
     seen = (labels > 0) & (cloud.depth > 0)
     nearer = np.where(seen, depth - cloud.depth, 0)
-    if placed and (np.abs(nearer) > _HIDDEN_MM).sum() >= 0.5 * seen.sum():
+    if placed and (np.abs(nearer) > _HIDDEN_MM).sum() >= _MOST_MISMATCHED * seen.sum():
         raise InputError(
             f"{frame.source}: the models are not where the depth shows objects."
             " Check that the poses are this frame's, in millimetres and in the camera's frame."

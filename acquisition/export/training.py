@@ -13,10 +13,11 @@ from viewsphere.geometry.render import render
 from viewsphere.io.files import digest
 
 _KEPT_MM, _FADE_MM = 1.5, 8.0
-"""Round the silhouette: a margin for the model's and the pose's errors, then the fade."""
+"""A margin round the silhouette is kept for the model's and the pose's errors, and then the fade begins."""
 
 
-def faded(view: PosedView, meshes: Mapping[int, Mesh]) -> PosedView:
+def fade_background(view: PosedView, meshes: Mapping[int, Mesh]) -> PosedView:
+    """Returns the view with a colour image that fades to black outside its instances, as in T-LESS."""
     placed = [(meshes[instance.obj_id], instance.T_camera_model) for instance in view.instances]
 
     def rgb() -> Array:

@@ -36,7 +36,8 @@ from viewsphere.progress import track
 from viewsphere.reconstruction.fusion import pose_of
 from viewsphere.registration.search.model import Model
 
-_SAME_PLACE_MM = 8.0
+_SAME_POSITION_MM = 8.0
+"""An object whose published positions differ by more than this along an axis has been moved."""
 
 
 @dataclass(eq=False)
@@ -64,7 +65,7 @@ class Arrangement:
 
     @property
     def published(self) -> list[Placed]:
-        """The dataset's own poses, in the world."""
+        """The dataset's own poses in the world's frame, averaged over the views."""
         each = [in_world(view) for view in self.views if view.instances]
         instances = zip(*each, strict=True)
         return [(same[0][0], mean_transform(np.array([T for _, T in same]))) for same in instances]
@@ -122,6 +123,7 @@ def annotate_sequences(
 
 
 def open_sequences(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequence]]:
+    """Opens the dataset that holds these folders, which must be one scene's, and finds their sequences."""
     paths = [Path(folder).absolute() for folder in folders]
     if not paths or find_layout(paths[0]):
         example = open_dataset(paths[0]).sequences[0].folder if paths else "DATASET/test_primesense/20"
@@ -145,26 +147,30 @@ def open_sequences(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequenc
 
 
 def in_world(view: PosedView) -> list[Placed]:
+    """The object id and T_world_model of each of the view's instances."""
     return [(i.obj_id, invert(pose_of(view)) @ i.T_camera_model) for i in view.instances]
 
 
 def arrangements_of(sequences: list[Sequence]) -> list[Arrangement]:
-    """A view without a camera pose stands alone. The dataset's own poses tell where things were moved."""
+    """Groups the views in which the dataset's own poses say that nothing has moved.
+
+    A view without a camera pose stands alone.
+    """
     found: dict[object, Arrangement] = {}
-    layouts: list[tuple[list[int], Array]] = []
+    known: list[tuple[list[int], Array]] = []
     for view in (view for sequence in sequences for view in sequence):
         if view.T_camera_world is None:
             found[view] = Arrangement([replace(view, T_camera_world=np.eye(4))])
             continue
         placed = in_world(view)
-        ids, places = [i for i, _ in placed], np.reshape([T[:3, 3] for _, T in placed], (-1, 3))
+        ids, positions = [i for i, _ in placed], np.reshape([T[:3, 3] for _, T in placed], (-1, 3))
         alike = (
             index
-            for index, (same, at) in enumerate(layouts)
-            if not ids or (same == ids and np.abs(at - places).max() < _SAME_PLACE_MM)
+            for index, (same, at) in enumerate(known)
+            if not ids or (same == ids and np.abs(at - positions).max() < _SAME_POSITION_MM)
         )
-        if (index := next(alike, len(layouts))) == len(layouts):
-            layouts.append((ids, places))
+        if (index := next(alike, len(known))) == len(known):
+            known.append((ids, positions))
         found.setdefault(index, Arrangement()).views.append(view)
     return list(found.values())
 
@@ -191,7 +197,7 @@ def _fit(
 def _truths(
     arrangements: list[Arrangement], models: Mapping[int, Model]
 ) -> dict[str, dict[int, list[Entry]]]:
-    """By sensor and view."""
+    """Makes the new ground-truth tables, by sensor and view number."""
     truths: dict[str, dict[int, list[Entry]]] = {}
     for arrangement in arrangements:
         for view in arrangement.views:

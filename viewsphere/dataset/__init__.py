@@ -1,1 +1,1 @@
-"""T-LESS and BOP datasets, and point clouds."""
+"""Reading, writing, checking and converting 6D-pose datasets."""

@@ -8,6 +8,7 @@ from viewsphere.errors import InputError
 
 
 def lies_outside(path: Path, root: Path) -> bool:
+    """Whether `path` is outside `root` once all links are resolved."""
     try:
         return not path.resolve().is_relative_to(root.resolve())
     except (OSError, RuntimeError):  # a loop of links leads nowhere

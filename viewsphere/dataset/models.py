@@ -14,24 +14,25 @@ from viewsphere.io.mesh_files import encode_ply
 from viewsphere.symmetry.detection import Symmetries, find_symmetries
 
 Models = Mapping[str, Mapping[int, Mesh]]
-"""{"cad": {obj_id: mesh}, "reconst": {...}}"""
+"""A dataset's meshes by kind and object id, as {"cad": {obj_id: mesh}, "reconst": {...}}."""
 
 # Each sensor of a recording brings the same meshes.
 encoded, found_symmetries = lru_cache(64)(encode_ply), lru_cache(64)(find_symmetries)
 
 
 class ModelInfo(Symmetries):
-    """An entry of models_info.json."""
+    """An entry of models_info.json: the object's symmetries, and its diameter in millimetres."""
 
     model_config = ConfigDict(extra="ignore")
     diameter: float = Field(gt=0)
 
-    def turns(self) -> Symmetries:
-        """The symmetries alone."""
+    def symmetries(self) -> Symmetries:
+        """Returns the symmetries without the diameter."""
         return Symmetries.model_validate(self.model_dump(include=set(Symmetries.model_fields)))
 
 
 def read_models_info(folder: Path) -> dict[int, Entry]:
+    """Reads the folder's models_info.json by object id. The result is empty if there is no such file."""
     path = folder / MODELS_INFO
     table = read_table(path) if path.exists() else {}
     validate(RootModel[dict[int, ModelInfo]], table, path)
@@ -39,15 +40,15 @@ def read_models_info(folder: Path) -> dict[int, Entry]:
 
 
 def describe_model(mesh: Mesh, symmetries: Symmetries | None = None) -> Entry:
-    """The entry of models_info.json. Symmetries are found unless they are given."""
+    """Makes a model's entry for models_info.json. Symmetries are detected unless they are given."""
     low, high = mesh.bounds
     sizes = {"diameter": mesh.diameter}
     for name, values in (("min", low), ("size", high - low)):
         sizes |= {f"{name}_{axis}": value for axis, value in zip("xyz", values.tolist(), strict=True)}
-    turns = (symmetries or found_symmetries(mesh)).model_dump(mode="json")
-    return {key: round(value, 4) for key, value in sizes.items()} | {k: v for k, v in turns.items() if v}
+    listed = (symmetries or found_symmetries(mesh)).model_dump(mode="json")
+    return {key: round(value, 4) for key, value in sizes.items()} | {k: v for k, v in listed.items() if v}
 
 
 def leading_models(models: Models) -> dict[int, Mesh]:
-    """What poses refer to: the CAD model, or without one the reconstruction."""
+    """Picks the mesh to which each object's poses refer: its CAD model, or else its reconstruction."""
     return {**models.get("reconst", {}), **models.get("cad", {})}

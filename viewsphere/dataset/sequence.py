@@ -31,10 +31,14 @@ class Sequence:
 
     @property
     def name(self) -> str:
+        """The name that messages use, such as "test_primesense/01"."""
         return f"{self.folder.parent.name}/{self.folder.name}{self._suffix}"
 
     def path(self, name: str) -> Path:
-        """Some BOP datasets keep several sensors in one folder, as rgb_cam1 and scene_gt_cam1.json."""
+        """The path of one of this sensor's files or folders.
+
+        Some BOP datasets keep several sensors in one folder, as rgb_cam1 and scene_gt_cam1.json.
+        """
         stem, dot, extension = name.partition(".")
         return self.folder / f"{stem}{self._suffix}{dot}{extension}"
 
@@ -47,17 +51,19 @@ class Sequence:
 
     @cached_property
     def cameras(self) -> Mapping[int, Entry]:
+        """The camera table's entries, by view number."""
         path = self.path(self.layout.camera_table)
         return read_cameras(path) if path.exists() else {}
 
     @cached_property
     def truths(self) -> Mapping[int, list[Entry]]:
+        """The ground-truth table's entries, by view number. It is empty without such a table."""
         path = self.path(self.layout.truth_table)
         return read_truths(path) if path.exists() else {}
 
     @cached_property
     def visible_fractions(self) -> dict[int, list[float]]:
-        """What BOP's scene_gt_info.json holds, in the order of each view's instances; else empty."""
+        """BOP's `visib_fract` of each view's instances. It is empty without scene_gt_info.json."""
         path = self.path(INFO_TABLE)
         infos = read_visibility(path).items() if path.exists() else ()
         table = {number: [entry["visib_fract"] for entry in entries] for number, entries in infos}
@@ -71,7 +77,7 @@ class Sequence:
 
     @cached_property
     def obj_ids(self) -> list[int]:
-        """The objects that the views show."""
+        """The ids of the objects that the views show."""
         return sorted({truth["obj_id"] for number in self.numbers for truth in self.truths.get(number, ())})
 
     @property
@@ -80,18 +86,22 @@ class Sequence:
 
     @cached_property
     def colour_files(self) -> dict[int, Path]:
+        """The path of each colour image, by view number. Grey images stand in where there are none."""
         return _numbered_images(self.path("rgb")) or _numbered_images(self.path("gray"))
 
     @cached_property
     def depth_files(self) -> dict[int, Path]:
+        """The path of each depth image, by view number."""
         return _numbered_images(self.path("depth"))
 
     @cached_property
     def numbers(self) -> list[int]:
+        """The numbers of the views that have both a camera entry and a colour image."""
         return [number for number in self.cameras if number in self.colour_files]
 
     @cached_property
     def size(self) -> Size:
+        """The images' width and height in pixels."""
         files = [*self.colour_files.values(), *self.depth_files.values()]
         if not files:
             raise InputError(f"{self.folder}: the sequence has no image.")
@@ -173,7 +183,7 @@ def _numbered_images(folder: Path) -> dict[int, Path]:
 
 
 def spans(numbers: set[int], most: int = 8) -> str:
-    """As "views 0-12, 14"."""
+    """Writes view numbers for a message, as "views 0-12, 14", with at most `most` ranges."""
     starts = sorted(n for n in numbers if n - 1 not in numbers)
     ends = sorted(n for n in numbers if n + 1 not in numbers)
     runs = [f"{a}-{b}" if b > a else str(a) for a, b in zip(starts, ends, strict=True)]

@@ -25,6 +25,7 @@ from viewsphere.io.documents import parse_yaml, read_json, read_text, validate
 
 Entry = dict[str, Any]
 _DECIMALS = 8
+"""Rotations and translations are written with so many decimals, far finer than any pose is known."""
 _json = json.JSONEncoder(default=str, skipkeys=True).encode  # another tool's YAML may hold dates
 _Value = TypeVar("_Value")
 
@@ -138,9 +139,9 @@ _PLAIN_LINE = re.compile(r"([0-9]{1,9}):( \[\])?|(- |  )([A-Za-z]\w*): (\[[-+.,0
 
 
 def _parse_plain_yaml(text: str) -> dict[int, Any] | None:
-    """The form that T-LESS itself uses, ten times faster than a YAML parser. None for any other."""
+    """Parses the form that T-LESS itself uses, ten times faster than PyYAML. Gives None for any other."""
     table: dict[int, Any] = {}
-    places: list[tuple[Entry, str]] = []
+    slots: list[tuple[Entry, str]] = []
     values = []
     number: int | None = None
     entry: Entry | None = None
@@ -166,10 +167,10 @@ def _parse_plain_yaml(text: str) -> dict[int, Any] | None:
         if entry is None or key in entry or not _is_plain_key(key):
             return None
         entry[key] = None
-        places.append((entry, key))
+        slots.append((entry, key))
         values.append(value)
     try:
-        for (entry, key), parsed in zip(places, json.loads(f"[{','.join(values)}]"), strict=True):
+        for (entry, key), parsed in zip(slots, json.loads(f"[{','.join(values)}]"), strict=True):
             entry[key] = parsed
     except ValueError:
         return None
@@ -183,6 +184,7 @@ def write_table(path: Path, table: Mapping[int, Any]) -> None:
 
 
 def json_lines(table: Mapping[int, Any]) -> Iterator[str]:
+    """Yields the text of a JSON table in pieces, with one line for each entry."""
     yield "{"
     for index, number in enumerate(sorted(table)):
         yield f'{"," if index else ""}\n  "{number}": {_json(table[number])}'
@@ -219,6 +221,7 @@ def _flat(values: Array) -> list[float]:
 
 
 def camera_entry(view: PosedView) -> Entry:
+    """Makes a view's entry for the camera table."""
     entry: Entry = {"cam_K": _flat(view.K)}
     if view.T_camera_world is not None:
         entry["cam_R_w2c"] = _flat(view.T_camera_world[:3, :3])
@@ -231,6 +234,7 @@ def camera_entry(view: PosedView) -> Entry:
 
 
 def truth_entry(instance: Instance, K: Array, model: Mesh | None) -> Entry:
+    """Makes an instance's entry for the ground-truth table. With a `model`, it includes `obj_bb`."""
     T = instance.T_camera_model
     entry: Entry = {"cam_R_m2c": _flat(T[:3, :3]), "cam_t_m2c": _flat(T[:3, 3])}
     if model:

@@ -23,19 +23,27 @@ from viewsphere.symmetry.detection import Symmetries
 STEP_SUFFIXES = (".step", ".stp")
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4}
 PLAUSIBLE_DIAMETER_MM = (15.0, 2000.0)
+"""A part for a turntable is of this size. A model that is not may be in another unit."""
 MOST_OTHER_MODELS = 50
-_STEP_CHORD_MM = 0.02
+"""At most so many models that nobody asked for are read, which bounds the time in a large folder."""
+_LARGEST_IN_METRES = 0.6
+"""A smaller number is likely metres, since 0.6 inches is the smallest plausible diameter."""
+_STEP_CHORD_MM, _STEP_ANGLE_RAD = 0.02, 0.2
+"""These are OpenCASCADE's linear and angular deflections for tessellating a STEP file."""
 _ALREADY_CENTRED_MM = 0.01
+"""A model this near to its centre is not moved, so that its coordinates stay as published."""
 
 
 @dataclass(frozen=True, eq=False)
 class CadModel:
+    """A model in millimetres, centred on its bounding box, with the file that it came from."""
+
     mesh: Mesh
     T_model_cad: Array
-    """From the file's own frame, in millimetres, to the centred one."""
+    """The 4×4 transform from the file's own frame, in millimetres, to the centred one."""
     source: Path
     symmetries: Symmetries | None = None
-    """As the user states them, in the centred frame."""
+    """The symmetries that the user states, in the centred frame."""
 
 
 def read_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -> dict[int, CadModel]:
@@ -63,7 +71,7 @@ def read_other_models(folder: Path, obj_ids: Iterable[int], unit: str | None = N
 
 
 def read_model(path: Path, unit: str | None = None) -> CadModel:
-    """Without `unit`, a file is taken for millimetres if that makes it a part for a turntable."""
+    """Reads and centres a model. Without `unit`, it is in millimetres if that makes its size plausible."""
     if unit is not None and unit not in MM_PER_UNIT:
         raise InputError(f"'{unit}' is not a unit of length. Use {', '.join(MM_PER_UNIT)}.")
     is_step = path.suffix.lower() in STEP_SUFFIXES
@@ -108,7 +116,7 @@ def _check_size(path: Path, diameter: float, unit: str | None) -> None:
             for name, mm in MM_PER_UNIT.items()
             if smallest <= diameter * mm <= largest
         ]
-        likely = "metres" if diameter < 0.6 else "inches"
+        likely = "metres" if diameter < _LARGEST_IN_METRES else "inches"
         raise InputError(
             f"{path}: the model is {diameter:.3g} across, so it seems to be in {likely}, not millimetres."
             f" Give its unit: {'; '.join([*guesses, '--unit mm keeps it'])}."
@@ -121,7 +129,7 @@ def _check_size(path: Path, diameter: float, unit: str | None) -> None:
 
 
 def _tidied(mesh: Mesh, weld: bool) -> Mesh:
-    """Without stray vertices, which would shift the bounding box, and with faces wound outwards."""
+    """Removes stray vertices, which would shift the bounding box, and winds the faces outwards."""
     import trimesh
 
     solid = trimesh.Trimesh(mesh.vertices, mesh.faces, vertex_colors=mesh.colours, process=False)
@@ -146,7 +154,7 @@ def _read_step(path: Path) -> Mesh:
         raise InputError(f'{path}: reading STEP needs an extra: pip install "viewsphere[step]".') from error
     data = read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(b"\xef\xbb\xbf")
     try:
-        glb = cascadio.load(data, file_type="step", tol_linear=_STEP_CHORD_MM, tol_angular=0.2)
+        glb = cascadio.load(data, file_type="step", tol_linear=_STEP_CHORD_MM, tol_angular=_STEP_ANGLE_RAD)
         loaded = trimesh.load_mesh(io.BytesIO(glb), file_type="glb")
         mesh = Mesh(loaded.vertices * MM_PER_UNIT["m"], loaded.faces)
     except Exception as error:  # OpenCASCADE raises whatever it runs into
@@ -157,7 +165,7 @@ def _read_step(path: Path) -> Mesh:
 
 
 def _stated_symmetries(folder: Path) -> dict[int, Symmetries]:
-    """From BOP's models_info.json, and over that from symmetries.yml."""
+    """Reads symmetries from BOP's models_info.json, and over those from symmetries.yml."""
     stated = {}
     if (file := folder / "models_info.json").exists():
         for obj_id, entry in validate(RootModel[dict[int, dict]], read_json(file), file).root.items():

@@ -27,7 +27,7 @@ from viewsphere.io.png_decoding import decode_png, pixel_bytes
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
 Size = tuple[int, int]
-"""Width, height."""
+"""An image's size is its width and its height, in pixels."""
 
 _HEADER_READERS = (
     PngImagePlugin.PngImageFile,

@@ -24,7 +24,17 @@ logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
 
 def read_mesh(path: Path | str) -> Mesh:
-    """The mesh as stored: its origin and unit are kept, and a PLY's vertex order."""
+    """Reads a triangle mesh as it is stored. Its origin and unit are kept, and a PLY's order of vertices.
+
+    Args:
+        path: A `.ply`, `.stl` or `.obj` file, in ASCII or binary.
+
+    Returns:
+        The mesh, with polygons split into triangles, and with vertex colours if the file has them.
+
+    Raises:
+        InputError: If the file is missing, corrupt or cut short, has no faces, or is past the size limits.
+    """
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in MESH_SUFFIXES:
@@ -144,7 +154,7 @@ _PREPARE = {".ply": _prepare_ply, ".stl": _prepare_stl, ".obj": _prepare_obj}
 
 
 def encode_ply(mesh: Mesh) -> bytes:
-    """ASCII with single spaces and plain type names: the T-LESS toolkit reads nothing else."""
+    """Encodes ASCII PLY with single spaces and plain type names, since the T-LESS toolkit reads no other."""
     properties = [f"float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")]
     columns, row = [mesh.vertices, mesh.vertex_normals], " ".join(["%.4f"] * 6)
     if mesh.colours is not None:

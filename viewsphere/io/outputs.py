@@ -23,7 +23,7 @@ _JSON_KEY = "written_by"
 _DIGITS = 16
 _SEAL = re.compile(rb"viewsphere (?P<command>[a-z_ ]{1,40}), checksum (?P<checksum>\d{%d})" % _DIGITS)
 _LARGEST_OUTPUT = 2 << 30
-"""Bytes. A larger file is none of ours, and is not read to find that out."""
+"""A file of more bytes is none of ours, and is not read to find that out."""
 _PNG_END_BYTES = 12
 
 

@@ -10,13 +10,15 @@ from viewsphere.jit import kernel
 
 _NONE, _PAETH = 0, 4
 _LEVEL = 1
-_WAYS = {1: [(_NONE, 9)], 2: [(_PAETH, 15), (_NONE, 15)], 3: [(_PAETH, 9), (_PAETH, 15)]}
+"""This is ISA-L's compression level, from 0 for the fastest to 3 for the smallest."""
+_SETTINGS = {1: [(_NONE, 9)], 2: [(_PAETH, 15), (_NONE, 15)], 3: [(_PAETH, 9), (_PAETH, 15)]}
 """The PNG filters and deflate window bits to try on a band of rows, by the bytes of a pixel.
 
 Depth with few distinct values packs best unfiltered. Far matches in a camera's noise cost more bits than they
 save, unless JPEG has smoothed it.
 """
 _TRIAL_ROWS = 12
+"""The settings are compared on so many rows from the middle of the image."""
 
 
 def encode_png(image: Array) -> bytes:
@@ -24,12 +26,16 @@ def encode_png(image: Array) -> bytes:
     height, width = image.shape[:2]
     rows = np.require(image, image.dtype.newbyteorder(">"), ["C", "W"]).view(np.uint8).reshape(height, -1)
     step = rows.shape[1] // width
-    ways = _WAYS[step]
+    settings = _SETTINGS[step]
     band = rows[height // 2 :][:_TRIAL_ROWS]
-    way = min(ways, key=lambda way: len(_deflated(band, step, *way))) if len(ways) > 1 else ways[0]
+    setting = (
+        min(settings, key=lambda setting: len(_deflated(band, step, *setting)))
+        if len(settings) > 1
+        else settings[0]
+    )
     header = struct.pack(">IIBBBBB", width, height, 8 * image.itemsize, 2 if image.ndim == 3 else 0, 0, 0, 0)
     parts = [b"\x89PNG\r\n\x1a\n"]
-    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, *way)), (b"IEND", b"")):
+    for name, data in ((b"IHDR", header), (b"IDAT", _deflated(rows, step, *setting)), (b"IEND", b"")):
         checksum = isal_zlib.crc32(data, isal_zlib.crc32(name))
         parts += [struct.pack(">I", len(data)), name, data, struct.pack(">I", checksum)]
     return b"".join(parts)

@@ -28,9 +28,13 @@ _FARTHEST_MM = 1e7
 """A point beyond this is a stand-in for no depth, and would overflow float32 when squared."""
 _FEWEST_POINTS_TO_COMPARE = 16
 """Two pinhole fits of six unknowns each cannot be told apart on fewer."""
+_FEWEST_POINTS_TO_FIT = 8
+"""Three points fit any pinhole exactly, so the residual means something only with several more."""
+_CLEARLY_BETTER_FIT = 0.5
+"""VIEWPOINT is undone only if that shrinks the pinhole fit's reprojection error to this share."""
 _FIT_SAMPLES_ACROSS = 40
 _STEEPEST_RAY = 100
-"""As x / z or y / z. LAPACK never returns from infinite slopes."""
+"""This limits x / z and y / z, because LAPACK never returns from infinite slopes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,20 +45,26 @@ class Cloud:
     """
 
     points: Array
-    """float32 (height, width, 3) in the camera's frame; all zero where the pixel has no depth."""
+    """The points as float32 (height, width, 3) in the camera's frame. A pixel without depth is all zero."""
     rgb: Array | None = None
-    """uint8 (height, width, 3), or None for a cloud without colour."""
+    """The colours as uint8 (height, width, 3), or None for a cloud without colour."""
     camera: CameraModel | None = None
-    """Known for a cloud that was made from a depth image."""
+    """The camera, which is known only for a cloud that was made from a depth image."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "points", np.ascontiguousarray(self.points, np.float32))
 
     @classmethod
     def from_depth(cls, depth: Array, camera: CameraModel, rgb: Array | None = None) -> Self:
-        """Back-projects a (height, width) `depth` image in millimetres, 0 for none, that `camera` took.
+        """Back-projects a depth image. Each point stays at its pixel, also behind a distorting lens.
 
-        Each point stays at its pixel, also behind a distorting lens. `rgb` must be registered to `depth`.
+        Args:
+            depth: The (height, width) image in millimetres, with 0 for none.
+            camera: The camera that took it.
+            rgb: A uint8 colour image that is registered to `depth`.
+
+        Returns:
+            The organised cloud, in millimetres and in the camera's frame.
         """
         return cls(
             pixel_rays(camera) * depth[..., None] if distorts(camera) else back_project(camera.K, depth),
@@ -69,10 +79,11 @@ class Cloud:
 
     @property
     def size(self) -> Size:
+        """The width and the height in pixels."""
         return size_of(self.points)
 
     def only(self, mask: Array) -> "Cloud":
-        """The cloud without depth outside a boolean `mask`. It stays organised."""
+        """Returns the cloud without depth outside a boolean (height, width) `mask`. It stays organised."""
         return Cloud(np.where(mask[..., None], self.points, 0), self.rgb, self.camera)
 
 
@@ -87,11 +98,16 @@ def pixel_rays(camera: CameraModel) -> Array:
 
 
 def read_cloud(path: Path | str) -> Cloud:
-    """Reads the positions and colour of an organised `.pcd` or `.ply` file. No other field is kept.
+    """Reads the positions and colours of an organised point cloud. No other field is kept.
 
-    The result is in millimetres and in the camera's frame, whether the file holds metres or millimetres, and
-    also if a VIEWPOINT or OpenGL's axes were applied. Raises `InputError` if the file is corrupt, unorganised
-    or past the limits on size.
+    Args:
+        path: A `.pcd` or `.ply` file, in metres or millimetres.
+
+    Returns:
+        The cloud in millimetres and in the camera's frame, also if a VIEWPOINT or OpenGL's axes were applied.
+
+    Raises:
+        InputError: If the file is corrupt, unorganised or past the limits on size.
     """
     path = Path(path)
     fields, viewpoint = read_fields(path)
@@ -135,7 +151,7 @@ def _seen_from(viewpoint: Viewpoint, points: Array, path: Path) -> Array:
         return points
     moved = (points - viewpoint[:3]) @ Rotation.from_quat(viewpoint[3:], scalar_first=True).as_matrix()
     moved = np.where(valid[..., None], moved, 0).astype(np.float32)
-    return moved if pinhole_fit(moved)[1] < 0.5 * pinhole_fit(points)[1] else points
+    return moved if pinhole_fit(moved)[1] < _CLEARLY_BETTER_FIT * pinhole_fit(points)[1] else points
 
 
 def pinhole_fit(points: Array) -> tuple[float, float]:
@@ -148,7 +164,7 @@ def pinhole_fit(points: Array) -> tuple[float, float]:
     rows, columns = np.nonzero(
         np.isfinite(grid).all(-1) & (_STEEPEST_RAY * grid[..., 2] > np.abs(grid).max(-1))
     )
-    if len(rows) < 8:
+    if len(rows) < _FEWEST_POINTS_TO_FIT:
         return 0.0, np.inf
     x, y, z = grid[rows, columns].T
     slopes, pixels = np.column_stack([x / z, y / z, np.ones(len(z))]), step * np.column_stack([columns, rows])
@@ -174,10 +190,15 @@ def _colour(fields: dict[str, Array]) -> Array | None:
 
 
 def write_cloud(path: Path | str, cloud: Cloud, encoding: CloudEncoding = "compressed") -> None:
-    """Writes `cloud` in metres, with NaN for no depth, as `.pcd` or `.ply` by the suffix of `path`.
+    """Writes an organised point cloud in metres, with NaN for no depth.
 
-    `encoding` is "ascii", "binary" or "compressed"; PLY has no compressed form, and is then binary. Raises
-    `InputError` for another suffix, or rather than replace a file that it did not write.
+    Args:
+        path: A `.pcd` or `.ply` file.
+        cloud: The cloud, in millimetres.
+        encoding: "ascii", "binary" or "compressed". PLY has no compressed form, and is then binary.
+
+    Raises:
+        InputError: If the suffix is another, or that would replace a file that this function did not write.
     """
     path = Path(path)
     if path.suffix.lower() not in CLOUD_SUFFIXES:

@@ -15,12 +15,16 @@ from viewsphere.geometry.render import render
 OUTLIER_MM = 50.0
 """Larger differences are dropped, as in the paper: most are clutter that hides the object."""
 _BIN_MM = 0.02
+"""The histogram from which the median is read resolves a fifth of the stored depth's unit."""
 _BINS = round(OUTLIER_MM / _BIN_MM) + 1
 
 
 @dataclass
 class Differences:
-    """Sums over pixels, so that any number of views can be pooled in constant memory."""
+    """Statistics of captured minus rendered depth, in millimetres.
+
+    They are sums over pixels, so that any number of views can be pooled in constant memory by adding.
+    """
 
     compared: int = 0
     total: float = 0.0
@@ -40,11 +44,12 @@ class Differences:
 
     @property
     def pixels(self) -> int:
+        """The number of pixels that are not outliers."""
         return int(self.histogram.sum())
 
     @property
     def median_absolute(self) -> float:
-        """Where nothing was kept, the largest value that could have been."""
+        """The median absolute difference in millimetres, or `OUTLIER_MM` if all are outliers."""
         middle = np.searchsorted(self.histogram.cumsum(), self.pixels / 2)
         return float(middle * _BIN_MM) if self.pixels else OUTLIER_MM
 
@@ -62,7 +67,10 @@ class Differences:
 
 
 def depth_difference(view: PosedView, captured: Array, models: Mapping[int, Mesh]) -> tuple[Patch, Array]:
-    """The difference round the instances, and the instance at each of its pixels: -1 where none compares."""
+    """Computes captured minus rendered depth in millimetres, in a window round the instances.
+
+    It also returns the index of the instance at each of that window's pixels, with -1 where none compares.
+    """
     shown = [index for index, instance in enumerate(view.instances) if instance.obj_id in models]
     placed = [(models[view.instances[i].obj_id], view.instances[i].T_camera_model) for i in shown]
     left, top, right, bottom = enclosing(projected_window(*p, view.K, (0, 0, *view.size)) for p in placed)
@@ -76,6 +84,7 @@ def depth_difference(view: PosedView, captured: Array, models: Mapping[int, Mesh
 def differences_by_instance(
     view: PosedView, captured: Array, models: Mapping[int, Mesh]
 ) -> dict[int, Differences]:
+    """The statistics of each instance that covers measured pixels, by its index in the view."""
     difference, instance = depth_difference(view, captured, models)
     compared = instance >= 0
     values, owners = difference.values[compared], instance[compared]

@@ -28,13 +28,30 @@ from viewsphere.limits import MAX_VIEWS
 from viewsphere.parallel import parallel_map
 from viewsphere.registration.search.model import Model
 
-_KINDS = ("cad", "reconst")
+_COMPARED_KINDS = ("cad", "reconst")
 _ENOUGH_PIXELS = 200
+"""A view with fewer pixels of an instance is named as its worst only if no view has more."""
 _SMALLEST_MM = 1.0
+"""A model that is smaller than this was saved in metres."""
+_DIAMETER_TOLERANCE = 0.1
+"""A stated diameter may be off by this share, since it may be that of another kind of model."""
+_LEAST_INLIER_SHARE = 0.1
+"""If a smaller share of the pixels is within `OUTLIER_MM`, a unit is wrong."""
 
 
 def check_dataset(path: Path | str | Dataset) -> CheckResult:
-    """Reads every table, image and model. What is wrong is listed; only a path that is no dataset raises."""
+    """Reads every table, image and model of a dataset, and compares each pose with the images.
+
+    Args:
+        path: A T-LESS or BOP dataset, or its folder.
+
+    Returns:
+        The result. Its `faults` and `notices` are lists of sentences, `ok` says that there is no fault, and
+        `depth_by_sensor` and `depth_by_instance` give captured minus rendered depth in millimetres.
+
+    Raises:
+        InputError: Only if `path` is no dataset. Whatever is wrong inside one is listed as a fault.
+    """
     dataset = path if isinstance(path, Dataset) else open_dataset(path)
     result = CheckResult(dataset.format)
     pooled: dict[tuple[str, str], Differences] = defaultdict(Differences)
@@ -89,7 +106,7 @@ def _read_models(dataset: Dataset, sequence: Sequence, result: CheckResult) -> d
     for obj_id in sequence.obj_ids:
         if not dataset.model_file(obj_id):
             result.notices.append(f"{sequence.name}: the model of object {obj_id} is not added yet.")
-        for kind in _KINDS:
+        for kind in _COMPARED_KINDS:
             with as_fault(result.faults):
                 if dataset.model_file(obj_id, kind):
                     _check_size(dataset, obj_id, kind)
@@ -109,15 +126,17 @@ def _check_size(dataset: Dataset, obj_id: int, kind: str) -> None:
     if diameter < _SMALLEST_MM:
         raise InputError(f"{path}: the model is {diameter:.3g} across. Save it in millimetres.")
     stated = read_models_info(path.parent).get(obj_id, {}).get("diameter", diameter)
-    if abs(stated - diameter) > 0.1 * diameter:
+    if abs(stated - diameter) > _DIAMETER_TOLERANCE * diameter:
         raise InputError(f"{path}: the diameter is {diameter:.1f} mm, but {MODELS_INFO} says {stated:g}.")
 
 
 class _Examined(NamedTuple):
+    """What one view's images show."""
+
     faults: list[str]
     has_empty_depth: bool
     differences: dict[str, dict[int, Differences]]
-    """By kind of model and instance."""
+    """The depth statistics, by kind of model and index of the instance."""
     observations: dict[int, Observation]
 
 
@@ -159,13 +178,13 @@ def _check_images(
     totals: dict[str, Differences] = defaultdict(Differences)
     for (kind, index, obj_id), found in pooled.items():
         totals[kind] += found
-        place = {"sequence": sequence.name, "sensor": sequence.id.sensor, "model": kind, "instance": index}
-        row = place | {"obj_id": obj_id, "worst_view": worst[kind, index, obj_id][1]}
+        where = {"sequence": sequence.name, "sensor": sequence.id.sensor, "model": kind, "instance": index}
+        row = where | {"obj_id": obj_id, "worst_view": worst[kind, index, obj_id][1]}
         result.depth_by_instance.append(row | found.summary())
     if empty:
         lines = result.faults if len(empty) == len(sequence) else result.notices
         lines.append(f"{sequence.name}: the depth image is empty in {spans(empty)}.")
-    if any(total.pixels < total.compared / 10 for total in totals.values()):
+    if any(total.pixels < _LEAST_INLIER_SHARE * total.compared for total in totals.values()):
         result.faults.append(
             f"{sequence.name}: depth and ground truth are over {OUTLIER_MM:g} mm apart nearly everywhere."
             " Check depth_scale, and that models and poses are in millimetres."
@@ -177,9 +196,9 @@ def _report_poses(poses: PoseCheck, has_depth_donor: bool, result: CheckResult) 
     name = poses.sequence.name
     if poses.tracks:
         result.tolerance_mm[name] = round(poses.noise.tolerance_mm, 2)
-    for doubt in poses.doubts(has_depth_donor):
-        if doubt.is_fault:
-            result.faults.append(f"{name}: {doubt}")
-            result.wrong_poses.append({"sequence": name} | doubt.as_entry())
+    for unconfirmed in poses.unconfirmed_poses(has_depth_donor):
+        if unconfirmed.is_fault:
+            result.faults.append(f"{name}: {unconfirmed}")
+            result.wrong_poses.append({"sequence": name} | unconfirmed.as_entry())
         else:
-            result.notices.append(f"{name}: {doubt}")
+            result.notices.append(f"{name}: {unconfirmed}")

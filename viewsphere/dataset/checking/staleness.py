@@ -27,6 +27,7 @@ from viewsphere.geometry.transforms import rigid
 from viewsphere.provenance import changed
 
 _BOXED_VIEWS, _BOX_ROUNDING_PX = 12, 2
+"""So many views' bounding boxes are compared. A box's size is the difference of two rounded edges."""
 
 
 def stale_faults(dataset: Dataset, *, masks: bool = True) -> list[str]:
@@ -59,7 +60,7 @@ def stale_faults(dataset: Dataset, *, masks: bool = True) -> list[str]:
 
 
 def stale_objects(sequence: Sequence, meshes: Mapping[int, Mesh]) -> list[int]:
-    """Those of these objects whose poses in the sequence were made for another mesh."""
+    """Lists those of these objects whose poses in the sequence were made for another mesh."""
     if recorded := sequence_sources(sequence.folder).models:
         root, other = sequence.folder.parents[1], map(int, changed(recorded, model_sources(meshes)))
         return [i for i in other if not _is_only_remeshed(root, recorded[str(i)], meshes[i])]

@@ -153,10 +153,12 @@ def find_layout(root: Path) -> Layout | None:
 
 
 def split_name(sequence: SequenceId) -> str:
+    """The name of the folder that holds the sequence's split and sensor, such as "test_primesense"."""
     return f"{sequence.split}_{sequence.sensor}" if sequence.sensor else sequence.split
 
 
 def mask_name(number: int, index: int) -> str:
+    """The name of the mask file of a view's instance at this index."""
     return f"{number:06d}_{index:06d}.png"
 
 
@@ -165,6 +167,7 @@ def is_number(text: str) -> bool:
 
 
 def sequence_folders(root: Path) -> dict[SequenceId, Path]:
+    """Finds the folder of each sequence. Raises InputError if two have one number."""
     found: dict[SequenceId, Path] = {}
     for folder in root.glob("*/*/"):
         if (split := _SPLIT.fullmatch(folder.parent.name)) and is_number(folder.name):

@@ -71,14 +71,14 @@ def put_model_descriptions(
 def _put_derived_models(
     files: SharedFiles, layout: Layout, meshes: Mapping[int, Mesh], new_models: Collection[int]
 ) -> None:
-    """In BOP, a reconstruction stands in for a missing CAD model, and each has an evenly meshed twin."""
+    """In BOP, a reconstruction stands in for a missing CAD model, and each has an evaluation model."""
     to_sample: dict[Path, Mesh] = {}
     for obj_id, mesh in meshes.items():
-        stand_in, twin = (layout.model_file(files.root, kind, obj_id) for kind in ("cad", "eval"))
+        stand_in, eval_file = (layout.model_file(files.root, kind, obj_id) for kind in ("cad", "eval"))
         if layout.derives_models and (obj_id in new_models or not files.exists(stand_in)):
             files.derive(stand_in, encoded(mesh))
-        if obj_id in new_models if twin.exists() else layout.derives_models:
-            to_sample[twin] = mesh
+        if obj_id in new_models if eval_file.exists() else layout.derives_models:
+            to_sample[eval_file] = mesh
     sampled = parallel_map(lambda mesh: encode_ply(evenly_sampled(mesh)), to_sample.values())
     for path, content in zip(to_sample, sampled, strict=True):
         (files.derive if files.is_ours(path) else files.replace)(path, content)
@@ -92,7 +92,7 @@ def _kept(path: Path, obj_id: int) -> InputError:
 
 
 class _Description:
-    """One object's entry, with what it was made from."""
+    """Updates one object's entry in models_info.json, and the record of what it was made from."""
 
     def __init__(self, files: SharedFiles, path: Path, obj_id: int, table: Mapping[int, Entry]) -> None:
         self._files, self._path, self._obj_id, self._table = files, path, obj_id, table
@@ -101,7 +101,10 @@ class _Description:
     def updated(
         self, old: Entry | None, mesh: Mesh, is_new: bool, stated: Symmetries | None, by: str | None
     ) -> Entry:
-        """A statement holds until a recording that made it is built without it, or the model changes."""
+        """Returns the entry that should replace `old`.
+
+        Stated symmetries hold until a recording that stated them is built without them, or the model changes.
+        """
         known = self._known or DescriptionSources()
         if stated and not is_new and known.superseded.get(str(by)) == digest(stated.model_dump_json()):
             stated = None
@@ -126,8 +129,8 @@ class _Description:
             elif entry != old or not written:
                 written = tuple(entry_fingerprint(each) for each in (entry, old) if each)
         elif is_new or (stated is not None and sources["symmetries"] != known.made_from.get("symmetries")):
-            turns = stated or ModelInfo.model_validate(old).turns()
-            if not _agree(old, describe_model(mesh, turns)):
+            symmetries = stated or ModelInfo.model_validate(old).symmetries()
+            if not _agree(old, describe_model(mesh, symmetries)):
                 raise _kept(self._path, self._obj_id)
         left_behind = set(known.stated_by) - stated_by - {by} if not is_new else set()
         superseded = dict.fromkeys(sorted(left_behind), known.made_from.get("symmetries", ""))
@@ -144,12 +147,12 @@ class _Description:
         if self._known:
             return entry_fingerprint(entry) in self._known.written
         # The first release kept no record, but a text typed by hand is not in its exact form.
-        turns = ModelInfo.model_validate(entry).turns().model_dump(mode="json")
+        symmetries = ModelInfo.model_validate(entry).symmetries().model_dump(mode="json")
         return (
             self._files.all_built_here
             and self._obj_id in self._table
             and self._path.read_text() == "".join(json_lines(self._table))
-            and all(json.dumps(entry.get(key, [])) == json.dumps(value) for key, value in turns.items())
+            and all(json.dumps(entry.get(key, [])) == json.dumps(value) for key, value in symmetries.items())
         )
 
 

@@ -13,7 +13,7 @@ from viewsphere.io.files import write_file
 from viewsphere.io.images import IMAGE_SUFFIXES, read_rgb, read_values
 
 LEDGER = ".fingerprints.jsonl"
-"""In each sequence that we wrote: a header, then [fingerprint, {file: CRC-32}] for each piece of work."""
+"""Each sequence that we wrote has this file: a header, then [key, {file: CRC-32}] for each piece of work."""
 _LEDGER_VERSION = 1
 CONVERTED = "converted"
 """The key of all that `convert` wrote."""
@@ -60,6 +60,7 @@ def claim(folder: Path, files: dict[str, int]) -> None:
 
 
 def checksums(folder: Path, paths: Iterable[Path]) -> dict[str, int]:
+    """The CRC-32 of each file, by its name relative to `folder`."""
     start = len(folder.parts)
     return {"/".join(path.parts[start:]): checksum(path) for path in paths}
 
@@ -78,7 +79,10 @@ def file_names(folder: Path) -> set[str]:
 
 
 def read_ledger(folder: Path) -> dict[str, dict[str, int]]:
-    """A line that a kill cut short, or that a later version wrote, only costs the work again."""
+    """Reads each piece of work's checksums by its key.
+
+    A line that a kill cut short, or that a later version wrote, is skipped, and only costs the work again.
+    """
     ledger = {}
     path = folder / LEDGER
     for line in path.read_bytes().splitlines() if path.exists() else ():
@@ -90,7 +94,7 @@ def read_ledger(folder: Path) -> dict[str, dict[str, int]]:
 
 
 def checksum(path: Path) -> int:
-    """-1 for no file. A long sequence's tables are too large to hold."""
+    """The file's CRC-32, or -1 if there is no file. It reads in blocks, since tables can be large."""
     if not path.is_file():
         return -1
     crc = 0

@@ -14,6 +14,8 @@ MANIFEST = "viewsphere.json"
 
 
 class SharedFileRecord(Schema):
+    """The content of viewsphere.json. `derived` names the files that we computed and may write again."""
+
     format_version: int = 1
     main_sensor: str = ""
     """The sensor that camera.json and the targets without a sensor's name are for."""
@@ -54,7 +56,7 @@ class SharedFiles:
         return path in self.derived or not self.exists(path)
 
     def merge(self, path: Path, content: bytes | str) -> None:
-        """For content that keeps whatever the user has put into the file."""
+        """Plans to write content that keeps whatever the user has put into the file."""
         data = content.encode() if isinstance(content, str) else content
         if path.exists() and path.read_bytes() == data:
             return
@@ -65,7 +67,7 @@ class SharedFiles:
         self.changes[path] = data
 
     def put(self, path: Path, content: bytes | str) -> None:
-        """Raises InputError if that would undo an edit to a file that we wrote."""
+        """Plans to write a file as ours. Raises InputError if that would undo an edit of the user."""
         self.merge(path, content)
         if path in self.changes:
             if self.is_edited(path):
@@ -76,14 +78,14 @@ class SharedFiles:
             self.written[path] = (digest(self.changes[path]), *earlier)
 
     def replace(self, path: Path, content: bytes) -> None:
-        """As `put`, and also refuses to replace a file that came from elsewhere."""
+        """Does as `put`, and also refuses to replace a file that came from elsewhere."""
         foreign = path.exists() and path not in self.written and path not in self.derived
         self.put(path, content)
         if foreign and path in self.changes and not (self.all_built_here and _is_our_ply(path)):
             raise InputError(f"{path} was not written by `build`, and is kept. Move it away first.")
 
     def derive(self, path: Path, content: bytes | str) -> None:
-        """A file that came with the dataset, or was edited, is left as it is."""
+        """Plans to write a computed file. One that came with the dataset, or was edited, is left as it is."""
         if self.is_ours(path):
             self.derived.add(path)
             self.put(path, content)
@@ -94,7 +96,7 @@ class SharedFiles:
         self.merge(self.root / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
 
     def put_sources(self) -> None:
-        """The last of the changes."""
+        """Plans to write the provenance record, and so must be the last of the changes."""
         files = {path.relative_to(self.root).as_posix(): each for path, each in sorted(self.written.items())}
         sources = DatasetSources(files=files, descriptions=dict(sorted(self.descriptions.items())))
         self.merge(self.root / SOURCES, sources.model_dump_json(indent=1) + "\n")

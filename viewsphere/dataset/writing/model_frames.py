@@ -28,7 +28,7 @@ from viewsphere.io.mesh_files import read_mesh
 from viewsphere.registration.model_alignment import same_object, same_shape
 
 _MOTIONS: dict[tuple[str, str, bool], Array | None] = {}
-"""Each sensor of a recording brings the same meshes, and asks before and after its images are written."""
+"""Registrations are cached, since each sensor of a recording brings the same meshes and asks twice."""
 
 
 class LeadingModel(NamedTuple):
@@ -38,7 +38,7 @@ class LeadingModel(NamedTuple):
     is_cad: bool
 
     def motion_to(self, other: "LeadingModel") -> Array | None:
-        """T_other_self, or None if the two cannot safely be laid onto each other."""
+        """Registers the two models. Returns T_other_self, or None if no fit is good and unambiguous."""
         exact = self.is_cad and other.is_cad
         if (key := (shape_fingerprint(self.mesh), shape_fingerprint(other.mesh), exact)) not in _MOTIONS:
             T = same_shape(self.mesh, other.mesh)
@@ -49,7 +49,7 @@ class LeadingModel(NamedTuple):
 
 
 def kept_copy(root: Path, fingerprint: str) -> Path:
-    """Lets poses be carried over to a new model after the user has removed the old one."""
+    """The path of a model's copy, by which poses can be transferred after the user removes the original."""
     return root / WORK_FOLDER / f"model-{fingerprint}.npz"
 
 
@@ -62,7 +62,7 @@ def keep_model(files: SharedFiles, model: LeadingModel) -> None:
 
 
 def kept_model(root: Path, fingerprint: str) -> LeadingModel | None:
-    """None if the copy is gone or damaged."""
+    """Reads the kept copy with this fingerprint. Returns None if it is gone or damaged."""
     damage = OSError, ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile
     with suppress(*damage), np.load(kept_copy(root, fingerprint)) as kept:
         if shape_fingerprint(mesh := Mesh(kept["vertices"], kept["faces"])) == fingerprint:
@@ -76,7 +76,7 @@ class SharedModels:
 
     leading: dict[int, LeadingModel] = field(default_factory=dict)
     motions: dict[int, Array] = field(default_factory=dict)
-    """T_dataset_own, where the sequence's model is in another frame."""
+    """The transform T_dataset_own, where the sequence's model is in another frame than the dataset's."""
     replaced: dict[int, LeadingModel | None] = field(default_factory=dict)
     """For each object whose leading model is new: the one that gives way, if it is still there."""
 
@@ -144,10 +144,10 @@ def _another_model(path: Path, obj_id: int, is_cad: bool) -> InputError:
     )
 
 
-def carried(
+def transfer_poses(
     entries: list[Entry], K: Array, motions: Mapping[int, Array], meshes: Mapping[int, Mesh]
 ) -> list[Entry]:
-    """A view's ground truth for other models. `motions` holds T_new_old of each object that has one."""
+    """Expresses a view's ground truth for other models. `motions` holds T_new_old by object id."""
 
     def moved(entry: Entry) -> Entry:
         if (obj_id := entry["obj_id"]) not in motions:

@@ -21,6 +21,8 @@ _UNITS_PER_MM = 1e4
 
 
 class SequenceSources(Schema):
+    """What one sequence was made from."""
+
     format_version: int = 1
     models: dict[str, Fingerprint] = {}
     """By object id, the shape to which its poses refer."""
@@ -29,7 +31,7 @@ class SequenceSources(Schema):
 
 
 class DescriptionSources(Schema):
-    """Of one object's entry in models_info.json."""
+    """What one object's entry in models_info.json was made from."""
 
     made_from: Sources = {}
     """The "model", and the "symmetries" as stated or else the program that found them."""
@@ -42,6 +44,8 @@ class DescriptionSources(Schema):
 
 
 class DatasetSources(Schema):
+    """What the files that all sequences share were made from."""
+
     format_version: int = 1
     files: dict[str, tuple[str, ...]] = {}
     """For each shared file that we wrote, its fingerprint and the earlier one, which a kill can leave."""
@@ -49,7 +53,7 @@ class DatasetSources(Schema):
 
 
 def sequence_sources(folder: Path) -> SequenceSources:
-    """Empty for a sequence of the first release, or of another program."""
+    """Reads a sequence's record. It is empty for one of the first release, or of another program."""
     path = folder / SOURCES
     return validate(SequenceSources, read_json(path), path) if path.exists() else SequenceSources()
 
@@ -61,7 +65,7 @@ def dataset_sources(root: Path) -> DatasetSources:
 
 @lru_cache(64)
 def shape_fingerprint(mesh: Mesh) -> str:
-    """The same for a model in memory and in any form of PLY, with or without colours."""
+    """A hash of the triangles, which is the same in memory and in any PLY, with or without colours."""
     return digest(np.rint(mesh.vertices * _UNITS_PER_MM).astype(np.int64)[mesh.faces])
 
 

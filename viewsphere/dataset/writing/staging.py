@@ -30,12 +30,15 @@ WORK_FOLDER = ".viewsphere"
 
 
 def dataset_lock(root: Path) -> FileLock:
-    """Held while the files that all sequences share are changed."""
+    """The lock that a writer holds while it changes the files that all sequences share."""
     return FileLock(root / WORK_FOLDER / "dataset.lock")
 
 
 def restore_retired(root: Path) -> None:
-    """Where folders cannot be swapped in one step, a kill between the two leaves a sequence moved aside."""
+    """Puts back a sequence that was left moved aside.
+
+    That happens where folders cannot be swapped in one step, and a kill falls between the two renames.
+    """
     for retired in root.glob(f"{WORK_FOLDER}/*/retired"):
         target = root.joinpath(*retired.parent.name.rsplit("-", 1))
         if not target.exists():
@@ -106,14 +109,14 @@ class Stage:
         self.record(key, {name: crc32(content) for name, content in files.items()})
 
     def record(self, key: str, files: dict[str, int]) -> None:
-        """`files` are the checksums of what has been written into `folder`."""
+        """Enters a piece of work in the ledger. `files` are the checksums of what it wrote into `folder`."""
         with self._ledger_lock, (self.folder / LEDGER).open("a") as ledger:
             self._done[key] = files
             ledger.write(f"\n{json.dumps([key, files])}")
 
     @property
     def fingerprint(self) -> str:
-        """Changes with any of the files so far."""
+        """A hash of all the files that have been staged so far."""
         return digest(sorted(item for files in self._done.values() for item in files.items()))
 
     def forget(self, *kinds: str) -> None:
@@ -147,6 +150,7 @@ class Stage:
         write_ledger(self.folder, self._done)
 
     def publish(self) -> None:
+        """Puts the sealed folder in the sequence's place."""
         self._target.parent.mkdir(exist_ok=True)
         if not _exchange(self.folder, self._target):
             if self._target.exists():

@@ -20,8 +20,8 @@ from viewsphere.dataset.views import PosedView, SequenceId
 from viewsphere.dataset.writing.descriptions import put_model_descriptions
 from viewsphere.dataset.writing.ledger import check_unedited, checksums
 from viewsphere.dataset.writing.manifest import SharedFiles
-from viewsphere.dataset.writing.mending import Mending, drop_unused_copies, plan_mendings
-from viewsphere.dataset.writing.model_frames import SharedModels, carried, keep_model, put_models
+from viewsphere.dataset.writing.model_frames import SharedModels, keep_model, put_models, transfer_poses
+from viewsphere.dataset.writing.model_updates import SequenceUpdate, drop_unused_copies, plan_updates
 from viewsphere.dataset.writing.sources import SOURCES, SequenceSources, mask_sources, model_sources
 from viewsphere.dataset.writing.staging import Stage, dataset_lock
 from viewsphere.errors import InputError
@@ -34,15 +34,34 @@ from viewsphere.symmetry.detection import Symmetries
 
 
 class SequenceWriter:
-    """A context manager. The sequence appears whole on a clean exit, and until then the earlier one stays.
+    """Adds one sequence to a T-LESS or BOP dataset, or replaces one that it wrote earlier.
 
-    Several processes may write different sequences of one dataset. After a kill or Ctrl-C, the next
-    writer of this sequence takes up the images that were finished. `symmetries` replace those that
-    would be found for the models.
+    Use it as a context manager, and `add` each view inside the block. The sequence appears whole on a clean
+    exit, and until then the earlier one stays. Several processes may write different sequences of one
+    dataset. After a kill or Ctrl-C, the next writer of this sequence takes up the finished images.
 
     Poses are written for the dataset's model of each object, which may be in another frame than the one in
-    `models`. If `models` change the dataset's, its other sequences are brought along, but for those that the
-    caller is `about_to_write`. Raises InputError where that is not safe, or a user's file would be lost.
+    `models`. If `models` change the dataset's, the poses of its other sequences are transferred to them.
+
+    Args:
+        root: The dataset's folder, which may be new.
+        format: "tless" or "bop". It must be that of an existing dataset.
+        sequence: The split, the sensor and the number to write.
+        models: The meshes in millimetres to which the views' poses refer, as `{"cad": {obj_id: mesh}}`.
+            Reconstructions go under "reconst".
+        symmetries: Symmetries by object id, in place of those that would be detected.
+        about_to_write: Sequences that the caller will write next, whose poses need no transfer.
+
+    Attributes:
+        folder: The folder that the sequence will have.
+        reused: The numbers of the views whose images were kept from an earlier run.
+        reframed: The ids of the objects whose poses were moved into the frame of the dataset's model.
+        mended: The names of the other sequences whose poses were transferred to this one's models.
+
+    Raises:
+        InputError: On entering or leaving the block, if another process is writing the sequence, a model does
+            not fit the dataset's, a file of the user's would be lost, or no view was added. The constructor
+            raises it for a format or a sequence name that is not valid.
     """
 
     def __init__(
@@ -63,17 +82,17 @@ class SequenceWriter:
             raise InputError(f"{split_name(sequence)}/{sequence.number} cannot be a sequence of a dataset.")
         self.folder = self._layout.sequence_folder(self._root, sequence)
         self.reused: set[int] = set()
-        """The views whose images were kept from an earlier run."""
         self.reframed: set[int] = set()
-        """The objects whose poses were brought into the frame of the dataset's model."""
         self.mended: list[str] = []
-        """The other sequences that were brought to this one's models."""
         self._stage = Stage(self._root, self.folder)
         self._cameras: Table[Entry] = Table()
         self._truths: Table[list[Entry]] = Table()
 
     def check(self) -> None:
-        """Raises now what would refuse the sequence later, as far as that can be known. Writes nothing."""
+        """Raises now the InputError that would refuse the sequence later, as far as that can be known.
+
+        It writes nothing, and may be called before the block is entered.
+        """
         check_unedited(self.folder)
         files, shared, _ = self._plan()
         if any(obj_id in files.descriptions for obj_id in shared.replaced):
@@ -89,7 +108,14 @@ class SequenceWriter:
         return self
 
     def add(self, view: PosedView) -> None:
-        """Safe to call from several threads. If a loader raises, the view is left out and the rest stands."""
+        """Encodes one view's images, and enters its camera and its instances in the tables.
+
+        It is safe to call from several threads. If `view.rgb` or `view.depth` raises an error, that is passed
+        on and the view is left out, but the writer stays usable.
+
+        Args:
+            view: The view. Its depth is stored in 0.1 mm, and colour is PNG, or JPEG without depth.
+        """
         name = self._layout.image_name
         colour = f"rgb/{name(view.number, '.png' if view.depth else '.jpg')}"
         key = f"{colour} {view.fingerprint}"
@@ -107,7 +133,12 @@ class SequenceWriter:
         self._cameras[view.number] = camera_entry(view)
 
     def attach(self, name: str, text: str) -> None:
-        """Puts a further file beside the sequence's tables."""
+        """Puts a further text file beside the sequence's tables.
+
+        Args:
+            name: The file's name.
+            text: Its content, which is stored as UTF-8.
+        """
         self._stage.write(name, {name: text.encode()})
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -127,9 +158,9 @@ class SequenceWriter:
         while True:
             staged, drawn_for = self._stage_tables(shared), model_sources(shared.meshes)
             with dataset_lock(self._root):
-                files, shared, mendings = self._plan()
+                files, shared, updates = self._plan()
                 if model_sources(shared.meshes) == drawn_for:  # else another writer has brought a model
-                    return self._publish(staged, files, shared, mendings)
+                    return self._publish(staged, files, shared, updates)
 
     def _stage_tables(self, shared: SharedModels) -> Sequence:
         """Completes the staged sequence, with poses and labels for the dataset's models."""
@@ -139,7 +170,7 @@ class SequenceWriter:
         truths: Table[list[Entry]] = Table() if shared.motions else self._truths
         for number, entries in self._truths.items() if shared.motions else ():
             K = np.reshape(self._cameras[number]["cam_K"], (3, 3))
-            truths[number] = carried(entries, K, shared.motions, meshes)
+            truths[number] = transfer_poses(entries, K, shared.motions, meshes)
         tables: dict[Path, Table] = {staged.path(self._layout.camera_table): self._cameras}
         if any(truths.values()):
             tables[staged.path(self._layout.truth_table)] = truths
@@ -156,18 +187,18 @@ class SequenceWriter:
         return staged
 
     def _publish(
-        self, staged: Sequence, files: SharedFiles, shared: SharedModels, mendings: list[Mending]
+        self, staged: Sequence, files: SharedFiles, shared: SharedModels, updates: list[SequenceUpdate]
     ) -> None:
         """All is on disk before anything is renamed, so a full disk changes nothing."""
         dataset, stages = Dataset(self._root, self._layout), [self._stage]
         with ExitStack() as cleanup, ExitStack() as renames:
             self._describe(files, shared)
             fresh = [staged]
-            for mending in mendings:
-                stages.append(stage := Stage(self._root, mending.sequence.folder))
+            for update in updates:
+                stages.append(stage := Stage(self._root, update.sequence.folder))
                 cleanup.callback(stage.close, keep_for_resuming=False)
                 stage.open()
-                fresh.append(mending.stage(stage, dataset, shared.meshes))
+                fresh.append(update.stage(stage, dataset, shared.meshes))
             title = self._root.resolve().name
             self._layout.put_index(files, [*self._others(), staged], fresh, title, extend=True)
             for model in shared.leading.values():
@@ -179,7 +210,7 @@ class SequenceWriter:
                 stage.publish()
         with suppress(OSError):  # the sequence is published, whatever becomes of this
             drop_unused_copies(Dataset(self._root, self._layout))
-        self.reframed, self.mended = set(shared.motions), [each.sequence.name for each in mendings]
+        self.reframed, self.mended = set(shared.motions), [each.sequence.name for each in updates]
 
     def _describe(self, files: SharedFiles, shared: SharedModels) -> None:
         symmetries = {
@@ -201,7 +232,7 @@ class SequenceWriter:
     def _others(self) -> list[Sequence]:
         return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]
 
-    def _plan(self) -> tuple[SharedFiles, SharedModels, list[Mending]]:
+    def _plan(self) -> tuple[SharedFiles, SharedModels, list[SequenceUpdate]]:
         """What the sequence means for the rest of the dataset. Refuses one that it does not fit into."""
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"{self._root} is a file. A dataset needs a folder.")
@@ -212,4 +243,4 @@ class SequenceWriter:
         files = SharedFiles(self._root)
         shared = put_models(files, self._layout, self._models)
         others = [other for other in self._others() if other.id not in self._about_to_write]
-        return files, shared, plan_mendings(self._root, others, shared)
+        return files, shared, plan_updates(self._root, others, shared)

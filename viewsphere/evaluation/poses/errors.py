@@ -31,17 +31,29 @@ _BOUND_MARGIN = 1.05
 
 
 def add(estimate: Array, truth: Array, model: Mesh) -> float:
-    """ADD: the mean distance in mm between each vertex of `model` at the two poses.
+    """Computes ADD (Hinterstoisser et al. 2012), which does not allow for symmetries; see `adi`.
 
-    `estimate` and `truth` are 4×4 T_camera_model, in millimetres. Symmetries are not allowed for; see `adi`.
+    Args:
+        estimate: The estimated 4×4 T_camera_model, in millimetres.
+        truth: The true pose, in the same form.
+        model: The object's mesh, in millimetres.
+
+    Returns:
+        The mean distance in millimetres between each vertex at the two poses.
     """
     return mean_shift(estimate, truth, model.vertices)
 
 
 def adi(estimate: Array, truth: Array, model: Mesh) -> float:
-    """ADI, or ADD-S: the mean distance in mm from each true vertex of `model` to the nearest estimated one.
+    """Computes ADI, also called ADD-S, the pose error for objects with symmetries.
 
-    `estimate` and `truth` are 4×4 T_camera_model, in millimetres.
+    Args:
+        estimate: The estimated 4×4 T_camera_model, in millimetres.
+        truth: The true pose, in the same form.
+        model: The object's mesh, in millimetres.
+
+    Returns:
+        The mean distance in millimetres from each true vertex to the nearest estimated one.
     """
     return float(_nearest(estimate, truth, model, model.vertices).mean())
 
@@ -85,12 +97,18 @@ def mssd(
     *,
     cap: float = np.inf,
 ) -> float:
-    """BOP's maximum symmetry-aware surface distance, in mm.
+    """Computes BOP's maximum symmetry-aware surface distance.
 
-    It is the largest distance between a vertex of `model` at the two 4×4 poses T_camera_model, under the
-    symmetry that makes it least. `symmetries` are those of `find_symmetries`, or (n, 4, 4) transforms that
-    include the identity. An error above `cap` may be returned too low, but never below `cap`; that saves
-    time.
+    Args:
+        estimate: The estimated 4×4 T_camera_model, in millimetres.
+        truth: The true pose, in the same form.
+        model: The object's mesh, in millimetres.
+        symmetries: The result of `find_symmetries`, or (n, 4, 4) transforms that include the identity.
+        cap: An error above this may be returned too low, but never below it. That saves time.
+
+    Returns:
+        The largest distance in millimetres between a vertex at the two poses, under the symmetry that makes
+        it least.
     """
     return _minimax_distance(
         *_contiguous(estimate[:3], truth[:3]), _symmetry_transforms(symmetries), model.vertices, False, cap
@@ -106,9 +124,19 @@ def mspd(
     *,
     cap: float = np.inf,
 ) -> float:
-    """BOP's maximum symmetry-aware projection distance, in pixels of the camera with the 3×3 matrix `K`.
+    """Computes BOP's maximum symmetry-aware projection distance.
 
-    The other arguments are those of `mssd`. BOP multiplies the result by 640 / width before it is judged.
+    Args:
+        estimate: The estimated 4×4 T_camera_model, in millimetres.
+        truth: The true pose, in the same form.
+        model: The object's mesh, in millimetres.
+        K: The 3×3 camera matrix.
+        symmetries: The result of `find_symmetries`, or (n, 4, 4) transforms that include the identity.
+        cap: An error above this may be returned too low, but never below it. That saves time.
+
+    Returns:
+        The largest distance in pixels between a vertex's projections at the two poses, under the symmetry
+        that makes it least. BOP multiplies it by 640 / width before it is judged.
     """
     return _minimax_distance(
         *_contiguous(K @ estimate[:3], K @ truth[:3]),
@@ -142,17 +170,17 @@ def _minimax_distance(
     for every other, so few are tried on all vertices.
     """
     count = len(symmetries)
-    turned, bounds = np.zeros((count, 3, 4)), np.zeros(count)
+    equivalents, bounds = np.zeros((count, 3, 4)), np.zeros(count)
     for s in range(count):
         for i in range(3):
             for j in range(4):
                 for k in range(4):
-                    turned[s, i, j] += G[i, k] * symmetries[s, k, j]
+                    equivalents[s, i, j] += G[i, k] * symmetries[s, k, j]
     worst, best = 0, np.inf
     for _ in range(count + 1):
         lowest = 0
         for s in range(count):
-            bounds[s] = max(bounds[s], _squared_distance(E, turned, s, vertices, worst, project))
+            bounds[s] = max(bounds[s], _squared_distance(E, equivalents, s, vertices, worst, project))
             if bounds[s] < bounds[lowest]:
                 lowest = s
         if bounds[lowest] >= min(best, cap * cap):
@@ -160,9 +188,9 @@ def _minimax_distance(
             break
         largest = -1.0
         for index in range(len(vertices)):
-            gap = _squared_distance(E, turned, lowest, vertices, index, project)
-            if gap > largest:
-                largest, worst = gap, index
+            distance = _squared_distance(E, equivalents, lowest, vertices, index, project)
+            if distance > largest:
+                largest, worst = distance, index
         best, bounds[lowest] = min(best, largest), np.inf
     return best**0.5
 
@@ -196,8 +224,8 @@ class VisibleSurface:
         distance, true_visible = self.distance.within(window), truth.visible.within(window)
         shared = true_visible & (distance > 0)
         union = self.count + truth.count - np.count_nonzero(true_visible & self.visible.within(window))
-        gaps = np.sort(np.abs(distance[shared] - truth.distance.within(window)[shared]))
-        return 1 - np.searchsorted(gaps, limits_mm) / max(int(union), 1)
+        differences = np.sort(np.abs(distance[shared] - truth.distance.within(window)[shared]))
+        return 1 - np.searchsorted(differences, limits_mm) / max(int(union), 1)
 
 
 def vsd(
@@ -210,12 +238,21 @@ def vsd(
     taus: ArrayLike = VSD_TAUS,
     tolerance: float = VISIBILITY_TOLERANCE_MM,
 ) -> Array:
-    """BOP's visible surface discrepancy: an error from 0 to 1 for each of the `taus`.
+    """Computes BOP's visible surface discrepancy.
 
-    It is the share of the pixels that show `model` at either 4×4 pose T_camera_model, but where the two are
-    tau × `diameter` or more apart, or only one is visible. `depth` is the test image in millimetres, 0 for
-    none, and `K` its 3×3 camera matrix. A surface is visible up to `tolerance` mm behind that depth.
-    `diameter` is in millimetres, and by default the model's own.
+    Args:
+        estimate: The estimated 4×4 T_camera_model, in millimetres.
+        truth: The true pose, in the same form.
+        model: The object's mesh, in millimetres.
+        K: The 3×3 camera matrix.
+        depth: The test image's depth in millimetres, with 0 for none.
+        diameter: The object's diameter in millimetres. By default it is the model's own.
+        taus: The tolerances of misalignment, in diameters.
+        tolerance: A surface counts as visible up to so many millimetres behind `depth`.
+
+    Returns:
+        An error from 0 to 1 for each of the `taus`. Of the pixels that show the model at either pose, it is
+        the share where only one is visible, or the two are tau × `diameter` or more apart.
     """
     estimated, true = (VisibleSurface(T, model, K, depth, tolerance) for T in (estimate, truth))
     return estimated.discrepancy(true, np.asarray(taus) * (diameter or model.diameter))

@@ -29,12 +29,20 @@ def evaluate_poses(
 ) -> PoseScores:
     """Scores pose estimates by the protocols of BOP and of the T-LESS paper.
 
-    `dataset` is a `Dataset` or its folder. `results` is a BOP results file, or a list of `Estimate`s. `split`
-    and `sensor` default to those in the file's name, and else to the test split and its main sensor.
     Visibility, targets, diameters and symmetries are computed where the dataset lacks them.
 
-    Returns `PoseScores`, whose recalls and precisions are fractions. Raises `InputError` if the results
-    cannot be read, or if the split has no ground truth or no visible instance.
+    Args:
+        dataset: A `Dataset`, or its folder.
+        results: A BOP results file, or a list of `Estimate`s.
+        split: The split to score. By default it is the one in the file's name, or else the test split.
+        sensor: The sensor to score. By default it is the one in the file's name, or else the main one.
+
+    Returns:
+        The scores as fractions: T-LESS's `recall_adi`, BOP's average recall `ar` and average precision `ap`,
+        their parts, and 95% bootstrap `intervals`.
+
+    Raises:
+        InputError: If the results cannot be read, or the split has no ground truth or no visible instance.
     """
     name = Path(results).stem if isinstance(results, Path | str) else "estimates"
     return compare_poses(dataset, {name: results}, split=split, sensor=sensor)[0]
@@ -47,10 +55,19 @@ def compare_poses(
     split: str | None = None,
     sensor: str | None = None,
 ) -> list[PoseScores]:
-    """Scores several methods in one pass over the images, and returns their `PoseScores` in order.
+    """Scores several methods in one pass over the images.
 
-    `methods` maps each name to its results. The other arguments and the errors are those of `evaluate_poses`.
-    Files that are named for different splits or sensors raise `InputError`.
+    Args:
+        dataset: A `Dataset`, or its folder.
+        methods: Each method's results file or list of `Estimate`s, by the method's name.
+        split: The split to score, with the default of `evaluate_poses`.
+        sensor: The sensor to score, with the default of `evaluate_poses`.
+
+    Returns:
+        What `evaluate_poses` returns, for each method in order.
+
+    Raises:
+        InputError: Where `evaluate_poses` does, or if the files are named for different splits or sensors.
     """
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     estimates = [read_results(r) if isinstance(r, Path | str) else r for r in methods.values()]
@@ -138,7 +155,7 @@ def _misreadings(task: Task, images: dict[ImageKey, list[Estimate]]) -> list[str
 
 
 def _named(estimates: list[Estimate], most: int = 3) -> str:
-    places = [
+    rows = [
         f"line {e.line} (scene {e.scene_id}, image {e.im_id}, object {e.obj_id})" for e in estimates[:most]
     ]
-    return ", ".join(places + ["..."] * (len(estimates) > most))
+    return ", ".join(rows + ["..."] * (len(estimates) > most))

@@ -31,6 +31,8 @@ _CAP_MARGIN = 1.01
 
 @dataclass(frozen=True)
 class ScoringModel:
+    """An object's evaluation mesh, its entry in models_info.json, and its (n, 4, 4) symmetry transforms."""
+
     mesh: Mesh
     info: ModelInfo
     symmetries: Array
@@ -61,7 +63,11 @@ class Miss:
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """One object in one image. Verdicts are (measure, threshold, estimate): 1 right, 0 wrong, -1 ignored."""
+    """The detections of one object in one image.
+
+    `verdicts` has the axes (measure, threshold, estimate), with 1 for a true positive, 0 for a false positive
+    and -1 for one that is ignored.
+    """
 
     obj_id: int
     instances: int
@@ -71,22 +77,27 @@ class Detections:
 
 @dataclass
 class ImageOutcome:
+    """How one method fared in one image."""
+
     targets: list[TargetOutcome] = field(default_factory=list)
     misses: list[Miss] = field(default_factory=list)
     detections: list[Detections] = field(default_factory=list)
 
 
-def match(gaps: Array, thresholds: Array) -> Array:
+def match(pair_errors: Array, thresholds: Array) -> Array:
     """Greedy matching: from (..., estimate, truth) errors to the truth of each (..., threshold, estimate).
 
     Each estimate in turn takes the nearest free truth that is strictly under the threshold, or gets -1.
     """
-    shape = (*gaps.shape[:-2], len(thresholds))
-    matched, taken = np.full((*shape, gaps.shape[-2]), -1), np.zeros((*shape, gaps.shape[-1]), bool)
-    for index in range(gaps.shape[-2] if gaps.size else 0):
-        free = np.where(taken, np.inf, gaps[..., None, index, :])
+    shape = (*pair_errors.shape[:-2], len(thresholds))
+    matched, taken = (
+        np.full((*shape, pair_errors.shape[-2]), -1),
+        np.zeros((*shape, pair_errors.shape[-1]), bool),
+    )
+    for index in range(pair_errors.shape[-2] if pair_errors.size else 0):
+        free = np.where(taken, np.inf, pair_errors[..., None, index, :])
         matched[..., index] = np.where(free.min(-1) < thresholds, free.argmin(-1), -1)
-        taken |= matched[..., index, None] == np.arange(gaps.shape[-1])
+        taken |= matched[..., index, None] == np.arange(pair_errors.shape[-1])
     return matched
 
 
@@ -130,11 +141,11 @@ class ImageMatcher:
             mssd, mspd = self._symmetric_errors(own, truths, self._models[obj_id])
             if count:
                 asked = sorted(np.argsort([-self._visible[i] for i in truths], kind="stable")[:count])
-                gaps = mssd[:count, asked], mspd[:count, asked]
-                self._localize(obj_id, own[:count], [truths[i] for i in asked], *gaps, outcome)
+                pair_errors = mssd[:count, asked], mspd[:count, asked]
+                self._localize(obj_id, own[:count], [truths[i] for i in asked], *pair_errors, outcome)
             if self._image.detection:
-                gaps = mssd[:detected], mspd[:detected]
-                outcome.detections.append(self._detect(obj_id, own[:detected], truths, *gaps))
+                pair_errors = mssd[:detected], mspd[:detected]
+                outcome.detections.append(self._detect(obj_id, own[:detected], truths, *pair_errors))
         return outcome
 
     def _distances(self, estimates: list[Estimate], truths: list[int], model: ScoringModel) -> Array:
@@ -162,7 +173,7 @@ class ImageMatcher:
 
     def _mean_errors(self, estimates: list[Estimate], truths: list[int], model: ScoringModel) -> Array:
         """ADI and ADD in diameters. ADI is exact wherever its rough value could change the matching."""
-        adi, add = gaps = np.full((2, len(estimates), len(truths)), np.inf)
+        adi, add = pair_errors = np.full((2, len(estimates), len(truths)), np.inf)
         limit = _ADI_THRESHOLD[0] * model.info.diameter
         for e, distances in enumerate(self._distances(estimates, truths, model)):
             near = np.flatnonzero(distances < 1)
@@ -173,22 +184,22 @@ class ImageMatcher:
                 add[e, t] = errors.add(*pairs[t])
                 certain = len(possible) == 1 and min(add[e, t], sum(rough[t])) < limit
                 adi[e, t] = min(add[e, t], rough[t][0]) if certain else errors.adi(*pairs[t])
-        return gaps / model.info.diameter
+        return pair_errors / model.info.diameter
 
     def _vsd(self, estimates: list[Estimate], truths: list[int], model: ScoringModel) -> Array:
         def surface(T: Array) -> errors.VisibleSurface:
             return errors.VisibleSurface(T, model.mesh, self._view.K, self.depth, self._vsd_tolerance)
 
-        gaps = np.ones((len(errors.VSD_TAUS), len(estimates), len(truths)))
+        pair_errors = np.ones((len(errors.VSD_TAUS), len(estimates), len(truths)))
         for e, estimate in enumerate(estimates):
             drawn = surface(estimate.T_camera_model)
             for t, index in enumerate(truths):
                 if index not in self._true_surfaces:
                     self._true_surfaces[index] = surface(self._pose(index))
-                gaps[:, e, t] = drawn.discrepancy(
+                pair_errors[:, e, t] = drawn.discrepancy(
                     self._true_surfaces[index], errors.VSD_TAUS * model.info.diameter
                 )
-        return gaps
+        return pair_errors
 
     def _localize(
         self,

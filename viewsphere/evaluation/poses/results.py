@@ -20,19 +20,36 @@ _LARGEST_MM = 1e9
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """One estimated object pose, which is one row of a BOP results file."""
+
     scene_id: int
+    """The number of the scene."""
     im_id: int
+    """The number of the image in that scene."""
     obj_id: int
+    """The id of the object."""
     score: float
+    """The method's confidence. Estimates with higher scores are matched first."""
     T_camera_model: Array
+    """The 4×4 transform from the model's frame to the camera's, in millimetres."""
     seconds: float = -1.0
-    """For the whole image; -1 if unknown."""
+    """The time that the method took for the whole image, or -1 if it is unknown."""
     line: int = 0
-    """Where it stood in its file."""
+    """The number of the line from which it was read, or 0 if it comes from no file."""
 
 
 def read_results(path: Path | str) -> list[Estimate]:
-    """Also reads what a spreadsheet makes of such a file: quotes, semicolons or tabs, decimal commas."""
+    """Reads a BOP results file, also as a spreadsheet saves it: with quotes, semicolons or decimal commas.
+
+    Args:
+        path: A CSV file with the columns scene_id, im_id, obj_id, score, R, t in millimetres, and time.
+
+    Returns:
+        The estimates in the file's order.
+
+    Raises:
+        InputError: If the file is missing or empty, or a row is malformed. The message names the line.
+    """
     path = Path(path)
     columns, estimates = None, []
     for number, line in enumerate(read_text(path).split("\n"), 1):
@@ -106,9 +123,14 @@ def results_output(path: Path | str, command: str) -> Output:
 
 
 def write_results(path: Path | str, estimates: Iterable[Estimate]) -> None:
-    """Writes a BOP results file.
+    """Writes a BOP results file, whole or not at all.
 
-    Raises InputError rather than replace a file that this function did not write, or that was edited since.
+    Args:
+        path: The CSV file.
+        estimates: Its rows.
+
+    Raises:
+        InputError: If that would replace a file that this function did not write, or one edited since.
     """
     results_output(path, "write_results").write(encode_results(estimates))
 

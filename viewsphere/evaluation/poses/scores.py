@@ -17,7 +17,7 @@ from viewsphere.evaluation.poses.matching import (
 )
 
 _BATCHES, _BATCH = 10, 100
-"""1,000 resamples, a few at a time: the weights of all would be large."""
+"""The bootstrap draws its 1,000 resamples in batches, since the weights of all would be large."""
 _RECALL_STEPS = np.linspace(0, 1, 101)
 _FIGURES: dict[str, tuple[str, ...]] = {
     "recall_adi": ("adi",),
@@ -85,6 +85,7 @@ def figures(outcomes: Sequence[ImageOutcome]) -> dict[str, Any]:
 
 
 def _recalls(targets: list[TargetOutcome]) -> tuple[dict[str, float], dict[str, tuple[float, float]]]:
+    """Computes each mean recall, and its 95% percentile interval by a bootstrap over images."""
     by_image: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(len(_FIGURES) + 1))
     for target in targets:
         row = [sum(target.recalls[name] for name in names) / len(names) for names in _FIGURES.values()]

@@ -14,11 +14,13 @@ from viewsphere.dataset.views import PosedView, SequenceId
 from viewsphere.errors import InputError
 
 ImageKey = tuple[int, int]
-"""Scene and image."""
+"""An image is known by its scene's number and its own."""
 
 
 @dataclass(frozen=True)
 class TaskImage:
+    """One test image, and what is asked for in it."""
+
     sequence: Sequence
     number: int
     counts: dict[int, int] | None

@@ -30,6 +30,8 @@ CLOUD_FOLDERS = ("cloud_filtered", "pcd")
 
 
 class IndexEntry(Schema):
+    """One frame of an exported set, with the number of objects that it shows."""
+
     name: Annotated[str, StringConstraints(pattern=r"^[^/\\\x00]+$")]
     objects: int = Field(ge=0)
     group: str
@@ -48,13 +50,13 @@ class Index(Schema):
 
 @dataclass(frozen=True, eq=False)
 class TabletopFrame:
-    """Pixels are read when asked for, and are not kept."""
+    """One RGB-D frame of a table-top scene. Pixels are read when asked for, and are not kept."""
 
     name: str
     source: Path
-    """What a message about the frame names."""
+    """The path that a message about the frame names."""
     read: Callable[[bool], Cloud] | None = None
-    """Takes whether colour is wanted."""
+    """Reads the cloud. Its argument says whether colour is wanted."""
     labels: Callable[[], Array] | None = None
     """Gives 0 for the background, `IGNORED`, and one positive value for each object."""
     has_depth: Callable[[], Array] | None = None
@@ -125,7 +127,7 @@ def read_index(root: Path) -> Index | None:
     return validate(Index, read_json(file), file) if file.is_file() else None
 
 
-class Siblings:
+class CompanionFiles:
     """What lies beside a folder of depth images or labels: colour images, and an exported set's index."""
 
     def __init__(self, root: Path, camera: CameraSource | None, rgb: Path | None = None) -> None:
@@ -155,7 +157,7 @@ class Siblings:
         return Cloud.from_depth(depth * np.float32(mm_per_unit), camera, rgb)
 
     def frame_files(self, root: Path) -> dict[str, Path]:
-        """Of a set. Depth images are quicker to read than clouds, but need a camera."""
+        """Finds a set's files by frame name. Depth images are quicker than clouds, but need a camera."""
         depths = files_by_stem(subfolder(root, ["depth"]), _DEPTH_SUFFIXES)
         clouds = files_by_stem(subfolder(root, CLOUD_FOLDERS), CLOUD_SUFFIXES)
         return clouds | depths if self.camera else depths | clouds
@@ -164,11 +166,19 @@ class Siblings:
 def find_frames(
     inputs: Sequence[Path], camera: CameraSource | None = None, rgb: Path | None = None
 ) -> list[TabletopFrame]:
-    """From clouds, depth images, folders of either, and sets. Colour for depth/NAME.png is rgb/NAME.*."""
-    siblings: dict[Path, Siblings] = {}
+    """Finds the frames in clouds, depth images, folders of either, and exported sets.
 
-    def beside(root: Path) -> Siblings:
-        return siblings[root] if root in siblings else siblings.setdefault(root, Siblings(root, camera, rgb))
+    The colour image of depth/NAME.png is rgb/NAME with any suffix. Raises InputError if an input holds no
+    frame, or a depth image has no camera.
+    """
+    companions: dict[Path, CompanionFiles] = {}
+
+    def beside(root: Path) -> CompanionFiles:
+        return (
+            companions[root]
+            if root in companions
+            else companions.setdefault(root, CompanionFiles(root, camera, rgb))
+        )
 
     paths: list[Path] = []
     for path in inputs:

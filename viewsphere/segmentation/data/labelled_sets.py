@@ -13,7 +13,7 @@ from viewsphere.io.point_clouds import CLOUD_SUFFIXES
 from viewsphere.segmentation.data.frames import (
     CLOUD_FOLDERS,
     CameraSource,
-    Siblings,
+    CompanionFiles,
     Split,
     TabletopFrame,
     cloud_frame,
@@ -29,6 +29,7 @@ from viewsphere.segmentation.data.labels import (
 
 _LABEL_FOLDERS = ("label", "labels")
 _FRAMES_FOR_CONVENTION = 12
+"""So many label images, spread over the set, are read to tell its convention."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,10 @@ def label_folder(root: Path) -> Path | None:
 def open_labelled_set(
     path: Path | str, camera: CameraSource | None = None, convention: Convention | None = None
 ) -> LabelledSet:
-    """An exported set, a folder with label/ in it, or label images or labelled clouds, one or a folder."""
+    """Opens an exported set, a folder with label/ in it, or label images or labelled clouds.
+
+    Without a `convention`, it is inferred from the labels.
+    """
     path = Path(path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
@@ -58,9 +62,11 @@ def open_labelled_set(
         files = _label_files(folder)
     # Depth beside the labels tells which pixels to ignore, so a set and its label/ folder score alike.
     root = folder.absolute().parent
-    siblings = Siblings(root, camera) if folder.absolute().name.lower() in _LABEL_FOLDERS else None
-    sources = siblings.frame_files(root) if siblings else {}
-    entries = {entry.name: entry for entry in siblings.index.frames} if siblings and siblings.index else {}
+    companions = CompanionFiles(root, camera) if folder.absolute().name.lower() in _LABEL_FOLDERS else None
+    sources = companions.frame_files(root) if companions else {}
+    entries = (
+        {entry.name: entry for entry in companions.index.frames} if companions and companions.index else {}
+    )
     convention = convention or ("plain" if entries else _convention_of(list(files.values()), path))
     frames = []
     for name, file in files.items():
@@ -68,7 +74,9 @@ def open_labelled_set(
             frame = cloud_frame(file)
         else:
             frame = (
-                siblings.frame(sources[name]) if siblings and name in sources else TabletopFrame(name, file)
+                companions.frame(sources[name])
+                if companions and name in sources
+                else TabletopFrame(name, file)
             )
         split, group = (
             (entries[name].split, entries[name].group) if name in entries else (_split_by_name(name), None)

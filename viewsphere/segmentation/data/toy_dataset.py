@@ -22,11 +22,12 @@ from viewsphere.segmentation.data.frames import (
 from viewsphere.segmentation.table import filter_cloud
 
 TRAIN_SHARE = 200 / 449
-"""The paper's."""
+"""The paper trains on 200 of its 449 frames."""
 DEPTH_UNIT_MM = 0.1
 _GROUP_STARTS = (5, 10)
 """Object counts at which a new group starts. They part the paper's 2-4, 6-7 and 14-18."""
 _MOST_OBJECTS = 255
+"""The label images have eight bits."""
 
 
 def name_groups(object_counts: Sequence[int]) -> list[str]:
@@ -40,7 +41,7 @@ def name_groups(object_counts: Sequence[int]) -> list[str]:
 
 
 def draw_splits(groups: Sequence[str], train_share: float, seed: int) -> list[Split]:
-    """Random, but with every group divided in the same proportion."""
+    """Draws a stratified random split, in which every group is divided in the same proportion."""
     order = np.lexsort((np.random.default_rng(seed).random(len(groups)), np.array(groups)))
     trains = np.diff(np.rint(np.arange(len(groups) + 1) * train_share))[np.argsort(order)]
     return ["train" if train else "test" for train in trains]
@@ -55,7 +56,7 @@ def write_tabletop(
     cloud_suffix: str = ".pcd",
     encoding: CloudEncoding = "compressed",
 ) -> tuple[Index, list[str]]:
-    """Gives the index, and a message for each frame left out. The set appears whole or not at all."""
+    """Writes the set whole or not at all. Returns its index, and a message for each frame left out."""
     problems: list[str] = []
     cameras: set[CameraModel | None] = set()
     with staged_folder(out) as folder:

@@ -44,6 +44,7 @@ def check_labels(dataset: Dataset, sequence: Sequence, result: CheckResult) -> N
 
 
 def check_targets(dataset: Dataset, path: Path) -> None:
+    """Raises InputError if a targets file names an image that the dataset does not have."""
     sensor = path.stem[len("test_targets_bop19_") :] or main_sensor(dataset.sequences)
     scenes = {scene.id.number: scene for scene in dataset.select("test", sensor)}
     for target in read_targets(path) if scenes else ():

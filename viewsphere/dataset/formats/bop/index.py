@@ -15,6 +15,7 @@ from viewsphere.geometry.masks import LEAST_VISIBLE
 from viewsphere.io.documents import read_json, validate
 
 LOCALIZATION, DETECTION = "bop19", "bop24"
+"""BOP names each task's targets file after the year of the challenge that defined it."""
 
 _DESCRIPTION = """\
 # {title}
@@ -49,10 +50,12 @@ class _TestTarget(BaseModel):
 
 
 def targets_file(root: Path, task: str, sensor: str = "") -> Path:
+    """The path of a task's targets. The file without a sensor's name is the main sensor's."""
     return root / f"test_targets_{task}{'_' if sensor else ''}{sensor}.json"
 
 
 def read_targets(path: Path) -> list[Entry]:
+    """Reads a targets file. The list is empty if there is none."""
     targets = read_json(path) if path.exists() else []
     validate(RootModel[list[_TestTarget]], targets, path)
     return targets
@@ -61,9 +64,10 @@ def read_targets(path: Path) -> list[Entry]:
 def put_index(
     files: SharedFiles, sequences: list[Sequence], fresh: list[Sequence], title: str, *, extend: bool
 ) -> None:
-    """`fresh` are those of `sequences` that have just been labelled.
+    """Updates the targets, the camera files, the description and the toolkit's hook.
 
-    Targets that came with the dataset are kept; with `extend`, those of the fresh sequences join them.
+    `fresh` are those of `sequences` that have just been labelled. Targets that came with the dataset are
+    kept; with `extend`, those of the fresh sequences join them.
     """
     main = main_sensor(sequences)
     for task in (LOCALIZATION, DETECTION):

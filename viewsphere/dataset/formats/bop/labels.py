@@ -60,6 +60,7 @@ def write_labels(sequence: Sequence, masks_of: MasksOfView) -> dict[str, int]:
 
 
 def _info(masks: InstanceMasks) -> Entry:
+    """Makes an instance's entry for scene_gt_info.json."""
     visible = masks.visible.count
 
     def box(mask: Patch) -> list[int]:
@@ -109,12 +110,12 @@ def _coco_annotation(view: PosedView, obj_id: int, masks: InstanceMasks) -> Entr
 
 
 def run_lengths(mask: Patch, size: Size) -> list[int]:
-    """COCO's code: down the columns of the whole image, zeros first."""
+    """Encodes a mask as COCO's uncompressed RLE: down the columns of the whole image, zeros first."""
     width, height = size
     left, top, right, bottom = mask.window
     padded = mask.within((left, top - 1, right, bottom + 1)).T
     columns, rows = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), bottom - top + 1)
     # A run that goes on at the top of the next column ends and starts at one place.
-    places, counts = np.unique((columns + left) * height + rows + top, return_counts=True)
-    changes = places[counts == 1]
+    offsets, counts = np.unique((columns + left) * height + rows + top, return_counts=True)
+    changes = offsets[counts == 1]
     return np.diff(changes[changes < width * height], prepend=0, append=width * height).tolist()

@@ -1,4 +1,4 @@
-"""Bringing the other sequences of a dataset to a model that has changed."""
+"""Transferring the poses of a dataset's other sequences to a model that has changed."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, write_table
 from viewsphere.dataset.writing.ledger import LEDGER, check_unedited, checksums
-from viewsphere.dataset.writing.model_frames import LeadingModel, SharedModels, carried, kept_model
+from viewsphere.dataset.writing.model_frames import LeadingModel, SharedModels, kept_model, transfer_poses
 from viewsphere.dataset.writing.sources import (
     SOURCES,
     SequenceSources,
@@ -29,10 +29,12 @@ from viewsphere.geometry.mesh import Mesh
 
 
 @dataclass(frozen=True, eq=False)
-class Mending:
+class SequenceUpdate:
+    """A sequence whose poses refer to earlier models, and how to transfer them."""
+
     sequence: Sequence
     motions: dict[int, Array]
-    """T_new_old of each of its models that has changed."""
+    """The 4×4 transform T_new_old of each model that has changed, by object id."""
 
     def stage(self, stage: Stage, dataset: Dataset, meshes: Mapping[int, Mesh]) -> Sequence:
         """Puts the sequence into an open stage, with its poses and BOP's labels for the new `meshes`."""
@@ -42,7 +44,7 @@ class Mending:
         truths: Table[list[Entry]] = Table()
         for number, entries in old.truths.items():
             K = np.reshape(old.cameras[number]["cam_K"], (3, 3))
-            truths[number] = carried(entries, K, self.motions, meshes)
+            truths[number] = transfer_poses(entries, K, self.motions, meshes)
         staged, masks = Sequence(old.id, stage.folder, layout), {}
         write_table(table := staged.path(layout.truth_table), truths)
         stage.record("carried poses", checksums(stage.folder, [table]))
@@ -59,9 +61,9 @@ class Mending:
         return staged
 
 
-def plan_mendings(root: Path, others: Iterable[Sequence], shared: SharedModels) -> list[Mending]:
-    """What it takes for these sequences to fit `shared`. Raises InputError, naming those that cannot."""
-    mendings, lost, objects = [], [], set[int]()
+def plan_updates(root: Path, others: Iterable[Sequence], shared: SharedModels) -> list[SequenceUpdate]:
+    """Finds the sequences that must change to fit `shared`. Raises InputError for those that cannot."""
+    updates, lost, objects = [], [], set[int]()
     for sequence in others:
         earlier = _earlier_models(root, sequence, shared)
         found = {i: model and model.motion_to(shared.leading[i]) for i, model in earlier.items()}
@@ -71,14 +73,14 @@ def plan_mendings(root: Path, others: Iterable[Sequence], shared: SharedModels) 
             objects |= found.keys()
         elif found:
             check_unedited(sequence.folder)
-            mendings.append(Mending(sequence, motions))
+            updates.append(SequenceUpdate(sequence, motions))
     if lost:
         raise InputError(
             f"{root}: the poses in {', '.join(lost)} are for an earlier model of object"
             f" {', '.join(map(str, sorted(objects)))}, and cannot be carried over to the new one. Annotate"
             " their recordings with the new model and build them in one command, or remove the sequences."
         )
-    return mendings
+    return updates
 
 
 def _earlier_models(root: Path, sequence: Sequence, shared: SharedModels) -> dict[int, LeadingModel | None]:
@@ -102,7 +104,7 @@ def _earlier_models(root: Path, sequence: Sequence, shared: SharedModels) -> dic
 
 
 def drop_unused_copies(dataset: Dataset) -> None:
-    """A model that no sequence refers to any more must not linger in a dataset that may be published."""
+    """Removes kept models that no sequence refers to, so that none lingers in a published dataset."""
     used = {shape for each in dataset.sequences for shape in sequence_sources(each.folder).models.values()}
     for copy in (dataset.root / WORK_FOLDER).glob("model-*.npz"):
         if copy.stem.rpartition("-")[2] not in used:
