@@ -14,12 +14,15 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
 from viewsphere.calibration.depth.lag import CLEAR_MARGIN, NOISE_FLOOR
+from viewsphere.geometry.robust import MAD_TO_SIGMA
 
 _LEAST_CONTRAST = 1.15
 """Right pairs must have this many times the support of wrong ones, or the views look too much alike."""
+_PLAIN_LEAD = 2.0
+"""A pair with this many times its rival's support stands, even in an image too small for a clear margin."""
 _CHANCE_SHARE = 1 / 3
 """A pair with less than this share of a confirmed pair's support has no more than unrelated images have."""
-_OUTLIER_SIGMAS, _SIGMA_PER_MAD, _FEWEST_REFERENCES = 3.0, 1.4826, 3
+_OUTLIER_SIGMAS, _FEWEST_REFERENCES = 3.0, 3
 """The usual three-sigma rule, with sigma from the median absolute deviation of at least three views."""
 _SIGNIFICANT_LAG = 4.0
 """The standard deviations by which a far lag must win. Chance gives that to one in 30,000 lags."""
@@ -62,7 +65,7 @@ class PairEvidence:
         """
         if self.margin < -CLEAR_MARGIN:
             return True
-        if self.confirmed or not references:
+        if self.confirmed or self.own > _PLAIN_LEAD * self.rival > 0 or not references:
             return False
         right, wrong = np.median([(each.own, each.rival) for each in references], axis=0)
         half_gap = (right - wrong) / 2
@@ -79,7 +82,7 @@ class PairEvidence:
         if len(references) < _FEWEST_REFERENCES:
             return False
         right, wrong = np.median([(each.own, each.rival) for each in references], axis=0)
-        sigma = _SIGMA_PER_MAD * np.median([abs(each.own - right) for each in references])
+        sigma = MAD_TO_SIGMA * np.median([abs(each.own - right) for each in references])
         least = right - max((right - wrong) / 2, _OUTLIER_SIGMAS * sigma)
         return bool(_CHANCE_SHARE * right < wrong < right / _LEAST_CONTRAST and self.own < least)
 
