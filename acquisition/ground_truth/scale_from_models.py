@@ -30,6 +30,8 @@ _REACHES_MM = (3.0, 2.0, 1.0, 0.0, 0.0)
 """At 0, edges are sought within two pixels, and weighed by their measured scatter."""
 _OUTWARD_BIAS = 0.2
 """Of the contours' scatter. Glare and rounded corners move all outlines alike, as a change of size does."""
+_PLAINLY_FITS_PX = 0.5
+"""Chance edges within the last reach of two pixels scatter by over 1 px."""
 _MOST_ROUNDS = 4
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -63,8 +65,8 @@ def weigh_models(
 ) -> None:
     """Stores the votes of these CAD `models`. If they outvote the scale in use, the caller starts over.
 
-    A pose need not be confirmed to vote, since a wrong scale is one reason why it would not be. A model in a
-    wrong place has no say, because its three axes then disagree.
+    A pose need not be confirmed to vote, since a wrong scale is one reason why it would not be. But its
+    contours must then plainly fit the stretched model.
     """
     before, stored = calibration_of(recording), read_model_sizes(recording)
     measured = _measure(scenes, models, findings, marker_size(before.field))
@@ -110,6 +112,8 @@ def _vote(scene: Scene, found: Finding, model: Model, marker_mm: float) -> Model
         return None
     stretch = fit_axis_scaling(model.mesh, T, projections, _REACHES_MM, with_depth=True)
     if not (np.isfinite(stretch.scatter_mm) and (stretch.shares > -1).all()):
+        return None
+    if not found.confirmed and stretch.scatter_mm > _PLAINLY_FITS_PX * projections[0].mm_per_px:
         return None
     of_outlines = _OUTWARD_BIAS * stretch.scatter_mm / (model.diameter / 3)
     distance = np.median([each.mm_per_px * each.K[0, 0] for each in projections])

@@ -30,7 +30,7 @@ _DEPTH_SENSORS: _Mixture = {0.013: 0.95, 0.05: 0.05}
 _RULER_MM, _MISREAD, _SHARE_MISREAD = 0.2, 0.1, 0.005
 _PARTS_MM: _Mixture = {0.02: 0.5, 0.15: 0.28, 0.8: 0.15, 5.0: 0.05}
 """How far a part is from its CAD model along each axis: machined, moulded, modelled by hand, a variant."""
-_SHRINKAGE, _SHARE_SHRUNK, _SHARE_ALL_SHRUNK = 0.01, 0.02, 0.01
+_SHRINKAGE, _SHARE_SHRUNK, _SHARE_ALL_SHRUNK = 0.01, 0.02, 0.003
 """A part may be evenly too small or large, as 3D prints are, and so may all parts alike."""
 _ODDS_TO_OUTVOTE = 3.0
 """At lower odds the rest of the probability is spread so widely that no other scale is a better bet."""

@@ -11,6 +11,8 @@ import yaml
 
 from tests.mistakes.lab import Mistakes
 from tests.mistakes.trials import random_mistakes, trial
+from viewsphere.acquisition import Recording
+from viewsphere.acquisition.recording.model_sizes import read_model_sizes
 from viewsphere.calibration import read_camera_file, read_field
 from viewsphere.calibration.markers.field import encode_field, scaled
 from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
@@ -96,6 +98,13 @@ def test_no_written_pose_is_wrong_and_two_thirds_are_kept(tmp_path, mistakes):
     outcome = trial(tmp_path, 1, mistakes)
     assert outcome.kept >= 2 / 3
     assert outcome.errors.max() < LARGEST_ERROR_MM
+
+
+@pytest.mark.parametrize("seed", [3, 22])
+def test_poses_in_metres_are_left_out_even_where_they_lie_on_other_parts(tmp_path, seed):
+    outcome = trial(tmp_path, seed, Mistakes(poses_unit_mm=1000))
+    assert outcome.refusal is None and outcome.kept == 0
+    assert read_model_sizes(Recording.open(tmp_path / "recording")) == ()
 
 
 @pytest.mark.slow
