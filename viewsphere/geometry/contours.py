@@ -7,10 +7,17 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh, unit
 
 _CREASE_COSINE = np.cos(np.radians(50))
+"""An edge at which the surface bends by more than 50° is a crease."""
 _STEP_PX = 0.5
+"""The image is sampled along a contour's normal in steps of this many pixels."""
 _LEAST_CONTRAST = 0.012
-"""In the square root of linear light, per pixel: about three grey levels."""
+"""An edge changes the root of linear light by this much per pixel, which is about three grey levels."""
 _LINEAR_LIGHT = ((np.arange(256) / 255) ** 2.2).astype(np.float32)
+"""The linear light of each grey level, for a gamma of 2.2."""
+_BLUR_PX = 0.6
+"""The standard deviation of the blur against noise, in pixels."""
+_DARK_LIGHT = 0.01
+"""This is added to the light by which contrast is measured, so that noise in black is no edge."""
 
 
 class Edges:
@@ -35,43 +42,47 @@ class Edges:
         self.planes = np.concatenate([normals[:, bent], offsets], 2).astype(np.float32).reshape(-1, 4)
 
     def sample(self, eye: Array, count: int) -> tuple[Array, Array, Array]:
-        """Points evenly along the contours as seen from `eye`, hidden ones too.
+        """Samples `count` points evenly along the contours as seen from `eye`, hidden ones too.
 
-        With them, their directions, and whether each is on a silhouette rather than a crease.
+        It returns the points, their directions, and whether each is on a silhouette rather than a crease.
         """
         a, b = (self.planes @ np.append(eye, 1).astype(np.float32) > 0).reshape(2, -1)
         drawn = np.flatnonzero((a != b) | (self.creases & a))
         start, span = self.ends[drawn, 0], self.ends[drawn, 1] - self.ends[drawn, 0]
         lengths = np.linalg.norm(np.cross(span, unit(start - eye)), axis=1)
         totals = np.cumsum(lengths)
-        places = (np.arange(count if len(drawn) else 0) + 0.5) / count * lengths.sum()
-        edge = np.searchsorted(totals, places)
-        along = 1 - (totals[edge] - places) / lengths[edge]
+        positions = (np.arange(count if len(drawn) else 0) + 0.5) / count * lengths.sum()
+        edge = np.searchsorted(totals, positions)
+        along = 1 - (totals[edge] - positions) / lengths[edge]
         return start[edge] + along[:, None] * span[edge], unit(span[edge]), (a != b)[drawn[edge]]
 
 
 def linear_light(rgb: Array) -> Array:
-    """Blur is even about an edge in light, but in grey levels it moves the edge towards its dark side."""
-    return cv2.GaussianBlur(cv2.LUT(rgb, _LINEAR_LIGHT), (5, 5), 0.6)
+    """Converts 8-bit RGB to linear light, and smooths it.
+
+    Blur is even about an edge in light, but in grey levels it moves the edge towards its dark side.
+    """
+    return cv2.GaussianBlur(cv2.LUT(rgb, _LINEAR_LIGHT), (5, 5), _BLUR_PX)
 
 
 def find_edges(light: Array, pixels: Array, normals: Array, reach: float) -> tuple[Array, Array]:
-    """How far along each normal the image has its edge, NaN for none within `reach` pixels.
+    """Finds the image's edge along each normal, to a fraction of a pixel.
 
-    Also whether that edge gets brighter (1) or darker (-1) along the normal.
+    It returns each offset in pixels, or NaN for no edge within `reach` pixels, and whether the image gets
+    brighter (1) or darker (-1) along the normal there.
     """
     half = int(np.ceil(reach / _STEP_PX)) + 1
     steps = np.arange(-half - 1, half + 2, dtype=np.float32) * _STEP_PX
-    places = pixels.astype(np.float32)[:, None] + steps[:, None] * normals.astype(np.float32)[:, None]
-    profiles = cv2.remap(light, places, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    positions = pixels.astype(np.float32)[:, None] + steps[:, None] * normals.astype(np.float32)[:, None]
+    profiles = cv2.remap(light, positions, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     changes = profiles[:, 2:] - profiles[:, :-2]
     slopes = np.sqrt(np.einsum("nsc,nsc->ns", changes, changes) / 3)
     before, here, after = slopes[:, :-2], slopes[:, 1:-1], slopes[:, 2:]
-    contrast = here / (2 * np.sqrt(np.abs(profiles[:, 2:-2, 1]) + 0.01))
+    contrast = here / (2 * np.sqrt(np.abs(profiles[:, 2:-2, 1]) + _DARK_LIGHT))
     is_peak = (here > before) & (here >= after) & (contrast > _LEAST_CONTRAST)
     # A faint edge where one is expected counts for more than a marker's strong edge further off.
-    merit = is_peak * np.sqrt(contrast) * np.exp(-2 * (steps[2:-2] / reach) ** 2)
-    best = np.arange(len(pixels)), merit.argmax(1)
+    score = is_peak * np.sqrt(contrast) * np.exp(-2 * (steps[2:-2] / reach) ** 2)
+    best = np.arange(len(pixels)), score.argmax(1)
     bend = np.minimum(before[best] - 2 * here[best] + after[best], -1e-12)
     offsets = steps[2:-2][best[1]] + _STEP_PX * (before[best] - after[best]) / (2 * bend)
     return np.where(is_peak[best], offsets, np.nan), np.sign(changes[:, 1:-1][best].sum(1))

@@ -1,4 +1,4 @@
-"""Working on an organised cloud: normals, connected components and their borders."""
+"""Organised point clouds, with a point for each pixel: normals, connected components and their borders."""
 
 import math
 
@@ -10,27 +10,30 @@ from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 
 _WIDEST_HOLE = 32
-"""Pixels without depth, such as a projector's shadow, across which two patches still count as neighbours."""
+"""Patches are neighbours across up to this many pixels without depth, such as a projector's shadow."""
 _STEEPEST_STEP, _NOISE_PER_MM = 0.008, 4e-6
-"""At a Kinect's focal length the first is a slope of 77°. The second is 4 mm at a metre, and grows as z²."""
+"""The two terms of a depth jump. At a Kinect's focal length the first is a slope of 77°. The second is 4 mm
+at a metre, and grows as z²."""
 _RAY_RIDGE = 1e-7
 """Keeps the fit of a normal solvable where the neighbours lie in one line."""
+_GATE_AT_ZERO, _GATE_PER_PIXEL = 0.7, 0.3
+"""Neighbours in a normal's fit lie within one depth jump at a reach of 1, and 0.3 more per further pixel."""
 
 
 @kernel
 def depth_jump(z: float) -> float:
-    """The largest step in mm between neighbouring pixels of one surface at the depth `z`."""
+    """Returns the largest step in mm between neighbouring pixels of one surface at the depth `z`."""
     return _STEEPEST_STEP * z + _NOISE_PER_MM * z * z
 
 
 def depth_jumps(z: Array) -> Array:
-    """`depth_jump` for an array."""
+    """Returns `depth_jump` for each depth of an array."""
     return depth_jump.py_func(z)  # type: ignore[attr-defined]
 
 
 @kernel
 def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float = 1.0) -> Array:
-    """Unit normals towards the camera at the `wanted` pixels, and zero elsewhere.
+    """Returns unit normals towards the camera at the `wanted` pixels, and zero elsewhere.
 
     A plane's inverse depth is linear in x/z and y/z, and a sensor's noise lies along the ray. So the unknowns
     are the two slopes, and the residuals are those of inverse depth at every other pixel within `reach` that
@@ -50,7 +53,9 @@ def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float
             if not wanted[v, u]:
                 continue
             x0, y0, w0 = rays[v, u, 0], rays[v, u, 1], rays[v, u, 2]
-            gate = coarseness * depth_jump(points[v, u, 2]) * w0 * w0 * (0.7 + 0.3 * reach)
+            gate = (
+                coarseness * depth_jump(points[v, u, 2]) * w0 * w0 * (_GATE_AT_ZERO + _GATE_PER_PIXEL * reach)
+            )
             n = sx = sy = sw = sxx = sxy = syy = sxw = syw = 0.0
             for row in range(max(v - reach, 0), min(v + reach + 1, height)):
                 first = max(u - reach, 0)
@@ -78,7 +83,7 @@ def estimate_normals(points: Array, wanted: Array, reach: int, coarseness: float
 
 @kernel
 def split_connected(points: Array, labels: Array) -> Array:
-    """The 4-connected components, numbered from 1, of each non-zero int32 label. Depth jumps cut them."""
+    """Numbers the 4-connected components of each non-zero int32 label from 1. Depth jumps cut them."""
     height, width = labels.shape
     pieces = np.zeros((height, width), np.int32)
     stack = np.empty((height * width, 2), np.int32)
@@ -163,7 +168,7 @@ def border_pixels(points: Array, labels: Array) -> Array:
 
 
 def absorb_small_components(points: Array, labels: Array, wanted: Array, least: int, steps: int = 3) -> Array:
-    """Connected components from 1, with those under `least` pixels given to their neighbours."""
+    """Numbers the connected components from 1, and gives those under `least` pixels to their neighbours."""
     pieces = split_connected(points, labels)
     large = np.bincount(pieces.ravel()) >= least
     large[0] = False
@@ -171,7 +176,7 @@ def absorb_small_components(points: Array, labels: Array, wanted: Array, least: 
 
 
 def sum_by(groups: Array, values: Array, count: int) -> Array:
-    """Sums of the rows of (n, k) `values` in each of `count` groups."""
+    """Sums the rows of (n, k) `values` in each of `count` groups."""
     return _sum_by(groups.astype(np.int64), np.ascontiguousarray(values, np.float64), count)
 
 
@@ -185,28 +190,28 @@ def _sum_by(groups: Array, values: Array, count: int) -> Array:
 
 
 def mean_by(groups: Array, values: Array, count: int) -> Array:
-    """Means of the rows of (n, k) `values` in each of `count` groups, with 0 for an empty group."""
+    """Averages the rows of (n, k) `values` in each of `count` groups, with 0 for an empty group."""
     return sum_by(groups, values, count) / np.maximum(np.bincount(groups, minlength=count), 1)[:, None]
 
 
 def max_by(groups: Array, values: Array) -> Array:
-    """The maxima of the rows of (n, k) `values` in each group. No group may be empty."""
+    """Returns the maxima of the rows of (n, k) `values` in each group. No group may be empty."""
     order = np.argsort(groups, kind="stable")
     return np.maximum.reduceat(values[order], np.flatnonzero(np.diff(groups[order], prepend=-1)))
 
 
 def unique_pairs(first: Array, second: Array, count: int) -> tuple[Array, Array, Array]:
-    """The distinct (first, second) of numbers below `count`, and which of them each given pair is."""
+    """Returns the distinct (first, second) of numbers below `count`, and which of them each pair is."""
     keys, which = np.unique(first.astype(np.int64) * count + second, return_inverse=True)
     return keys // count, keys % count, which
 
 
 def linked_groups(first: Array, second: Array, count: int) -> Array:
-    """The group, numbered from 0, of each of `count` nodes once these pairs are linked."""
+    """Returns the connected component, from 0, of each of `count` nodes once these pairs are linked."""
     links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     return connected_components(links, directed=False)[1]
 
 
 def dot(a: Array, b: Array) -> Array:
-    """Dot products along the last axis."""
+    """Returns the dot products along the last axis."""
     return np.einsum("...k,...k->...", a, b)

@@ -13,19 +13,20 @@ from viewsphere.registration.search.reduced_view import ReducedView
 _LEAST_GRADIENT = 24
 """The least response of a 3×3 Sobel filter, which gives 4 for a step of one grey level."""
 _ORIENTATIONS = 8
+"""The directions of gradients are quantised to this many bins, one for each bit of a byte."""
 _EDGE_STEP = 0.012
 """A step in depth is an edge if it is larger than this share of the distance."""
 
 
 def facing_frames(centres: Array) -> Array:
-    """(..., 3, 3) rotations that turn the camera towards each centre, so that a window is seen head-on."""
+    """Returns (..., 3, 3) rotations that turn the camera towards each centre, to see a window head-on."""
     z = unit(centres)
     x = unit(np.cross((0, 1, 0), z))
     return np.stack([x, np.cross(z, x), z], axis=-1)
 
 
 def orientation_bit(angles: Array) -> Array:
-    """One bit for each direction of a gradient, whichever side is the brighter."""
+    """Quantises gradients' angles in radians to one bit each, whichever side is the brighter."""
     return (1 << np.rint(angles / np.pi * _ORIENTATIONS).astype(int) % _ORIENTATIONS).astype(np.uint8)
 
 
@@ -37,6 +38,7 @@ class Cues:
 
     @cached_property
     def depth_edges(self) -> Array:
+        """The mask of the pixels beside a step in depth."""
         return self.frame.steps > _EDGE_STEP * self.frame.points[..., 2]
 
     @cached_property

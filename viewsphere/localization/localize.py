@@ -1,51 +1,96 @@
-"""Running a localiser over the test images of a dataset."""
+"""Running a pose estimator over the test images of a dataset."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Protocol
 
+from viewsphere.arrays import Array
 from viewsphere.dataset.reader import Dataset, open_dataset
+from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.evaluation.poses.results import Estimate, encode_results, results_output
 from viewsphere.evaluation.poses.task import Task, TaskImage, find_task
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.outputs import check_outputs
-from viewsphere.localization.pairs import PairLocalizer
-from viewsphere.localization.templates import TemplateLocalizer
+from viewsphere.localization.methods import METHODS
 from viewsphere.parallel import parallel_map
-
-Method = Literal["pairs", "templates"]
+from viewsphere.registration.search.explanation import Found
 
 _DIAMETERS_MM = 5.0, 5000.0
+"""A model with a diameter outside this range is taken to be in another unit."""
+
+
+class Localizer(Protocol):
+    """What a pose estimator provides. `methods` lists those that there are."""
+
+    notices: Sequence[str]
+    """Sentences that tell the user about the learning. There may be none."""
+
+    def __init__(self, meshes: Mapping[int, Mesh], training: Iterable[PosedView]) -> None:
+        """Learns the models, which are in millimetres and given by object id.
+
+        `training` yields the sensor's training views with their true poses, once. It may be empty.
+        """
+
+    def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
+        """Returns at most `counts[obj_id]` instances of each object. Several threads call it at once.
+
+        `rgb` is uint8, and `depth` is in millimetres with 0 for none. The camera's frame is the world, so an
+        instance is `Found(obj_id, T_camera_model, score)`. A higher score means a surer pose.
+        """
 
 
 @dataclass(frozen=True)
 class Localization:
+    """The result of `localize`."""
+
     name: str
-    """Of the split and sensor."""
+    """The name of the split and the sensor that were searched."""
     images: int
+    """The number of images that were searched."""
     estimates: list[Estimate]
+    """The poses, image by image. `evaluate_poses` and `write_results` take them as they are."""
     notices: list[str]
+    """Sentences for the user, such as which images had no depth."""
 
 
 def localize(
     dataset: Dataset | Path | str,
     out: Path | str | None = None,
     *,
-    method: Method = "pairs",
+    method: str = "pairs",
     split: str | None = None,
     sensor: str | None = None,
     scenes: Collection[int] | None = None,
 ) -> Localization:
-    """The method sees each image, its K, and how many of which objects it holds; nothing else.
+    """Estimates the 6D pose of each object in a dataset's test images, as a baseline.
 
-    `out` is a BOP results file to write. Its name may give split and sensor, as it does for scoring. An
-    existing file is replaced only if `localize` wrote it; otherwise InputError is raised before the search.
+    The method sees each image's colour, depth and K, and how many instances of which objects it holds. It
+    never sees their true poses. The same input gives the same poses.
+
+    Args:
+        dataset: A T-LESS or BOP dataset with depth and models, or its folder.
+        out: A BOP results file to write, if one is wanted. A name such as `pairs_tless-test-kinect.csv` gives
+            the split and the sensor, as it does for scoring. An existing file is replaced only if `localize`
+            wrote it.
+        method: "pairs" for point-pair features with ICP, or "templates" for the T-LESS paper's baseline.
+        split: "test", "val" or "train". By default it is the one in the file's name, else "test".
+        sensor: The sensor's name. By default it is the one in the file's name, else the main sensor.
+        scenes: The ids of the scenes to search. By default all are searched.
+
+    Returns:
+        The estimates, each with T_camera_model in millimetres and a score, and the notices for the user.
+
+    Raises:
+        InputError: The method, split, sensor or a scene does not exist; no image has both objects and depth;
+            a model is missing or is not in millimetres; a file cannot be read; or `out` may not be replaced.
+            The last is checked before the search.
     """
-    if method not in get_args(Method):
-        raise InputError(f"'{method}' is not a method. Use pairs or templates.")
+    if method not in METHODS:
+        raise InputError(f"'{method}' is not a method. Use {' or '.join(METHODS)}.")
     output = None if out is None else results_output(out, "localize")
     check_outputs(output)
     data = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
@@ -60,9 +105,9 @@ def localize(
 
 
 def _run(
-    data: Dataset, task: Task, images: list[TaskImage], meshes: dict[int, Mesh], method: Method
+    data: Dataset, task: Task, images: list[TaskImage], meshes: dict[int, Mesh], method: str
 ) -> Localization:
-    localizer = PairLocalizer(meshes) if method == "pairs" else _with_templates(data, task, meshes)
+    localizer = _learn(data, task, meshes, method)
 
     def search(image: TaskImage) -> list[Estimate]:
         view = image.view
@@ -82,20 +127,17 @@ def _run(
     return Localization(task.name, len(images), [each for found in by_image for each in found], task.notices)
 
 
-def _with_templates(data: Dataset, task: Task, meshes: dict[int, Mesh]) -> TemplateLocalizer:
-    # Templates cut from the very images that are searched would carry their true poses.
-    training = data.views("train", task.sensor) if task.split != "train" else ()
-    localizer = TemplateLocalizer(meshes, training)
-    for obj_id, templates in localizer.objects.items():
-        if rendered := templates.views - templates.captured:
-            task.notices.append(
-                f"Object {obj_id}: {rendered} of {templates.views} template views are rendered from the"
-                " model, for lack of training images."
-            )
+def _learn(data: Dataset, task: Task, meshes: dict[int, Mesh], method: str) -> Localizer:
+    """Makes the estimator, and passes its notices on."""
+    make: type[Localizer] = getattr(import_module(f"{__package__}.{method}"), METHODS[method].class_name)
+    # Learning from the very images that are searched would give away their true poses.
+    localizer = make(meshes, data.views("train", task.sensor) if task.split != "train" else ())
+    task.notices.extend(localizer.notices)
     return localizer
 
 
 def _images(data: Dataset, task: Task, scenes: Collection[int] | None) -> list[TaskImage]:
+    """Returns the task's images in the chosen scenes that have both objects and depth."""
     present = sorted({image.key[0] for image in task.images})
     if unknown := sorted(set(scenes or ()) - set(present)):
         raise InputError(
@@ -115,7 +157,7 @@ def _images(data: Dataset, task: Task, scenes: Collection[int] | None) -> list[T
 
 
 def _model(data: Dataset, obj_id: int) -> Mesh:
-    """The model that scoring uses."""
+    """Reads the model that scoring uses, and checks its unit."""
     kind = "eval" if data.model_file(obj_id, "eval") else None
     mesh = data.model(obj_id, kind)
     if not _DIAMETERS_MM[0] <= mesh.diameter <= _DIAMETERS_MM[1]:

@@ -22,7 +22,7 @@ _DIRECTIONS, _PIXELS = 160, 56
 _NEAR_ENOUGH = np.cos(np.radians(9))
 """A training image stands for a direction within 9°, about half the spacing of the directions."""
 _ON_MODEL = 0.1
-"""In diameters: captured depth further from the model belongs to something else."""
+"""Captured depth that lies more than this many diameters from the model belongs to something else."""
 _LEAST_SEEN = 0.3
 """The share of the model's silhouette that must have depth on the model, for a training image to be used."""
 _AMBIENT_GREY, _LIT_GREY = 60, 180
@@ -31,14 +31,17 @@ _AMBIENT_GREY, _LIT_GREY = 60, 180
 
 @dataclass(frozen=True, eq=False)
 class TemplateView:
+    """One view of a model, from which a template is cut for each turn about the line of sight."""
+
     cues: Cues
     """The view's cues, with depth on the object alone."""
     T_camera_model: Array
     captured: bool
+    """Whether it is a training image, and not a rendering."""
 
 
 def template_views(mesh: Mesh, training: Sequence[PosedView]) -> Iterator[TemplateView]:
-    """A view of the mesh from each direction. Each `training` view shows this object and no other."""
+    """Yields a view of the mesh from each direction. Each `training` view shows this object alone."""
     directions = spread_directions(_DIRECTIONS)
     cameras = np.reshape([invert(view.instances[0].T_camera_model)[:3, 3] for view in training], (-1, 3))
     cosines = directions @ unit(cameras - mesh.bounds.mean(0)).T
@@ -49,7 +52,7 @@ def template_views(mesh: Mesh, training: Sequence[PosedView]) -> Iterator[Templa
 
 
 def _captured(mesh: Mesh, view: PosedView) -> TemplateView | None:
-    """A training image cut to the object, or None if it shows too little of it where its pose says."""
+    """Cuts a training image to the object, or returns None if too little is where its pose says."""
     T_camera_model = view.instances[0].T_camera_model
     drawn = render_patch(mesh, T_camera_model, view.K, (0, 0, *view.size))
     left, top, right, bottom = drawn.window
@@ -64,7 +67,7 @@ def _captured(mesh: Mesh, view: PosedView) -> TemplateView | None:
 
 
 def _rendered(mesh: Mesh, T_camera_model: Array, K: Array) -> TemplateView:
-    """The mesh in grey, lit from the camera."""
+    """Renders the mesh in grey, lit from the camera."""
     image = render([(mesh, T_camera_model)], K, (_PIXELS, _PIXELS))
     towards = unit(apply(invert(T_camera_model), (0, 0, 0)) - mesh.bounds.mean(0))
     grey = (image.face >= 0) * (_AMBIENT_GREY + _LIT_GREY * np.abs(mesh.face_normals[image.face] @ towards))

@@ -45,7 +45,7 @@ _PER_WINDOW, _VERIFIED = 4, 2500
 _LEAST_MATCH = 0.25
 """The share of a template's feature points that each test must find."""
 _GRID_RADIUS = 0.55
-"""Times the root of the model's median area in view: about the radius of a disc with that area."""
+"""The grid's radius is this times the root of the model's median area in view, about that of a disc."""
 _CENTRE_BEHIND = 0.4
 """How far the model's centre is taken to lie behind the surface, in radii of the grid."""
 _HEAD_ON_COSINE = 0.95
@@ -55,6 +55,14 @@ _DISTINCT = 0.1
 _SIZE_TOLERANCE, _NORMAL_COSINE, _DEPTH_TOLERANCE, _COLOUR_TOLERANCE = 0.15, 0.85, 0.06, 0.08
 """The limits of verification: a share of the distance, a cosine, a share of the diameter, and a chromaticity.
 """
+_PRIOR_TRIPLETS = _TRIPLETS // 4
+"""Votes are divided by a template's valid triplets plus this many, so that a thin template cannot win."""
+_DETECTED, _DETECTED_PER_INSTANCE = 150, 50
+"""The rough poses of an object that go on to ICP: this many, and this many more for each instance."""
+_KEPT, _KEPT_PER_INSTANCE = 8, 6
+"""The poses of an object that are kept after ICP, counted in the same way."""
+_RESTARTS = 16
+"""ICP is restarted this often for each pose that is kept."""
 
 
 class _FeaturePoints(NamedTuple):
@@ -64,7 +72,7 @@ class _FeaturePoints(NamedTuple):
     points: Array
     normals: Array
     colours: Array
-    """NaN where the view was rendered."""
+    """The chromaticity of each point, or NaN where the view was rendered."""
     edges: Array
     angles: Array
 
@@ -96,7 +104,7 @@ class ObjectTemplates:
         self._table, self._most_votes = by_template.T.tocsr(), np.diff(by_template.indptr)
 
     def detect(self, cues: Cues, free: Array, most: int) -> Array:
-        """Up to `most` rough T_camera_model, the best first, from windows on the mask `free`."""
+        """Returns up to `most` rough T_camera_model, the best first, from windows on the mask `free`."""
         centres = self.windows(cues, free)
         if not len(centres):
             return np.zeros((0, 4, 4))
@@ -105,7 +113,7 @@ class ObjectTemplates:
         return poses[self.model.distinct(poses, _DISTINCT, most)]
 
     def windows(self, cues: Cues, free: Array) -> Array:
-        """The centres of the windows that have enough depth edges. Their distance sets their scale."""
+        """Returns the 3D centres of the windows with enough depth edges. Their distance sets their scale."""
         frame, diameter = cues.frame, self.model.diameter
         depth = np.where(free, frame.points[..., 2], 0)
         if not depth.any():
@@ -143,19 +151,19 @@ class ObjectTemplates:
         return np.where((points[:, self._triplets, 2] > 0).all(-1), keys, -1)
 
     def _vote(self, cues: Cues, centres: Array) -> tuple[Array, Array]:
-        """The centres and templates of the pairs that most triplets agree on."""
+        """Returns the centres and the templates of the candidates that most triplets agree on."""
         templates, shares = [], []
         for start in range(0, len(centres), _WINDOWS_AT_ONCE):
             some = centres[start : start + _WINDOWS_AT_ONCE]
             votes = (_one_hot(self._keys(cues, some, facing_frames(some))) @ self._table).toarray()
-            votes /= self._most_votes.astype(np.float32) + _TRIPLETS // 4
+            votes /= self._most_votes.astype(np.float32) + _PRIOR_TRIPLETS
             templates.append(np.argpartition(votes, -_PER_WINDOW)[:, -_PER_WINDOW:])
             shares.append(np.take_along_axis(votes, templates[-1], 1))
         best = np.argsort(-np.vstack(shares), None)[:_VERIFIED]
         return centres[best // _PER_WINDOW], np.vstack(templates).take(best)
 
     def _verify(self, cues: Cues, centres: Array, templates: Array) -> tuple[Array, Array]:
-        """Each candidate's pose, and its summed matches; 0 if it fails one of the five tests."""
+        """Returns each candidate's pose and its summed matches, or 0 if it fails one of the five tests."""
         views, rolls = np.divmod(templates, len(_ROLLS))
         wanted, diameter = _FeaturePoints(*(each[views] for each in self._features)), self.model.diameter
         turns = _ROLLS[rolls] @ facing_frames(centres).swapaxes(1, 2)
@@ -182,6 +190,7 @@ class ObjectTemplates:
 
 
 def _features(view: TemplateView, centre: Array, random: np.random.Generator) -> _FeaturePoints:
+    """Draws a view's feature points: some anywhere on the surface, and some on its strongest gradients."""
     cues, head_on, inside = view.cues, facing_frames(centre), np.flatnonzero(view.cues.frame.valid)
     strength, angles = cues.gradients
     strongest = inside[np.argsort(-strength.take(inside))[: 2 * _FEATURES]]
@@ -198,7 +207,7 @@ def _features(view: TemplateView, centre: Array, random: np.random.Generator) ->
 
 
 def _one_hot(keys: Array) -> csr_array:
-    """A row for each row of keys. The product of two such tables counts the triplets that agree."""
+    """Encodes each row of keys as a sparse row. The product of two such tables counts agreeing triplets."""
     rows, columns = np.nonzero(keys >= 0)
     places = rows.astype(np.int32), keys[rows, columns].astype(np.int32)
     return csr_array((np.ones(len(rows), np.float32), places), (len(keys), _TRIPLETS * _KEYS))
@@ -215,23 +224,31 @@ class TemplateLocalizer:
             return ObjectTemplates(Model(meshes[obj_id]), own)
 
         self.objects = dict(zip(meshes, parallel_map(learn, meshes, "Making templates"), strict=True))
+        self.notices = [
+            f"Object {obj_id}: {rendered} of {templates.views} template views are rendered from the"
+            " model, for lack of training images."
+            for obj_id, templates in self.objects.items()
+            if (rendered := templates.views - templates.captured)
+        ]
 
     def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
-        """At most `counts[obj_id]` poses of each object."""
+        """Returns at most `counts[obj_id]` poses of each object, in the camera's frame."""
         models = {obj_id: self.objects[obj_id].model for obj_id in counts}
         frame, view = lone_view(rgb, depth, K, models)
-        cues, known, pools = Cues(frame), unexplained([view]), {}
+        cues, known, hypotheses = Cues(frame), unexplained([view]), {}
         free = frame.valid & (view.maps.state == FREE)
         for obj_id, count in counts.items():
-            rough = self.objects[obj_id].detect(cues, free, 150 + 50 * count)
-            sifted = prune(models[obj_id], rough, known, kept := 8 + 6 * count)
-            pools[obj_id] = refine_with_restarts(
-                models[obj_id], sifted, known, kept, 16 * kept, np.random.default_rng(0)
+            rough = self.objects[obj_id].detect(cues, free, _DETECTED + _DETECTED_PER_INSTANCE * count)
+            pruned = prune(models[obj_id], rough, known, kept := _KEPT + _KEPT_PER_INSTANCE * count)
+            hypotheses[obj_id] = refine_with_restarts(
+                models[obj_id], pruned, known, kept, _RESTARTS * kept, np.random.default_rng(0)
             )
-        best = [(models[f.obj_id], f.T_world_model) for f in select_instances(models, pools, counts, known)]
+        best = [
+            (models[f.obj_id], f.T_world_model) for f in select_instances(models, hypotheses, counts, known)
+        ]
         known = learn_conditions(best[: len(best) // 2 + 1], known, view.planes)
-        pools = {
+        hypotheses = {
             obj_id: refine_in_all_views(models[obj_id], pool, known, len(pool))
-            for obj_id, pool in pools.items()
+            for obj_id, pool in hypotheses.items()
         }
-        return select_instances(models, pools, counts, known)
+        return select_instances(models, hypotheses, counts, known)

@@ -1,8 +1,9 @@
 """Closing the surface that depth shows into a solid.
 
-Where depth tells, the surface is the TSDF's. Elsewhere it is a soap film: the surface of least area that
-joins the seen ones and stays out of empty space and within the visual hull. A slight pressure from inside
-makes the film go on curving as the object does, where it would otherwise cut straight across.
+Where depth tells, the surface is the TSDF's. Elsewhere it is a minimal surface, like a soap film: the one of
+least area that joins the seen ones, and stays out of free space and within the visual hull. It is found by
+total variation. A slight pressure from inside, a balloon force, makes the film go on curving as the object
+does, where it would otherwise cut straight across.
 """
 
 import numpy as np
@@ -10,39 +11,44 @@ import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.reconstruction.evidence import Evidence
-from viewsphere.reconstruction.total_variation import cheapest_region
+from viewsphere.reconstruction.total_variation import minimise_total_variation
 
 FIRM = 2.0
 """A gain for each voxel at which a wall one voxel thick pays for both of its faces."""
 _PRESSURE = 1.5
 """The film's curvature times the object's radius: between a cylinder's 1 and a sphere's 2."""
 _COARSE_VOXELS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 150_000, 600, 40
+"""The size of the coarse grid, and the iterations of the solver on that and on the full one."""
 _AMPLE_WEIGHT, _DENOISING_VOXELS = 6.0, 0.6
-"""Such a blur averages about as many voxels as that weight does views."""
+"""Voxels with less weight are blurred by this many voxels, which averages about as many measurements."""
 _FILM_LEVEL = 0.25
 """On a grid, a slanted film is cheaper as a wide ramp, and that spreads inwards. So its low end counts."""
 _RAMP_VOXELS = 3.0
-"""How far a blurred step takes to go from 0 to 1."""
+"""A blurred step takes this many voxels to go from 0 to 1."""
 _BLUR_VOXELS = 0.8
 """The least blur that hides the voxels' steps."""
+_CARVED_SIGMAS = 3
+"""A silhouette moves a surface that depth shows by at most this many standard deviations of depth."""
+_NEAR_FILM = 0.47
+"""A voxel is near the film below this share of the ramp. The film's field ends at half of it."""
 
 
 def closed_field(evidence: Evidence) -> Array:
-    """Negative inside the solid, and about the distance in millimetres near its surface."""
+    """Returns a field that is negative inside the solid, and about the distance in mm near its surface."""
     distance, known, voxel = evidence.tsdf.distance, evidence.known, evidence.grid.voxel
     film = field_of(_soap_film(evidence), voxel)
     # Depth gives way to the film only where it claims a speck or a void, well away from the surface.
-    trusted = known & (((distance < 0) == (film < 0)) | (np.abs(film) < 0.47 * _RAMP_VOXELS * voxel))
+    trusted = known & (((distance < 0) == (film < 0)) | (np.abs(film) < _NEAR_FILM * _RAMP_VOXELS * voxel))
     field = np.where(trusted, distance, film)
     carved = np.maximum(field, evidence.hull.distance - evidence.slack)
     # A silhouette may have lost a part to a like background, so it moves depth only within its noise.
-    field = np.where(known, np.minimum(carved, field + 3 * evidence.noise), carved)
+    field = np.where(known, np.minimum(carved, field + _CARVED_SIGMAS * evidence.noise), carved)
     field[evidence.foreign] = np.maximum(field[evidence.foreign], voxel / 2)
     return field
 
 
 def denoised(field: Array, evidence: Evidence) -> Array:
-    """Where the surface is that of only a few depth images, neighbouring voxels are averaged too."""
+    """Averages neighbouring voxels where the surface is that of only a few depth images."""
     weight = scipy.ndimage.maximum_filter(evidence.tsdf.weight, 3)
     share = np.exp(-((weight / _AMPLE_WEIGHT) ** 4)) * (
         np.abs(field - evidence.tsdf.distance) < evidence.noise
@@ -51,13 +57,13 @@ def denoised(field: Array, evidence: Evidence) -> Array:
 
 
 def field_of(labels: Array, voxel: float, blur_mm: float = 0.0) -> Array:
-    """A smooth field that is negative where `labels` is 1, and positive where it is 0."""
+    """Returns a smooth field in millimetres that is negative where `labels` is 1, and positive at 0."""
     smooth = scipy.ndimage.gaussian_filter(labels.astype(np.float32), max(_BLUR_VOXELS, blur_mm / voxel))
     return (0.5 - smooth) * np.float32(_RAMP_VOXELS * voxel)
 
 
-def standing(field: Array, evidence: Evidence) -> Array:
-    """The solid with its underside: the lowest section that depth shows goes straight down to the floor."""
+def with_underside(field: Array, evidence: Evidence) -> Array:
+    """Gives the solid its underside: the lowest section that depth shows goes down to the floor."""
     grid, level = evidence.grid, evidence.level
     if evidence.floor is None:
         return np.maximum(field, -level - np.float32(evidence.clearance))
@@ -68,11 +74,12 @@ def standing(field: Array, evidence: Evidence) -> Array:
 
 
 def boundary_costs(evidence: Evidence) -> Array:
-    """Resting on the floor takes no surface."""
+    """Returns the cost of surface in each voxel. It is 1, except that resting on the floor is free."""
     return (evidence.level > (-np.inf if evidence.floor is None else evidence.clearance)).astype(np.float32)
 
 
 def _soap_film(evidence: Evidence) -> Array:
+    """Returns the mask of the voxels inside the minimal surface."""
     tsdf, known, grid = evidence.tsdf, evidence.known, evidence.grid
     solid = known & (tsdf.distance < 0) & ~evidence.foreign
     radius = np.mean([np.ptp(along) + 1 for along in np.nonzero(solid)]) / 2 if solid.any() else 1.0
@@ -95,15 +102,15 @@ def _soap_film(evidence: Evidence) -> Array:
 
 
 def _coarse_to_fine(gain: Array, costs: Array) -> Array:
-    """The film moves slowly, so it finds its place on a coarse grid."""
+    """Solves on a coarse grid first, since the film moves only slowly from one iteration to the next."""
     step = int(np.ceil((gain.size / _COARSE_VOXELS) ** (1 / 3)))
     coarse_gain, coarse_costs = (
         scipy.ndimage.uniform_filter(fine, step)[(np.s_[step // 2 :: step],) * 3] for fine in (gain, costs)
     )
-    labels = cheapest_region(step * coarse_gain, coarse_costs, _COARSE_ITERATIONS)
+    labels = minimise_total_variation(step * coarse_gain, coarse_costs, _COARSE_ITERATIONS)
     if step == 1:
         return labels
     labels = scipy.ndimage.affine_transform(
         labels, np.eye(3) / step, (1 / step - 1) / 2, gain.shape, order=1, mode="nearest"
     )
-    return cheapest_region(gain, costs, _FINE_ITERATIONS, labels)
+    return minimise_total_variation(gain, costs, _FINE_ITERATIONS, labels)

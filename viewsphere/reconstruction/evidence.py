@@ -15,30 +15,35 @@ from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import depth_of, pose_of
 from viewsphere.reconstruction.grid import Grid
 from viewsphere.reconstruction.halves import PlacedHalf
-from viewsphere.reconstruction.hull import Hull, visual_hull
+from viewsphere.reconstruction.hull import VisualHull, visual_hull
 from viewsphere.reconstruction.outlines import OUTLINE_ERROR_PX, Outline, outlines_of
 from viewsphere.reconstruction.silhouettes import Silhouette
 from viewsphere.reconstruction.support import heights
 from viewsphere.reconstruction.tsdf import RangeImage, Tsdf, integrate
 
 _DEFAULT_VOXELS, _MOST_VOXELS = 5_000_000, 50_000_000
-"""A voxel takes about 70 bytes in all."""
+"""The most voxels of a grid by default, and on request. A voxel takes about 70 bytes in all."""
 _TRUNCATION_PER_NOISE, _TRUNCATION_PER_VOXEL = 3.0, 2.0
-"""The least that holds the noise and both sides of the surface. More would thicken thin walls."""
+"""The truncation is the least that holds the noise and both sides of the surface. More thickens walls."""
 _LEAST_WEIGHT = 0.1
-"""Times the root of the number of views. What only a few of many views saw is noise."""
+"""A known voxel has this weight times the root of the number of views. What few of many saw is noise."""
 _REACH_QUANTILE = 0.6
-"""A part that depth lost shows in most views. A silhouette that spills over does so in a few."""
+"""The grid allows for this quantile of the silhouettes' reach past depth. A part that depth lost shows in
+most views, and a silhouette spills over in only a few."""
+_REACH_MARGIN, _MARGIN_VOXELS = 1.5, 3
+"""The grid's margin is this many times that reach, and this many voxels more."""
 
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """The TSDF and the visual hull of an object on one grid, with the errors of each."""
+
     grid: Grid
     silhouettes: list[Silhouette]
-    hull: Hull
+    hull: VisualHull
     tsdf: Tsdf
     known: Array
-    """The voxels of which depth tells enough."""
+    """The mask of the voxels of which depth tells enough."""
     level: Array
     """Each voxel's height over the nearest of the planes that the object stood on."""
     foreign: Array
@@ -46,21 +51,27 @@ class Evidence:
     floor: Array | None
     """The plane under the object if it was not turned over, so that no view shows its underside."""
     clearance: float
+    """How many millimetres over the support a surface must lie to be told from it."""
     noise: float
-    """The standard deviation of depth, as `outline_error` is that of the silhouettes: in millimetres."""
+    """The standard deviation of depth, in millimetres."""
     outline_error: float
+    """The standard deviation of the silhouettes' outlines, in millimetres at the object."""
     truncation: float
+    """The TSDF's truncation distance, in millimetres."""
 
     @property
     def outlines_are_truer(self) -> bool:
+        """Whether the silhouettes are more accurate than depth."""
         return self.noise > self.outline_error
 
     @property
     def slack(self) -> float:
+        """By how many millimetres a silhouette must contradict depth to be believed."""
         return _slack(self.noise, self.outline_error)
 
 
-def gather(halves: Sequence[PlacedHalf], voxel: float | None) -> Evidence:
+def gather_evidence(halves: Sequence[PlacedHalf], voxel: float | None) -> Evidence:
+    """Carves the visual hull and fuses the TSDF. `voxel` is in mm, and by default follows the pixels."""
     outlines = [(placed, outline) for placed in halves for outline in outlines_of(placed.half)]
     silhouettes = [replace(o.silhouette, P=o.silhouette.P @ placed.T_world_model) for placed, o in outlines]
     noise, clearance = max(p.half.noise for p in halves), max(p.half.clearance for p in halves)
@@ -71,7 +82,9 @@ def gather(halves: Sequence[PlacedHalf], voxel: float | None) -> Evidence:
     # No view may show the object's foot, but it reaches the floor.
     feet = own - np.outer(heights(halves[0].floor, own), halves[0].floor[:3])
     span = np.vstack([own, feet]) if len(halves) == 1 else own
-    grid = _grid_round(span, 1.5 * reach + clearance + 3 * max(natural, voxel or 0), natural, voxel)
+    grid = _grid_round(
+        span, _REACH_MARGIN * reach + clearance + _MARGIN_VOXELS * max(natural, voxel or 0), natural, voxel
+    )
     truncation = max(_TRUNCATION_PER_VOXEL * max(natural, grid.voxel), _TRUNCATION_PER_NOISE * noise)
     hull = visual_hull(silhouettes, grid, 2 * truncation)
 
@@ -100,11 +113,12 @@ def gather(halves: Sequence[PlacedHalf], voxel: float | None) -> Evidence:
 
 
 def _slack(noise: float, outline_error: float) -> float:
-    """By how much a silhouette must contradict depth to be believed: the less, the worse the depth."""
+    """Returns by how much a silhouette must contradict depth to be believed: less for worse depth."""
     return max(0.0, 2 * outline_error - noise)
 
 
 def _grid_round(points: Array, margin: float, natural: float, voxel: float | None) -> Grid:
+    """Returns a grid round the points, with the `natural` voxel unless that is too fine or one is given."""
     bounds = np.array([points.min(0) - margin, points.max(0) + margin])
     volume = float(np.prod(np.ptp(bounds, axis=0)))
     if voxel is not None and volume / voxel**3 > _MOST_VOXELS:
@@ -114,9 +128,9 @@ def _grid_round(points: Array, margin: float, natural: float, voxel: float | Non
 
 
 def _without_lost_pixels(
-    outline: Outline, T_camera_model: Array, grid: Grid, hull: Hull, noise: float, slack: float
+    outline: Outline, T_camera_model: Array, grid: Grid, hull: VisualHull, noise: float, slack: float
 ) -> Array:
-    """A view's depth, less the pixels that show the object in colour and something outside it in depth.
+    """Returns a view's depth, less the pixels that show the object in colour but not in depth.
 
     At edges and thin parts, sensors report the background. Fused, such pixels would wear the object away.
     """
@@ -131,7 +145,7 @@ def _without_lost_pixels(
 
 
 def _foreign(halves: Sequence[PlacedHalf], own: Array, grid: Grid) -> Array:
-    """Unseen space goes to whichever is nearer, the object's surface or a neighbour's."""
+    """Marks the voxels outside the box, and those nearer to a neighbour's surface than to the object's."""
     others = np.empty((0, 3))
     for placed in halves:
         points = apply(invert(placed.T_world_model), placed.half.neighbours.vertices)

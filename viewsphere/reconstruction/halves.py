@@ -1,4 +1,7 @@
-"""An object in one position: its views, what depth shows of it, and how noisy that depth is."""
+"""An object in one position: its views, what depth shows of it, and how noisy that depth is.
+
+An object that is turned over during its recording has two such halves, the upright and the flipped.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,20 +22,30 @@ from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply
 from viewsphere.parallel import parallel_map
-from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of, smooth_normals
+from viewsphere.reconstruction.fused_meshes import smooth_normals
+from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of
 from viewsphere.reconstruction.selection import Click, select
 from viewsphere.registration.icp import Target
 
 _FEWEST_VIEWS, _MOST_VIEWS, _MOST_PIXELS = 24, 72, 20_000_000
-"""Each pixel of the views that are used takes about 25 bytes."""
+"""The limits on the depth views that are used, and on their pixels, each of which takes about 25 bytes."""
 _CARVING_VIEWS = 24
+"""Free space is judged from this many views."""
 _NOISE_VIEWS = 12
+"""The noise of depth is measured in this many views."""
 _MARGIN_PER_DIAMETER, _LARGEST_MARGIN_MM = 0.5, 60.0
 """How far the object may reach past what depth shows of it."""
 _LARGEST_ERROR_MM = 15.0
 """Depth that is further from the fused surface shows something else."""
 _POSE_MARGIN_MM = 6.0
+"""The box round a model of known pose is widened by this much."""
 _SMALLEST_WINDOW_PX = 8
+"""A view that shows less of the object's surroundings than this is not used."""
+_TOLERANCE_VOXELS, _TOLERANCE_SIGMAS = 1.5, 2
+"""Depth lies within this many voxels of the true surface, or this many standard deviations if that is more.
+"""
+_VIEWS_PER_OUTLIER = 12
+"""One view in this many may wrongly see through a point."""
 
 
 class Half:
@@ -49,7 +62,7 @@ class Half:
         self.surroundings = self.mesh.bounds + np.array([[-margin], [margin]])
         crops = (cropped(view, self.surroundings) for view in views if view.T_camera_world is not None)
         self.views = [view for view in crops if view]
-        """Cut down to the surroundings. Each keeps its depth once that is read."""
+        """The posed views, cropped to the surroundings. Each keeps its depth once that is read."""
         with_depth = [view for view in self.views if view.depth]
         pixels = max(np.prod(view.size) for view in with_depth)
         count = int(np.clip(_MOST_PIXELS // pixels, _FEWEST_VIEWS, _MOST_VIEWS))
@@ -57,7 +70,7 @@ class Half:
 
     @classmethod
     def around(cls, views: Sequence[PosedView], model: Mesh, T_world_model: Array) -> "Half":
-        """The object whose model is known to be at this pose."""
+        """Makes the half of an object whose model is known to be at this pose."""
         points = apply(T_world_model, model.hull_vertices)
         half = cls(views, np.array([points.min(0) - _POSE_MARGIN_MM, points.max(0) + _POSE_MARGIN_MM]))
         half.is_cut = False  # the model says where the object ends
@@ -65,16 +78,17 @@ class Half:
 
     @cached_property
     def colours(self) -> Array:
-        """Of the vertices of `mesh`."""
+        """The colour of each vertex of `mesh`."""
         return np.asarray(coloured(self.mesh, self.depth_views).colours)
 
     @cached_property
     def cloud(self) -> OrientedPoints:
-        """A point for each vertex of `mesh`."""
+        """An oriented point for each vertex of `mesh`."""
         return OrientedPoints(self.mesh.vertices, smooth_normals(self.mesh))
 
     @cached_property
     def target(self) -> Target:
+        """The surface as a target for ICP."""
         return Target(self.cloud, self.voxel)
 
     @cached_property
@@ -97,12 +111,12 @@ class Half:
 
     @property
     def tolerance(self) -> float:
-        """How far depth may lie from the true surface."""
-        return max(1.5 * self.voxel, 2 * self.noise)
+        """How many millimetres depth may lie from the true surface."""
+        return max(_TOLERANCE_VOXELS * self.voxel, _TOLERANCE_SIGMAS * self.noise)
 
     @cached_property
     def _carving(self) -> list[DepthMap]:
-        """The worse the depth, the further its edges stray."""
+        """Depth maps of free space. The worse the depth, the further from its edges it is trusted."""
         maps = []
         for view in by_sensor(self.depth_views, _CARVING_VIEWS, _CARVING_VIEWS):
             reach = round(self.tolerance / pixel_size(view, self.mesh.bounds.mean(0)))
@@ -110,16 +124,18 @@ class Half:
         return maps
 
     def seen_through(self, points: Array) -> Array:
-        """Which of (..., 3) points lie in space that the sensors saw to be empty."""
+        """Tells which of (..., 3) points lie in space that the sensors saw to be free."""
         flat = points.reshape(-1, 3).astype(np.float32)
         count = np.zeros(len(flat), np.uint8)
         for depth_map in self._carving:
             count += depth_map.behind(flat) > 2 * self.tolerance
-        return (count > len(self._carving) // 12).reshape(points.shape[:-1])
+        return (count > len(self._carving) // _VIEWS_PER_OUTLIER).reshape(points.shape[:-1])
 
 
 @dataclass(frozen=True, eq=False)
 class PlacedHalf:
+    """A half with the pose of the model in its world."""
+
     half: Half
     T_world_model: Array
     lowest: float = 0.0
@@ -134,7 +150,10 @@ class PlacedHalf:
 def halves_of(
     by_half: Mapping[bool, Sequence[PosedView]], box: Array | None = None, clicks: Sequence[Click] = ()
 ) -> dict[bool, Half]:
-    """By `flipped`. The box holds for both halves, and a click for the half that has its view."""
+    """Makes a half of each set of views, keyed by whether it is flipped.
+
+    The box holds for both halves, and a click for the half that has its view.
+    """
     picks: dict[bool, Click] = {}
     for click in clicks:
         owners = [flipped for flipped, views in by_half.items() if click.view_in(views)]
@@ -146,12 +165,12 @@ def halves_of(
 
 
 def pixel_size(view: PosedView, point: Array) -> float:
-    """Millimetres that a pixel covers at a point of the world."""
+    """Returns the millimetres that a pixel covers at a point of the world."""
     return float(max(apply(pose_of(view), point)[2], 1) / view.K[0, 0])
 
 
 def cropped(view: PosedView, bounds: Array) -> PosedView | None:
-    """The part of a view that shows a box, if there is one."""
+    """Returns the part of a view that shows a box, or None if there is too little."""
     box = Mesh(bounds, np.empty(0))
     left, top, right, bottom = projected_window(box, pose_of(view), view.K, (0, 0, *view.size))
     if min(right - left, bottom - top) < _SMALLEST_WINDOW_PX:

@@ -9,7 +9,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.interpolation import bilinear
 from viewsphere.jit import kernel
 from viewsphere.parallel import parallel_map
-from viewsphere.reconstruction.grid import Grid
+from viewsphere.reconstruction.grid import Grid, project_voxel
 from viewsphere.reconstruction.silhouettes import Silhouette
 
 _VIEWS_PER_OUTLIER = 24
@@ -19,23 +19,25 @@ _LARGEST_EXCESS_VOXELS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
-class Hull:
+class VisualHull:
+    """Two arrays with a value for each voxel of a grid."""
+
     distance: Array
-    """Millimetres to the hull, negative inside."""
+    """The signed distance to the hull in millimetres, negative inside."""
     excess: Array
     """How far outside the strictest few views put each voxel, on average; 0 within every silhouette."""
 
 
 def outliers_among(views: int) -> int:
-    """How many of these views may be wrong about any one place."""
+    """Returns how many of this number of views may be wrong about any one voxel."""
     return (views + _VIEWS_PER_OUTLIER // 2) // _VIEWS_PER_OUTLIER
 
 
-def visual_hull(silhouettes: Sequence[Silhouette], grid: Grid, truncation: float) -> Hull:
-    """Distances are kept within ±`truncation`.
+def visual_hull(silhouettes: Sequence[Silhouette], grid: Grid, truncation: float) -> VisualHull:
+    """Carves a robust visual hull, with distances kept within ±`truncation` millimetres.
 
-    Each view gives a voxel its distance from that view's cone. The largest would give the exact hull, but
-    one faulty view would then cut the object. So the few largest, by `outliers_among`, are passed over.
+    Each view gives a voxel its distance from that view's cone. The largest would give the exact hull, but one
+    faulty view would then cut the object. So the few largest, by `outliers_among`, are passed over.
     """
     rank, scaled = outliers_among(len(silhouettes)), grid.T_world_grid
     field, excess = np.empty((2, *grid.shape), np.float32)
@@ -51,7 +53,7 @@ def visual_hull(silhouettes: Sequence[Silhouette], grid: Grid, truncation: float
         excess[x] = largest.clip(0, _LARGEST_EXCESS_VOXELS * grid.voxel).mean(2)
 
     list(parallel_map(carve, range(grid.shape[0]), "Carving"))
-    return Hull(field, excess)
+    return VisualHull(field, excess)
 
 
 @kernel
@@ -65,20 +67,15 @@ def _rank_distances(
     largest: Array,
 ) -> None:
     """Enters one view into each voxel's list of its largest distances, which is kept in falling order."""
-    height, width = distance.shape
     last = largest.shape[2] - 1
     for y in range(largest.shape[0]):
         for z in range(largest.shape[1]):
             if largest[y, z, last] >= truncation:
                 continue
-            depth = P[2, 0] * x + P[2, 1] * y + P[2, 2] * z + P[2, 3]
-            u = (P[0, 0] * x + P[0, 1] * y + P[0, 2] * z + P[0, 3]) / depth
-            v = (P[1, 0] * x + P[1, 1] * y + P[1, 2] * z + P[1, 3]) / depth
-            if not (depth > 0 and 0 <= u < width - 1 and 0 <= v < height - 1):
-                continue
-            if depth > occluders[int(v), int(u)]:
+            u, v, depth = project_voxel(P, x, y, z, distance.shape)
+            if depth == 0 or depth > occluders[int(v), int(u)]:
                 continue
             value = bilinear(distance, u, v) * depth * per_focal
-            for place in range(last + 1):
-                if value > largest[y, z, place]:
-                    value, largest[y, z, place] = largest[y, z, place], value
+            for slot in range(last + 1):
+                if value > largest[y, z, slot]:
+                    value, largest[y, z, slot] = largest[y, z, slot], value

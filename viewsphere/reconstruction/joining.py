@@ -13,11 +13,13 @@ from viewsphere.reconstruction.evidence import Evidence
 _LEAST_LENGTH_VOXELS = 6
 """A shorter piece is a speck of noise, which a rod would only turn into a spur."""
 _LONGEST_ROD = 2.0
-"""In lengths of the part."""
+"""A rod is at most this many times as long as the part that it joins."""
 _LEAST_RADIUS_VOXELS = 1.0
+"""A thinner rod could break up on the grid."""
 
 
 def joined_field(field: Array, evidence: Evidence) -> Array:
+    """Returns the field with a rod from each loose part to the largest one, where that is allowed."""
     grid = evidence.grid
     labels, count = scipy.ndimage.label(field < 0)
     if count < 2:
@@ -42,7 +44,7 @@ def joined_field(field: Array, evidence: Evidence) -> Array:
 
 
 def _add_rod(field: Array, start: Array, end: Array, radius: float, voxel: float) -> None:
-    """The ends and the radius are in voxels."""
+    """Adds a capsule to the solid in `field`. Its ends and its radius are in voxels."""
     low = np.maximum(np.minimum(start, end) - radius - 2, 0).astype(int)
     high = np.minimum(np.maximum(start, end) + radius + 3, field.shape).astype(int)
     box, axis = tuple(map(slice, low, high)), end - start

@@ -35,11 +35,16 @@ _COLOUR_VIEWS = 24
 _PIXELS_PER_VOXEL = 1.5
 """Finer images are scaled down to this."""
 _ODDS_AGAINST_HOLE, _ODDS_AGAINST_DEPTH = 0.25 * COLOUR_ODDS, 0.6 * COLOUR_ODDS
-"""Outside the rough outline. Depth loses thin parts as holes or as background, so colour can beat both."""
+"""The largest log odds against a pixel outside the rough outline, where depth has a hole and where it shows
+the background. Depth loses thin parts in both ways, so colour can beat both."""
+_OTHER_THING_TOLERANCES = 3
+"""Depth within this many tolerances of a neighbour's belongs to the neighbour."""
 
 
 @dataclass(frozen=True, eq=False)
 class Outline:
+    """One view's silhouette, and how it differs from what depth shows."""
+
     view: PosedView
     silhouette: Silhouette
     additions: Array
@@ -47,10 +52,11 @@ class Outline:
     reach: float
     """By how many millimetres the silhouette reaches past what depth shows."""
     pixel: float
-    """Millimetres that a pixel covers at the object."""
+    """The millimetres that a pixel covers at the object."""
 
 
 def outlines_of(half: Half) -> list[Outline]:
+    """Segments the object in each of a half's chosen views that shows it."""
     levels = heights(half.table, half.mesh.vertices)
     # Depth cannot tell the object's foot from the support, so the lowest rim is drawn down to it.
     drop = np.where(levels < half.clearance + 2 * half.voxel, levels, 0)
@@ -61,6 +67,7 @@ def outlines_of(half: Half) -> list[Outline]:
 
 
 def _outline(half: Half, standing: Mesh, whole: PosedView) -> Outline | None:
+    """Segments one view, with a prior from the rendered mesh and from the view's own depth."""
     centre = standing.bounds.mean(0)
     view = _scaled(whole, pixel_size(whole, centre) * _PIXELS_PER_VOXEL / half.voxel)
     T, pixel = pose_of(view), pixel_size(view, centre)
@@ -88,15 +95,16 @@ def _outline(half: Half, standing: Mesh, whole: PosedView) -> Outline | None:
 
 
 def _raised(half: Half, view: PosedView, occluders: Array) -> Array:
-    """The pixels whose depth shows something near the object that is neither the support nor a neighbour."""
+    """Marks the pixels whose depth shows something near the object, but no support and no neighbour."""
     depth = depth_of(view)
     points = apply(invert(pose_of(view)), back_project(view.K, depth))
     near = ((points > half.surroundings[0]) & (points < half.surroundings[1])).all(2) & (depth > 0)
     near &= heights(half.table, points) > half.clearance + half.tolerance
-    return near & (np.abs(depth - occluders) > 3 * half.tolerance)
+    return near & (np.abs(depth - occluders) > _OTHER_THING_TOLERANCES * half.tolerance)
 
 
 def _scaled(view: PosedView, scale: float) -> PosedView:
+    """Scales a view down. A `scale` of 1 or more leaves it as it is."""
     if scale >= 1:
         return view
 

@@ -14,36 +14,50 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.parallel import parallel_map
-from viewsphere.reconstruction.closing import FIRM, boundary_costs, denoised, field_of, standing
+from viewsphere.reconstruction.closing import FIRM, boundary_costs, denoised, field_of, with_underside
 from viewsphere.reconstruction.evidence import Evidence
 from viewsphere.reconstruction.hull import outliers_among
 from viewsphere.reconstruction.silhouettes import Silhouette, disc, signed_distance
-from viewsphere.reconstruction.total_variation import cheapest_region
+from viewsphere.reconstruction.total_variation import minimise_total_variation
 
 _VOTE_GAIN = 20.0
-"""For a whole vote from every view. A face is on the outline in about one view in ten, and needs FIRM."""
+"""The gain of a whole vote from every view. A face is on the outline in a tenth of them, and needs FIRM."""
 _DEPTH_COST = 0.75
-"""For a voxel that depth shows to be clearly outside. A hollow of a few voxels' depth is then not filled."""
+"""The cost of a voxel that depth shows clearly outside. A hollow of a few voxels is then not filled."""
 _UNSEEN_COST = 0.02
-"""So that nothing grows into unseen space without a vote."""
+"""The cost of a voxel that no view saw, so that nothing grows into unseen space without a vote."""
 _CLEARLY_EMPTY = 0.9
 """The share of the truncation above which nearly every view saw through a voxel."""
 _FAR_PREFERENCE = 1e-3
 """What is left of the preference for voxels near the solid, far from it."""
 _ITERATIONS = 200
+_VOTE_BLUR_VOXELS = 0.6
+"""The votes are blurred by this many voxels, since rays and voxels do not line up."""
+_OUTSIDE_HULL_SIGMAS = 1.5
+"""Nothing is restored further outside the hull than the slack and this many errors of an outline."""
+_FRINGE_SIGMAS, _LEAST_FRINGE_PX = 3, 2
+"""A missing part is wider than this many errors of an outline, and than this many pixels."""
 
 
 def restored_field(field: Array, evidence: Evidence) -> Array:
-    """Depth that is truer than the silhouettes keeps its surface, and only gains the parts that it lacks."""
+    """Returns the field with the parts that the silhouettes ask for.
+
+    Depth that is truer than the silhouettes keeps its surface, and only gains the parts that it lacks.
+    """
     voxel, hull, tsdf = evidence.grid.voxel, evidence.hull, evidence.tsdf
     votes = _votes(field, evidence)
     if not evidence.outlines_are_truer and not votes.any():
         return denoised(field, evidence)
     outside = ((tsdf.distance - evidence.noise / 2) / max(2 * evidence.noise, voxel)).clip(0, 1)
     gain = np.where(field < 0, FIRM, -np.where(evidence.known, _DEPTH_COST * outside, _UNSEEN_COST))
-    gain += _VOTE_GAIN * scipy.ndimage.gaussian_filter(votes, 0.6) - hull.excess / evidence.outline_error
-    gain[evidence.foreign | (hull.distance > evidence.slack + 1.5 * evidence.outline_error)] = -FIRM
-    inside = cheapest_region(gain, boundary_costs(evidence), _ITERATIONS, field < 0) > 0.5
+    gain += (
+        _VOTE_GAIN * scipy.ndimage.gaussian_filter(votes, _VOTE_BLUR_VOXELS)
+        - hull.excess / evidence.outline_error
+    )
+    gain[
+        evidence.foreign | (hull.distance > evidence.slack + _OUTSIDE_HULL_SIGMAS * evidence.outline_error)
+    ] = -FIRM
+    inside = minimise_total_variation(gain, boundary_costs(evidence), _ITERATIONS, field < 0) > 0.5
     if evidence.outlines_are_truer:
         return field_of(inside, voxel, evidence.noise / 2)
     near_votes = scipy.ndimage.binary_dilation(inside & (votes > 0), iterations=2)
@@ -53,9 +67,9 @@ def restored_field(field: Array, evidence: Evidence) -> Array:
 
 
 def _votes(field: Array, evidence: Evidence) -> Array:
-    """For each voxel, the mean over the views of its share of a missing ray's vote."""
+    """Returns, for each voxel, the mean over the views of its share of a missing ray's vote."""
     grid, hull, silhouettes = evidence.grid, evidence.hull, evidence.silhouettes
-    votes, solid = np.zeros(grid.shape, np.float32), grid.surface(standing(field, evidence))
+    votes, solid = np.zeros(grid.shape, np.float32), grid.surface(with_underside(field, evidence))
     masks = parallel_map(lambda view: _missing_rays(view, solid, evidence), silhouettes)
     misses = [(view, missing) for view, missing in zip(silhouettes, masks, strict=True) if missing.any()]
     outliers = outliers_among(len(silhouettes))
@@ -85,7 +99,7 @@ def _votes(field: Array, evidence: Evidence) -> Array:
 
 
 def _missing_rays(view: Silhouette, solid: Mesh, evidence: Evidence) -> Array:
-    """The pixels of a silhouette that the solid does not cover."""
+    """Returns the mask of the pixels of a silhouette that the solid does not cover."""
     height, width = view.distance.shape
     covered = render([(solid, np.vstack([view.P, [0, 0, 0, 1]]))], np.eye(3), (width, height)).depth > 0
     missing = (view.distance < 0) & ~covered
@@ -93,16 +107,16 @@ def _missing_rays(view: Silhouette, solid: Mesh, evidence: Evidence) -> Array:
         return missing
     # A fringe no wider than the silhouette's own error is no missing part.
     distance = (view.P @ np.append(solid.bounds.mean(0), 1))[2]
-    fringe = max(3 * evidence.outline_error * view.focal / distance, 2)
+    fringe = max(_FRINGE_SIGMAS * evidence.outline_error * view.focal / distance, _LEAST_FRINGE_PX)
     return missing & (cv2.dilate(np.uint8(missing & (signed_distance(covered) > fringe)), disc(fringe)) > 0)
 
 
 def _rays_through(points: Array, view: Silhouette, missing: Array, voxel: float) -> tuple[Array, Array]:
-    """Which points lie on missing rays, and for each the number of its ray. A ray is one voxel wide."""
+    """Returns which points lie on missing rays, and the number of each one's ray, a voxel wide."""
     x, y, z = view.P[:, :3] @ points.T + view.P[:, 3:]
-    places, (height, width) = np.array([y, x]) / z, missing.shape
-    v, u = np.rint(places).astype(int)
+    pixels, (height, width) = np.array([y, x]) / z, missing.shape
+    v, u = np.rint(pixels).astype(int)
     hit = np.flatnonzero((v >= 0) & (v < height) & (u >= 0) & (u < width))
     hit = hit[missing[v[hit], u[hit]] & (z[hit] < view.occluders[v[hit], u[hit]])]
-    row, column = ((places[:, hit] + 0.5) * z[hit].sum() / max(len(hit), 1) / view.focal / voxel).astype(int)
+    row, column = ((pixels[:, hit] + 0.5) * z[hit].sum() / max(len(hit), 1) / view.focal / voxel).astype(int)
     return hit, row * (column.max(initial=0) + 1) + column

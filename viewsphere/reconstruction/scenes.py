@@ -23,7 +23,11 @@ def reconstruct_scene(
     box: Array | None = None,
     clicks: Sequence[Click] = (),
 ) -> Reconstruction:
-    """In the world frame. With a box or a click, the result is that one object as a watertight body."""
+    """Reconstructs what stands on the support, in the world frame. `voxel` is in millimetres.
+
+    With a box or a click, the result is that one object as a watertight body. With `keep_table` it is the
+    whole fused surface, within the box if there is one.
+    """
     if keep_table and clicks:
         raise InputError("--keep-table writes the whole scene, so there is no object to click on.")
     if not keep_table and (box is not None or clicks):

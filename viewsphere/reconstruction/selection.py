@@ -12,15 +12,14 @@ from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply
+from viewsphere.reconstruction.fused_meshes import part_of, pieces, smooth_normals
 from viewsphere.reconstruction.fusion import (
+    NOTHING_TO_FUSE,
     common_region,
     default_voxel,
     fusable_views,
     fuse,
-    part_of,
-    pieces,
     pose_of,
-    smooth_normals,
     spread_views,
 )
 from viewsphere.reconstruction.support import Support, heights, support_of
@@ -28,6 +27,7 @@ from viewsphere.reconstruction.things import bearer_of, least_heights, things_on
 
 POINT_AT_IT = "Point at the object with --click VIEW,X,Y, or enclose it with --box."
 _FUSED_VIEWS = 72
+"""This many views are fused to find the object."""
 _SURROUNDINGS_MM = 60.0
 """So much round a box is fused too, to see the support and the neighbours."""
 _SUPPORT_PER_DISTANCE = 0.4
@@ -37,11 +37,15 @@ _AIM_DEGREES = 6.0
 _RIVAL_SHARE = 0.5
 """The views single out no object if another thing gets this share of its attention."""
 _LEVEL_COSINE = 0.99
+"""A support within 8° of the world's horizontal is level, and so parallel to a box's floor."""
 _FLOOR_ERROR_MM = 2.0
+"""The user's box is taken to meet a pedestal's top within this distance."""
 _CLICK_RADIUS_PX = 4
-"""Depth is often missing right at an edge."""
+"""A click takes the nearest surface within this many pixels, since depth is often missing at an edge."""
 _WALL_COSINE, _LEAST_STEEP_SHARE = 0.65, 0.02
-"""An object has walls or edges somewhere. A fold of cloth has none."""
+"""An object slopes by over 50° on this share of its surface at least. A fold of cloth does not."""
+_AIM_VIEWS = 16
+"""The cameras' aim is judged from this many views."""
 
 
 @dataclass(frozen=True)
@@ -52,29 +56,33 @@ class Click:
     x: float
     y: float
     sensor: str | None = None
-    """By default the first that has this view, those with depth first."""
+    """The sensor of that view. By default it is the first that has the view, those with depth first."""
 
     def view_in(self, views: Sequence[PosedView]) -> PosedView | None:
+        """Returns the view that was clicked in, or None if it is not among these."""
         own = [view for view in views if view.number == self.view and self.sensor in (None, view.sensor)]
         return min(own, key=lambda view: view.depth is None, default=None)
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """The chosen object and its surroundings, in the world frame."""
+
     mesh: Mesh
     """What depth shows of the object, open where it shows nothing."""
     neighbours: Mesh
     """The other things that stand on the support."""
     table: Array
-    """(a, b, c, d) of the support beneath the object, or of the box's floor if that is higher."""
+    """The plane (a, b, c, d) of the support beneath the object, or of the box's floor if that is higher."""
     clearance: float
+    """How many millimetres over that plane a surface must lie to be told from it."""
     voxel: float
     is_cut: bool = False
     """Whether the surface runs on through a side or the top of the box."""
 
 
 def checked_box(box: Sequence[float] | Array) -> Array:
-    """The lowest and the highest corner, from two opposite ones."""
+    """Returns the lowest and the highest corner from two opposite ones, or raises InputError."""
     corners = np.asarray(box, float)
     if corners.size != 6 or not np.isfinite(corners).all() or not np.ptp(corners.reshape(2, 3), axis=0).all():
         raise InputError("A box is two opposite corners, X0,Y0,Z0,X1,Y1,Z1, that differ along each axis.")
@@ -82,13 +90,13 @@ def checked_box(box: Sequence[float] | Array) -> Array:
 
 
 def select(views: Sequence[PosedView], box: Array | None = None, click: Click | None = None) -> Selection:
-    """The connected thing on the support that is clicked, else the one most in the middle of the images.
+    """Picks the connected thing on the support that is clicked, else the one most central in the images.
 
     With `box`, only what lies in it counts, and the largest thing there is the default.
     """
     sample = spread_views(fusable_views(views), _FUSED_VIEWS)
     if not sample:
-        raise FitError("No view has both depth and a camera pose, so there is nothing to fuse.")
+        raise FitError(NOTHING_TO_FUSE)
     region = common_region(sample)
     if box is not None:
         widened = box + np.array([[-1], [1]]) * _SURROUNDINGS_MM
@@ -140,14 +148,14 @@ def select(views: Sequence[PosedView], box: Array | None = None, click: Click | 
 
 
 def _on_floor(things: Mesh, box: Array, support: Support) -> Array:
-    """The faces under the box's floor, or too near it to be told from a pedestal's top at that level."""
+    """Marks the faces under the box's floor, or too near it to be told from a pedestal's top there."""
     levels = things.vertices[things.faces, 2].min(1) - box[0, 2]
     return levels <= least_heights(things, support)
 
 
 def _centrality(points: Array, views: Sequence[PosedView]) -> Array:
-    """From 1 for a point at the centre of every image to 0 for one that is always far from it."""
-    total, sample = np.zeros(len(points)), spread_views(views, 16)
+    """Returns 1 for a point at the centre of every image, falling to 0 for one always far from it."""
+    total, sample = np.zeros(len(points)), spread_views(views, _AIM_VIEWS)
     for view in sample:
         in_camera = apply(pose_of(view), points)
         in_camera[:, 2] = np.maximum(in_camera[:, 2], 1)
@@ -157,14 +165,15 @@ def _centrality(points: Array, views: Sequence[PosedView]) -> Array:
 
 
 def _round_click(scene: Mesh, views: Sequence[PosedView], click: Click) -> Mesh:
-    """The part of the scene in which the clicked thing's support must be the main surface."""
-    place = scene.vertices[scene.faces[_clicked_face(scene, views, click), 0]]
-    distance = np.median([apply(pose_of(view), place)[2] for view in spread_views(views, 8)])
-    near = np.linalg.norm(scene.vertices - place, axis=1) < _SUPPORT_PER_DISTANCE * distance
+    """Returns the part of the scene in which the clicked thing's support must be the main surface."""
+    clicked = scene.vertices[scene.faces[_clicked_face(scene, views, click), 0]]
+    distance = np.median([apply(pose_of(view), clicked)[2] for view in spread_views(views, 8)])
+    near = np.linalg.norm(scene.vertices - clicked, axis=1) < _SUPPORT_PER_DISTANCE * distance
     return part_of(scene, near[scene.faces[:, 0]])
 
 
 def _clicked_face(things: Mesh, views: Sequence[PosedView], click: Click) -> int:
+    """Returns the index of the face that shows nearest to a click."""
     if (view := click.view_in(views)) is None:
         raise InputError(f"There is no posed view {click.view} to click in.")
     if not (0 <= click.x < view.size[0] and 0 <= click.y < view.size[1]):
@@ -184,7 +193,7 @@ def _clicked_face(things: Mesh, views: Sequence[PosedView], click: Click) -> int
 
 
 def _check_choice(mesh: Mesh, rivals: Array, support: Support) -> None:
-    """`rivals` holds the attention that each other thing gets, as a share of the chosen one's."""
+    """Refuses an unclear choice. `rivals` holds each other thing's attention over the chosen one's."""
     if count := int((rivals > _RIVAL_SHARE).sum()):
         raise FitError(f"The views look at {count + 1} things about equally. {POINT_AT_IT}")
     if (smooth_normals(mesh) @ support.plane[:3] < _WALL_COSINE).mean() < _LEAST_STEEP_SHARE:

@@ -25,7 +25,10 @@ def reconstruct_sequences(
     box: Sequence[float] | Array | None = None,
     clicks: Sequence[Click] = (),
 ) -> Reconstruction:
-    """A scene in its world frame. Training images that show one object each give it in its own frame."""
+    """Reconstructs the sequences in these folders, with the options of `reconstruct_scene`.
+
+    A scene comes in its world frame. Training images that show one object each give it in its own frame.
+    """
     _, sequences = open_sequences(folders)
     corners = None if box is None else checked_box(box)
     views = [view for sequence in sequences for view in sequence]
@@ -46,6 +49,7 @@ def reconstruct_sequences(
 def _trained_object(
     views: Sequence[PosedView], voxel: float | None, box: Array | None, clicks: Sequence[Click]
 ) -> Reconstruction:
+    """Fuses training views, in which the object's own pose stands for the camera's."""
     # The model's own z = 0 runs through the object, where a flange could pass for the markers' plane.
     lift = float(np.linalg.norm(views[0].instances[0].T_camera_model[:3, 3]))
     T_world_model, by_half = rigid(None, (0, 0, -lift)), dict[bool, list[PosedView]]()

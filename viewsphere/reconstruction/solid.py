@@ -11,8 +11,8 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
-from viewsphere.reconstruction.closing import closed_field, standing
-from viewsphere.reconstruction.evidence import gather
+from viewsphere.reconstruction.closing import closed_field, with_underside
+from viewsphere.reconstruction.evidence import gather_evidence
 from viewsphere.reconstruction.fusion import colour_sums, pose_of
 from viewsphere.reconstruction.grid import largest_body, smoothed
 from viewsphere.reconstruction.halves import PlacedHalf
@@ -20,30 +20,41 @@ from viewsphere.reconstruction.joining import joined_field
 from viewsphere.reconstruction.restoring import restored_field
 
 _LEAST_SEEN = 0.8
-"""With less, one of the five sides that a cube shows is missing."""
+"""Depth must show this share of a model. With less, one of the five sides of a cube is missing."""
 _DOWNWARD_COSINE = -0.7
+"""A surface within 45° of facing down is underside, which no view of an unturned object can show."""
 _LEAST_JOINED = 0.9
+"""A model is flagged if its body holds less than this share of the reconstructed volume."""
 _SEEN_TRUNCATION = 0.9
+"""Depth measured a surface near a voxel if its distance is below this share of the truncation."""
+_SEEN_NEIGHBOURS = 0.25
+"""A vertex is seen if such voxels make up this share of those that it is interpolated from."""
 
 
 @dataclass(frozen=True, eq=False)
 class FusedSolid:
+    """A watertight model, with how much of it was measured."""
+
     mesh: Mesh
     seen: Array
     """Which vertices depth shows. The others come from the silhouettes, or close a gap."""
     seen_fraction: float
-    """Their share, leaving aside the underside of an object that was not turned over."""
+    """The share of the vertices that depth shows, without the underside of an object that was not turned."""
     flags: tuple[str, ...]
+    """The reasons why a person should look the model over."""
 
 
 def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> FusedSolid:
-    """In the model's frame. Each half's views say nothing of what is under the level that it stood on."""
-    evidence = gather(halves, voxel)
+    """Reconstructs an object in the model's frame, from one half or both. `voxel` is in millimetres.
+
+    Each half's views say nothing of what is under the level that it stood on.
+    """
+    evidence = gather_evidence(halves, voxel)
     grid, field = evidence.grid, restored_field(closed_field(evidence), evidence)
-    mesh, joined = largest_body(grid.surface(joined_field(standing(field, evidence), evidence)))
+    mesh, joined = largest_body(grid.surface(joined_field(with_underside(field, evidence), evidence)))
     mesh = smoothed(mesh)
     measured = evidence.known & (evidence.tsdf.distance < _SEEN_TRUNCATION * evidence.truncation)
-    seen = grid.sample(measured.astype(np.float32), mesh.vertices) > 0.25
+    seen = grid.sample(measured.astype(np.float32), mesh.vertices) > _SEEN_NEIGHBOURS
     seen &= grid.sample(evidence.foreign.astype(np.float32), mesh.vertices) == 0
     underside = grid.sample(evidence.level, mesh.vertices) < evidence.clearance + grid.voxel
     if evidence.floor is not None:
@@ -74,7 +85,7 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Fus
 
 
 def _painted(mesh: Mesh, views: Sequence[PosedView], truncation: float) -> Mesh:
-    """A vertex that no view shows gets the colour of the nearest one that some view does."""
+    """Colours the mesh. A vertex that no view shows gets the colour of the nearest that some view does."""
 
     def own_depth(view: PosedView) -> PosedView:
         def depth() -> Array:

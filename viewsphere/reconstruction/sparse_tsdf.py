@@ -1,4 +1,8 @@
-"""A truncated signed distance volume that keeps only the blocks near a surface."""
+"""A truncated signed distance field (TSDF) that keeps only the blocks of voxels near a surface.
+
+Each voxel holds a weighted mean of its distances to the measured depth, along the cameras' rays. The mesh is
+extracted by surface nets, the dual of marching cubes.
+"""
 
 import math
 import threading
@@ -15,17 +19,26 @@ from viewsphere.jit import kernel
 from viewsphere.parallel import parallel_map
 
 _SIDE = 4
-"""Voxels along a block."""
+"""A block has this many voxels along each side."""
 _VOXELS = _SIDE**3
-_PLACES = np.indices((_SIDE,) * 3).reshape(3, -1)
+_OFFSETS = np.indices((_SIDE,) * 3).reshape(3, -1)
+"""The indices (3, voxels) of the voxels within a block."""
 _UNIT = 4096
 """Sums are whole numbers of this fraction, so the result does not depend on the order of the views."""
 _SLABS = 6
-_STEEPEST_COSINE = 0.17
+"""The volume is locked in this many slabs, so that threads seldom wait for each other."""
+STEEPEST_COSINE = 0.17
+"""A surface seen at more than 80° cannot be told from a step, where pixels mix."""
+_RAY_SPACING, _NEAREST_MM = 0.6, 100
+"""Blocks are allocated along rays this many blocks apart, at the volume's distance or at this one if more."""
+_ALLOCATED_BAND = 0.7
+"""They are allocated at the measured depth, and this share of the truncation before and behind it."""
+_LARGEST_JUMP, _STEEPEST_GRADIENT = 0.4, 2.5
+"""Across a true surface, neighbours differ by at most this share of the truncation plus this many voxels."""
 
 
-class Volume:
-    """Threads may add views at the same time."""
+class SparseTsdf:
+    """A TSDF between two corners, with `voxel` and `truncation` in mm. Threads may add views at once."""
 
     def __init__(self, bounds: Array, voxel: float, truncation: float) -> None:
         self.origin, self.voxel, self.truncation = np.array(bounds[0], float), voxel, truncation
@@ -39,7 +52,7 @@ class Volume:
         self._slab_locks = [threading.Lock() for _ in range(_SLABS)]
 
     def add(self, depth: Array, K: Array, T_camera_volume: Array, floor: Array | None = None) -> None:
-        """Voxels at which floor · (x, y, z, 1) is negative learn nothing from this view."""
+        """Integrates a depth image, but not into voxels at which floor · (x, y, z, 1) is negative."""
         left, top, right, bottom = projected_window(self._box, T_camera_volume, K, (0, 0, *size_of(depth)))
         if right - left < 3 or bottom - top < 3:
             return
@@ -51,12 +64,12 @@ class Volume:
 
         touched = np.zeros(self.shape, np.bool_)
         distance = T_camera_volume[2, :3] @ self._centre + T_camera_volume[2, 3]
-        stride = max(int(0.6 * _SIDE * self.voxel * K[0, 0] / max(distance, 100)), 1)
+        stride = max(int(_RAY_SPACING * _SIDE * self.voxel * K[0, 0] / max(distance, _NEAREST_MM)), 1)
         to_blocks = np.linalg.inv(np.vstack([P, [0, 0, 0, 1]]))[:3] / _SIDE + np.array([0, 0, 0, 0.5 / _SIDE])
-        _mark_blocks(depth, cosines, stride, to_blocks, 0.7 * self.truncation, touched)
+        _mark_blocks(depth, cosines, stride, to_blocks, _ALLOCATED_BAND * self.truncation, touched)
 
         rows = np.vstack([P, [0, 0, 0, 1] if floor is None else floor @ from_voxels]).astype(np.float32)
-        within = (rows[:, :3] @ _PLACES).astype(np.float32)
+        within = (rows[:, :3] @ _OFFSETS).astype(np.float32)
         blocks = np.flatnonzero(touched)
         with self._allocating:
             new = blocks[self._slots[blocks] == 0]
@@ -71,9 +84,10 @@ class Volume:
                 _integrate(depth, cosines, starts[first:last], within, slots, band, self._sums)
 
     def surface(self, min_weight: float) -> Mesh:
-        """Surface nets: a quad across each edge on which the sign changes, a vertex in each cell round it.
+        """Extracts the mesh by surface nets, from the voxels that have at least `min_weight`.
 
-        A view that faces a voxel squarely gives it a weight of 1.
+        Each edge on which the sign changes gets a quad, with a vertex in each cell round it. A view that
+        faces a voxel squarely gives it a weight of 1.
         """
         sums, slots = self._sums[: self._used], np.pad(self._slots.reshape(self.shape), (0, 1))
         with np.errstate(all="ignore"):
@@ -92,14 +106,14 @@ class Volume:
             edges = np.flatnonzero(np.signbit(here) != np.signbit(after))
             a, b = here.ravel()[edges], after.ravel()[edges]
             # A steep jump is where free space meets the far side of a surface's band, not a surface.
-            real = np.abs(a - b) < 0.4 + 2.5 * self.voxel / self.truncation
+            real = np.abs(a - b) < _LARGEST_JUMP + _STEEPEST_GRADIENT * self.voxel / self.truncation
             edges, a, b = edges[real], a[real], b[real]
-            voxels = blocks[edges // _VOXELS] * _SIDE + _PLACES.T[edges % _VOXELS]
-            places = voxels.T.astype(float, order="C")
-            places[axis] += np.abs(a) / np.maximum(np.abs(a - b), 1e-9)
+            voxels = blocks[edges // _VOXELS] * _SIDE + _OFFSETS.T[edges % _VOXELS]
+            positions = voxels.T.astype(float, order="C")
+            positions[axis] += np.abs(a) / np.maximum(np.abs(a - b), 1e-9)
             u, v = strides[(axis + 1) % 3], strides[(axis + 2) % 3]
             around = np.where(np.signbit(a)[:, None], [0, u, u + v, v], [0, v, u + v, u])
-            return places, (voxels @ strides)[:, None] - around
+            return positions, (voxels @ strides)[:, None] - around
 
         crossings, quads = zip(*parallel_map(across, range(3)), strict=True)
         corners = np.unique(np.concatenate(quads), return_inverse=True)[1].reshape(-1, 4)
@@ -110,8 +124,8 @@ class Volume:
 
 @kernel
 def _measure_slopes(depth: Array, focal: np.float32, cosines: Array) -> None:
-    """How squarely each pixel faces its surface: 0 beside a hole or a step, where pixels mix."""
-    one, steepest = np.float32(1), np.float32(_STEEPEST_COSINE)
+    """Writes the cosine at which each pixel sees its surface, or 0 beside a hole or a step."""
+    one, steepest = np.float32(1), np.float32(STEEPEST_COSINE)
     for v in range(1, depth.shape[0] - 1):
         above, row, below, out = depth[v - 1], depth[v], depth[v + 1], cosines[v]
         for u in range(depth.shape[1] - 2):
@@ -124,6 +138,7 @@ def _measure_slopes(depth: Array, focal: np.float32, cosines: Array) -> None:
 
 @kernel
 def _mark_blocks(depth: Array, cosines: Array, stride: int, M: Array, reach: float, touched: Array) -> None:
+    """Marks the blocks at each sampled pixel's depth, and `reach` millimetres before and behind it."""
     nx, ny, nz = touched.shape
     for v in range(0, depth.shape[0], stride):
         for u in range(0, depth.shape[1], stride):
@@ -142,7 +157,10 @@ def _mark_blocks(depth: Array, cosines: Array, stride: int, M: Array, reach: flo
 def _integrate(
     depth: Array, cosines: Array, starts: Array, within: Array, slots: Array, band: np.float32, sums: Array
 ) -> None:
-    """Three plain loops over a block's voxels, so that the first and the last use vector instructions."""
+    """Adds one view to the blocks' sums of distance and weight.
+
+    There are three plain loops over a block's voxels, so that the first and last use vector instructions.
+    """
     height, width = depth.shape
     depths, slopes = depth.reshape(-1), cosines.reshape(-1)
     zero, half, one, unit = np.float32(0), np.float32(0.5), np.float32(1), np.float32(_UNIT)

@@ -1,8 +1,9 @@
-"""Splitting an image or a volume in two along the cheapest boundary.
+"""Binary segmentation of an image or a volume by weighted total variation (TV).
 
-The labelling u in [0, 1] minimises the sum of boundary·|∇u| − gain·u. This relaxation is convex, and
-thresholding its minimum gives a best binary labelling. It is solved by primal-dual iteration (Chambolle
-and Pock 2011). Unlike a graph cut, it does not favour boundaries along the grid's axes.
+The unknown is a label u in [0, 1] for each cell. It minimises the sum of boundary·|∇u| − gain·u, whose first
+term is the prior and whose second is the data. This relaxation is convex, and thresholding its minimum gives
+a best binary labelling. It is solved by primal-dual iteration (Chambolle and Pock 2011). Unlike a graph cut,
+it does not favour boundaries along the grid's axes.
 """
 
 import numpy as np
@@ -11,10 +12,10 @@ from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 
 
-def cheapest_region(
+def minimise_total_variation(
     gain: Array, boundary: Array | float, iterations: int, start: Array | None = None
 ) -> Array:
-    """The labelling of a 2D or 3D grid. The grid's own border costs nothing.
+    """Returns the labels, from 0 to 1, of a 2D or 3D grid. The grid's own border costs nothing.
 
     `gain` is what each cell earns by being inside, and `boundary` what a cell's worth of boundary costs
     there. A boundary moves by about one cell in ten iterations from `start`, by default where `gain` > 0.
@@ -29,7 +30,10 @@ def cheapest_region(
 
 @kernel
 def _iterate(gain: Array, costs: Array, step: np.float32, iterations: int, labels: Array) -> None:
-    """The flow has a row of zeros before each axis, so that the divergence needs no case for the border."""
+    """Ascends in the dual variable, the flow, and descends in the labels, with over-relaxation.
+
+    The flow has a row of zeros before each axis, so that the divergence needs no case for the border.
+    """
     nx, ny, nz = gain.shape
     zero, one, tiny = np.float32(0), np.float32(1), np.float32(1e-12)
     flow = np.zeros((3, nx + 1, ny + 1, nz + 1), np.float32)

@@ -20,13 +20,16 @@ from viewsphere.registration.point_to_plane import (
 _MIN_NORMAL_AGREEMENT = 0.5
 """The least cosine between a pair's normals, which keeps the two sides of a wall apart."""
 _DAMPING = 1.3e-3
-"""Levenberg-Marquardt's, as a share of the pairs' total weight."""
+"""The Levenberg-Marquardt damping, as a share of the correspondences' total weight."""
 _DISC_CELLS = 1.2
-"""The radius of the disc round each point of a surface, so that neighbouring discs leave no gap."""
+"""The radius in cells of the disc round each point of a surface, so that neighbours leave no gap."""
 
 
 class Target:
-    """A surface to align to. Its nearest point is known for each cell within `reach` cells of it."""
+    """The fixed surface of ICP, with a lookup table of nearest neighbours.
+
+    The table has cells of `cell` millimetres, and is filled within `reach` cells of the surface.
+    """
 
     def __init__(self, cloud: OrientedPoints, cell: float, reach: int = 4) -> None:
         self.cloud, self.cell = cloud[np.arange(len(cloud))], float(cell)
@@ -36,12 +39,12 @@ class Target:
         _tabulate((self.cloud.points - self.origin) / cell, reach, self.table)
 
     def nearest(self, points: Array) -> Array:
-        """An index into `cloud` for each of (..., 3) points, or -1 out of reach."""
+        """Returns an index into `cloud` for each of (..., 3) points, or -1 out of reach."""
         cells = np.clip((points - self.origin) / self.cell, 0, np.array(self.table.shape) - 1).astype(np.intp)
         return self.table[cells[..., 0], cells[..., 1], cells[..., 2]]
 
     def gaps(self, source: OrientedPoints, poses: Array) -> tuple[Array, Array, Array]:
-        """For each pose and point: distance to the surface, cosine between the normals, nearest point.
+        """Returns, for each pose and point, the distance in mm, the normals' cosine and the nearest index.
 
         The surface is taken as a disc of one cell round each of its points. Out of reach is infinite.
         """
@@ -73,7 +76,7 @@ def align(source: OrientedPoints, target: Target, poses: Array, reaches: Iterabl
 
 
 def step_about(step: Array, pivot: Array) -> Array:
-    """The motion of (..., 6) steps: a rotation vector about `pivot`, then a translation."""
+    """Returns the transforms of (..., 6) steps: a rotation vector about `pivot`, then a translation."""
     T = from_vector(step)
     T[..., :3, 3] += pivot - (T[..., :3, :3] @ pivot[..., None])[..., 0]
     return T

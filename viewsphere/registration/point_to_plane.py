@@ -22,7 +22,7 @@ BIAS, GAP = 6, 7
 
 
 def empty_sums(count: int) -> Array:
-    """The normal equations of `count` problems, before any pair is added."""
+    """Returns the normal equations of `count` problems, before any pair is added."""
     return np.zeros((count, GAP + 1, GAP + 1))
 
 
@@ -42,6 +42,7 @@ def add_pair(
     gap: float,
     weight: float,
 ) -> None:
+    """Adds one correspondence's Jacobian row and residual to the normal equations of a problem."""
     (x, y, z), (a, b, c) = point, normal
     row = (y * c - z * b, z * a - x * c, x * b - y * a, a, b, c, bias, gap)
     for k in range(GAP):
@@ -54,7 +55,7 @@ def add_pair(
 def add_pairs(
     sums: Array, problems: Array, points: Array, normals: Array, biases: Array, gaps: Array, weights: Array
 ) -> None:
-    """`add_pair` for each row of the arrays."""
+    """Calls `add_pair` for each row of the arrays."""
     for i in range(len(gaps)):
         point, normal = (
             (points[i, 0], points[i, 1], points[i, 2]),
@@ -65,7 +66,7 @@ def add_pairs(
 
 @kernel
 def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: float) -> Array:
-    """The (n, 4, 4) poses after one Levenberg-Marquardt step each, with no bias.
+    """Returns the (n, 4, 4) poses after one Levenberg-Marquardt step each, with no bias.
 
     `damping` is a share of the pairs' total weight, and `radius` the lever arm at which a rotation is damped
     as much as a translation. It leaves alone what the pairs do not hold, such as a cylinder's turn.
@@ -92,7 +93,7 @@ def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: flo
 
 @kernel
 def _solve(A: Array, solution: Array) -> None:
-    """Gaussian elimination on the upper triangle of a positive definite [matrix | right side]."""
+    """Solves a positive definite [matrix | right side] by Gaussian elimination on its upper triangle."""
     for k in range(6):
         for row in range(k + 1, 6):
             factor = A[k, row] / A[k, k]
@@ -107,7 +108,7 @@ def _solve(A: Array, solution: Array) -> None:
 
 @kernel
 def _rotation(vector: Array, R: Array) -> None:
-    """Rodrigues' formula for the first three numbers of `vector`."""
+    """Writes to `R` the rotation of the first three numbers of `vector`, by Rodrigues' formula."""
     angle = math.sqrt(vector[0] ** 2 + vector[1] ** 2 + vector[2] ** 2) + 1e-30
     cosine, sine = math.cos(angle), math.sin(angle)
     for k in range(3):
@@ -120,7 +121,7 @@ def _rotation(vector: Array, R: Array) -> None:
 
 @kernel
 def moved(T: Array, x: float, y: float, z: float, w: float) -> tuple[float, float, float]:
-    """A point (`w` 1) or a direction (`w` 0) under a transform, for other kernels."""
+    """Transforms a point (`w` 1) or a direction (`w` 0) by the top three rows of `T`, for other kernels."""
     return (
         T[0, 0] * x + T[0, 1] * y + T[0, 2] * z + w * T[0, 3],
         T[1, 0] * x + T[1, 1] * y + T[1, 2] * z + w * T[1, 3],
@@ -130,7 +131,7 @@ def moved(T: Array, x: float, y: float, z: float, w: float) -> tuple[float, floa
 
 @kernel
 def turned_back(T: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
-    """A direction under the inverse of a rigid transform, for other kernels."""
+    """Rotates a direction by the inverse of a rigid transform, for other kernels."""
     return (
         T[0, 0] * x + T[1, 0] * y + T[2, 0] * z,
         T[0, 1] * x + T[1, 1] * y + T[2, 1] * z,

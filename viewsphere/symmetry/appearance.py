@@ -17,12 +17,12 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.surface import views_all_round
 
 _PIXEL_MM = 0.7
-"""About what a pixel of a depth camera covers at a turntable."""
+"""A depth camera's pixel covers about this many millimetres at a turntable."""
 _PIXEL_RANGE = 0.004, 0.015
-"""In diameters. Cameras stand further from a large part, and closer to a small one."""
+"""The limits of a pixel's size, in diameters. Cameras stand further from a large part than a small one."""
 _DIRECTIONS = 20
 _LEAST_PIXELS = 3
-"""In one view. Fewer can be the tip of one stray triangle."""
+"""A change must cover this many pixels of one view. Fewer can be the tip of one stray triangle."""
 _NOTHING = np.float32(1e7)
 """The depth where the model is not."""
 _BACK_FACE = 0.2
@@ -35,10 +35,12 @@ _SHARP_BEND = 0.4
 """The change of a normal from one pixel to the next that makes a crease: about 25°."""
 _ROUGH_BEND, _ROUGH_SHARE = 0.05, 0.37
 """A noisy scan bends by four times as much as a sphere in this share of its pixels. CAD models do not."""
+_IMAGE_RADII, _LEAST_SIDE_PX = 2.04, 32
+"""An image of `views_all_round` is this many radii wide. It is given at least this many pixels."""
 
 
 def smallest_feature(diameter: float) -> float:
-    """The size in millimetres from which cameras can see a feature of a part with this diameter."""
+    """Returns the size in millimetres from which cameras see a feature of a part with this diameter."""
     return float(np.clip(_PIXEL_MM, *np.multiply(_PIXEL_RANGE, diameter)))
 
 
@@ -55,7 +57,7 @@ class Appearance:
         self._unmoved = [self._drawn(T) for T in self._poses]
 
     def _drawn(self, T_camera_model: Array) -> tuple[Array, Array]:
-        """The depth image, and a mask of the pixels that count."""
+        """Returns the depth image, and a mask of the pixels that count."""
         image = render([(self.mesh, T_camera_model)], self._K, self._size)
         inside = np.zeros(self._size, np.uint8)
         if self._may_be_open:
@@ -65,12 +67,12 @@ class Appearance:
 
     @cached_property
     def _winding(self) -> float:
-        """1 if the normals face outwards, and -1 if inwards."""
+        """The sign of the mesh's volume, which is 1 if the normals face outwards and -1 if inwards."""
         corners = self.mesh.vertices[self.mesh.faces] - self.mesh.vertices.mean(0)
         return float(np.sign(np.linalg.det(corners).sum()))
 
     def _changes(self, motion: Array) -> Iterator[tuple[Array, Array]]:
-        """For each view, the unmoved depth image and the mask of the pixels that the motion changes."""
+        """Yields each view's unmoved depth image, and the mask of the pixels that the motion changes."""
         for T, (before, counts) in zip(self._poses, self._unmoved, strict=True):
             after, also_counts = self._drawn(T @ motion)
             gaps = np.maximum(cv2.erode(before, _CROSS) - after, cv2.erode(after, _CROSS) - before)
@@ -81,7 +83,7 @@ class Appearance:
         return any(np.count_nonzero(changed) >= _LEAST_PIXELS for _, changed in self._changes(motion))
 
     def changed_share(self, motion: Array) -> float:
-        """The share of the model's pixels that change, on average over the views."""
+        """Returns the share of the model's pixels that change, on average over the views."""
         return float(
             np.mean([changed.sum() / (before < _NOTHING).sum() for before, changed in self._changes(motion)])
         )
@@ -141,8 +143,8 @@ class Finish:
 
 
 def _cameras(mesh: Mesh, mm_per_px: float) -> tuple[Array, tuple[int, int], list[Array]]:
-    """K, the image size, and each T_camera_model."""
+    """Returns K, the image size, and each T_camera_model, for pixels of the given size at the model."""
     radius = np.linalg.norm(mesh.vertices - mesh.bounds.mean(0), axis=1).max()
-    pixels = max(int(2.04 * radius / mm_per_px), 32)
+    pixels = max(int(_IMAGE_RADII * radius / mm_per_px), _LEAST_SIDE_PX)
     K, poses = views_all_round(mesh, _DIRECTIONS, pixels)
     return K, (pixels, pixels), poses

@@ -8,11 +8,13 @@ from viewsphere.geometry.transforms import to_vector
 from viewsphere.symmetry.detection import Symmetries
 
 _SAME_AXIS = np.cos(np.radians(1))
+"""Axes within 1° of each other are the same."""
 _MOST_AXES_NAMED = 3
+"""With more axes than this, only the one of the highest order is named."""
 
 
 def describe_symmetries(symmetries: Symmetries, stated: bool) -> str:
-    """Such as "4-fold about z (found)". Axes are those of the model's file.
+    """Returns a line such as "4-fold about z (found)". The axes are those of the model's file.
 
     `stated` says that the user gave the symmetries, and that they were not found from the model's shape.
     """
@@ -28,7 +30,7 @@ def describe_symmetries(symmetries: Symmetries, stated: bool) -> str:
 
 
 def _folds(symmetries: Symmetries) -> list[tuple[Array, int]]:
-    """Each axis of the discrete symmetries, with the number of equal poses round it."""
+    """Returns each axis of the discrete symmetries, with its order: the number of equal poses round it."""
     turns = [to_vector(np.reshape(T, (4, 4)))[:3] for T in symmetries.symmetries_discrete]
     left, folds = unit(np.reshape([vector for vector in turns if vector.any()], (-1, 3))), []
     while len(left):
@@ -39,6 +41,7 @@ def _folds(symmetries: Symmetries) -> list[tuple[Array, int]]:
 
 
 def _axis_name(axis: Array) -> str:
+    """Returns "x", "y" or "z", or else the direction's rounded coordinates."""
     longest = int(np.abs(axis).argmax())
     axis = unit(axis) * np.sign(axis[longest])
     if axis[longest] > _SAME_AXIS:

@@ -11,14 +11,29 @@ from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector, turn
 from viewsphere.io.documents import Schema
 from viewsphere.symmetry.features import Features
-from viewsphere.symmetry.near_symmetries import Shape, distinct
+from viewsphere.symmetry.near_symmetries import SAME_MOTION, Shape, distinct
 
-# The tolerances of a symmetry of the body, in diameters. Knurls, lugs and holes need not fall on themselves.
 BODY_TOLERANCE = 0.004
+"""A symmetry of the body leaves the bulk of the surface within this many diameters of itself."""
 DETAIL_TOLERANCE = 0.035
+"""It leaves nearly all of it within this many. Knurls, lugs and holes need not fall on themselves."""
 FARTHEST = 0.1
 FARTHEST_MM = 15.0
+"""No point may land further from the surface than `FARTHEST` diameters or this, whichever is more."""
 _HIGHEST_ORDER = 36
+"""An angle is rounded to a fraction of a circle with at most this denominator."""
+_BODY_SHARE, _ROUND_BODY_SHARE, _DETAIL_SHARE = 0.8, 0.5, 0.95
+"""The shares of the surface that must meet `BODY_TOLERANCE`, for a discrete and for a continuous symmetry,
+and that must meet `DETAIL_TOLERANCE`."""
+_OTHER_AXIS_COSINE = 0.95
+"""An axis within 18° of one that is known is the same axis."""
+_REVERSING_COSINE = -0.9
+"""A rotation reverses an axis if the cosine between the axis and its image is below this."""
+_SNAP_DEGREES, _SNAP_MISFIT = 3, 2e-4
+"""An axis snaps to a tidy one within this angle, if the mean deviation grows by at most this many diameters.
+"""
+_LARGEST_GROUP, _GENERATORS = 120, 24
+"""A group is completed up to this size, by products with this many of its first members."""
 
 Vector = tuple[float, float, float]
 
@@ -51,6 +66,7 @@ StoredTransform = Annotated[
 
 
 def stored(T: Array) -> tuple[float, ...]:
+    """Returns a 4×4 transform as it is written to a file: 16 rounded numbers, with no negative zero."""
     return tuple((np.round(T, 9).ravel() + 0.0).tolist())
 
 
@@ -61,20 +77,34 @@ def _check_direction(axis: Vector) -> Vector:
 
 
 class Axis(Schema):
+    """The axis of a continuous symmetry, in the model's frame."""
+
     axis: Annotated[Vector, AfterValidator(_check_direction)]
+    """The direction of the axis."""
     offset: Vector = (0.0, 0.0, 0.0)
-    """A point on the axis."""
+    """A point on the axis, in millimetres."""
 
 
 class Symmetries(Schema):
-    """`model_dump(exclude_defaults=True)` gives the entries of models_info.json."""
+    """A model's symmetries, in the model's frame and under BOP's names.
+
+    `model_dump(exclude_defaults=True)` gives the entries of models_info.json.
+    """
 
     symmetries_discrete: tuple[StoredTransform, ...] = Field(default=(), max_length=720)
-    """Without the identity."""
+    """The discrete symmetries without the identity, each a 4×4 transform as 16 numbers, row by row."""
     symmetries_continuous: tuple[Axis, ...] = Field(default=(), max_length=3)
+    """The axes about which the model looks the same at any angle."""
 
     def transforms(self, steps: int = 315) -> Array:
-        """(n, 4, 4), the identity first: each discrete symmetry, followed by each of `steps` turns."""
+        """Lists all the symmetries as transforms.
+
+        Args:
+            steps: Into how many equal steps each continuous symmetry is divided. The default is BOP's.
+
+        Returns:
+            An array (n, 4, 4) with the identity first: each discrete symmetry, followed by each step.
+        """
         discrete = np.reshape([stored(np.eye(4)), *self.symmetries_discrete], (-1, 4, 4))
         turns = [
             turn(line.axis, 360 * step / steps, line.offset)
@@ -84,7 +114,7 @@ class Symmetries(Schema):
         return (np.array(turns or [np.eye(4)])[None] @ discrete[:, None]).reshape(-1, 4, 4)
 
     def transformed(self, T: Array) -> "Symmetries":
-        """The same symmetries for the model moved by T."""
+        """Returns the symmetries of the model after it is moved by the rigid 4×4 transform `T`."""
         discrete = [T @ np.reshape(S, (4, 4)) @ invert(T) for S in self.symmetries_discrete]
         continuous = [
             Axis(axis=(T[:3, :3] @ line.axis).tolist(), offset=apply(T, line.offset).tolist())
@@ -96,13 +126,25 @@ class Symmetries(Schema):
 
 
 def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
-    """The turns after which cameras see the same model, by the rules that docs/symmetries.md states."""
+    """Finds the rotations after which cameras see the same model.
+
+    ICP of the model's outer surface against itself gives the symmetries of its body. Those that visibly move
+    a hole, a notch or a pin are then dropped. Colours, inner walls and mirror images do not count.
+    docs/symmetries.md gives the rules and their tolerances.
+
+    Args:
+        mesh: The model, in millimetres. It need not be watertight or consistently wound.
+
+    Returns:
+        The discrete and the continuous symmetries in the mesh's frame, as BOP's models_info.json holds them.
+            Both are empty for a model without symmetry.
+    """
     shape = mesh if isinstance(mesh, Shape) else Shape(mesh)
     return kept_by_features(shape, body_symmetries(shape))
 
 
 def kept_by_features(shape: Shape, body: Symmetries) -> Symmetries:
-    """Those of the symmetries of a model's `body` that its holes, notches, pins and other features share."""
+    """Returns those symmetries of a model's `body` that its holes, notches and pins share."""
     discrete = np.reshape(body.symmetries_discrete, (-1, 4, 4))
     if not len(discrete) and not body.symmetries_continuous:
         return body
@@ -121,27 +163,28 @@ def kept_by_features(shape: Shape, body: Symmetries) -> Symmetries:
 
 
 def body_symmetries(shape: Shape) -> Symmetries:
-    """The turns that leave the bulk of the outer surface in place, whatever they do to small features."""
+    """Finds the rotations that leave the bulk of the outer surface in place, whatever details they move."""
     axes: list[Axis] = []
     for line in shape.turning_axes:
         direction, point = _tidy_line(shape, *line, 180)
-        is_new = all(abs(direction @ known.axis) < 0.95 for known in axes)
-        if is_new and _keeps_surface(shape, shape.turns(direction, point), body_share=0.5):
+        is_new = all(abs(direction @ known.axis) < _OTHER_AXIS_COSINE for known in axes)
+        if is_new and _keeps_surface(shape, shape.turns(direction, point), body_share=_ROUND_BODY_SHARE):
             axes.append(Axis(axis=direction.tolist(), offset=point.tolist()))
     matches = (_exact_turn(shape, T) for T in shape.near_symmetries[1:] if len(axes) < 2)
     group = np.array([np.eye(4), *(T for T in matches if _keeps_surface(shape, T[None]))])
     if axes:
         # Of the turns that reverse the axis, one stands for all.
         axis = np.array(axes[0].axis)
-        reversing = group[group[:, :3, :3] @ axis @ axis < -0.9]
+        reversing = group[group[:, :3, :3] @ axis @ axis < _REVERSING_COSINE]
         discrete = reversing[np.argsort(np.abs(reversing[:, :3, :3]).sum((1, 2)))[:1]]
     else:
         discrete = _closed(shape, group)[1:]
     return Symmetries(symmetries_discrete=tuple(map(stored, discrete)), symmetries_continuous=tuple(axes))
 
 
-def _keeps_surface(shape: Shape, motions: Array, body_share: float = 0.8) -> bool:
-    body, detail = np.quantile(shape.deviations(motions), [body_share, 0.95], axis=1).max(1)
+def _keeps_surface(shape: Shape, motions: Array, body_share: float = _BODY_SHARE) -> bool:
+    """Tells whether every one of the motions is a symmetry of the body."""
+    body, detail = np.quantile(shape.deviations(motions), [body_share, _DETAIL_SHARE], axis=1).max(1)
     if body > BODY_TOLERANCE or detail > DETAIL_TOLERANCE:
         return False
     moved = apply(motions, shape.surface.points[:2000]).reshape(-1, 3)
@@ -151,21 +194,21 @@ def _keeps_surface(shape: Shape, motions: Array, body_share: float = 0.8) -> boo
 
 
 def _tidy_line(shape: Shape, direction: Array, point: Array, degrees: float) -> tuple[Array, Array]:
-    """The line along a model axis or diagonal, and through the origin, if that fits as well."""
+    """Snaps a line to a model axis or diagonal, and to the origin, if a turn about it fits as well."""
     direction = direction * np.sign(direction[np.abs(direction).argmax()])
     round_direction = unit(np.round(direction / np.abs(direction).max()))
-    if round_direction @ direction < np.cos(np.radians(3)):
+    if round_direction @ direction < np.cos(np.radians(_SNAP_DEGREES)):
         round_direction = direction
     point = point + direction * ((shape.centre - point) @ direction)
     lines = [(round_direction, through) for through in (np.zeros(3), shape.centre, point)]
     lines.append((direction, point))
     misfits = shape.deviations(np.array([turn(axis, degrees, through) for axis, through in lines])).mean(1)
-    direction, point = lines[int(np.argmax(misfits <= misfits.min() + 2e-4))]
+    direction, point = lines[int(np.argmax(misfits <= misfits.min() + _SNAP_MISFIT))]
     return direction + 0.0, np.round(point - direction * (point @ direction), 4) + 0.0
 
 
 def _exact_turn(shape: Shape, T: Array) -> Array:
-    """The nearest turn by a simple fraction of a circle, without a slide along its axis."""
+    """Returns the nearest rotation by a simple fraction of a circle, without a slide along its axis."""
     vector = to_vector(T)[:3]
     share = float(np.linalg.norm(vector)) / (2 * np.pi)
     fractions = (Fraction(share).limit_denominator(order) for order in range(1, _HIGHEST_ORDER + 1))
@@ -179,12 +222,12 @@ def _exact_turn(shape: Shape, T: Array) -> Array:
 
 
 def _closed(shape: Shape, group: Array) -> Array:
-    """With the products of its members, which the search can miss among the teeth of a gear."""
-    apart = 0.03 * shape.mesh.diameter
+    """Completes a group with its members' products, which ICP can miss among the teeth of a gear."""
+    apart = SAME_MOTION * shape.mesh.diameter
     group = group[distinct(group, shape.landmarks, apart)]
     for _ in range(3):
-        products = np.vstack([group, (group[:, None] @ group[None, :24]).reshape(-1, 4, 4)])
-        added = products[distinct(products, shape.landmarks, apart, 120)[len(group) :]]
+        products = np.vstack([group, (group[:, None] @ group[None, :_GENERATORS]).reshape(-1, 4, 4)])
+        added = products[distinct(products, shape.landmarks, apart, _LARGEST_GROUP)[len(group) :]]
         if not (kept := [T for T in added if _keeps_surface(shape, T[None])]):
             break
         group = np.vstack([group, kept])

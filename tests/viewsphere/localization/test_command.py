@@ -1,6 +1,8 @@
 import re
 import shutil
+import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,10 +15,11 @@ from viewsphere.errors import InputError
 from viewsphere.evaluation.poses.evaluate import evaluate_poses
 from viewsphere.evaluation.poses.results import read_results
 from viewsphere.io.mesh_files import write_ply
-from viewsphere.localization import localize as running
 from viewsphere.localization.localize import localize
+from viewsphere.localization.methods import METHODS, LocalizerEntry
 from viewsphere.localization.pairs import PairLocalizer
 from viewsphere.localization.templates import TemplateLocalizer
+from viewsphere.registration.search.explanation import Found
 
 LEAST_RECALL = {"pairs": 1, "templates": 2 / 3}
 """One of the three parts lies under a ring."""
@@ -41,7 +44,7 @@ def _learning_once():
 
     with pytest.MonkeyPatch.context() as patch:
         for make in (PairLocalizer, TemplateLocalizer):
-            patch.setattr(running, make.__name__, remembering(make))
+            patch.setattr(f"{make.__module__}.{make.__name__}", remembering(make))
         yield
 
 
@@ -140,3 +143,18 @@ def test_a_model_in_metres_is_refused(cli, scene, copy, tmp_path):
     mesh = scene.models[2]
     write_ply(copy / "models_cad/obj_02.ply", replace(mesh, vertices=mesh.vertices / 1000))
     assert "millimetres" in cli("localize", copy, "-o", tmp_path / "results.csv", status=1).err
+
+
+def test_a_new_estimator_needs_one_module_and_one_entry(dataset, monkeypatch):
+    class AtTheCamera:
+        def __init__(self, meshes, training):
+            self.notices = [f"It learnt {len(meshes)} models."]
+
+        def find(self, rgb, depth, K, counts):
+            return [Found(obj_id, np.eye(4), count) for obj_id, count in counts.items()]
+
+    monkeypatch.setitem(sys.modules, "viewsphere.localization.lazy", SimpleNamespace(AtTheCamera=AtTheCamera))
+    monkeypatch.setitem(METHODS, "lazy", LocalizerEntry("AtTheCamera", "no search at all"))
+    done = localize(dataset, method="lazy")
+    assert [(estimate.obj_id, estimate.score) for estimate in done.estimates] == [(2, 1), (3, 2)]
+    assert done.notices == ["It learnt 2 models."]

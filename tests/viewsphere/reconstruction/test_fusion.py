@@ -7,7 +7,8 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.surface import spread_directions
 from viewsphere.geometry.transforms import invert, orbit, rigid
-from viewsphere.reconstruction.fusion import fuse, smooth_normals
+from viewsphere.reconstruction.fused_meshes import smooth_normals
+from viewsphere.reconstruction.fusion import fuse
 
 K = np.array([[1000.0, 0, 59.5], [0, 1000, 59.5], [0, 0, 1]])
 CENTRE, RADIUS = np.array([3.0, -2.0, 5.0]), 25.0

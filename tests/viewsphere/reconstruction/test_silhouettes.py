@@ -9,7 +9,7 @@ from viewsphere.geometry.transforms import orbit
 from viewsphere.reconstruction.grid import Grid, largest_body
 from viewsphere.reconstruction.hull import visual_hull
 from viewsphere.reconstruction.silhouettes import Silhouette, segment, signed_distance
-from viewsphere.reconstruction.total_variation import cheapest_region
+from viewsphere.reconstruction.total_variation import minimise_total_variation
 
 FROM_CENTRE = np.hypot(*(np.indices((81, 81)) - 40))
 
@@ -17,7 +17,7 @@ FROM_CENTRE = np.hypot(*(np.indices((81, 81)) - 40))
 @pytest.mark.parametrize(("gain", "kept"), [(0.25, True), (0.15, False)])
 def test_a_disc_is_kept_if_its_area_pays_for_its_outline(gain, kept):
     """With a radius of 10, that is so from a gain of 2 / 10."""
-    region = cheapest_region(np.where(FROM_CENTRE <= 10, gain, -1), 1.0, 600) > 0.5
+    region = minimise_total_variation(np.where(FROM_CENTRE <= 10, gain, -1), 1.0, 600) > 0.5
     assert region.sum() == pytest.approx(kept * np.pi * 100, rel=0.1)
 
 

@@ -1,19 +1,23 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from viewsphere.cli.app import BENCHMARK, app, note_all
+from viewsphere.localization.methods import METHODS
+
+if TYPE_CHECKING:
+    Method = str
+else:
+    Method = Literal[tuple(METHODS)]  # Typer reads the choices from it, but a type checker cannot
+_METHOD_HELP = ", or ".join(entry.summary for entry in METHODS.values()) + "."
 
 
 @app.command(rich_help_panel=BENCHMARK)
 def localize(
     dataset: Annotated[Path, typer.Argument(help="A T-LESS or BOP dataset with depth.")],
     out: Annotated[Path, typer.Option("-o", "--out", help="The BOP results file to write.")],
-    method: Annotated[
-        Literal["pairs", "templates"],
-        typer.Option(help="Point-pair voting, or the T-LESS paper's templates."),
-    ] = "pairs",
+    method: Annotated[Method, typer.Option(help=_METHOD_HELP)] = "pairs",
     sensor: Annotated[str | None, typer.Option(help="By default the file name's, else the main one.")] = None,
     split: Annotated[str | None, typer.Option(help="test, val or train. By default test.")] = None,
     scene: Annotated[list[int] | None, typer.Option(help="Only this scene. May be repeated.")] = None,

@@ -1,4 +1,8 @@
-"""Projective data association: the partners in one view of many poses' surface and contour points."""
+"""Projective data association for ICP: each model point is paired with the pixel onto which it projects.
+
+The kernels add their correspondences to the normal equations `sums` of `point_to_plane`, one set for each
+pose. `reach` is the largest correspondence distance.
+"""
 
 import math
 
@@ -9,7 +13,7 @@ from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import add_pair, tukey_weight
 from viewsphere.registration.search.view_maps import (
     FREE,
-    SAME_WAY,
+    LEAST_NORMAL_COSINE,
     ViewMaps,
     along,
     find_contour_edges,
@@ -29,25 +33,27 @@ from viewsphere.registration.search.viewpoints import (
 )
 
 _CLEAR_EDGE = 0.6
-"""A fainter match may be a neighbouring edge, and would overstate the noise."""
+"""The least match of an edge that measures the noise. A fainter one may be a neighbouring edge.
+"""
 _DROP_WEIGHT = 0.3
-"""Of a pair at the silhouette against one on the surface. Depth's edges stray further than its faces."""
+"""The weight of a pair at the silhouette against one on the surface. Depth is noisier at its edges."""
 
 
 @kernel
 def _pair(sums: Array, h: int, rows: Array, i: int, centre: Array, gap: float, weight: float) -> None:
+    """Adds the correspondence of row `i` to the normal equations of pose `h`."""
     arm = rows[i, POINT] - centre[0], rows[i, POINT + 1] - centre[1], rows[i, POINT + 2] - centre[2]
     normal = np.float64(rows[i, NORMAL]), np.float64(rows[i, NORMAL + 1]), np.float64(rows[i, NORMAL + 2])
     add_pair(sums, h, arm, normal, 0.0, gap, weight)
 
 
 @kernel
-def pull_to_depth(
+def add_depth_pairs(
     viewpoints: ViewpointModel, poses: Array, view: ViewMaps, count: int, reach: float, sums: Array
 ) -> None:
-    """Pairs the surface with depth along the rays, and the silhouette with where depth drops away.
+    """Pairs `count` surface points with depth, and the silhouette with where depth drops away.
 
-    Without the second, a part that shows one flat face could slide.
+    Without the second, a part that shows one flat face could slide. `reach` is in millimetres.
     """
     K, points, normals, state, T = view.K, view.points, view.normals, view.state, np.empty((3, 4))
     for h in range(len(poses)):
@@ -63,7 +69,7 @@ def pull_to_depth(
                 continue
             a, b, c = moved_row(T, rows, i, NORMAL, 0.0)
             gap = along(points, v, u, a, b, c) - (a * x + b * y + c * z)
-            if abs(gap) < reach and along(normals, v, u, a, b, c) > SAME_WAY:
+            if abs(gap) < reach and along(normals, v, u, a, b, c) > LEAST_NORMAL_COSINE:
                 _pair(sums, h, rows, i, viewpoints.centre, gap, tukey_weight(gap, reach) / count)
         rows = viewpoints.contours[viewpoint]
         for i in range(count // 4):
@@ -72,8 +78,9 @@ def pull_to_depth(
             x, y, z = moved_row(T, rows, i, POINT, 1.0)
             a, b, c = moved_row(T, rows, i, OUTWARDS, 0.0)
             inside = 0.0
-            for place in range(-3, 5):
-                out = (place - 0.5) * reach / 4
+            # Walk outwards across the silhouette in steps of a quarter of the reach, until depth drops.
+            for sample in range(-3, 5):
+                out = (sample - 0.5) * reach / 4
                 v, u = pixel_of(K, x + out * a, y + out * b, z + out * c, state.shape)
                 if v < 0:
                     break
@@ -86,7 +93,7 @@ def pull_to_depth(
 
 
 @kernel
-def pull_to_edges(
+def add_edge_pairs(
     viewpoints: ViewpointModel,
     poses: Array,
     view: ViewMaps,
@@ -95,7 +102,7 @@ def pull_to_edges(
     weight: float,
     sums: Array,
 ) -> None:
-    """Pairs the contours with the colour image's edges."""
+    """Pairs `count` contour points with the colour image's edges, weighting each by how well it matches."""
     T, found = np.empty((3, 4)), np.empty((count, 4))
     for h in range(len(poses)):
         in_camera(view.T_camera_world, poses[h], T)
@@ -110,9 +117,10 @@ def pull_to_edges(
 def residuals(
     viewpoints: ViewpointModel, pose: Array, view: ViewMaps, reach: float, reach_px: float
 ) -> tuple[Array, Array]:
-    """Rows of a direction in the camera's frame and a gap along it, for the points that have a partner.
+    """Returns the residuals of one pose's correspondences, in depth and at the outline.
 
-    First for depth, with gaps as shares of the distance; then for the edges of the outline, in pixels.
+    Each row holds a direction in the camera's frame, and the residual along it. For depth, the residuals and
+    `reach` are shares of the distance. For the outline they are pixels.
     """
     T = np.empty((3, 4))
     in_camera(view.T_camera_world, pose, T)

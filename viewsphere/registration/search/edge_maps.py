@@ -1,4 +1,8 @@
-"""A colour image's edges: where each lies to a fraction of a pixel, its direction, and its salience."""
+"""A colour image's edges: where each lies to a fraction of a pixel, its direction, and its salience.
+
+As in Canny's detector, an edge is a ridge of the gradient's magnitude. There is no threshold or hysteresis:
+each edge keeps a salience, by which it is weighted.
+"""
 
 import math
 
@@ -10,25 +14,33 @@ from viewsphere.geometry.interpolation import bilinear
 from viewsphere.jit import kernel
 
 _BLUR_PX = 0.7
+"""The standard deviation of the Gaussian blur before the gradient, in pixels."""
 _SURROUND_PX = 15
+"""An edge is compared with the slopes in a square of this many pixels round it."""
 _LEAST_SLOPE = 0.75
-"""Grey levels per pixel. Quantisation and compression alone make slopes of this size."""
+"""Quantisation and compression alone make slopes of this many grey levels per pixel."""
 _BAND_PX = 0.75
 """Each pixel this near to an edge holds it, so that a walk in steps of `_STRIDE_PX` cannot miss it."""
 _STRIDE_PX = 1.2
+"""The step of the search for an edge along a contour's normal, in pixels."""
 _PARALLEL, _ASKEW = math.cos(math.radians(15)) ** 2, math.cos(math.radians(30)) ** 2
+"""An edge matches a contour fully within 15°, and not at all beyond 30°. These are squared cosines."""
+_NOISE_QUANTILE = 0.25
+"""This share of an image is taken to be plain, so that its slopes measure the noise."""
+_SEARCHED_SHARE, _STEP_ROUNDING = 0.9, 0.4
+"""The search covers this share of the reach, beyond which a match has faded, and rounds it to steps."""
 
 
 def edge_map(rgb: Array) -> Array:
-    """(height, width, 4): a unit normal, the distance along it to the edge, and the edge's salience.
+    """Returns (height, width, 4): a unit normal, the distance along it to the edge, and the salience.
 
-    Salience runs from 0 to 1. It is the slope against the image's noise and against the slopes round it, so
-    a faint edge on plain ground counts for more than one of many in a texture.
+    Salience runs from 0 to 1. It is the slope against the image's noise and against the slopes round it, so a
+    faint edge on plain ground counts for more than one of many in a texture.
     """
     smooth = cv2.GaussianBlur(rgb.astype(np.float32), (5, 5), _BLUR_PX)
     edges, slopes = np.zeros((*rgb.shape[:2], 4), np.float32), np.zeros(rgb.shape[:2], np.float32)
     _colour_gradients(smooth, edges, slopes)
-    noise = max(2 * float(np.quantile(slopes[::4, ::4], 0.25)), _LEAST_SLOPE)
+    noise = max(2 * float(np.quantile(slopes[::4, ::4], _NOISE_QUANTILE)), _LEAST_SLOPE)
     # The mean of square roots lets one strong edge stand beside a faint one without drowning it.
     surround = cv2.blur(np.sqrt(slopes), (_SURROUND_PX, _SURROUND_PX)) ** 2
     _keep_ridges(slopes, surround, noise, edges)
@@ -37,7 +49,7 @@ def edge_map(rgb: Array) -> Array:
 
 @kernel
 def _colour_gradients(rgb: Array, edges: Array, slopes: Array) -> None:
-    """The gradient of the channel that changes most."""
+    """Writes the direction and the magnitude of the Sobel gradient of the channel that changes most."""
     for v in range(1, rgb.shape[0] - 1):
         for u in range(1, rgb.shape[1] - 1):
             most, across, down = np.float32(1e-12), np.float32(0), np.float32(0)
@@ -56,7 +68,7 @@ def _colour_gradients(rgb: Array, edges: Array, slopes: Array) -> None:
 
 @kernel
 def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> None:
-    """Fits a parabola to the slope across each edge."""
+    """Suppresses non-maxima, and locates each edge by a parabola through the slopes across it."""
     for v in range(2, slopes.shape[0] - 2):
         for u in range(2, slopes.shape[1] - 2):
             here, x, y = slopes[v, u], edges[v, u, 0], edges[v, u, 1]
@@ -74,8 +86,11 @@ def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> 
 
 @kernel
 def nearest_edge(edges: Array, u: float, v: float, x: float, y: float, reach: float) -> tuple[float, float]:
-    """The best edge along the unit normal (x, y) within `reach` pixels: its offset, and a match to 1."""
-    steps, best, offset = int(0.9 * reach / _STRIDE_PX + 0.4), 0.0, 0.0
+    """Finds the best edge within `reach` pixels of (u, v) along the unit normal (x, y).
+
+    It returns the edge's offset in pixels, and a match from 0 to 1 that falls with angle and distance.
+    """
+    steps, best, offset = int(_SEARCHED_SHARE * reach / _STRIDE_PX + _STEP_ROUNDING), 0.0, 0.0
     for step in range(-steps, steps + 1):
         column, row = int(u + 0.5 + step * _STRIDE_PX * x), int(v + 0.5 + step * _STRIDE_PX * y)
         if not (0 <= column < edges.shape[1] and 0 <= row < edges.shape[0]) or edges[row, column, 3] <= best:

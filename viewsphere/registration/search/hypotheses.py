@@ -1,4 +1,7 @@
-"""Guessing poses, and sifting thousands of guesses down to a few that fit."""
+"""Generating pose hypotheses, and pruning thousands of them to a few by coarse-to-fine ICP.
+
+Poses are arrays (n, 4, 4) of T_world_model. `known` is the scene with the instances found so far.
+"""
 
 from collections.abc import Sequence
 
@@ -12,18 +15,42 @@ from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
 
 _FEW_VIEWS, _MORE_VIEWS = 3, 6
+"""The numbers of views in which the early and the middle stages work. The last stage uses all."""
 _ROUGH = 1.5
-"""The tolerance_factor for poses that have had little refinement."""
+"""The tolerances are widened by this factor for poses that have had little refinement."""
 COARSE = (0.12, 0), (0.08, 0), (0.06, 0)
 FINE = (0.08, 6), (0.06, 5), (0.06, 4), (0.05, 3)
 FINEST = (0.05, 3), (0.05, 2.5), (0.05, 2)
-"""The reaches of ICP's steps: see `Explanation.refine`."""
+"""Three schedules of ICP. Each step is a largest correspondence distance for depth, in diameters, and one for
+edges, in pixels. 0 leaves the edges out."""
 _APART = 0.05
-"""In diameters. Of poses that are closer, only the best is kept."""
-_LAID_PER_VOTE = 10
-_HOPELESS = 0.45
+"""Of poses that lie within this many diameters of each other, only the best is kept."""
+_RESTING_PER_REFERENCE = 10
+"""This many resting poses are drawn for each reference point, since they cost much less than its votes."""
+_LARGEST_GAIN = 0.45
 """Refinement does not raise a pose's score by more than this."""
 MOST_NEAR_SYMMETRIES = 48
+"""At most this many near-symmetries of a model are tried, and as many of its symmetries."""
+_LEAST_POINTS = 10
+"""A scene with fewer points than this gives no hypotheses."""
+_SCREENING_POINTS = 24
+"""The surface points in each view by which resting poses are first screened."""
+_COARSE_POINTS, _COARSE_SCORING_POINTS, _COARSE_APART = 48, 60, 0.06
+"""The coarse stage's points in each view for ICP and for scoring, and its `_APART`."""
+_FINE_POINTS, _FINE_SCORING_POINTS = 100, 120
+"""The fine stage's points in each view for ICP and for scoring."""
+_SAME_MINIMUM = 0.02
+"""Restarts that end within this many diameters of each other have found the same local minimum."""
+_RANKING_POINTS = 200
+"""The points in each view by which restarted poses are ranked, whose scores differ little."""
+_STEPS_PER_TURN = 24
+"""A continuous symmetry is tried in steps of 15°."""
+_LEAST_PERTURBATION = 0.15
+"""The smallest perturbation, as a share of the largest."""
+_QUARTER_TURN_SIGMA = 0.08
+"""The scatter of the quarter turns on a face, in radians."""
+_SHORTEST_SLIDE, _LONGEST_SLIDE = 0.03, 0.15
+"""The range of the standard deviation of a slide along a face, in diameters."""
 
 
 def generate_hypotheses(
@@ -31,28 +58,32 @@ def generate_hypotheses(
     points: OrientedPoints,
     supports: Sequence[Array],
     known: Explanation,
-    voters: int,
+    reference_points: int,
     random: np.random.Generator,
 ) -> Array:
-    """A pose from the point-pair votes of each of the first points, and poses that rest on a support.
+    """Returns a pose from each reference point's votes, and poses that rest on a support.
 
-    A part that is small, or mostly hidden, has too few pairs, but is likely to lie on the table.
+    A part that is small, or mostly hidden, has too few pairs, but is likely to lie on the table. `supports`
+    are the planes that may be the table.
     """
-    if len(points) < 10:
+    if len(points) < _LEAST_POINTS:
         return np.zeros((0, 4, 4))
-    poses = [model.pairs.vote(points, voters)[0]]
+    poses = [model.pairs.vote(points, reference_points)[0]]
     for support in supports:
         laid = model.solid.laid_on(
-            support, points[: 4 * voters], _LAID_PER_VOTE * voters // len(supports), random
+            support,
+            points[: 4 * reference_points],
+            _RESTING_PER_REFERENCE * reference_points // len(supports),
+            random,
         )
-        laid = _best(model, laid, known.some_views(2), 24, len(laid) // 4, _ROUGH)
-        poses.append(_best(model, laid, known.some_views(_FEW_VIEWS), 48, len(laid) // 4, _ROUGH))
+        laid = _best(model, laid, known.some_views(2), _SCREENING_POINTS, len(laid) // 4, _ROUGH)
+        poses.append(_best(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH))
     return np.vstack(poses)
 
 
 def near_symmetric_poses(model: Model, T_world_model: Array) -> Array:
-    """The poses in which the model would look much the same, the given one first."""
-    symmetries = model.coarse_symmetries.transforms(24)
+    """Returns the poses in which the model would look much the same, the given one first."""
+    symmetries = model.coarse_symmetries.transforms(_STEPS_PER_TURN)
     return T_world_model @ np.vstack(
         [model.near_symmetries[:MOST_NEAR_SYMMETRIES], symmetries[1 : MOST_NEAR_SYMMETRIES + 1]]
     )
@@ -61,33 +92,55 @@ def near_symmetric_poses(model: Model, T_world_model: Array) -> Array:
 def perturbed(
     model: Model, poses: Array, count: int, random: np.random.Generator, reach: float = 0.1
 ) -> Array:
-    """`count` poses near the given ones, from barely moved to about `reach` diameters off."""
-    spreads = np.geomspace(0.15 * reach, reach, count)[:, None] * np.repeat([2.0, model.diameter / 2], 3)
+    """Returns `count` random poses near the given ones, from barely moved to about `reach` diameters off."""
+    spreads = np.geomspace(_LEAST_PERTURBATION * reach, reach, count)[:, None] * np.repeat(
+        [2.0, model.diameter / 2], 3
+    )
     return poses[np.arange(count) % len(poses)] @ step_about(
         spreads * random.normal(size=(count, 6)), model.centre
     )
 
 
 def slid_along_faces(model: Model, T_world_model: Array, count: int, random: np.random.Generator) -> Array:
-    """The pose slid along its own faces, and given quarter turns on them. Neither votes nor ICP do that."""
+    """Returns `count` poses that are slid along one of the model's faces, and given quarter turns on it.
+
+    Such a pose keeps the face where it is. Neither votes nor ICP would find it from the given one.
+    """
     faces = model.surface[random.integers(len(model.surface), size=count)]
-    angles = random.integers(4, size=count) * np.pi / 2 + random.normal(0, 0.08, count)
+    angles = random.integers(4, size=count) * np.pi / 2 + random.normal(0, _QUARTER_TURN_SIGMA, count)
     slides = np.cross(
-        faces.normals, np.geomspace(0.03, 0.15, count)[:, None] * random.normal(size=(count, 3))
+        faces.normals,
+        np.geomspace(_SHORTEST_SLIDE, _LONGEST_SLIDE, count)[:, None] * random.normal(size=(count, 3)),
     )
     steps = np.hstack([angles[:, None] * unit(faces.normals), model.diameter * slides])
     return T_world_model @ step_about(steps, model.centre)
 
 
 def prune(model: Model, poses: Array, known: Explanation, kept: int, to_beat: float = -np.inf) -> Array:
-    """The best `kept` distinct poses that the guesses lead to, the best first.
+    """Returns twice `kept` distinct poses at most, the best that ICP reaches from the given ones, in order.
 
-    Each stage uses more views and points on fewer poses, and drops those that cannot come near `to_beat`.
+    Each stage uses more views and points on fewer poses, and drops those that cannot come near the score
+    `to_beat`.
     """
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
-    poses = _best(model, few.refine(model, poses, 48, COARSE), few, 60, 8 * kept, _ROUGH, 0.06)
+    poses = _best(
+        model,
+        few.refine(model, poses, _COARSE_POINTS, COARSE),
+        few,
+        _COARSE_SCORING_POINTS,
+        8 * kept,
+        _ROUGH,
+        _COARSE_APART,
+    )
     return _best(
-        model, few.refine(model, poses, 100, FINE), more, 120, 2 * kept, 1, _APART, to_beat - _HOPELESS
+        model,
+        few.refine(model, poses, _FINE_POINTS, FINE),
+        more,
+        _FINE_SCORING_POINTS,
+        2 * kept,
+        1,
+        _APART,
+        to_beat - _LARGEST_GAIN,
     )
 
 
@@ -100,28 +153,34 @@ def refine_with_restarts(
     random: np.random.Generator,
     apart: float = _APART,
 ) -> Array:
-    """Edges hold ICP in the nearest of many small hollows, so it is restarted round the best poses.
+    """Returns the best `kept` poses, `apart` diameters from each other, after random restarts of ICP.
 
-    One view leaves more hollows than three do, and leaves the time to try them: the views share the restarts.
+    Edges hold ICP in the nearest of many local minima, so it is restarted round the best poses. One view
+    leaves more minima than three do, and leaves the time to try them: the views share the `restarts`.
     """
     if not len(poses):
         return poses
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
     if len(poses) > 3 * kept:
-        poses = _best(model, few.refine(model, poses, 100, FINE), more, 200, 3 * kept, 1, apart)
-    for parents in (kept + 2, kept // 2 + 1) if restarts else ():
-        shifted = few.refine(
-            model, perturbed(model, poses[:parents], restarts // 2 // len(few.views), random), 100, FINE
+        poses = _best(
+            model, few.refine(model, poses, _FINE_POINTS, FINE), more, _RANKING_POINTS, 3 * kept, 1, apart
         )
-        poses = np.vstack([poses, _best(model, shifted, few, 120, kept, 1, 0.02)])
-        poses = _best(model, poses, more, 200, kept + 2, 1, apart)
+    for parents in (kept + 2, kept // 2 + 1) if restarts else ():
+        restarted = few.refine(
+            model,
+            perturbed(model, poses[:parents], restarts // 2 // len(few.views), random),
+            _FINE_POINTS,
+            FINE,
+        )
+        poses = np.vstack([poses, _best(model, restarted, few, _FINE_SCORING_POINTS, kept, 1, _SAME_MINIMUM)])
+        poses = _best(model, poses, more, _RANKING_POINTS, kept + 2, 1, apart)
     return refine_in_all_views(model, poses[: kept + 2], known, kept, apart)
 
 
 def refine_in_all_views(
     model: Model, poses: Array, known: Explanation, kept: int, apart: float = _APART
 ) -> Array:
-    """The best `kept` distinct poses, after the last steps of ICP in all views."""
+    """Returns the best `kept` distinct poses, after the last steps of ICP in all views."""
     return _best(
         model,
         known.refine(model, poses, known.points_per_view // 2, FINEST),
@@ -143,6 +202,7 @@ def _best(
     apart: float = 0.0,
     least: float = -np.inf,
 ) -> Array:
+    """Returns the best `kept` poses that score above `least`, with non-maximum suppression if `apart` > 0."""
     scores = known.score(model, poses, points, tolerance_factor)
     poses = poses[np.argsort(-scores)[: np.count_nonzero(scores > least)]]
     return poses[model.distinct(poses, apart, kept)] if apart else poses[:kept]

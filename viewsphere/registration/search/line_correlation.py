@@ -15,16 +15,21 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.view_maps import ViewMaps
 
 _MARGIN_PX = 4
+"""The compared window reaches this many pixels past the model."""
 _LARGEST_PX = 200
-"""A larger instance is compared at this size."""
+"""A larger instance is scaled down to this many pixels."""
 _FULL_BEND = 0.2
-"""Radians per pixel. A surface that bends this fast draws a line of half the full strength."""
+"""A surface that bends by this many radians per pixel draws a line of half the full strength."""
 _DEPTH_PER_RADIAN = 0.1
-"""In diameters: the step in depth that draws as strong a line as a bend of one radian."""
+"""A step in depth of this many diameters draws as strong a line as a bend of one radian."""
+_BACKDROP = 0.25
+"""The background is drawn this many diameters behind the model, so that its outline is a line too."""
+_OCCLUDER_TOLERANCES = 2.5
+"""Depth that lies this many tolerances in front of the model hides it."""
 
 
 def line_correlation(model: Model, T_world_model: Array, view: ViewMaps) -> float:
-    """The correlation of the two images' line orientations, over the pixels that are not hidden."""
+    """Correlates the orientations of the expected and the seen lines, where the model is not hidden."""
     T, (height, width) = view.T_camera_world @ T_world_model, view.edges.shape[:2]
     left, top, right, bottom = projected_window(model.mesh, T, view.edge_K, (0, 0, width, height))
     left, top = max(left - _MARGIN_PX, 0), max(top - _MARGIN_PX, 0)
@@ -42,18 +47,18 @@ def line_correlation(model: Model, T_world_model: Array, view: ViewMaps) -> floa
     compared = _unhidden(cv2.erode(depth, np.ones((5, 5))), K, view)
     if not compared.any():
         return 0.0
-    expected = _lines(model, drawn.face, np.minimum(depth, drawn.depth.max() + 0.25 * model.diameter))
+    expected = _lines(model, drawn.face, np.minimum(depth, drawn.depth.max() + _BACKDROP * model.diameter))
     a, b = (cv2.GaussianBlur(lines, (5, 5), 1.0)[compared].ravel() for lines in (expected, seen))
     return float(a @ b / np.sqrt((a @ a) * (b @ b) + 1e-9))
 
 
 def _doubled_angles(x: Array, y: Array) -> Array:
-    """A form in which opposite gradients are equal, since either side of a line may be the brighter."""
+    """Doubles the gradients' angles, so that opposite ones are equal: either side may be the brighter."""
     return np.dstack([x * x - y * y, 2 * x * y])
 
 
 def _lines(model: Model, face: Array, depth: Array) -> Array:
-    """The structure tensor of the rendered normals and depth, saturated."""
+    """Returns the expected lines as doubled angles, from the structure tensor of normals and depth."""
     normals = model.mesh.face_normals.take(face, 0).astype(np.float32) * (face >= 0)[..., None]
     shape = cv2.GaussianBlur(
         np.dstack([normals, depth / np.float32(_DEPTH_PER_RADIAN * model.diameter)]), (5, 5), 0.7
@@ -64,10 +69,12 @@ def _lines(model: Model, face: Array, depth: Array) -> Array:
 
 
 def _unhidden(depth: Array, K: Array, view: ViewMaps) -> Array:
-    """Where the model, at this depth in an image with this K, has nothing in front of it."""
+    """Returns the mask where the model, at this depth and with this K, has nothing in front of it."""
     to_view, flags = (view.K @ np.linalg.inv(K))[:2], cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
     claimed, points = (
         cv2.warpAffine(each, to_view, depth.shape[::-1], flags=flags) for each in (view.claimed, view.points)
     )
-    hidden = (points[..., 2] > 0) & (points[..., 2] < depth * np.float32(1 - 2.5 * view.tolerance))
+    hidden = (points[..., 2] > 0) & (
+        points[..., 2] < depth * np.float32(1 - _OCCLUDER_TOLERANCES * view.tolerance)
+    )
     return np.isfinite(depth) & (claimed > depth) & ~hidden

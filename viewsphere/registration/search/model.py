@@ -1,4 +1,4 @@
-"""A model with all that finding and fitting it need, each part worked out once."""
+"""An object's model, with everything that the search and the fit derive from it, each computed once."""
 
 from functools import cached_property
 
@@ -20,14 +20,25 @@ from viewsphere.symmetry.features import ODD_ANGLES
 from viewsphere.symmetry.near_symmetries import Shape
 
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
-"""In diameters."""
+"""The sampling step of the point-pair features, and the length of the longest pair, in diameters."""
 _PALETTE_SIZE = 40
+"""This many of a model's colours stand for all of them."""
 _SAME_FIT = 0.04
-"""In diameters. A round part that is turned by 6° moves about this far."""
+"""Fitted poses within this many diameters are the same. A round part moves about this far in 6°."""
+_PAIR_POINTS = 20_000
+"""The point pairs are thinned from this many surface points."""
+_PALETTE_TOLERANCE = 0.7 * CHROMA_TOLERANCE
+"""A scene point may be the model's if its chromaticity is this near to one of the palette's."""
+_STEPS_PER_TURN = 180
+"""When poses are compared, a continuous symmetry is sampled in steps of 2°."""
+_SUPPRESSION_STRIDE = 5
+"""Non-maximum suppression takes one in this many of those steps, for speed."""
+_SUPPRESSION_LANDMARKS = 8
+"""It compares poses at this many landmarks."""
 
 
 class Model(Shape):
-    """`symmetries` replaces those that would be found."""
+    """A mesh that can be searched for. Stated `symmetries` replace those that would be found."""
 
     def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None) -> None:
         super().__init__(mesh)
@@ -40,7 +51,7 @@ class Model(Shape):
 
     @cached_property
     def symmetries(self) -> Symmetries:
-        """Those that go into a dataset."""
+        """The symmetries that go into a dataset."""
         return kept_by_features(self, self._found_for_body) if self._stated is None else self._stated
 
     @cached_property
@@ -49,7 +60,7 @@ class Model(Shape):
 
     @cached_property
     def coarse_symmetries(self) -> Symmetries:
-        """Those that the search cannot see through. The final fit tells their poses apart by details.
+        """The symmetries whose poses the search cannot tell apart. The final fit does that, by details.
 
         They are the body's, unless the model has more, or has colours by which the search can turn it.
         """
@@ -65,13 +76,14 @@ class Model(Shape):
 
     @cached_property
     def rough_axis(self) -> Axis | None:
-        """Likewise the continuous one."""
+        """The axis of a continuous coarse symmetry that moves some detail or is not stated, or None."""
         axes = self.coarse_symmetries.symmetries_continuous
         return next(
             (a for a in axes if any(self._matters(turn(a.axis, d, a.offset)) for d in ODD_ANGLES)), None
         )
 
     def _matters(self, motion: Array) -> bool:
+        """Tells whether a motion is no symmetry of the model, or moves a visible detail."""
         return not self.is_same_pose(motion, np.eye(4)) or self._appearance.is_changed_by(motion)
 
     @cached_property
@@ -85,14 +97,17 @@ class Model(Shape):
 
     @cached_property
     def edges(self) -> Edges:
+        """The mesh's edges, from which its exact contours are sampled."""
         return Edges(self.mesh)
 
     @cached_property
     def sampler(self) -> ViewpointSampler:
+        """The sampler of the model's surface and contours, as seen from any viewpoint."""
         return ViewpointSampler(self.mesh)
 
     @property
     def viewpoints(self) -> ViewpointModel:
+        """The sparse viewpoint model, which covers all directions."""
         # Python 3.11's cached_property lets only one thread at a time work, whatever the instance.
         if self._viewpoints is None:
             self._viewpoints = self.sampler.all_round()
@@ -100,43 +115,49 @@ class Model(Shape):
 
     @cached_property
     def pairs(self) -> PointPairTable:
+        """The hash table of the model's point-pair features."""
         return PointPairTable(
-            self.surface[:20_000], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter
+            self.surface[:_PAIR_POINTS], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter
         )
 
     @cached_property
     def solid(self) -> CollisionShape:
+        """The convex hull, for collisions and resting poses."""
         return CollisionShape(self.mesh, self.surface)
 
     def could_show(self, colours: Array) -> Array:
-        """Which of (n, 3) opponent colours the model has somewhere. One without colours could have any."""
+        """Tells which of (n, 3) opponent colours the model has. One without colours could have any."""
         if not self.viewpoints.coloured:
             return np.ones(len(colours), bool)
         rows = self.viewpoints.surface
-        places = np.arange(_PALETTE_SIZE)
-        palette = rows[places * len(rows) // _PALETTE_SIZE, places, COLOUR : COLOUR + 2]
+        indices = np.arange(_PALETTE_SIZE)
+        palette = rows[indices * len(rows) // _PALETTE_SIZE, indices, COLOUR : COLOUR + 2]
         gaps = (colours[:, :1] - palette[:, 0]) ** 2 + (colours[:, 1:2] - palette[:, 1]) ** 2
-        return gaps.min(1) < (0.7 * CHROMA_TOLERANCE) ** 2
+        return gaps.min(1) < (_PALETTE_TOLERANCE) ** 2
 
     @cached_property
     def _symmetric_landmarks(self) -> Array:
-        return apply(self.coarse_symmetries.transforms(180), self.landmarks)
+        return apply(self.coarse_symmetries.transforms(_STEPS_PER_TURN), self.landmarks)
 
     def apart(self, a: Array, b: Array) -> float:
-        """How far the surface lies from one pose to the other on average, up to `coarse_symmetries`."""
+        """Returns the mean distance in mm between the surface in two poses, up to `coarse_symmetries`."""
         gaps = apply(a, self._symmetric_landmarks) - apply(b, self.landmarks)
         return float(np.linalg.norm(gaps, axis=2).mean(1).min())
 
     def distinct(self, poses: Array, apart: float, limit: int) -> Array:
-        """The first `limit` poses that lie `apart` diameters from those before, up to symmetry, by index."""
-        every = 5 if self.coarse_symmetries.symmetries_continuous else 1
-        landmarks = np.ascontiguousarray(self._symmetric_landmarks[::every, :8])
+        """Suppresses non-maxima among poses that are sorted best first.
+
+        It returns the indices of the first `limit` poses that lie `apart` diameters from those kept before
+        them, up to symmetry.
+        """
+        every = _SUPPRESSION_STRIDE if self.coarse_symmetries.symmetries_continuous else 1
+        landmarks = np.ascontiguousarray(self._symmetric_landmarks[::every, :_SUPPRESSION_LANDMARKS])
         return _distinct(np.ascontiguousarray(poses), landmarks, self.centre, apart * self.diameter, limit)
 
 
 @kernel
 def _distinct(poses: Array, landmarks: Array, centre: Array, apart: float, limit: int) -> Array:
-    """`landmarks` holds the same few points under each symmetry, the identity first."""
+    """Suppresses non-maxima. `landmarks` holds a few points under each symmetry, the identity first."""
     kept, count, points = np.empty(limit, np.int64), 0, landmarks.shape[1]
     relative, seen = np.empty((3, 4)), np.empty((points, 3))
     for h in range(len(poses)):

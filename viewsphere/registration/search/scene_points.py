@@ -15,14 +15,15 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.view_maps import FREE, ViewMaps
 
 _FARTHEST = 2.5
-"""Times the distance at which a camera looks. What lies beyond is the room."""
+"""What lies beyond this many times the distance at which a camera looks is the room."""
 FEWEST_PIXELS = 20
-"""Across a model. One that appears smaller fits anything."""
-_EVERY = 2
+"""A model must appear this many pixels across. One that appears smaller fits anything."""
+_STRIDE = 2
+"""One in this many rows and columns of a view is used."""
 
 
 def looking_distance(depth: Array) -> float:
-    """The median depth of the middle of an image, else of all of it; infinite if there is none."""
+    """Returns the median depth of the middle of an image, else of all of it, or infinity if it has none."""
     height, width = depth.shape
     for part in (depth[height // 4 : -height // 4 : 4, width // 4 : -width // 4 : 4], depth):
         if len(seen := part[part > 0]):
@@ -32,26 +33,28 @@ def looking_distance(depth: Array) -> float:
 
 @dataclass(frozen=True, eq=False)
 class ScenePoints:
-    """Each point is the mean of the pixels in one cell, so many views even out each other's noise."""
+    """The scene's points on a voxel grid. Each is the mean of its cell's pixels, which evens out noise."""
 
     cloud: OrientedPoints
     colours: Array
-    interest: Array
-    """Greater for points that lie near the middle of the views, and near the cameras."""
+    priority: Array
+    """The weight with which each point is drawn to vote. It is greater near the cameras and their axes."""
     px_per_mm: Array
-    """In the view that shows each point largest."""
+    """The scale of each point in the view that shows it largest."""
     pixels: list[Array]
-    """Of each view, as indices into its flattened image."""
+    """The pixels that were used of each view, as indices into its flattened image."""
     cell_of_pixel: Array
+    """The index of the point to which each of those pixels belongs, view after view."""
 
     @classmethod
     def of(cls, known: Explanation, spacing: float) -> "ScenePoints":
+        """Gathers the foreground of all views in voxels of `spacing` millimetres."""
         pixels = [_foreground(view) for view in known.views]
         parts = []
-        for view, places in zip(known.views, pixels, strict=True):
+        for view, indices in zip(known.views, pixels, strict=True):
             T = invert(view.T_camera_world)
             points, normals, colours = (
-                a.reshape(-1, 3).take(places, 0) for a in (view.points, view.normals, view.colours)
+                a.reshape(-1, 3).take(indices, 0) for a in (view.points, view.normals, view.colours)
             )
             parts.append(np.hstack([points @ T[:3, :3].T + T[:3, 3], normals @ T[:3, :3].T, colours]))
         rows = np.vstack(parts)
@@ -63,11 +66,11 @@ class ScenePoints:
         centralities, scales = np.transpose(
             [_prominence(view, cloud.points) for view in known.views], (1, 0, 2)
         )
-        interest = np.mean(centralities * scales**2, axis=0) + 1e-12
-        return cls(cloud, means[:, 6:].astype(np.float32), interest, scales.max(0) + 1e-12, pixels, cells)
+        priority = np.mean(centralities * scales**2, axis=0) + 1e-12
+        return cls(cloud, means[:, 6:].astype(np.float32), priority, scales.max(0) + 1e-12, pixels, cells)
 
     def unexplained(self, known: Explanation) -> Array:
-        """The indices of the points that no instance has claimed, and that are not the table's."""
+        """Returns the indices of the points that no instance has claimed, and that are not the table's."""
         states = np.concatenate(
             [view.state.take(p) for view, p in zip(known.views, self.pixels, strict=True)]
         )
@@ -78,12 +81,12 @@ class ScenePoints:
         return np.flatnonzero(free)
 
     def for_model(self, model: Model, chosen: Array, random: np.random.Generator) -> OrientedPoints:
-        """Of the chosen points, those that could be the model's, at the spacing of its point pairs.
+        """Returns those of the chosen points that could be the model's, at the spacing of its point pairs.
 
-        They come in a random order in which the more interesting ones tend to be first.
+        They come in a random order in which those of a high priority tend to be first.
         """
         chosen = chosen[self.px_per_mm[chosen] * model.diameter > FEWEST_PIXELS]
-        chosen = chosen[np.argsort(random.exponential(size=len(chosen)) / self.interest[chosen])]
+        chosen = chosen[np.argsort(random.exponential(size=len(chosen)) / self.priority[chosen])]
         chosen = chosen[
             np.sort(np.unique(self.cloud[chosen].cells(model.pairs.spacing), return_index=True)[1])
         ]
@@ -91,12 +94,13 @@ class ScenePoints:
 
 
 def _foreground(view: ViewMaps) -> Array:
+    """Returns the flat indices of a view's free pixels, without specks and without the far room."""
     depth = view.points[..., 2]
     free = (view.state == FREE) & (depth > 0) & (depth < _FARTHEST * looking_distance(depth))
     rows, columns = np.nonzero(
-        cv2.morphologyEx(free.view(np.uint8), cv2.MORPH_OPEN, None)[::_EVERY, ::_EVERY]
+        cv2.morphologyEx(free.view(np.uint8), cv2.MORPH_OPEN, None)[::_STRIDE, ::_STRIDE]
     )
-    return _EVERY * (rows * depth.shape[1] + columns)
+    return _STRIDE * (rows * depth.shape[1] + columns)
 
 
 def _prominence(view: ViewMaps, points: Array) -> tuple[Array, Array]:

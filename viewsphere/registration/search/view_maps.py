@@ -1,4 +1,4 @@
-"""One view in the form that the compiled loops read, and their ways of looking things up in it."""
+"""One view as the arrays that the compiled loops read, and the kernels that look things up in them."""
 
 import math
 from typing import NamedTuple
@@ -11,10 +11,10 @@ from viewsphere.registration.search.viewpoints import INNER, KIND, NONE, OUTWARD
 
 FREE, CLAIMED, BACKGROUND = 0, 1, 2
 """What a pixel is known to show: nothing yet, an instance that was found, or a surface too large for one."""
-SAME_WAY = 0.5
+LEAST_NORMAL_COSINE = 0.5
 """The cosine below which two normals cannot be one surface's. Real depth rounds every edge off."""
-_HIDING = 2.0
-"""In tolerances: how far in front of a contour a surface must be to hide it."""
+_OCCLUDER_TOLERANCES = 2.0
+"""A surface hides a contour if it lies this many tolerances in front of it."""
 
 
 class ViewMaps(NamedTuple):
@@ -23,21 +23,26 @@ class ViewMaps(NamedTuple):
     T_camera_world: Array
     K: Array
     points: Array
+    """The point (height, width, 3) of each pixel in the camera's frame, or zero where there is no depth."""
     normals: Array
     nearest: Array
-    """The least depth round each pixel. Depth's edges stray, so only behind this is space surely empty."""
+    """The least depth round each pixel. Depth's edges are noisy, so only up to this is space surely free."""
     colours: Array
+    """The opponent colours of the pixels."""
     state: Array
+    """Each pixel is FREE, CLAIMED or BACKGROUND."""
     claimed: Array
-    """The depth of the instances that were found; infinite elsewhere."""
+    """The depth of the instances that were found, and infinity elsewhere."""
     depth_shift: Array
     """What to add to a point in the camera's frame to get where this view's depth shows it."""
     tolerance: float
-    """Of the distance: how far depth may lie from the true surface."""
+    """How far depth may lie from the true surface, as a share of the distance."""
     edge_K: Array
+    """The camera matrix of `edges`, which may be larger than the other images."""
     edges: Array
+    """The colour image's edges, as `edge_map` gives them."""
     edge_tolerance: float
-    """Pixels."""
+    """How many pixels a contour may lie from its edge."""
 
 
 @kernel
@@ -52,20 +57,20 @@ def in_camera(T_camera_world: Array, T_world_model: Array, T: Array) -> None:
 
 @kernel
 def moved_row(T: Array, rows: Array, i: int, column: int, w: float) -> tuple[float, float, float]:
-    """The point (`w` 1) or direction (`w` 0) at a column of an viewpoint's row, under a pose."""
+    """Transforms the point (`w` 1) or the direction (`w` 0) that starts at a column of row `i`."""
     return moved(T, rows[i, column], rows[i, column + 1], rows[i, column + 2], w)
 
 
 @kernel
 def pixel_of(K: Array, x: float, y: float, z: float, shape: tuple[int, int]) -> tuple[int, int]:
-    """Row and column; -1 outside the image."""
+    """Projects a point in the camera's frame to its row and column, which are -1 outside the image."""
     u, v = K[0, 0] * x / z + K[0, 2] + 0.5, K[1, 1] * y / z + K[1, 2] + 0.5
     return (int(v), int(u)) if z > 0 and 0 <= u < shape[1] and 0 <= v < shape[0] else (-1, -1)
 
 
 @kernel
 def along(vectors: Array, v: int, u: int, a: float, b: float, c: float) -> float:
-    """The dot product of a pixel's point or normal with (a, b, c)."""
+    """Returns the dot product of a pixel's point or normal with (a, b, c)."""
     return a * vectors[v, u, 0] + b * vectors[v, u, 1] + c * vectors[v, u, 2]
 
 
@@ -85,7 +90,11 @@ def find_contour_edges(T: Array, rows: Array, view: ViewMaps, reach_px: float, f
             continue
         # Depth swells a thing past its outline, so only what is nearer than its surface just inside hides it.
         inner = moved_row(T, rows, i, INNER, 1.0)[2]
-        if 0 < points[v, u, 2] < min(z, inner) + view.depth_shift[2] - _HIDING * view.tolerance * z:
+        if (
+            0
+            < points[v, u, 2]
+            < min(z, inner) + view.depth_shift[2] - _OCCLUDER_TOLERANCES * view.tolerance * z
+        ):
             continue
         a, b, c = moved_row(T, rows, i, OUTWARDS, 0.0)
         x, y = x / z, y / z

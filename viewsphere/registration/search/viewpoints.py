@@ -22,6 +22,7 @@ from viewsphere.registration.point_to_plane import moved
 from viewsphere.registration.search.colours import opponent_colours
 
 SURFACE_POINTS, CONTOUR_POINTS = 400, 200
+"""The sizes of the two samples of each viewpoint."""
 POINT, NORMAL, COLOUR = 0, 3, 6
 """The columns at which the three triples of a surface row start."""
 OUTWARDS, INNER, KIND = 3, 6, 9
@@ -29,32 +30,45 @@ OUTWARDS, INNER, KIND = 3, 6, 9
 NONE, CREASE, STEP, SILHOUETTE = range(4)
 """The kinds of contour. A STEP hides the model itself, or borders a hole too narrow to look through."""
 CLEARANCE = 0.06
-"""In diameters: how far beyond a silhouette the scene is looked at."""
+"""The scene is compared with a silhouette this many diameters beyond it."""
 _DIRECTIONS, _PIXELS = 300, 100
+"""The number of viewpoints, about 12° apart, and the side of each one's rendering in pixels."""
 _DISTANCE_IN_DIAMETERS = 8
+"""The cameras stand so far off that the perspective hardly matters."""
 _LOOKUP_SIDE = 41
+"""The number of cells along each side of `ViewpointModel.lookup`."""
 _LEAST_STEP = 0.04
-"""In diameters. Smaller steps in depth count as creases, down to a third of this."""
+"""The least step in depth, in diameters. Smaller steps count as creases, down to a third of this."""
 _CREASE_COSINE = math.cos(math.radians(40))
+"""A bend of more than 40° between neighbouring pixels is a crease."""
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_IMAGE_RADIUS = 0.45
+"""The model's radius takes this share of the image's side, which leaves a margin for the contour filter."""
+_BORDER_SPREAD = 6
+"""A contour's direction is a Gaussian sum of the offsets to its far side, with half this variance in px²."""
+_CLEAN_BORDER = 6
+"""The least length of that sum. It is about 11 beside a clean border, and cancels in threads and noise."""
 
 
 class ViewpointModel(NamedTuple):
-    """All in the model's frame."""
+    """The samples of a model from each viewpoint, in the model's frame."""
 
     surface: Array
+    """The rows (viewpoints, points, 9) of POINT, NORMAL and COLOUR."""
     contours: Array
+    """The rows (viewpoints, points, 10) of POINT, OUTWARDS, INNER and KIND."""
     areas: Array
-    """Of the silhouettes, in mm²."""
+    """The area of each viewpoint's silhouette, in mm²."""
     lookup: Array
     """The viewpoint to use for each cell of a cube round the sphere of directions."""
     centre: Array
     diameter: float
     coloured: bool
+    """Whether the model has more than one colour."""
 
 
 def cameras_round(mesh: Mesh, directions: Array, pixels: int) -> tuple[Array, Iterator[Array]]:
-    """K of a square image that holds the model, and T_camera_model from each direction."""
+    """Returns K of a square image that holds the model, and T_camera_model from each direction."""
     centre, distance = mesh.bounds.mean(0), _DISTANCE_IN_DIAMETERS * mesh.diameter
     K = _framing(mesh, distance, pixels)
     angles = np.degrees([np.arcsin(directions[:, 2]), np.arctan2(directions[:, 1], directions[:, 0])]).T
@@ -62,12 +76,19 @@ def cameras_round(mesh: Mesh, directions: Array, pixels: int) -> tuple[Array, It
 
 
 def _framing(mesh: Mesh, distance: float, pixels: int) -> Array:
-    """K of a square image that holds the model from this far off its centre."""
-    focal = 0.45 * pixels * distance / np.linalg.norm(mesh.hull_vertices - mesh.bounds.mean(0), axis=1).max()
+    """Returns K of a square image that holds the model from this far off its centre."""
+    focal = (
+        _IMAGE_RADIUS
+        * pixels
+        * distance
+        / np.linalg.norm(mesh.hull_vertices - mesh.bounds.mean(0), axis=1).max()
+    )
     return np.array([[focal, 0, (pixels - 1) / 2], [0, focal, (pixels - 1) / 2], [0, 0, 1]])
 
 
 class ViewpointSampler:
+    """Renders a mesh, and samples its visible surface and its contours."""
+
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self.centre = mesh, mesh.bounds.mean(0)
         # One colour all over is what CAD programs write by default, and says nothing of the part.
@@ -76,11 +97,12 @@ class ViewpointSampler:
         self._face_colours = opponent_colours(rgb)
 
     def all_round(self) -> ViewpointModel:
+        """Samples the model from directions all over the sphere."""
         K, poses = cameras_round(self.mesh, spread_directions(_DIRECTIONS), _PIXELS)
         return self._sampled([(K, T) for T in poses], _PIXELS, 1, _nearest_directions())
 
     def seen_from(self, eye: Array, detail: int) -> ViewpointModel:
-        """The one exact viewpoint from a point in the model's frame, with `detail` times the usual points."""
+        """Samples the model from one point in its frame, with `detail` times the usual points."""
         x, y, z = eye - self.centre
         distance, pixels = max(math.hypot(x, y, z), self.mesh.diameter), 3 * _PIXELS // 2
         K = _framing(self.mesh, distance, pixels)
@@ -105,6 +127,7 @@ class ViewpointSampler:
 
 @cache
 def _nearest_directions() -> Array:
+    """Tabulates the nearest viewpoint for each cell of a cube round the unit sphere."""
     cells = np.linspace(-1, 1, _LOOKUP_SIDE, dtype=np.float32)
     cube, directions = (
         np.stack(np.meshgrid(cells, cells, cells, indexing="ij"), -1),
@@ -115,7 +138,7 @@ def _nearest_directions() -> Array:
 
 @kernel
 def nearest_viewpoint(viewpoints: ViewpointModel, T_camera_model: Array) -> int:
-    """The viewpoint nearest to the direction from which a camera sees the model."""
+    """Returns the index of the viewpoint nearest to the direction from which a camera sees the model."""
     T, centre, half = T_camera_model, viewpoints.centre, (len(viewpoints.lookup) - 1) / 2
     x, y, z = moved(T, centre[0], centre[1], centre[2], 1.0)
     length = math.sqrt(x * x + y * y + z * z)
@@ -130,7 +153,7 @@ def nearest_viewpoint(viewpoints: ViewpointModel, T_camera_model: Array) -> int:
 
 @kernel
 def _surface_image(depth: Array, face: Array, normals: Array, colours: Array, K: Array, T: Array) -> Array:
-    """A surface row for each pixel. Normals face the camera, however the triangles are wound."""
+    """Returns a surface row for each pixel. Normals face the camera, however the triangles are wound."""
     rows = np.zeros((depth.shape[0], depth.shape[1], COLOUR + 3), np.float32)
     for v in range(depth.shape[0]):
         for u in range(depth.shape[1]):
@@ -149,7 +172,7 @@ def _surface_image(depth: Array, face: Array, normals: Array, colours: Array, K:
 
 @kernel
 def _spread(index: int, count: int) -> int:
-    """A low-discrepancy sequence in range(count)."""
+    """Returns a term of the golden-ratio sequence, which covers range(count) evenly from its start."""
     return int((index + 0.5) * _GOLDEN_RATIO % 1 * count)
 
 
@@ -170,7 +193,7 @@ def _sample_surface(drawn: Array, depth: Array, rows: Array) -> int:
 
 @kernel
 def _border(drawn: Array, depth: Array, v: int, u: int, t: int, s: int, step: float) -> int:
-    """The kind of contour between the model's pixel (v, u) and another, (t, s), as seen from the first."""
+    """Returns the kind of contour between the model's pixel (v, u) and (t, s), as seen from the first."""
     if depth[t, s] == 0:
         return STEP
     cosine = height = 0.0
@@ -187,6 +210,7 @@ def _border(drawn: Array, depth: Array, v: int, u: int, t: int, s: int, step: fl
 def _sample_contours(
     drawn: Array, depth: Array, T: Array, mm_per_px: float, diameter: float, rows: Array
 ) -> None:
+    """Fills `rows` with an even sample of the rendering's creases, steps and silhouette."""
     side, step, count = len(depth), _LEAST_STEP * diameter, 0
     found = np.empty((depth.size, 5))
     for v in range(3, side - 3):
@@ -207,11 +231,10 @@ def _sample_contours(
             for t in range(v - 3, v + 4):
                 for s in range(u - 3, u + 4):
                     if _border(drawn, depth, v, u, t, s, step) == kind:
-                        weight = math.exp(-((t - v) ** 2 + (s - u) ** 2) / 6)
+                        weight = math.exp(-((t - v) ** 2 + (s - u) ** 2) / _BORDER_SPREAD)
                         x, y = x + weight * (s - u), y + weight * (t - v)
-            # Beside a clean border this sum is about 11. In threads and noise it cancels.
             length = math.hypot(x, y)
-            if length > 6:
+            if length > _CLEAN_BORDER:
                 for k, value in enumerate((float(v), float(u), y / length, x / length, float(kind))):
                     found[count, k] = value
                 count += 1
