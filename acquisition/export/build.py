@@ -198,7 +198,7 @@ class _SequenceJob:
         with self._writer:
             own = self._poses.track(self._sensor, self._write_if_firm)
             for number, pose in self._poses.final(self._sensor).items():
-                if not own[number].firm:
+                if not own[number].has_enough_markers:
                     self._write(views[number], pose, None)
             causes = {
                 gap.number: gap.cause for gap in self._built.recording.skipped() if gap.sensor == self._sensor
@@ -214,7 +214,7 @@ class _SequenceJob:
         return result
 
     def _write_if_firm(self, stored: StoredView, pose: FramePose, frame: LoadedFrame) -> None:
-        if pose.firm:
+        if pose.has_enough_markers:
             self._write(stored, pose, frame)
 
     def _write(self, stored: StoredView, pose: FramePose, frame: LoadedFrame | None) -> None:

@@ -56,7 +56,7 @@ class FramePose(Schema):
         return None if self.T_camera_world is None else np.reshape(self.T_camera_world, (4, 4))
 
     @property
-    def firm(self) -> bool:
+    def has_enough_markers(self) -> bool:
         """Whether it stands on enough markers that another sensor has nothing to offer."""
         return self.T_camera_world is not None and len(self.markers) >= _ENOUGH_MARKERS
 
@@ -210,7 +210,7 @@ class RecordingPoses:
         """As `track`, but a frame with too few markers borrows a pose if that has a smaller error bar."""
         poses = dict(self._tracked(sensor))
         for number, own in poses.items():
-            if not own.firm and not own.unreadable:
+            if not own.has_enough_markers and not own.unreadable:
                 offers = [own] * (own.pose is not None) + list(self._offers(sensor, number))
                 poses[number] = min(offers, key=lambda offer: offer.error_mm or 0.0, default=own)
         return poses
