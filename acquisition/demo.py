@@ -24,7 +24,20 @@ _MARK = ".demo"
 
 
 def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
-    """Writes the rig, its recordings and `out/dataset`. Run again, it goes on where it stopped."""
+    """Calibrates, captures, annotates and builds a small dataset on the simulated rig.
+
+    Run again on the same folder, it goes on where it stopped.
+
+    Args:
+        out: A new or empty folder. It gets `lab/`, `recordings/` and `dataset/`.
+        scale: The simulated sensors' resolution as a share of the full one, from 0.1 to 2.
+
+    Returns:
+        What was built from each recording.
+
+    Raises:
+        InputError: If `out` holds anything but an earlier demo, or the scale is out of range.
+    """
     out = Path(out)
     if out.exists() and not (out / _MARK).exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose a new folder, or remove this one.")

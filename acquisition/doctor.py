@@ -20,22 +20,41 @@ from viewsphere.drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import ViewsphereError
 
 _TRIAL_TURN = 10.0
+"""The degrees by which a motor table is turned to try it."""
+_TRIAL_TOLERANCE = 0.25
+"""The trial may use only this share of the rig's angle tolerance, since errors grow over a whole turn."""
 _LARGEST_RESIDUAL = 0.002
-"""Of the focal length: about 2 px on a Carmine, where T-LESS had 1.3."""
+"""The largest reprojection error in focal lengths: about 2 px on a Carmine, where T-LESS had 1.3."""
 _SNAPSHOTS = 500
+"""A rig without a table needs disk space for this many snapshots."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A "gap" is something that a capture can do without; a "fault" is not."""
+    """One finding about a rig."""
 
     state: Literal["ok", "gap", "fault"]
+    """A "gap" is something that a capture can do without, and a "fault" is not."""
     subject: str
+    """A sensor's name, or a part such as "table" or "disk"."""
     message: str
+    """What was found, and the remedy if one is needed."""
 
 
 def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool = True) -> list[Diagnosis]:
-    """With `move`, a motor table turns by 10° and back. `out` is where recordings will go."""
+    """Tries a rig's field, calibration, sensors, table, scale and disk space.
+
+    Args:
+        rig: The rig, its file, or the folder that holds `rig.yaml`.
+        out: Where recordings will go. By default the space in the rig's folder is checked.
+        move: Whether a motor table is turned by 10° and back.
+
+    Returns:
+        The findings. A device that fails gives a "fault" among them, and no exception.
+
+    Raises:
+        InputError: If the rig file cannot be loaded.
+    """
     rig = rig if isinstance(rig, Rig) else load_rig(rig)
     findings = _attempt("field", rig.field)
     with closing(Station(rig, poses=not findings, prompt=lambda _: None)) as station:
@@ -60,7 +79,7 @@ def _attempt(subject: str, action: Callable[[], object]) -> list[Diagnosis]:
 
 
 def _look(station: Station, failures: dict[str, ViewsphereError]) -> dict[str, MeasuredFrame]:
-    """Each failure closes a camera, so in the end the working ones are left."""
+    """Takes a frame from each working camera. Each failure closes a camera and is added to `failures`."""
     while True:
         try:
             return station.look()
@@ -160,7 +179,7 @@ def _trial_turn(station: Station, sensor: str) -> Diagnosis:
     turned = clockwise_turn(poses[0], poses[1])
     direction = "clockwise" if turned > 0 else "anticlockwise"
     told = f"Told {_TRIAL_TURN:g}°, it turned {abs(turned):.2f}° {direction}."
-    if abs(abs(turned) - _TRIAL_TURN) > station.rig.config.checks.angle_tolerance / 4:
+    if abs(abs(turned) - _TRIAL_TURN) > station.rig.config.checks.angle_tolerance * _TRIAL_TOLERANCE:
         return Diagnosis("fault", "table", f"{told} Check its power, its drive and its steps per degree.")
     if table.direction not in (None, direction):
         return Diagnosis("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")

@@ -28,12 +28,16 @@ _driver_class = cache(driver_class)
 
 
 class Device(Schema):
+    """A device in a rig file: its driver's name and settings."""
+
     driver: str
     settings: dict[str, Any] = {}
-    """Checked against the driver's own schema when the rig is loaded."""
+    """These are checked against the driver's own schema when the rig is loaded."""
 
 
 class SensorConfig(Device):
+    """A sensor in a rig file."""
+
     camera: str | None = None
     """The camera file; without one, the device's factory intrinsics are used."""
     depth_scale: float = Field(default=0.1, gt=0)
@@ -41,14 +45,16 @@ class SensorConfig(Device):
 
 
 class TableConfig(Device):
+    """The turntable in a rig file."""
+
     settle: float = Field(default=0.3, ge=0, le=600)
     """Seconds from the end of a move until the parts are still."""
     direction: Literal["anticlockwise", "clockwise"] | None = None
-    """Of a forward move, seen from above. By default whichever the recording's first move shows."""
+    """The direction of a forward move, seen from above. By default the first move shows it."""
 
 
 class Checks(Schema):
-    """None switches a check off."""
+    """How strictly a capture checks its frames. None switches a check off."""
 
     attempts: int = Field(default=4, ge=1, le=100)
     timeout: float = Field(default=20.0, gt=0, le=3600)
@@ -62,14 +68,16 @@ class Checks(Schema):
 
 
 class RigConfig(Schema):
+    """The contents of a rig file, which docs/capture-files.md describes."""
+
     format_version: Literal[1] = 1
     sensors: dict[SensorName, SensorConfig] = Field(min_length=1, max_length=32)
     table: TableConfig | None = None
     field: str | None = None
     family: str | None = None
-    """For a field file that does not name its marker family."""
+    """The marker family, for a field file that does not name it."""
     length: MeasuredLength | None = None
-    """Measured on the printed field, to check its scale. `doctor` names two markers for it."""
+    """A length measured on the printed field, to check its scale. `doctor` names two markers for it."""
     calibration: str | None = None
     """A stored result of `calibrate rig`, which each recording gets a copy of."""
     warm_up: float | None = Field(default=None, ge=0, le=86_400)
@@ -105,6 +113,8 @@ class Simulation(Protocol):
 
 @dataclass(frozen=True)
 class Rig:
+    """A rig file that has been read and checked."""
+
     path: Path
     config: RigConfig
 
@@ -114,13 +124,15 @@ class Rig:
         return self.path.absolute().parent
 
     def in_threads(self) -> "Rig":
-        """As with `processes: false`."""
+        """Returns the same rig with its cameras in threads, as with `processes: false`."""
         return Rig(self.path, self.config.model_copy(update={"processes": False}))
 
     def file(self, name: str) -> Path:
+        """Resolves a path that the rig file names."""
         return self.path.parent / Path(name).expanduser()
 
     def field(self) -> MarkerField | None:
+        """Reads the marker field as drawn, or returns None if the rig names none."""
         return read_field(self.file(self.config.field), self.config.family) if self.config.field else None
 
     def length(self) -> MeasuredLength | None:
@@ -134,7 +146,7 @@ class Rig:
         return length
 
     def stated_camera(self, sensor: str, size: tuple[int, int] | None = None) -> CameraModel | None:
-        """From the sensor's camera file, if it names one."""
+        """Reads the sensor's camera file, or returns None if it names none."""
         if (name := self.config.sensors[sensor].camera) is None:
             return None
         if not (file := self.file(name)).exists():
@@ -158,7 +170,18 @@ class Rig:
 
 
 def load_rig(path: Path | str) -> Rig:
-    """Reads a rig file, or the `rig.yaml` in a folder, and checks each device's settings."""
+    """Reads a rig file and checks each device's settings. No device is opened.
+
+    Args:
+        path: The file, or a folder that holds `rig.yaml`.
+
+    Returns:
+        The rig.
+
+    Raises:
+        InputError: If the file is missing or invalid, names an unknown driver, or has a setting that its
+            driver does not take.
+    """
     file = Path(path) / "rig.yaml" if Path(path).is_dir() else Path(path)
     config = validate(RigConfig, read_yaml(file), file)
     if len({name.casefold() for name in config.sensors}) < len(config.sensors):
@@ -179,9 +202,18 @@ def load_rig(path: Path | str) -> Rig:
 
 
 def init_rig(folder: Path | str, name: str = "simulated", scale: float | None = None) -> Rig:
-    """Writes `folder/rig.yaml` and what it needs. `scale` shrinks simulated sensors, for quick trials.
+    """Writes `folder/rig.yaml` from a ready-made rig, with the files that it needs.
 
-    A field file that is there already is kept; nothing else may be in the way.
+    Args:
+        folder: Where to write. A field file that is there already is kept.
+        name: The name of a ready-made rig.
+        scale: The simulated sensors' resolution as a share of the full one, from 0.1 to 2.
+
+    Returns:
+        The new rig.
+
+    Raises:
+        InputError: If the name is unknown, the scale does not suit the rig, or another file is in the way.
     """
     folder, text = Path(folder), configs.ready_file("rigs", name).read_text(encoding="utf-8")
     if scale is not None:
@@ -203,6 +235,7 @@ def init_rig(folder: Path | str, name: str = "simulated", scale: float | None = 
 
 
 def _furnish(rig: Rig, own_field: Path) -> None:
+    """Writes the field file that a new rig names, and a simulated rig's camera files and models."""
     if rig.config.field:
         ready = Path(configs.__file__).parent / "fields" / "table-400.cfg"
         shutil.copyfile(own_field if own_field.exists() else ready, rig.file(rig.config.field))

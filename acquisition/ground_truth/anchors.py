@@ -19,12 +19,14 @@ from viewsphere.symmetry.detection import Vector
 Anchors = Annotated[dict[int, tuple[Vector, Vector, Vector, Vector]], Field(max_length=64)]
 """The corners of some markers in the world, by id."""
 _KEPT = 16
+"""About this many markers are kept as anchors, which is ample for a rigid fit."""
 
 
 def _corners(recording: Recording) -> dict[int, Array]:
-    """The editor asks at every nudge, and checking a calibration means reading the whole journal.
+    """The calibrated corners of each marker in the world, by id.
 
-    So the answer is kept until a file changes. The journal stands for the frames, and results do not count.
+    The editor asks at every nudge, and checking a calibration means reading the whole journal. So the answer
+    is cached until a file changes. The journal stands for the frames, and results do not count.
     """
     tops = [path for path in recording.path.glob("[!.]*") if path.name not in ("frames", "derived")]
     files = sorted(file for top in tops for file in (top, *top.rglob("[!.]*")) if _may_calibrate(file))
@@ -47,6 +49,7 @@ def _calibrated_corners(folder: Path, _stamps: object) -> dict[int, Array]:
 
 
 def anchors_of(recording: Recording) -> Anchors:
+    """The present corners of a spread of the recording's markers."""
     corners = list(_corners(recording).items())
     kept = corners[:: len(corners) // _KEPT + 1]
     return {i: tuple(map(tuple, four.tolist())) for i, four in kept}  # type: ignore[misc]
@@ -57,7 +60,10 @@ def field_fingerprint(anchors: Anchors) -> str:
 
 
 def world_change(recording: Recording, anchors: Anchors) -> tuple[Array, float] | None:
-    """T_new_old, and the millimetres of the markers' movement that it leaves over. None if unmoved."""
+    """Fits a rigid motion to the anchors' movement (Kabsch's method), or returns None if they are unmoved.
+
+    The result is T_new_old and the median residual in millimetres.
+    """
     now = _corners(recording)
     if not (common := [i for i in anchors if i in now]):
         return np.eye(4), np.inf

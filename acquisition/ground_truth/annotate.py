@@ -35,11 +35,26 @@ def annotate_recording(
     refine: bool = False,
     unit: str | None = None,
 ) -> Annotations:
-    """Stores the models and poses in the recording. Edited and accepted instances stay as they are.
+    """Finds or checks the objects' 6D poses, and stores them with the models in the recording.
 
-    `objects` lists an id for each instance to find; an object recording needs no list. `poses` is a file
-    of poses. Each is kept as it is, and flagged if the images contradict it. If `refine` is set or `objects`
-    is given too, they are starts.
+    Edited and accepted instances stay as they are. A pose that the images do not confirm is flagged.
+
+    Args:
+        recording: The recording, or its folder.
+        models_dir: The folder of CAD models.
+        objects: An object id for each instance to find. An object recording needs no list.
+        poses: A file of poses, which are kept as they are. With `refine` or `objects`, they are starts for a
+            fit instead.
+        refine: Whether the given poses are fitted to the images.
+        unit: The unit of the models' coordinates, such as "mm" or "m".
+
+    Returns:
+        The recording's annotations, as now stored.
+
+    Raises:
+        InputError: If nothing is listed, a model or the poses cannot be read, or a search is asked of a
+            recording without depth.
+        FitError: If the recording cannot be calibrated, or the models do not settle on its scale.
     """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
     given = [] if poses is None else read_poses(Path(poses))
@@ -75,7 +90,7 @@ def _needs_no_list(recording: Recording, given: Sequence[object]) -> bool:
 
 
 def _not_yet_settled(starts: Sequence[Placed], settled: Sequence[Placed]) -> list[Placed]:
-    """Each settled instance stands for the nearest given pose of its object."""
+    """The starts without those that a settled instance stands for: its object's nearest one."""
     left = list(starts)
     for obj_id, T in settled:
         gaps = {i: np.linalg.norm(S[:3, 3] - T[:3, 3]) for i, (same, S) in enumerate(left) if same == obj_id}
@@ -91,6 +106,7 @@ def _add_given(
     starts: Mapping[bool, Sequence[Placed]],
     obj_ids: Sequence[int],
 ) -> dict[int, Model]:
+    """Adds the given poses unchanged, with flags where the images contradict them."""
     scenes = scenes_of(recording, colours=False, needs_depth=False)
     models = {i: Model(draft.mesh(i), stored.symmetries) for i, stored in draft.models.items()}
     T_model_cad = {obj_id: model.T_model_cad for obj_id, model in cad.items()}
@@ -120,6 +136,7 @@ def _add_fitted(
     wanted: Sequence[int],
     starts: Mapping[bool, Sequence[Placed]],
 ) -> dict[int, Model]:
+    """Searches for the wanted objects, refines the starts, and adds the results."""
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
     for obj_id in {placement.obj_id for placement in draft.instances} - set(wanted):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
@@ -141,7 +158,7 @@ def _add_fitted(
 def _matched_in_colour(
     scenes: Mapping[bool, Scene], models: Mapping[int, Model], findings: dict[bool, list[Finding]]
 ) -> dict[bool, list[Finding]]:
-    """A label on a symmetric object must be at the same place on the model in both halves."""
+    """Chooses among symmetric poses so that a label lies on the same side of the model in both halves."""
     (upright,), (flipped,) = findings[False], findings[True]
     if not (upright.fit and flipped.fit and upright.confirmed and flipped.confirmed):
         return findings

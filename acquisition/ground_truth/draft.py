@@ -25,7 +25,7 @@ UNDO_STEPS = 50
 
 
 class Draft:
-    """Annotations being changed. See `revising`."""
+    """Annotations that are being changed. `revising` makes one and stores it."""
 
     def __init__(self, folder: Path, before: AnnotationFile) -> None:
         self.folder = folder
@@ -37,11 +37,13 @@ class Draft:
         self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
 
     def add(self, placement: Placement) -> Placement:
+        """Adds an instance under the lowest free id, and returns it."""
         taken = {instance.id for instance in self.instances}
         self.instances.append(placement.model_copy(update={"id": min(set(range(1, len(taken) + 2)) - taken)}))
         return self.instances[-1]
 
     def settled(self, flipped: bool) -> list[tuple[int, Array]]:
+        """The ground truth of this half so far, as (obj_id, T_world_model)."""
         return ground_truth(self.instances, flipped)
 
     def new_fits(self, before: AnnotationFile) -> bool:
@@ -87,7 +89,7 @@ class Draft:
         self.instances = [p.outdated(MODEL_CHANGED) if p.obj_id == obj_id else p for p in self.instances]
 
     def use_reconstruction(self, obj_id: int, mesh: Mesh) -> None:
-        """For a mesh that has just been fused at the object's present poses."""
+        """Keeps a mesh that has just been fused at the object's present poses."""
         placed = [p for p in self.instances if p.obj_id == obj_id and p.pose is not None]
         fused_at = [
             Placement(obj_id=obj_id, flipped=p.flipped, T_world_model=p.T_world_model)
@@ -130,7 +132,7 @@ class Draft:
         return self.new_meshes[name][0] if name in self.new_meshes else read_mesh(self.folder / name)
 
     def _keep(self, obj_id: int, kind: str, mesh: Mesh) -> str:
-        """Named by content, so that the earlier annotations stay whole until the new ones replace them."""
+        """Names a mesh by its content, so that earlier annotations stay whole until they are replaced."""
         content = encode_ply(mesh)
         name = f"obj_{obj_id:02d}-{kind}-{digest(content)[:12]}.ply"
         self.new_meshes[name] = mesh, content

@@ -24,9 +24,22 @@ from viewsphere.io.cad import read_models
 from viewsphere.io.documents import validate
 from viewsphere.registration.search.model import Model
 
+_STEP_REACH_MM = 1.0
+"""A step fits only this far from a near-symmetric pose, so that it does not slide back to the best one."""
+
 
 class Editor:
-    """Keeps scenes and models in memory, so that only the first fit waits for them."""
+    """Corrects a recording's ground truth. Each change is stored at once, as one step of undo.
+
+    Poses are 4×4 matrices T_world_model, in millimetres. Scenes and models are kept in memory, so that only
+    the first fit waits for them.
+
+    Args:
+        recording: The recording, or its folder.
+
+    Raises:
+        InputError: If the folder is no recording.
+    """
 
     def __init__(self, recording: Recording | Path | str) -> None:
         self.recording = recording if isinstance(recording, Recording) else Recording.open(recording)
@@ -35,17 +48,19 @@ class Editor:
 
     @property
     def annotations(self) -> Annotations:
+        """The annotations as now stored. Raises InputError if the recording has none yet."""
         return annotations_of(self.recording)
 
     @property
     def scenes(self) -> dict[bool, Scene]:
-        """By `flipped`. A scene's `mesh` is the fused, coloured surface in the world frame."""
+        """The scenes by `flipped`. A scene's `mesh` is the fused, coloured surface in the world frame."""
         markers = anchors_of(self.recording)
         if self._scenes is None or self._scenes[0] != markers:
             self._scenes = markers, scenes_of(self.recording)
         return self._scenes[1]
 
     def model(self, obj_id: int) -> Model:
+        """Returns the model with this object id. Raises InputError if the recording lacks it."""
         annotations = self.annotations
         if obj_id not in annotations.stored.models:
             raise InputError(f"{self.recording.path} has no model of object {obj_id}. Give it with --models.")
@@ -64,20 +79,43 @@ class Editor:
             self.model(obj_id).prepare()
 
     def load_models(self, models_dir: Path | str, obj_ids: Sequence[int], unit: str | None = None) -> None:
-        """Copies CAD models into the recording, so that instances of them can be added."""
+        """Copies CAD models into the recording, so that instances of them can be added.
+
+        Args:
+            models_dir: The folder of CAD models.
+            obj_ids: The objects to copy.
+            unit: The unit of the models' coordinates, such as "mm" or "m".
+
+        Raises:
+            InputError: If a model cannot be read, or would change the shape under edited or accepted poses.
+        """
         models = read_models(Path(models_dir), obj_ids, unit)
         with revising(self.recording) as draft:
             for obj_id, model in models.items():
                 draft.use_cad(obj_id, model)
 
     def placement(self, instance: int) -> Placement:
+        """Returns the instance with this id, with its pose and flags. Raises InputError if there is none."""
         for placement in self.annotations.placements:
             if placement.id == instance:
                 return placement
         raise InputError(f"{self.recording.path} has no instance {instance}. See `viewsphere edit list`.")
 
     def add(self, obj_id: int, T_world_model: ArrayLike | None = None, flipped: bool = False) -> Placement:
-        """One more instance, in place of a missing one if any. Without a pose, it is searched for."""
+        """Adds an instance, in place of a missing one of that object if there is one.
+
+        Args:
+            obj_id: The object, whose model the recording must have.
+            T_world_model: The pose. Without one, the object is searched for.
+            flipped: Whether the instance is in the flipped half.
+
+        Returns:
+            The instance as now stored.
+
+        Raises:
+            InputError: If the recording lacks the model or the half, or the pose is no rigid transform.
+            FitError: If the search finds nothing.
+        """
         self.model(obj_id)
         if flipped not in flip_states(self.recording):
             raise InputError(f"{self.recording.path} has no {'flipped' if flipped else 'upright'} views.")
@@ -100,15 +138,26 @@ class Editor:
             return draft.add(placement)
 
     def remove(self, instance: int) -> None:
+        """Removes the instance with this id. Raises InputError if there is none."""
         self.placement(instance)
         with revising(self.recording) as draft:
             draft.instances = [p for p in draft.instances if p.id != instance]
 
     def move(self, instance: int, T_world_model: ArrayLike) -> Placement:
-        """Moving the flipped half's instance corrects the flip.
+        """Gives an instance a pose. Moving the flipped half's instance corrects the flip.
 
         The new pose says nothing of views in which the instance stood elsewhere. It is left out of those,
         until `snap` finds it there again.
+
+        Args:
+            instance: The instance's id.
+            T_world_model: The new pose.
+
+        Returns:
+            The instance as now stored.
+
+        Raises:
+            InputError: If there is no such instance, or the pose is no rigid transform.
         """
         old = self.placement(instance)
         elsewhere = [StoredDisplacement(first=each.first, last=each.last) for each in old.displacements]
@@ -116,33 +165,85 @@ class Editor:
         return self._replace(_placed_by_hand(T_world_model, displacements=elsewhere, **same))
 
     def nudge(self, instance: int, shift: ArrayLike = (0, 0, 0), degrees: ArrayLike = (0, 0, 0)) -> Placement:
-        """Turns about the world's x, y and z in that order, round the instance's origin, then shifts."""
+        """Turns an instance about its own origin, and then shifts it.
+
+        Args:
+            instance: The instance's id.
+            shift: Millimetres along the world's x, y and z.
+            degrees: The turns about the world's x, y and z, made in that order.
+
+        Returns:
+            The instance as now stored.
+
+        Raises:
+            InputError: If there is no such instance, or it has no pose.
+        """
         T = self._pose(instance)
         for axis, angle in zip(np.eye(3), np.ravel(degrees), strict=True):
             T = turn(axis, angle, T[:3, 3]) @ T
         return self.move(instance, rigid(None, shift) @ T)
 
     def snap(self, instance: int, start: Array | None = None) -> Placement:
-        """Fits the instance to depth and contours, from its own pose or from `start`."""
+        """Refines an instance's pose against depth and image contours.
+
+        Args:
+            instance: The instance's id.
+            start: The pose to start from. By default it is the instance's own.
+
+        Returns:
+            The instance as now stored.
+
+        Raises:
+            InputError: If there is no such instance, or no pose to start from.
+        """
         old = self.placement(instance)
         start = self._pose(instance) if start is None else start
         return self._snapped(old, start)
 
     def alternatives(self, instance: int) -> list[Array]:
-        """Poses in which the model would look much the same, the present one among them, best fit first."""
+        """Finds an instance's near-symmetric poses, in which the model would look much the same.
+
+        Args:
+            instance: The instance's id.
+
+        Returns:
+            The poses, the best fit first. The present one is among them.
+
+        Raises:
+            InputError: If there is no such instance, or it has no pose.
+        """
         old = self.placement(instance)
         return list(alternatives(self._scene(old), self.model(old.obj_id), self._pose(instance)))
 
     def step(self, instance: int, by: int = 1) -> Placement:
-        """Snaps to the next of the near-symmetric alternatives, or with -1 to the one before."""
+        """Snaps an instance to another of its near-symmetric poses.
+
+        Args:
+            instance: The instance's id.
+            by: 1 for the next pose, and -1 for the one before.
+
+        Returns:
+            The instance as now stored.
+
+        Raises:
+            InputError: If there is no such instance, or it has no pose.
+        """
         old, pose = self.placement(instance), self._pose(instance)
         # The ring is made from the best pose, so that it is the same from wherever one stands in it.
         ring = alternatives(self._scene(old), model := self.model(old.obj_id), self.alternatives(instance)[0])
-        here = int(np.argmin([mean_shift(pose, twin, model.landmarks) for twin in ring]))
-        return self._snapped(old, ring[(here + by) % len(ring)], reach=1.0)
+        here = int(np.argmin([mean_shift(pose, other, model.landmarks) for other in ring]))
+        return self._snapped(old, ring[(here + by) % len(ring)], reach=_STEP_REACH_MM)
 
     def accept(self, instances: Sequence[int], accepted: bool = True) -> None:
-        """An accepted instance counts whatever its flags. `False` hands it back to `annotate`."""
+        """Makes instances count as ground truth, whatever their flags.
+
+        Args:
+            instances: The instances' ids.
+            accepted: False hands them back to `annotate` instead.
+
+        Raises:
+            InputError: If one of them does not exist, or has no pose.
+        """
         for instance in instances:
             self._pose(instance)
 
@@ -155,7 +256,11 @@ class Editor:
             draft.instances = [changed(p) if p.id in instances else p for p in draft.instances]
 
     def undo(self) -> None:
-        """Takes back the last change to instances and models, be it an edit or a whole `annotate`."""
+        """Takes back the last change to instances and models, be it an edit or a whole `annotate`.
+
+        Raises:
+            InputError: If there is nothing to undo.
+        """
         with revising(self.recording) as draft:
             draft.undo()
 

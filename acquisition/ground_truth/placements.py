@@ -38,17 +38,17 @@ class StoredDisplacement(Schema):
 
 
 class Placement(Schema):
-    """One instance. An object recording has one for each half."""
+    """One instance of an object, with its pose and evidence. An object recording has one for each half."""
 
     id: int = Field(default=1, ge=1)
     obj_id: ObjectId
     flipped: bool = False
     T_world_model: StoredTransform | None = None
-    """None for an instance that was listed but not found."""
+    """The pose in millimetres, or None for an instance that was listed but not found."""
     source: Literal["found", "given", "edited"] = "found"
     accepted: bool = False
     error_mm: float | None = None
-    """The 95% error bar of a fitted pose."""
+    """The 95% error bar of a fitted pose, in millimetres."""
     depth_residual_mm: float | None = None
     contour_residual_px: float | None = None
     seen_fraction: float | None = None
@@ -62,6 +62,7 @@ class Placement(Schema):
 
     @classmethod
     def of(cls, finding: Finding, flipped: bool, **others: object) -> Self:
+        """Makes a placement of what the search found. `others` set further fields."""
         fit, evidence = finding.fit, {}
         if fit:
             figures = {
@@ -77,10 +78,12 @@ class Placement(Schema):
         return cls.model_validate(fields | displacements | evidence | others)
 
     def at(self, T_world_model: Array) -> Self:
+        """Returns the instance with another main pose."""
         return self.model_copy(update={"T_world_model": stored(T_world_model)})
 
     @property
     def pose(self) -> Array | None:
+        """T_world_model as a 4×4 matrix, or None."""
         return None if self.T_world_model is None else np.reshape(self.T_world_model, (4, 4))
 
     def transformed(self, T_new_world: Array, T_model_new: Array) -> Self:
@@ -95,7 +98,7 @@ class Placement(Schema):
         return self.model_copy(update=moved(self) | {"displacements": displacements})
 
     def outdated(self, flag: str) -> Self:
-        """Out of the ground truth until it is fitted or accepted again."""
+        """Returns the instance flagged, and so out of the ground truth until it is fitted or accepted."""
         flags = tuple(dict.fromkeys((*self.flags, flag)))
         return self if self.pose is None else self.model_copy(update={"flags": flags, "accepted": False})
 
@@ -107,21 +110,23 @@ class Placement(Schema):
 
     @property
     def protected(self) -> bool:
-        """The user's own work, which `annotate` leaves alone."""
+        """Whether this is the user's own work, which `annotate` leaves alone."""
         return self.accepted or self.source == "edited"
 
     @property
     def doubtful(self) -> bool:
+        """Whether it has flags, and the user has not accepted it."""
         return bool(self.flags) and not self.accepted
 
     @property
     def in_ground_truth(self) -> bool:
-        """A fitted pose that the images do not confirm is only a suggestion, until the user accepts it."""
+        """Whether it has a pose that the images confirm or the user has accepted."""
         return self.T_world_model is not None and (self.accepted or confirms(self.flags))
 
 
 def ground_truth(
     placements: Sequence[Placement], flipped: bool, view: int | None = None
 ) -> list[tuple[int, Array]]:
+    """Each (obj_id, T_world_model) that counts in this half: the main poses, or those in one view."""
     chosen = (p for p in placements if p.flipped == flipped and p.in_ground_truth)
     return [(p.obj_id, pose) for p in chosen if (pose := p.in_view(view).pose) is not None]

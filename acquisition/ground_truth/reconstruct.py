@@ -27,6 +27,9 @@ from viewsphere.reconstruction.solid import fuse_halves
 from viewsphere.reconstruction.support import heights
 from viewsphere.symmetry.detection import stored
 
+_FINEST_VOXEL_MM, _COARSEST_VOXEL_MM = 0.2, 10
+"""Finer voxels would hold only the depth's noise, and coarser ones lose a part's shape."""
+
 
 def reconstruct_recording(
     recording: Recording | Path | str,
@@ -38,15 +41,33 @@ def reconstruct_recording(
     box: Sequence[float] | Array | None = None,
     clicks: Sequence[Click | tuple[int, float, float]] = (),
 ) -> Reconstruction:
-    """An object is aligned to the CAD model in `models_dir`, else to the one that `annotate` stored.
+    """Makes a coloured mesh from a recording's depth, by TSDF fusion and marching cubes.
 
-    Without either, the reconstruction becomes the recording's model. The object is the thing that the views
-    circle, unless `box` gives two opposite corners round it in the world, or `clicks` gives (view, x, y) of a
-    pixel on it, at most one for each half. Either of them picks one object out of a scene, too.
+    An object's halves are fused into one model, which is stored in the recording for `build_dataset`. The
+    object is the thing that the views circle, unless `box` or `clicks` picks it. Those pick one object out of
+    a scene, too.
+
+    Args:
+        recording: The recording, or its folder.
+        models_dir: A folder with the object's CAD model, to align the mesh to. By default the model that
+            `annotate` stored is used. Without either, the mesh becomes the recording's model.
+        voxel: The voxels' side in millimetres, from 0.2 to 10. By default it is chosen from the views.
+        keep_table: Whether the table stays in the mesh.
+        unit: The unit of the CAD model's coordinates, such as "mm" or "m".
+        box: Two opposite corners round the object, in the world frame and in millimetres.
+        clicks: The (view, x, y) of a pixel on the object, at most one for each half.
+
+    Returns:
+        The mesh in millimetres, with its flags and, if there is a CAD model, its mean distance from that.
+
+    Raises:
+        InputError: If the recording has no depth, or the options are invalid or contradict each other.
+        FitError: If the object is not found, or a half has no confirmed pose.
     """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
-    if voxel is not None and not 0.2 <= voxel <= 10:
-        raise InputError(f"A voxel of {voxel:g} mm is outside the limits of 0.2 and 10 mm.")
+    if voxel is not None and not _FINEST_VOXEL_MM <= voxel <= _COARSEST_VOXEL_MM:
+        limits = f"{_FINEST_VOXEL_MM} and {_COARSEST_VOXEL_MM} mm"
+        raise InputError(f"A voxel of {voxel:g} mm is outside the limits of {limits}.")
     if not has_depth(recording):
         raise InputError(
             f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
@@ -76,7 +97,7 @@ def reconstruct_recording(
 
 
 def _still_views(recording: Recording) -> dict[bool, list[PosedView]]:
-    """By `flipped`, without the views in which an instance is known to have stood elsewhere."""
+    """The views by `flipped`, without those in which an instance is known to have stood elsewhere."""
     placements = annotations.placements if (annotations := load_annotations(recording)) else ()
 
     def is_still(view: PosedView) -> bool:
@@ -94,13 +115,14 @@ def _only(poses: Sequence[Array], obj_id: int, flipped: bool) -> Array:
     return poses[0]
 
 
-def _doubts(draft: Draft) -> tuple[str, ...]:
+def _open_flags(draft: Draft) -> tuple[str, ...]:
     return tuple(dict.fromkeys(flag for p in draft.instances if p.doubtful for flag in p.flags))
 
 
 def _on_cad(
     draft: Draft, obj_id: int, by_half: Mapping[bool, Sequence[PosedView]], voxel: float | None
 ) -> Reconstruction:
+    """Fuses the halves in the CAD model's frame, at its annotated poses."""
     cad, placed = draft.mesh(obj_id), []
     for flipped, views in by_half.items():
         T = _only([T for same, T in draft.settled(flipped) if same == obj_id], obj_id, flipped)
@@ -109,12 +131,12 @@ def _on_cad(
         placed.append(PlacedHalf(half, T, lowest if lowest > half.clearance else 0.0))
     solid = fuse_halves(placed, voxel)
     distance = float(distances_to(cad, solid.mesh.vertices[solid.seen]).mean())
-    flags = _doubts(draft) + solid.flags
+    flags = _open_flags(draft) + solid.flags
     return Reconstruction(solid.mesh, obj_id, len(placed), distance, flags, solid.seen_fraction)
 
 
 def _as_model(draft: Draft, obj_id: int, halves: Mapping[bool, Half], voxel: float | None) -> Reconstruction:
-    """The model's z is the upright half's. The user's own alignment of the halves is kept."""
+    """Fuses the halves into a model whose z is the upright half's. The user's own alignment is kept."""
     afresh = not any(placement.protected for placement in draft.instances)
     if afresh:
         draft.instances = []
@@ -132,7 +154,7 @@ def _as_model(draft: Draft, obj_id: int, halves: Mapping[bool, Half], voxel: flo
         draft.instances = [p.model_copy(update={"flags": p.flags + solid.flags}) for p in draft.instances]
     centring = _into_tightest_box(solid.mesh)
     draft.reframe(obj_id, centring)
-    flags = tuple(dict.fromkeys(_doubts(draft) + solid.flags))
+    flags = tuple(dict.fromkeys(_open_flags(draft) + solid.flags))
     return Reconstruction(
         solid.mesh.transformed(centring), obj_id, len(halves), None, flags, solid.seen_fraction
     )

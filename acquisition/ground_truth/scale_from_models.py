@@ -1,4 +1,4 @@
-"""Letting fitted CAD models vote on the field's scale."""
+"""Estimating the field's scale from fitted CAD models. Each gives a measurement with a covariance."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -23,16 +23,19 @@ from viewsphere.parallel import parallel_map
 from viewsphere.registration.search.model import Model
 
 _WORTH_REFITTING = 0.25
-"""Of the scale's error bar. A smaller change is left, so that annotating again does not move the world."""
+"""A change under this share of the scale's error bar is left, so annotating again moves nothing."""
 _LEAST_EXTENT_MM = 1.0
+"""A flat model is given this thickness, since a stored extent must be positive."""
 _PICTURES, _CONTOUR_POINTS = 24, 300
+"""The most images that measure a model, and the contour points in each."""
 _REACHES_MM = (3.0, 2.0, 1.0, 0.0, 0.0)
-"""At 0, edges are sought within two pixels, and weighed by their measured scatter."""
+"""The search range for edges in each round. At 0 it is two pixels, weighed by their scatter."""
 _OUTWARD_BIAS = 0.2
-"""Of the contours' scatter. Glare and rounded corners move all outlines alike, as a change of size does."""
+"""The share of the contours' scatter taken as bias. Glare moves all outlines alike, as size does."""
 _PLAINLY_FITS_PX = 0.5
 """Chance edges within the last reach of two pixels scatter by over 1 px."""
 _MOST_ROUNDS = 4
+"""A fit is started at most this often before the scale counts as unsettled."""
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
@@ -99,7 +102,7 @@ def _measure(
 
 
 def _vote(scene: Scene, found: Finding, model: Model, marker_mm: float) -> ModelSize | None:
-    """From the sharpest sensor's pictures of the instance's main pose."""
+    """Measures the model's size along its axes, in the sharpest sensor's images of its main pose."""
     assert found.fit
     T = found.fit.T_world_model
     crops = [each for each in scene.crops([(model, T)]) if found.fit_in(each.number) is found.fit]

@@ -23,12 +23,15 @@ from viewsphere.symmetry.detection import Symmetries
 
 MAX_INSTANCES = 500
 _LARGEST_FIELD_CHANGE_MM = 0.3
+"""Poses go stale if the markers move by more than this, beyond a rigid motion."""
 _LARGEST_FLIP_CHANGE_MM = 0.5
 """Half a voxel. Halves that move less against each other would fuse into the same mesh."""
 MeshName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9_-]+\.ply$")]
 
 
 class StoredModel(Schema):
+    """An object's meshes, as names of files beside the annotations."""
+
     cad: MeshName | None = None
     reconst: MeshName | None = None
     source: str = ""
@@ -36,7 +39,7 @@ class StoredModel(Schema):
     cad_origin: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Where that file's origin lies in the centred model."""
     symmetries: Symmetries | None = None
-    """As the user states them; None leaves them to be found."""
+    """The symmetries that the user states. None leaves them to be found."""
     fused_at: tuple[Placement, ...] = Field(default=(), max_length=2 * MAX_INSTANCES)
     """What the reconstruction was made from: its pose in each half when the views were fused."""
 
@@ -55,12 +58,14 @@ class UndoStep(Schema):
 
 
 class AnnotationFile(Schema):
+    """The contents of `annotations.json`."""
+
     format_version: Literal[1, 2] = 2
     """A file of version 1 is read into the present form."""
     models: dict[ObjectId, StoredModel] = {}
     instances: tuple[Placement, ...] = Field(default=(), max_length=2 * MAX_INSTANCES)
     history: tuple[UndoStep, ...] = ()
-    """The latest last."""
+    """The steps of undo, the latest last."""
     markers: Anchors = {}
     """Where markers lie in the world frame of the stored poses."""
     fields: dict[str, Anchors] = {}
@@ -97,7 +102,7 @@ class AnnotationFile(Schema):
         return self.model_copy(update=changed(self) | {"history": history})
 
     def anchored(self, markers: Anchors) -> Self:
-        """With these markers as the world's, and as the source of each pose that names none yet."""
+        """Takes these markers as the world's, and as the source of each pose that names none yet."""
         present, named = field_fingerprint(markers), set()
 
         def sourced(placement: Placement) -> Placement:
@@ -123,6 +128,8 @@ class AnnotationFile(Schema):
 
 @dataclass(frozen=True, eq=False)
 class Annotations:
+    """A recording's models and instances, in its present world frame and in millimetres."""
+
     folder: Path
     stored: AnnotationFile
     symmetry_notes: Mapping[int, str] = field(default_factory=dict)
@@ -200,7 +207,7 @@ class Annotations:
 
     @property
     def symmetries(self) -> dict[int, Symmetries]:
-        """Those that the user stated."""
+        """The symmetries that the user stated, by object id."""
         return {
             i: model.symmetries for i, model in self.stored.models.items() if model.symmetries is not None
         }
@@ -212,7 +219,7 @@ class Annotations:
 
 
 def load_annotations(recording: Recording) -> Annotations | None:
-    """In the world frame of the recording's present calibration."""
+    """Reads the annotations into the world frame of the present calibration. None if there are none."""
     file = recording.path / "annotations" / "annotations.json"
     if not file.exists():
         return None
@@ -237,6 +244,7 @@ def _in_present_world(document: AnnotationFile, recording: Recording) -> Annotat
 
 
 def annotations_of(recording: Recording) -> Annotations:
+    """Does as `load_annotations`, but raises InputError if there are none."""
     if (annotations := load_annotations(recording)) is None:
         raise InputError(f"{recording.path} has no models or poses yet. Run `viewsphere annotate` first.")
     return annotations

@@ -10,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
-from viewsphere.acquisition.recording.rig_calibration import spread, table_speed
+from viewsphere.acquisition.recording.rig_calibration import spread_indices, table_speed
 from viewsphere.acquisition.recording.store import Recording, StoredView
 from viewsphere.arrays import Array
 from viewsphere.calibration.pose.locator import Locator
@@ -32,11 +32,16 @@ from viewsphere.provenance import cache_key
 _RUNS, _LONGEST_RUN = 12, 36
 """A thread tracks a run of views in turn. The runs do not depend on the cores, so neither do the results."""
 _ENOUGH_MARKERS = 4
+"""A pose from fewer markers may be replaced by one borrowed from another sensor."""
 _SCENE_VIEWS = 40
+"""The number of views from which a hand-held recording's scene is learnt."""
 MAX_ERROR_MM = 50.0
+"""A pose with a larger error bar counts as not found."""
 
 
 class FramePose(Schema):
+    """One frame's camera pose with its evidence, or the reason why it has none."""
+
     checksum: str
     T_camera_world: tuple[float, ...] | None = None
     error_mm: float | None = None
@@ -53,15 +58,16 @@ class FramePose(Schema):
 
     @property
     def pose(self) -> Array | None:
+        """T_camera_world as a 4×4 matrix in millimetres, or None."""
         return None if self.T_camera_world is None else np.reshape(self.T_camera_world, (4, 4))
 
     @property
     def has_enough_markers(self) -> bool:
-        """Whether it stands on enough markers that another sensor has nothing to offer."""
+        """Whether the pose stands on so many markers that another sensor's would be no better."""
         return self.T_camera_world is not None and len(self.markers) >= _ENOUGH_MARKERS
 
     def with_zoom(self, zoom: Zoom) -> Self:
-        """Of a pose that was found with this zoom: its own measure is added to it, and its bar widened."""
+        """Records that the pose was found with this zoom, whose uncertainty widens its error bar."""
         if self.pose is None or self.measured_zoom is None:
             return self
         measured = self.measured_zoom._replace(change=zoom.change + self.measured_zoom.change)
@@ -70,14 +76,14 @@ class FramePose(Schema):
         return self.model_copy(update={"zoom": zoom, "measured_zoom": measured, "error_mm": error_mm})
 
     def with_scale_error(self, calibration: RigCalibration) -> Self:
-        """With the whole error bar, which is the one to publish. Views share the scale's part of it."""
+        """Adds the scale's uncertainty, which all views share, to give the error bar to publish."""
         assert self.pose is not None and self.error_mm is not None
         error_mm = math.hypot(self.error_mm, calibration.scale.error * reference_distance(self.pose))
         return self.model_copy(update={"error_mm": error_mm})
 
 
 def zoom_notices(poses: Mapping[int, FramePose]) -> list[str]:
-    """One for each stretch of views that has a focal length of its own."""
+    """A notice for each stretch of views that has a focal length of its own."""
     stretches = groupby(poses, lambda number: poses[number].zoom.change)
     return [
         f"the focal length has changed by {change:+.2%} in {spans(set(numbers))}, so these have a lens of"
@@ -90,7 +96,7 @@ def zoom_notices(poses: Mapping[int, FramePose]) -> list[str]:
 class _CameraPoseFile(Schema):
     format_version: Literal[1] = 1
     seal: str
-    """Of the calibration and the poses together, so that a damaged file counts as out of date."""
+    """A digest of the calibration and the poses, so that a damaged file counts as out of date."""
     frames: dict[int, FramePose]
 
 
@@ -98,7 +104,7 @@ Visitor = Callable[[StoredView, FramePose, LoadedFrame], None]
 
 
 class RecordingPoses:
-    """Poses are kept in derived/, and found again only for frames or a calibration that changed."""
+    """A recording's camera poses. They are cached in derived/ until a frame or the calibration changes."""
 
     def __init__(self, recording: Recording, calibration: RigCalibration) -> None:
         self.recording, self.calibration, self.views = recording, calibration, recording.views()
@@ -200,7 +206,7 @@ class RecordingPoses:
         return poses
 
     def _scene_frames(self, sensor: str, views: list[StoredView]) -> Iterable[tuple[Array, Array]]:
-        for index in spread(len(views), _SCENE_VIEWS):
+        for index in spread_indices(len(views), _SCENE_VIEWS):
             frame = LoadedFrame(self.recording, sensor, views[index].frames[sensor])
             with suppress(InputError):  # reported when that frame is posed
                 if (depth := frame.depth()) is not None:
@@ -211,8 +217,8 @@ class RecordingPoses:
         poses = dict(self._tracked(sensor))
         for number, own in poses.items():
             if not own.has_enough_markers and not own.unreadable:
-                offers = [own] * (own.pose is not None) + list(self._offers(sensor, number))
-                poses[number] = min(offers, key=lambda offer: offer.error_mm or 0.0, default=own)
+                candidates = [own] * (own.pose is not None) + list(self._borrowed_poses(sensor, number))
+                poses[number] = min(candidates, key=lambda candidate: candidate.error_mm or 0.0, default=own)
         return poses
 
     def _tracked(self, sensor: str) -> dict[int, FramePose]:
@@ -222,7 +228,8 @@ class RecordingPoses:
     def _speed(self) -> float:
         return table_speed(list(self.views.values()))
 
-    def _offers(self, sensor: str, number: int) -> Iterable[FramePose]:
+    def _borrowed_poses(self, sensor: str, number: int) -> Iterable[FramePose]:
+        """Yields this frame's pose as each other sensor's pose and the extrinsics give it."""
         frames, axis = self.views[number].frames, self.calibration.axis
         mounting = self.calibration.sensors[sensor].mounting
         for name in frames:

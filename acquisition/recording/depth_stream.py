@@ -24,7 +24,7 @@ _SPREAD_PROBES, _END_PROBES, _LEAPS = 6, 3, 2
 
 
 class DepthStream:
-    """`frames` are by view number. All have depth, and the same registration."""
+    """One sensor's frames by view number. All have depth, and the same registration."""
 
     def __init__(self, recording: Recording, sensor: str, frames: dict[int, StoredFrame]) -> None:
         self.recording, self.sensor, self.frames = recording, sensor, frames
@@ -70,7 +70,7 @@ class DepthStream:
         return None
 
     def depth_edges(self, number: int) -> DepthEdges | None:
-        """None for a view that the stream lacks, or that cannot be read."""
+        """The edges of a view's depth, or None if the stream lacks it or it cannot be read."""
         if number not in self._depth_edges:
             self._depth_edges[number] = None
             with suppress(InputError):
@@ -110,13 +110,13 @@ class DepthStream:
         return PairEvidence.of(colour, own, rivals) if colour and own and rivals else None
 
     def lag_scores(self, number: int, colour: ColourEdges | None, reach: int) -> Array:
-        """Of the depth images from `reach` views before this one to as many after. Zeros say nothing."""
+        """Scores the depth images up to `reach` views before and after this one. Zeros say nothing."""
         candidates = [self.depth_edges(number + lag) for lag in range(-reach, reach + 1)]
         return lag_scores(colour, candidates) if colour and any(candidates) else np.zeros(len(candidates))
 
 
 def streams_of(recording: Recording) -> Iterator[DepthStream]:
-    """One at a time, since each holds the edges of the frames that it has looked at."""
+    """Yields the streams one at a time, since each holds the edges of the frames that it has looked at."""
     groups: dict[tuple[str, bool, Registration | None], dict[int, StoredFrame]] = defaultdict(dict)
     for number, view in recording.views().items():
         imported_apart = view.flipped and view.azimuth is None

@@ -1,4 +1,4 @@
-"""A recording's scenes, one for each half. Their fused meshes are kept in derived/."""
+"""A recording's scenes, one for each half. Their meshes, from TSDF fusion, are cached in derived/."""
 
 import zipfile
 from contextlib import suppress
@@ -19,7 +19,7 @@ from viewsphere.reconstruction.fusion import coloured, fuse
 
 
 def flip_states(recording: Recording) -> list[bool]:
-    """False if the recording has upright views, then True if it has flipped ones."""
+    """The values of `flipped` that the recording's views have, the upright half first."""
     return sorted({view.flipped for view in recording.views().values()}) or [False]
 
 
@@ -28,13 +28,13 @@ def has_depth(recording: Recording) -> bool:
 
 
 def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
-    """Calibrates if need be."""
+    """All sensors' posed views, by `flipped`. The recording is calibrated if need be."""
     views = [view for sensor in posed_views(recording).values() for view in sensor]
     return {half: [view for view in views if view.flipped == half] for half in flip_states(recording)}
 
 
 def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = True) -> dict[bool, Scene]:
-    """By `flipped`. Calibrates if need be. `colours` is for their fused meshes."""
+    """The scenes by `flipped`, calibrating if need be. With `colours`, their fused meshes are coloured."""
     if needs_depth and not has_depth(recording):
         raise InputError(
             f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"

@@ -10,6 +10,8 @@ from viewsphere.io.images import ImageFile
 
 
 class LoadedFrame:
+    """One sensor's images of one view. Its methods raise InputError if a file is damaged."""
+
     def __init__(self, recording: Recording, sensor: str, stored: StoredFrame) -> None:
         self._folder, self._sensor, self.stored = recording.path, recording.manifest.sensors[sensor], stored
         self._files: list[ImageFile] = []
@@ -17,12 +19,13 @@ class LoadedFrame:
         self._raw_depth: Array | None = None
 
     def rgb(self) -> Array:
+        """The colour image as uint8 RGB, with the lens's distortion."""
         if self._rgb is None:
             self._rgb = self.files()[0].rgb(self._sensor.camera.size)
         return self._rgb
 
     def raw_depth(self, needed: Window | None = None) -> Array | None:
-        """In the sensor's stored unit, and registered to colour. Outside `needed` it may be left 0."""
+        """Depth in the sensor's stored unit, registered to colour. Outside `needed` it may be left 0."""
         if self._raw_depth is not None or self.stored.depth is None or self._sensor.depth_scale is None:
             return self._raw_depth
         registration, camera = self.stored.registration, self._sensor.camera
@@ -34,12 +37,12 @@ class LoadedFrame:
         return raw
 
     def depth(self) -> Array | None:
-        """Millimetres as measured, before any correction."""
+        """Depth in millimetres as measured, before any correction."""
         raw = self.raw_depth()
         return None if raw is None else raw * np.float32(self._sensor.depth_scale)
 
     def files(self) -> list[ImageFile]:
-        """Colour, then depth. They are checked, since a damaged JPEG may decode, as does an edited PNG."""
+        """The colour and depth files, checked by checksum, since damaged or edited ones may decode."""
         if not self._files:
             names = filter(None, (self.stored.rgb, self.stored.depth))
             files = [ImageFile.read(self._folder / name) for name in names]

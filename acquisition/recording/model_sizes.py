@@ -12,7 +12,7 @@ from viewsphere.io.documents import Schema, read_json, validate
 from viewsphere.io.files import write_file
 
 MOST_MODELS = 30
-"""More would not narrow the scale, since all share the sensor's bias."""
+"""More models than this would not narrow the scale, since all share the sensor's bias."""
 
 
 class _ModelSizeFile(Schema):

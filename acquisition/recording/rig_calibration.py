@@ -17,7 +17,8 @@ from viewsphere.calibration.markers.field import drawing_digest
 from viewsphere.calibration.rig.rescaling import with_weighed_scale
 from viewsphere.calibration.rig.result import RigCalibration
 from viewsphere.calibration.rig.scale import MeasuredLength
-from viewsphere.calibration.rig.solve import misfit_of, solve_rig
+from viewsphere.calibration.rig.solve import solve_rig
+from viewsphere.calibration.rig.validation import misfit_of
 from viewsphere.calibration.shots import Shot
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import CameraModel
@@ -29,13 +30,32 @@ from viewsphere.provenance import cache_key
 
 STORED_CALIBRATION = "prior-calibration.json"
 _DRAWN_VIEWS, _LOOSE_VIEWS, _CHECKED_VIEWS = 36, 80, 12
+"""The views per sensor that calibrate a drawn field or loose markers, and that check a calibration."""
 _MAX_PIXELS_HELD = 400_000_000
+"""Large images get fewer views, so that all of them fit in memory together."""
+_FEWEST_VIEWS = 12
+"""This many views are used however large the images are."""
+_ENOUGH_MARKERS = 8
+"""With so many markers of a drawn field, the pose predicts the rest, and slower searches are skipped."""
+_GOLDEN_RATIO = 0.618034
 
 
 def calibrate_rig(
     recordings: Sequence[Recording | Path | str], length: MeasuredLength | None = None
 ) -> RigCalibration:
-    """Calibrates from these recordings together, and stores the result in each of them."""
+    """Calibrates the field, lenses, depth and extrinsics from recordings, and stores the result in each.
+
+    Args:
+        recordings: Recordings, or their folders, that share one field and the same camera files.
+        length: A length measured on the printed field. By default it is one that a recording holds.
+
+    Returns:
+        The calibration.
+
+    Raises:
+        InputError: If the recordings have different fields or cameras, or no frame can be read.
+        FitError: If too few markers are seen, or depth does not fit the colour images or the markers.
+    """
     opened = [Recording.open(r) for r in recordings]
     calibration = _weighed(_solve(opened, length), opened)
     for recording in opened:
@@ -44,7 +64,19 @@ def calibrate_rig(
 
 
 def reuse_calibration(file: Path | str, recordings: Sequence[Recording | Path | str]) -> RigCalibration:
-    """Stores an earlier calibration in each recording, unless it does not fit one of them."""
+    """Stores an earlier calibration in each recording, after checking that it fits them all.
+
+    Args:
+        file: A file written by `RigCalibration.write` or `calibrate rig -o`.
+        recordings: Recordings, or their folders.
+
+    Returns:
+        The calibration.
+
+    Raises:
+        InputError: If the file or a recording cannot be read.
+        FitError: If the calibration does not fit one of the recordings. It is then stored in none.
+    """
     opened, calibration = [Recording.open(r) for r in recordings], RigCalibration.read(file)
     for recording in opened:
         if cause := _misfit(calibration, recording):
@@ -95,6 +127,7 @@ def _solved_once(recording: Recording) -> RigCalibration:
 
 
 def fingerprint(stored: Schema | None) -> str:
+    """A digest of a stored document's contents."""
     return digest(stored.model_dump_json() if stored else None)
 
 
@@ -103,6 +136,7 @@ def _misfit(prior: RigCalibration, recording: Recording) -> str | None:
 
 
 def _checked(prior: RigCalibration, recording: Recording) -> RigCalibration:
+    """The stored calibration if it still fits, else a new one with a notice of why."""
     cause = _misfit(prior, recording)
     if cause is None:
         return prior
@@ -143,16 +177,16 @@ def _cameras(recordings: Sequence[Recording]) -> dict[str, CameraModel]:
     return cameras
 
 
-def spread(count: int, wanted: int) -> list[int]:
-    """One of each equal run of range(count), at golden-ratio offsets so that rings do not repeat azimuths."""
+def spread_indices(count: int, wanted: int) -> list[int]:
+    """Picks one index from each equal run of range(count), at golden-ratio offsets so azimuths vary."""
     if count <= wanted:
         return list(range(count))
     steps = np.arange(wanted)
-    return np.unique(((steps + steps * 0.618034 % 1) * count / wanted).astype(int)).tolist()
+    return np.unique(((steps + steps * _GOLDEN_RATIO % 1) * count / wanted).astype(int)).tolist()
 
 
 def table_speed(views: Sequence[StoredView]) -> float:
-    """Degrees a second of a spinning capture, else 0."""
+    """The table's speed in a spinning capture, in degrees a second. For any other it is 0."""
     moments = [
         (view.azimuth, frame.time - frame.skew)
         for view in views
@@ -165,13 +199,14 @@ def table_speed(views: Sequence[StoredView]) -> float:
 
 
 @dataclass(frozen=True)
-class _Wanted:
-    place: int
+class _ChosenFrame:
+    recording_index: int
     view: StoredView
     sensor: str
 
 
 def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
+    """Loads about this many views of each sensor, and detects their markers."""
     for recording in recordings:
         check_depth(recording)
     views = [list(recording.views().values()) for recording in recordings]
@@ -181,12 +216,19 @@ def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
     wanted = []
     for sensor in cameras:
         own = [
-            _Wanted(i, view, sensor) for i, seen in enumerate(views) for view in seen if sensor in view.frames
+            _ChosenFrame(i, view, sensor)
+            for i, seen in enumerate(views)
+            for view in seen
+            if sensor in view.frames
         ]
-        wanted += [own[i] for i in spread(len(own), min(view_count, max(affordable, 12)))]
+        wanted += [own[i] for i in spread_indices(len(own), min(view_count, max(affordable, _FEWEST_VIEWS)))]
 
-    def load(one: _Wanted) -> Shot | InputError:
-        recording, frame, field = recordings[one.place], one.view.frames[one.sensor], fields[one.place]
+    def load(one: _ChosenFrame) -> Shot | InputError:
+        recording, frame, field = (
+            recordings[one.recording_index],
+            one.view.frames[one.sensor],
+            fields[one.recording_index],
+        )
         images = LoadedFrame(recording, one.sensor, frame)
         try:
             grey, depth = to_grey(images.rgb()), images.raw_depth()
@@ -195,10 +237,13 @@ def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
         for found in search_in_stages(
             grey, marker_family(recording.manifest.family), field.ids if field else None
         ):
-            if field and len(found) >= 8:
+            if field and len(found) >= _ENOUGH_MARKERS:
                 break
-        lead = speeds[one.place] * (frame.skew or 0.0)
-        view, unit = (one.place, one.view.number), recording.manifest.sensors[one.sensor].depth_scale or 1.0
+        lead = speeds[one.recording_index] * (frame.skew or 0.0)
+        view, unit = (
+            (one.recording_index, one.view.number),
+            recording.manifest.sensors[one.sensor].depth_scale or 1.0,
+        )
         return Shot(one.sensor, view, grey, depth, found, one.view.azimuth, lead, unit)
 
     loaded = list(parallel_map(load, wanted, "Calibrating"))

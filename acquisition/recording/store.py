@@ -36,11 +36,13 @@ FramePath = Annotated[str, AfterValidator(_inside_recording)]
 
 
 def frame_checksum(rgb: bytes, depth: bytes | None = None) -> str:
-    """Of a frame's files. It is stored in journals, so it must not change."""
+    """The checksum of a frame's files. It is stored in journals, so it must not change."""
     return digest(rgb, depth)
 
 
 class Sensor(Schema):
+    """A sensor as a recording describes it."""
+
     camera: CameraModel
     depth_scale: float | None = Field(default=None, gt=0)
     """Millimetres per stored depth unit; None for a sensor without depth."""
@@ -49,18 +51,22 @@ class Sensor(Schema):
 
 
 class Manifest(Schema):
+    """The contents of `recording.json`: what was recorded, and with which sensors and markers."""
+
     format_version: Literal[1] = 1
     kind: Literal["object", "scene", "snapshots"]
     number: int = Field(ge=0, le=999_999)
     sensors: dict[SensorName, Sensor]
     family: str = DEFAULT_FAMILY
     marker_size: float | None = Field(default=None, gt=0)
-    """Millimetres, for loose markers. A field states its own sizes."""
+    """The width of loose markers, in millimetres. A field states its own sizes."""
     length: MeasuredLength | None = None
-    """As measured on the printed field."""
+    """A length that the user measured on the printed field."""
 
 
 class StoredFrame(Schema):
+    """One sensor's files for one view, as paths inside the recording."""
+
     rgb: FramePath
     depth: FramePath | None = None
     native_depth: FramePath | None = None
@@ -71,7 +77,7 @@ class StoredFrame(Schema):
     """Seconds from the view's nominal moment to the exposure, in a spinning capture."""
     quality: dict[str, float] = {}
     registration: Registration | None = None
-    """For a depth image that is not registered to colour."""
+    """How to register the depth image to colour, if it is not stored so."""
 
 
 class StoredView(Schema):
@@ -80,7 +86,7 @@ class StoredView(Schema):
     event: Literal["view"] = "view"
     number: int = Field(ge=0, lt=limits.MAX_VIEWS)
     elevation: float | None = None
-    """As planned, from the table: positive for a flipped object too."""
+    """The planned elevation above the table in degrees, which is positive for a flipped object too."""
     azimuth: float | None = None
     flipped: bool = False
     frames: dict[SensorName, StoredFrame]
@@ -114,6 +120,7 @@ class DepthRepair(Schema):
     reason: str
 
     def applied_to(self, views: Mapping[int, StoredView]) -> dict[int, StoredView]:
+        """Returns the views as they are after this repair."""
         repaired = dict(views)
         for number, frame in self.changes.items():
             if number in views and self.sensor in views[number].frames:
@@ -126,11 +133,29 @@ class DepthRepair(Schema):
 
 @dataclass(frozen=True)
 class Recording:
+    """A folder of raw frames, which are never rewritten, with a journal that lists them.
+
+    A capture or `import_folder` makes one, and `Recording.open` opens it.
+    """
+
     path: Path
+    """The recording's folder."""
     manifest: Manifest
+    """What was recorded, and with which sensors and markers."""
 
     @classmethod
     def open(cls, path: "Recording | Path | str") -> "Recording":
+        """Opens a recording, and reads only its manifest.
+
+        Args:
+            path: The recording's folder. A `Recording` is returned as it is.
+
+        Returns:
+            The recording.
+
+        Raises:
+            InputError: If the folder is no recording, or its manifest is damaged or from a newer release.
+        """
         if isinstance(path, Recording):
             return path
         file = Path(path) / "recording.json"
@@ -140,7 +165,16 @@ class Recording:
 
     @classmethod
     def create(cls, path: Path, manifest: Manifest, field: MarkerField | None) -> Self:
-        """The manifest is written last: until then the folder is not a recording."""
+        """Writes a recording's field and then its manifest. Until then the folder is not a recording.
+
+        Args:
+            path: The folder. A manifest that is there already is replaced.
+            manifest: What is to be recorded.
+            field: The marker field as drawn, or None to write none.
+
+        Returns:
+            The recording.
+        """
         if field is not None:
             write_file(path / "field.cfg", encode_field(field), durable=True)
         write_file(path / "recording.json", manifest.model_dump_json(indent=1), durable=True)
@@ -148,12 +182,12 @@ class Recording:
 
     @property
     def derived(self) -> Path:
-        """Holds only what can be computed again."""
+        """The folder of caches, which holds only what can be computed again."""
         return self.path / "derived"
 
     @contextmanager
     def unless_read_only(self) -> Iterator[None]:
-        """For writing to `derived`. An archived recording can still be used, at the cost of the work."""
+        """Ends the block quietly if it may not write, so that an archived recording can be used uncached."""
         try:
             yield
         except OSError as error:
@@ -161,13 +195,17 @@ class Recording:
                 raise
 
     def field(self) -> MarkerField | None:
-        """The field as drawn, if there is a drawing."""
+        """Returns the marker field as drawn, or None for loose markers."""
         file = self.path / "field.cfg"
         return read_field(file, self.manifest.family) if file.exists() else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Held by whatever adds frames. The system releases it if the process dies."""
+        """Holds the lock for adding frames. The system releases it if the process dies.
+
+        Raises:
+            InputError: If another capture or import holds it.
+        """
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout as error:
@@ -176,7 +214,11 @@ class Recording:
             yield
 
     def events(self) -> Iterator[dict[str, Any]]:
-        """The journal. A last line that a crash cut short was never committed, and is passed over."""
+        """Yields the journal's lines. A last line that a crash cut short is passed over.
+
+        Raises:
+            InputError: If a line is damaged.
+        """
         file = self.path / "journal.jsonl"
         lines = read_bytes(file, limits.MAX_TEXT_BYTES).split(b"\n")[:-1] if file.exists() else []
         for number, line in enumerate(lines, 1):
@@ -186,7 +228,17 @@ class Recording:
                 raise InputError(f"{file}, line {number}: the journal is damaged.") from error
 
     def views(self, repaired: bool = True) -> dict[int, StoredView]:
-        """By number. Without `repaired`, they are as they were taken, whatever was found wrong with depth."""
+        """Reads the views from the journal.
+
+        Args:
+            repaired: Whether repairs of depth are applied. If not, the views are as they were taken.
+
+        Returns:
+            The views by number, in ascending order.
+
+        Raises:
+            InputError: If the journal is damaged.
+        """
         views: dict[int, StoredView] = {}
         for event in self.events():
             if event.get("event") == "discard":
@@ -205,6 +257,7 @@ class Recording:
         return dict(sorted(views.items()))
 
     def skipped(self) -> list[SkippedFrame]:
+        """Returns the frames that could not be used or that a repair left out, each with its cause."""
         found = (event for event in self.events() if event.get("event") == "unusable")
         skipped = [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
         cause = "depth is out of step with colour, and this view's was not found."
@@ -218,11 +271,16 @@ class Recording:
         return skipped
 
     def repairs(self) -> list[DepthRepair]:
+        """Returns the repairs of depth in the journal, the earliest first."""
         found = (event for event in self.events() if event.get("event") == "depth_repair")
         return [validate(DepthRepair, event, self.path / "journal.jsonl") for event in found]
 
     def log(self, *events: Schema | Mapping[str, Any]) -> None:
-        """Commits events to the journal. A view's frames must be stored first."""
+        """Appends events to the journal, and forces them to the disk.
+
+        Args:
+            *events: One for each line. A view's files must be stored first.
+        """
         records = (e.model_dump(exclude_none=True) if isinstance(e, Schema) else dict(e) for e in events)
         journal = self.path / "journal.jsonl"
         with naming_failures(journal), journal.open("a+b") as file:
@@ -235,7 +293,19 @@ class Recording:
             os.fsync(file.fileno())
 
     def store(self, sensor: str, kind: str, view: int, suffix: str, data: bytes, durable: bool = True) -> str:
-        """Stores one raw file under a name not used before, and returns that name."""
+        """Stores one raw file under a name that was not used before.
+
+        Args:
+            sensor: The sensor's name.
+            kind: The file's subfolder, such as "rgb" or "depth".
+            view: The number to name the file by.
+            suffix: The file's suffix, with its dot.
+            data: The file's bytes.
+            durable: Whether the file is forced to the disk.
+
+        Returns:
+            The file's path inside the recording.
+        """
         name, take = f"frames/{sensor}/{kind}/{view:04d}{suffix}", 1
         while (self.path / name).exists():
             take += 1

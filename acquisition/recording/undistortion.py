@@ -50,7 +50,10 @@ class Undistorter:
     def view(
         self, stored: StoredView, pose: FramePose, size: Size | None = None, loaded: LoadedFrame | None = None
     ) -> PosedView:
-        """`loaded` saves decoding again; without it the view holds no pixels."""
+        """Returns the frame as a posed view, cropped to `size` if that is given.
+
+        `loaded` saves decoding again. Without it the view holds no pixels, and reads them when asked.
+        """
         T_camera_world, frame = pose.pose, stored.frames[self._sensor]
         assert T_camera_world is not None
         camera = self._own.camera.zoomed(pose.zoom.change)
@@ -79,7 +82,7 @@ class Undistorter:
 
 
 def _crop_window(camera: CameraModel, T_camera_world: Array, size: Size | None) -> Window:
-    """Round the table's centre, moved and cut down as far as it takes to stay inside the image."""
+    """The window round the table's centre, moved and cut down as far as it takes to stay in the image."""
     width, height = np.minimum(size or camera.size, camera.size).tolist()
     centre = project_pinhole(camera.K, np.maximum(T_camera_world[:3, 3], [-np.inf, -np.inf, 1]))
     corner = np.clip(np.rint(centre - [width / 2, height / 2]), 0, np.subtract(camera.size, (width, height)))
@@ -87,7 +90,21 @@ def _crop_window(camera: CameraModel, T_camera_world: Array, size: Size | None) 
 
 
 def posed_views(recording: Recording) -> dict[str, list[PosedView]]:
-    """Each sensor's whole images, but for those that cannot be posed. Calibrates first if need be."""
+    """Gives a recording's frames as undistorted views, with camera poses and corrected depth.
+
+    The recording is calibrated first if need be. Pixels are read only when a view is asked for them.
+
+    Args:
+        recording: The recording, from `Recording.open`.
+
+    Returns:
+        Each sensor's views in order, by its name, without those that cannot be posed. Lengths are
+            millimetres.
+
+    Raises:
+        InputError: If the recording is damaged or has no readable frame.
+        FitError: If it cannot be calibrated.
+    """
     poses = RecordingPoses(recording, calibration_of(recording))
     views = {}
     for sensor in recording.manifest.sensors:

@@ -1,4 +1,4 @@
-"""A sensor's depth correction."""
+"""A sensor's depth correction: a polynomial of the measured depth, then a small motion against colour."""
 
 from dataclasses import replace
 from typing import Literal
@@ -30,20 +30,22 @@ class DepthCorrection(Schema):
     span: tuple[float, float] = (500.0, 1000.0)
     """The measured depths that the fit covers."""
     shift: tuple[float, float] = (0.0, 0.0)
-    """Of the depth image's principal point, in focal lengths."""
+    """The shift of the depth image's principal point, in focal lengths."""
     rotation: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """A rotation vector, in degrees."""
+    """The depth camera's rotation against colour, as a rotation vector in degrees."""
     translation: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    """The depth camera's translation against colour, in millimetres."""
 
     @property
     def to_colour(self) -> Array:
-        """4×4: the shift, then the rigid motion."""
+        """The 4×4 matrix that applies the shift and then the rigid motion."""
         shifted = np.eye(4)
         shifted[:2, 2] = self.shift
         return from_vector([*np.radians(self.rotation), *self.translation]) @ shifted
 
     @property
     def packed(self) -> Array:
+        """The arguments of `corrected_depth` that follow the depth."""
         near, far = self.span
         nearest = max(near - max(far - near, _LEAST_REACH * near), 1.0)
         scaled_span = (near + far) / 2, 2 / max(far - near, 1)
@@ -56,7 +58,7 @@ class DepthCorrection(Schema):
         return apply(self.to_colour, replace(samples, measured=corrected).points)
 
     def errors(self, samples: DepthSamples) -> Array:
-        """Corrected less expected depth."""
+        """Each sample's corrected depth less the depth of its marker, in millimetres."""
         facing = (samples.normals * samples.centres).sum(1) / samples.centres[:, 2]
         return (samples.normals * (self.points(samples) - samples.centres)).sum(1) / facing
 
@@ -72,5 +74,6 @@ def corrected_depth(
     per_half_span: float,
     nearest: float,
 ) -> float:
+    """Corrects one depth `d`, in millimetres. `DepthCorrection.packed` gives the other arguments."""
     s = min(max((d - middle) * per_half_span, -1.0), 1.0)
     return max(slope * d + (offset + s * s * (square + cube * s)) * min(d / nearest, 1.0), 0.0)

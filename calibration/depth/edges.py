@@ -14,7 +14,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 
 WORKING_FOCAL_PX = 560.0
-"""About a VGA depth sensor's. Depth that was enlarged to a finer colour image holds no more detail."""
+"""The working focal length is about a VGA depth sensor's. Enlarged depth holds no more detail."""
 _JUMP, _STEEPEST = 0.012, 3.0
 """A jump is this share of the distance, more than a surface of this slope (72°) could add across a hole."""
 _NOISY_FROM_MM = 1000.0
@@ -23,7 +23,10 @@ _WIDEST_SHADOW = 12
 """A wider hole is no projector's shadow but a surface without depth, whose whole outline is an edge."""
 _MIN_STRAIGHTNESS = 0.55
 """Jumps per pixel of outline that agree on a direction. The rims of speckles and pinholes cancel out."""
+_NORMAL_SIGMA = 1.5
+"""The Gaussian over which jumps are averaged to give an outline's normal."""
 _MOST_EDGES = 4000
+"""An image's edge pixels are thinned to this many, which bounds the time."""
 _HALF_CONTRAST = 3.0
 """Grey levels per pixel at which an edge counts half: clear of the noise, yet met by white on white."""
 _TOLERANCE, _SURROUNDINGS = 1.8, 6.0
@@ -43,6 +46,8 @@ def working_step(camera: CameraModel) -> int:
 
 @dataclass(frozen=True, eq=False)
 class DepthEdges:
+    """The occluding edges of a depth image, which are its depth discontinuities."""
+
     points: Array
     """(n, 2) on the outlines of nearer surfaces."""
     normals: Array
@@ -52,12 +57,14 @@ class DepthEdges:
 
     @classmethod
     def of(cls, depth: Array, camera: CameraModel, mm_per_unit: float = 1.0) -> "DepthEdges":
+        """Finds the edges of a depth image whose values count `mm_per_unit` each."""
         step = working_step(camera)
         small = depth[step // 2 :: step, step // 2 :: step].astype(np.float32) * np.float32(mm_per_unit)
         focal = camera.fx / step
         jumps = np.dstack([_jumps_in_rows(small, focal), _jumps_in_rows(small.T, focal).T])
-        sigma = 1.5
-        outwards = cv2.GaussianBlur(jumps, (0, 0), sigma) * np.float32(sigma * np.sqrt(2 * np.pi))
+        outwards = cv2.GaussianBlur(jumps, (0, 0), _NORMAL_SIGMA) * np.float32(
+            _NORMAL_SIGMA * np.sqrt(2 * np.pi)
+        )
         rows, columns = np.nonzero((jumps[..., 0] != 0) | (jumps[..., 1] != 0))
         normals = outwards[rows, columns]
         straightness = np.linalg.norm(normals, axis=1)
@@ -101,6 +108,8 @@ def _jumps_in_rows(depth: Array, focal: float) -> Array:
 
 
 class ColourEdges:
+    """A colour image's edge orientations: its normalised structure tensor, as a difference of Gaussians."""
+
     def __init__(self, grey: Array, camera: CameraModel) -> None:
         step = working_step(camera)
         height, width = (max(side // step, 1) for side in grey.shape)

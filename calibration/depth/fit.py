@@ -1,4 +1,15 @@
-"""Fitting a depth correction: the simplest that held-out views cannot better."""
+"""Fitting a depth correction by robust linear regression, with its terms chosen by cross-validation.
+
+Unknowns: an offset, a slope, square and cubic terms, a small rotation and translation against colour, a shift
+of the principal point, and a drift over the recording, which is only reported.
+
+Residuals: the distance of each marker's measured point from that marker's plane, under a Cauchy loss
+(iteratively reweighted least squares).
+
+Priors: each unknown has a wide zero-mean Gaussian prior.
+
+Beyond T-LESS's line, terms are added by forward selection while they lower the error on held-out views.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,45 +25,66 @@ from viewsphere.io.documents import Schema
 
 _OFFSET, _SLOPE, _CURVE = [0], [1], [2, 3]
 _ROTATION, _TRANSLATION, _SHIFT, _DRIFT = [4, 5, 6], [7, 8], [9, 10], [11]
+"""These and the lists above are the indices of each term's unknowns."""
 _PRIOR_SIGMAS = np.array([1e3, 1, 10, 10, 0.02, 0.02, 0.02, 5, 5, 0.02, 0.02, 100])
+"""The priors' standard deviations: millimetres for lengths, radians or ratios for the rest."""
 MIN_SPAN_MM = 100.0
+"""A slope is fitted only if the depths span this much."""
 _MIN_VIEWS, _FOLDS = 3, 4
+"""A slope needs this many views, and further terms twice as many. Views are split into these folds."""
 _MIN_GAIN = 0.05
+"""A further term must lower the held-out error by this share."""
 _LARGEST_SLOPE_CHANGE = 0.05
-"""Twice the whole error of slope that T-LESS found in its sensors."""
+"""A term may change the slope by this much: twice the error that T-LESS found in its sensors."""
 _IMPOSSIBLE_SCALE = 0.25
+"""If the logarithm of measured over true depth is larger, the depth's unit is wrong."""
 ON_MARKER_MM = 50.0
 """Where corrected depth is further off, something other than the marker was measured."""
 _WORST_SENSOR = 0.015
-"""Of the distance. Depth cameras are within 1% once corrected, so a larger median error has another cause."""
+"""The largest median error, as a share of the distance. Corrected depth cameras are within 1%."""
 _PLOTTED = 400
+"""The most samples that are kept for the report's chart."""
+_MIN_SAMPLES = 3
+"""Fewer markers with depth would not outvote one outlier."""
+_SPAN_PERCENTILES = (2, 98)
+"""The fit's range of depths leaves out the extremes, which may be outliers."""
+_NOTABLE_DRIFT_MM = 1.0
+"""A smaller drift is within one step of a sensor that counts millimetres, and gets no notice."""
+_SIGMA_FLOOR_MM, _IRLS_ROUNDS = 0.02, 6
+"""The least noise assumed, which keeps weights finite on exact data, and the rounds of reweighting."""
 
 
 class DepthFit(Schema):
+    """A depth correction, with the errors that it was judged by."""
+
     correction: DepthCorrection = DepthCorrection()
     before_mm: float | None = None
-    """Mean absolute error on the markers, as measured."""
+    """The mean absolute error on the markers as measured, in millimetres."""
     after_mm: float | None = None
-    """The same when corrected, each view by a fit made without it, if there are several."""
+    """That error once corrected. If there are several views, each is corrected by a fit without it."""
     drift_mm: float | None = None
     """How much measured depth grew from the first view to the last."""
     samples: tuple[tuple[float, float, float], ...] = ()
-    """A few for plotting: measured depth, its error before and its error after."""
+    """A few samples for plotting, each as measured depth, error before and error after."""
     notices: tuple[str, ...] = ()
 
 
 def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> DepthFit:
-    """`views` are in the order taken. `unit_slope` is for a field whose scale came from this depth."""
+    """Fits a correction to the depth measured on markers, in views that are in the order taken.
+
+    `unit_slope` keeps the slope at 1, for a field whose scale came from this depth. Raises FitError if depth
+    has the wrong unit, or is far off the markers even when corrected.
+    """
     views = [view for view in views if len(view.marker)]
-    if sum(len(view.marker) for view in views) < 3:
+    if sum(len(view.marker) for view in views) < _MIN_SAMPLES:
         return DepthFit(notices=("Too little depth was measured on the markers, so depth is left as it is.",))
     view = np.concatenate([np.full(len(v.marker), i) for i, v in enumerate(views)])
     centres, normals = np.vstack([v.centres for v in views]), np.vstack([v.normals for v in views])
     measured = np.concatenate([v.measured for v in views])
     _check_unit(float(np.median(measured / centres[:, 2])))
     notices = []
-    near, far = np.percentile(measured, [2, 98]) + np.array([-1, 1])
-    rows, facing = _rows(centres, normals, measured, view / max(view.max(), 1), near, far)
+    near, far = np.percentile(measured, _SPAN_PERCENTILES) + np.array([-1, 1])
+    rows, facing = _residuals_and_jacobian(centres, normals, measured, view / max(view.max(), 1), near, far)
 
     used, options = list(_OFFSET), [_ROTATION, _TRANSLATION, _SHIFT]
     if unit_slope:
@@ -64,10 +96,10 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
         )
     else:
         used, options = used + _SLOPE, [*options, _CURVE]
-    errors = _held_out(rows, used, view)
+    errors = _held_out_residuals(rows, used, view)
     while options and len(views) >= 2 * _MIN_VIEWS:
         # The best first: the others could mimic it on the markers, and go astray between them.
-        trials = [_held_out(rows, used + extra, view) for extra in options]
+        trials = [_held_out_residuals(rows, used + extra, view) for extra in options]
         gains = [
             _gain(errors, trial, view) * _is_separable(rows, used, extra)
             for trial, extra in zip(trials, options, strict=True)
@@ -79,7 +111,10 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
     drift = None
     if len(views) >= 2 * _MIN_VIEWS:
         drift = float(-_solve(rows, used + _DRIFT)[_DRIFT[0]])
-        if abs(drift) > 1 and _gain(errors, _held_out(rows, used + _DRIFT, view), view) > 0:
+        if (
+            abs(drift) > _NOTABLE_DRIFT_MM
+            and _gain(errors, _held_out_residuals(rows, used + _DRIFT, view), view) > 0
+        ):
             notices.append(
                 f"Depth drifted by {drift:+.1f} mm during the recording. Let the sensor warm up first."
             )
@@ -102,7 +137,10 @@ def fit_depth(views: Sequence[DepthSamples], *, unit_slope: bool = False) -> Dep
 
 
 def _is_separable(rows: Array, used: list[int], extra: list[int]) -> bool:
-    """On one wall seen from one side, a tilt and a slope can cancel on the markers and be wild elsewhere."""
+    """Whether the extra terms leave the slope nearly as it was.
+
+    On one wall seen from one side, a tilt and a slope can cancel on the markers and be wild elsewhere.
+    """
     slope_change = (_solve(rows, used + extra) - _solve(rows, used))[_SLOPE[0]]
     return bool(abs(slope_change) < _LARGEST_SLOPE_CHANGE)
 
@@ -119,10 +157,13 @@ def _check_unit(ratio: float) -> None:
         )
 
 
-def _rows(
+def _residuals_and_jacobian(
     centres: Array, normals: Array, measured: Array, progress: Array, near: float, far: float
 ) -> tuple[Array, Array]:
-    """Distances from the markers' planes, where noise is about the same at any slant, and each slant."""
+    """Each sample's row of residual and Jacobian, and the factor from its depth error to its residual.
+
+    A residual is the distance from the marker's plane, whose noise is about the same at any slant.
+    """
     facing = (normals * centres).sum(1) / centres[:, 2]
     s = np.clip((2 * measured - near - far) / (far - near), -1, 1)
     along_ray = np.column_stack(
@@ -141,11 +182,13 @@ def _solve(rows: Array, used: list[int]) -> Array:
     columns = np.array(used)
     values = np.zeros(len(_PRIOR_SIGMAS))
     precision = _PRIOR_SIGMAS[columns] ** -2
-    values[columns] = robust_step(rows[:, np.append(0, columns + 1)], precision, 0.02, rounds=6)[0]
+    values[columns] = robust_step(
+        rows[:, np.append(0, columns + 1)], precision, _SIGMA_FLOOR_MM, _IRLS_ROUNDS
+    )[0]
     return values
 
 
-def _held_out(rows: Array, used: list[int], view: Array) -> Array:
+def _held_out_residuals(rows: Array, used: list[int], view: Array) -> Array:
     """Each sample's residual under a fit made without its view."""
     errors = np.empty(len(rows))
     for fold in np.unique(view % _FOLDS):

@@ -16,11 +16,11 @@ from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
 
 # Scores and costs are in standard deviations of a score.
 _CHANGE_COST = 4.0
-"""A lag that ends again pays twice, which is more than chance gives to any of a thousand views."""
+"""The cost of a change of lag. A lag that ends pays twice, more than chance gives in a thousand views."""
 _LAG_COST = 0.5
-"""For each view with a lag, so that a slight bias cannot add up over a long recording."""
+"""Each view with a lag costs this, so that a slight bias cannot add up over a long recording."""
 _UNSEEN_COST = 1.0
-"""For a depth image that is absent, so that a lag which can be seen wins over one that cannot."""
+"""An absent depth image costs this, so that a lag which can be seen wins over one that cannot."""
 CLEAR_MARGIN = 2.5
 """The lead that a view's lag needs over any other."""
 _MOST_CONTRADICTED = 0.25
@@ -45,8 +45,10 @@ def lag_scores(colour: ColourEdges, candidates: Sequence[DepthEdges | None]) -> 
 
 @dataclass(frozen=True)
 class Lags:
+    """The result of the Viterbi search, with an entry for each view."""
+
     lags: Array
-    """(views,) the likeliest."""
+    """(views,) the likeliest lags."""
     clear: Array
     """(views,) whether no other sequence of lags comes near that differs in this view."""
     leads: Array
@@ -54,6 +56,7 @@ class Lags:
 
     @property
     def contradicted(self) -> Array:
+        """(views,) whether the view by itself clearly prefers another lag."""
         return self.leads < -CLEAR_MARGIN
 
     @property
@@ -75,7 +78,7 @@ class Lags:
 
 
 def likeliest_lags(scores: Array, change_cost: float = _CHANGE_COST) -> Lags:
-    """`scores` is (views, 2 reach + 1), for the lags from -reach to reach, with views in the order taken."""
+    """Finds the best sequence of lags. `scores` is (views, 2 reach + 1), for lags from -reach to reach."""
     lags = np.arange(scores.shape[1]) - scores.shape[1] // 2
     gains = scores - _LAG_COST * (lags != 0)
 

@@ -10,6 +10,7 @@ from viewsphere.io.documents import Schema
 from viewsphere.jit import kernel
 
 _SAME_SURFACE = 1.02
+"""Depths that differ by more than this factor lie on different surfaces."""
 _OVERLAP = 0.25
 """Pixels by which each depth pixel's patch is grown, so that slanted surfaces show no cracks."""
 
@@ -22,12 +23,13 @@ class Registration(Schema):
     """
 
     zoom: float = Field(default=1.0, gt=0.5, lt=2)
-    """Colour's focal length over depth's."""
+    """The colour camera's focal length divided by the depth camera's."""
     roll: float = 0.0
-    """Degrees."""
+    """The rotation about the optical axis, in degrees."""
     shift: tuple[float, float] = (0.0, 0.0)
+    """The shift of the rays, in focal lengths."""
     baseline: tuple[float, float] = (0.0, 0.0)
-    """Millimetres: where the depth camera is, in the colour camera's frame."""
+    """The depth camera's x and y in the colour camera's frame, in millimetres."""
 
     def in_pixels(self, K: Array) -> tuple[Array, Array]:
         """A 2×3 matrix A and a vector b: a depth pixel p is colour's `A @ (p, 1) + b / z`."""

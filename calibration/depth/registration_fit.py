@@ -1,9 +1,13 @@
-"""Finding out whether depth is registered to colour, and the registration if it is not.
+"""Finding out whether depth is registered to colour, and the registration if it is not, by edge alignment.
 
-The evidence is the support that colour's edges give to depth's, so neither markers nor poses are needed, and
-a wrongly printed field cannot mislead it. A search over zoom and shift, by cross-correlation, finds where
-the edges agree best. If that is far from where they lie, the unknowns of `Registration` are fitted from
-there, with one more for how far the sensor fattens outlines. Weak priors keep that, roll and shift small.
+Neither markers nor poses are needed, so a wrongly printed field cannot mislead it. A search over zoom and
+shift, by FFT cross-correlation, finds where the edges agree best. L-BFGS then refines that.
+
+Unknowns: those of `Registration`, and how far the sensor fattens outlines.
+
+Objective: the mean support that colour's edges give to the moved depth edges (see `edges`).
+
+Priors: weak zero-mean Gaussians on the roll, the shift and the fattening.
 """
 
 from collections.abc import Sequence
@@ -22,24 +26,27 @@ EdgePair = tuple[ColourEdges, DepthEdges]
 
 # Lengths are working pixels, as in `edges`.
 _ZOOMS = 1.02 ** np.arange(-12, 19)
-"""From 0.79 to 1.43. Half a step moves the image's corner by about one coarse pixel."""
+"""The zooms searched, from 0.79 to 1.43. Half a step moves the image's corner by about one coarse pixel."""
 _COARSE, _FARTHEST_SHIFT = 3, 84
 """The search's pixel, and its reach: a baseline of 60 mm at a distance of 400 mm."""
 _MIN_EDGES = 200
+"""With fewer depth edge pixels than this, about one small outline, nothing is fitted."""
 _MIN_GAIN = 1.05
 """The search must raise the support by this factor for a fit to be worth its time."""
 _SIGNIFICANT = 4.5
-"""Standard deviations of the gain, summed over the images' cells."""
+"""The z-score that the gain in support must reach, summed over the images' cells."""
 _REPEATABLE = 1.5
 """How far the fits to two halves of the views may differ: less than the slack that markers correct."""
 _TYPICAL_RADIUS = 200.0
-"""Makes zoom and roll into lengths, so that the optimiser's unknowns have one scale."""
+"""This radius makes zoom and roll into lengths, so that the optimiser's unknowns have one scale."""
 _PRIOR_SIGMAS, _PRIOR_WEIGHT = np.array([3.0, 12.0, 12.0, 1.0]), 0.002
-"""Of roll, shift and fattening, and the share of the support that one sigma costs."""
+"""The priors' sigmas for roll, shift and fattening, and the share of the support that one sigma costs."""
 
 
 @dataclass(frozen=True)
 class RegistrationFit:
+    """What the edges say about a stream's registration."""
+
     support: float
     """The depth edges' mean support, once they are registered."""
     registration: Registration | None = None
@@ -51,7 +58,7 @@ class RegistrationFit:
 
 
 def fit_registration(pairs: Sequence[EdgePair], camera: CameraModel) -> RegistrationFit:
-    """`pairs` are the edges of a few views, none of them without depth edges."""
+    """Fits a registration to the edges of a few views, each of which must have depth edges."""
     if (count := sum(len(edges) for _, edges in pairs)) < _MIN_EDGES:
         return RegistrationFit(0.0)
     before = np.concatenate([colour.support_by_cell(edges) for colour, edges in pairs])
@@ -136,7 +143,7 @@ class _Alignment:
         return found.x
 
     def fit_from_shift(self, zoom: float, shift: Array) -> Array:
-        """The search cannot tell how much of a shift is parallax, nor which depth it was found at."""
+        """Fits from the search's result, taking its shift once as constant and once as parallax."""
         start = np.array([(zoom - 1) * _TYPICAL_RADIUS, 0, *shift, 0, 0, 0])
         starts = [start]
         depths = np.concatenate([edges.depths for _, edges in self.pairs])
@@ -163,10 +170,10 @@ def _search(problem: _Alignment) -> tuple[float, Array] | None:
             edges.orientations @ np.array([1, 1j], np.complex64),
         )
         for index, zoom in enumerate(_ZOOMS):
-            places = (((edges.points - centre) * zoom + centre + 0.5) // _COARSE).astype(int)
-            inside = ((places >= 0) & (places < (width, height))).all(1)
+            pixels = (((edges.points - centre) * zoom + centre + 0.5) // _COARSE).astype(int)
+            inside = ((pixels >= 0) & (pixels < (width, height))).all(1)
             drawn = np.zeros(shape, np.complex64)
-            np.add.at(drawn, (places[inside, 1], places[inside, 0]), orientations[inside])
+            np.add.at(drawn, (pixels[inside, 1], pixels[inside, 0]), orientations[inside])
             spectra[index] += spectrum * scipy.fft.fft2(drawn).conj()
     shifts = np.arange(-reach, reach + 1)
     support = scipy.fft.ifft2(spectra).real[:, shifts][:, :, shifts]

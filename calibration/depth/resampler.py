@@ -11,10 +11,14 @@ from viewsphere.jit import kernel
 _SAME_SURFACE = 1.01
 """Neighbours whose depths differ by more than this factor lie on different surfaces."""
 _NEAREST = 0.2
-"""Of the middle of the working range. Anything nearer gets the parallax of this distance."""
+"""Depth nearer than this share of the middle of the working range gets the parallax of that distance."""
+_SAMPLED_ROWS = 16
+"""Every sixteenth row of a window is enough to notice a lens model that folds back."""
 
 
 class DepthResampler:
+    """Remaps one sensor's raw depth images, with bilinear interpolation that never crosses a depth edge."""
+
     def __init__(self, camera: CameraModel, correction: DepthCorrection, K: Array | None = None) -> None:
         """`K` is that of the undistorted image, by default the camera's own."""
         to_ray = np.linalg.inv(camera.K if K is None else K)
@@ -29,9 +33,16 @@ class DepthResampler:
     def reads(self, window: Window) -> Window:
         """The part of a raw image that this window depends on."""
         left, top, width, height = window
-        places = self._map[:, top : top + height, left : left + width]
+        coordinates = self._map[:, top : top + height, left : left + width]
         # The outline bounds the rest, unless the lens's model folds back.
-        some = np.hstack([places[:, ::16].reshape(2, -1), places[:, -1], places[:, :, 0], places[:, :, -1]])
+        some = np.hstack(
+            [
+                coordinates[:, ::_SAMPLED_ROWS].reshape(2, -1),
+                coordinates[:, -1],
+                coordinates[:, :, 0],
+                coordinates[:, :, -1],
+            ]
+        )
         margin = np.abs(self._parallax) * (1 / _NEAREST - 1) / self._middle + 2
         size = np.array(self._map.shape[:0:-1])
         first = np.fmin(np.fmax(some.min(1) - margin, 0), size - 2).astype(int)
@@ -39,7 +50,7 @@ class DepthResampler:
         return (*first.tolist(), *(beyond - first).tolist())
 
     def __call__(self, raw: Array, mm_per_unit: float, window: Window) -> Array:
-        """float32 millimetres in this window of the undistorted image. `raw` is uint16 or float32."""
+        """Returns this window of the undistorted image as float32 millimetres. `raw` is uint16 or float32."""
         left, top, width, height = window
         if min(raw.shape) < 2:
             return np.zeros((height, width), np.float32)
@@ -80,11 +91,11 @@ def _gather(
 
 
 @kernel
-def _add_parallax(places: Array, measured: Array, parallax: float, middle: float, out: Array) -> None:
+def _add_parallax(coordinates: Array, measured: Array, parallax: float, middle: float, out: Array) -> None:
     most, one = np.float32(1 / _NEAREST), np.float32(1)
     for i in range(len(out)):
         nearness = np.float32(middle) / np.float32(measured[i]) if measured[i] else one
-        out[i] = places[i] + parallax * ((nearness if nearness < most else most) - one)
+        out[i] = coordinates[i] + parallax * ((nearness if nearness < most else most) - one)
 
 
 @kernel
@@ -108,6 +119,7 @@ def _blend(above: Array, below: Array, across: Array, down: Array, out: Array) -
 
 @kernel
 def _correct(depth: Array, unit: float, numbers: Array, tilt: Array) -> None:
+    """Turns raw values into corrected millimetres, in place."""
     slope, offset, square, cube, middle, per_half_span, nearest = numbers
     for row in range(depth.shape[0]):
         values, start, step = depth[row], tilt[1] * row + tilt[2], tilt[0]

@@ -11,7 +11,7 @@ from viewsphere.io.documents import parse_json, parse_yaml, read_text
 
 
 def read_camera_document(path: Path) -> Any:
-    """By its content, since the same forms go by many suffixes."""
+    """Parses a camera file. Its content decides the syntax, since the same forms go by many suffixes."""
     text = read_text(path)
     if re.match(r'\s*(\{\s*"|//)', text):
         return parse_json(text, path)

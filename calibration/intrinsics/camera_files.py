@@ -15,8 +15,8 @@ from viewsphere.calibration.intrinsics.camera_keys import (
     MATRIX_KEYS,
     could_be_distortion,
     is_beside_the_lens,
-    numbers_in,
-    plain,
+    normalised_key,
+    numbers_in_entry,
     spellings,
 )
 from viewsphere.errors import InputError
@@ -39,19 +39,30 @@ _REALSENSE_LENSES = {
 }  # fmt: skip
 _MIDDLE = 0.15
 """How far a principal point may lie from the centre, as a share of a size that the file does not state."""
+_FINEST_DEPTH_MM, _COARSEST_DEPTH_MM = 0.01, 10
+"""No sensor's depth unit lies outside this range, so a value beyond it follows another convention."""
+_LARGEST_SKEW = 1e-5
+"""A skew under this share of the focal length is rounding, and moves no pixel visibly."""
+_DEEPEST_CAMERA = 3
+"""Cameras are looked for this many levels below a file's top-level keys."""
+_SHORTEST_FOCAL, _LONGEST_FOCAL, _LARGEST_ASPECT, _LARGEST_COEFFICIENT = 0.02, 1000, 3, 1e6
+"""No real lens is beyond these: fx in image widths, fy over fx, and a distortion coefficient."""
 _Entries = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class CameraFile:
+    """What a camera file states."""
+
     path: Path
     camera: CameraModel
+    """The intrinsics: image size, camera matrix and distortion."""
     _depth_scale: float | None
 
     @property
     def depth_scale(self) -> float | None:
-        """Millimetres per depth unit, where the file states it. A doubtful one fails only whoever asks."""
-        if self._depth_scale is not None and not 0.01 <= self._depth_scale <= 10:
+        """Millimetres per depth unit, or None. Raises InputError if the stated value is implausible."""
+        if self._depth_scale is not None and not _FINEST_DEPTH_MM <= self._depth_scale <= _COARSEST_DEPTH_MM:
             raise InputError(
                 f"{self.path}: depth_scale would mean {self._depth_scale:g} mm per unit, which no sensor has."
                 " Give the millimetres per unit with --depth-scale."
@@ -62,9 +73,20 @@ class CameraFile:
 def read_camera_file(
     path: Path | str, name: str | None = None, size: tuple[int, int] | None = None, *, sensor: str = ""
 ) -> CameraFile:
-    """`size` is that of the images, for a file that does not state it.
+    """Reads intrinsics as OpenCV, ROS, Kalibr, Open3D, BOP, T-LESS or RealSense write them.
 
-    `name` must be one of the file's cameras. Without it, `sensor` picks among several if it names one.
+    Args:
+        path: The file. Its content decides the form, whatever its suffix.
+        name: Which camera to read, from a file of several.
+        size: The images' width and height in pixels, for a file that does not state them.
+        sensor: Without a `name`, this picks among several cameras if it names one.
+
+    Returns:
+        A `CameraFile`, with the `camera` and the `depth_scale` in millimetres per unit if one is stated.
+
+    Raises:
+        InputError: If the file holds no camera, or several and none is picked; if its lens model is not
+            supported; or if it has unknown numbers that could be the distortion.
     """
     path = Path(path)
     document = read_camera_document(path)
@@ -73,7 +95,7 @@ def read_camera_file(
         raise InputError(
             f"{path}: no camera matrix or fx, fy, cx, cy found. See docs/input-files.md for the forms."
         )
-    wanted = plain(name or sensor)
+    wanted = normalised_key(name or sensor)
     matching = [entries for key, entries in cameras.items() if wanted and wanted in _aliases(key)]
     first, *others = cameras.values()
     if not matching and (not name or "" in cameras):
@@ -100,16 +122,16 @@ def read_camera_file(
 
 def _aliases(key: str) -> set[str]:
     """OpenCV's stereo sample numbers its cameras, so "1", "M1" and "cam1" all name the first."""
-    return {plain(key)} | (
+    return {normalised_key(key)} | (
         {prefix + key for prefix in ("m", "k", "cam", "camera")} if key.isdigit() else set()
     )
 
 
 def _cameras(node: Any, inherited: _Entries, name: str) -> Iterator[tuple[str, _Entries]]:
     """Every camera in the document, with the entries round it, such as a shared image size."""
-    if not isinstance(node, dict) or name.count(".") > 3:
+    if not isinstance(node, dict) or name.count(".") > _DEEPEST_CAMERA:
         return
-    own = {plain(key): value for key, value in node.items()}
+    own = {normalised_key(key): value for key, value in node.items()}
     entries = inherited | own
     if "fx" in own or any(_holds_numbers(own.get(key)) for key in MATRIX_KEYS):
         yield name, entries
@@ -154,7 +176,7 @@ def _number(entries: _Entries, *keys: str) -> float | None:
 
 
 def _pinhole(entries: _Entries) -> list[float | None]:
-    """fx, fy, cx, cy."""
+    """Returns fx, fy, cx and cy, with None for one that is missing."""
     if "fx" in entries:
         return [_number(entries, *keys) for keys in (["fx"], ["fy"], ["cx", "ppx"], ["cy", "ppy"])]
     values = _first(entries, MATRIX_KEYS) or []
@@ -164,16 +186,16 @@ def _pinhole(entries: _Entries) -> list[float | None]:
         raise ValueError(f"the camera matrix has {len(values)} numbers, not 9")
     K = np.reshape(values, (3, 3))
     K = K.T if K[2, :2].any() else K  # Open3D and MATLAB store it by columns
-    if K[2].tolist() != [0, 0, 1] or K[1, 0] or abs(K[0, 1]) > 1e-5 * abs(K[0, 0]):
+    if K[2].tolist() != [0, 0, 1] or K[1, 0] or abs(K[0, 1]) > _LARGEST_SKEW * abs(K[0, 0]):
         raise ValueError("the camera matrix is not of the form [fx 0 cx; 0 fy cy; 0 0 1]")
     return [K[0, 0], K[1, 1], K[0, 2], K[1, 2]]
 
 
 def _with_distortion_ungrouped(entries: _Entries) -> _Entries:
-    """For files such as `distortion: {model: ..., k1: ...}`."""
+    """Lifts the keys out of a group such as `distortion: {model: ..., k1: ...}`."""
     for key in DISTORTION_KEYS:
         if isinstance(group := entries.get(key), dict) and "data" not in group:
-            entries = entries | {key: None} | {plain(inner): value for inner, value in group.items()}
+            entries = entries | {key: None} | {normalised_key(inner): value for inner, value in group.items()}
     return entries
 
 
@@ -181,7 +203,7 @@ def _unread(entries: _Entries, camera: CameraModel) -> Iterator[str]:
     """The keys whose numbers did not go into `camera`, and might have been meant to."""
     distortion = np.trim_zeros(list(camera.distortion), "b")
     for key, value in entries.items():
-        numbers = numbers_in(value)
+        numbers = numbers_in_entry(value)
         if key in DISTORTION_KEYS and np.trim_zeros(numbers, "b") == distortion:
             continue
         if key in MATRIX_KEYS and (len(numbers) == 9 or numbers[:1] == [camera.fx]):
@@ -191,19 +213,19 @@ def _unread(entries: _Entries, camera: CameraModel) -> Iterator[str]:
         for group in value if isinstance(value, list) else [value]:
             is_group = isinstance(group, dict) and "data" not in group and not is_beside_the_lens(key)
             if is_group and not any(_cameras(group, {}, "")):
-                yield from _unread({plain(inner): held for inner, held in group.items()}, camera)
+                yield from _unread({normalised_key(inner): held for inner, held in group.items()}, camera)
 
 
 def _lens(entries: _Entries) -> tuple[str, list[float]]:
     projection = str(entries.get("cameramodel", "pinhole"))
-    if plain(projection) != "pinhole":
+    if normalised_key(projection) != "pinhole":
         raise ValueError(
             f"the lens model '{projection}' is not supported. Use `viewsphere calibrate intrinsics`"
         )
     coefficients = next(filter(None, (_first(entries, (key,)) for key in DISTORTION_KEYS)), [])
     stated = str(entries.get("distortionmodel") or entries.get("model") or "opencv")
     stated = _REALSENSE_LENSES.get(stated, stated) if "ppx" in entries else stated
-    model = plain(stated).removeprefix("distortion.").removeprefix("rs2distortion")
+    model = normalised_key(stated).removeprefix("distortion.").removeprefix("rs2distortion")
     if model in _FISHEYE_LENSES or _number(entries, "fisheyemodel", "fisheye"):
         coefficients = coefficients or [_number(entries, f"k{i}") or 0.0 for i in (1, 2, 3, 4)]
         return "fisheye", coefficients if any(coefficients[4:]) else coefficients[:4]
@@ -247,9 +269,10 @@ def _check_plausible(camera: CameraModel, size_is_stated: bool) -> None:
         )
     if off_centre >= 0.5:
         raise ValueError(f"the principal point lies outside the {camera.width}×{camera.height} image")
-    if not (0.02 < camera.fx / camera.width < 1000 and 1 / 3 < camera.fy / camera.fx < 3):
+    focal, aspect = camera.fx / camera.width, camera.fy / camera.fx
+    if not (_SHORTEST_FOCAL < focal < _LONGEST_FOCAL and 1 / _LARGEST_ASPECT < aspect < _LARGEST_ASPECT):
         raise ValueError(f"fx {camera.fx:g} and fy {camera.fy:g} are not a lens's focal lengths in pixels")
-    if max(map(abs, camera.distortion), default=0) > 1e6:
+    if max(map(abs, camera.distortion), default=0) > _LARGEST_COEFFICIENT:
         raise ValueError("a distortion coefficient is larger than any lens has")
 
 
@@ -258,8 +281,8 @@ def _depth_scale(entries: _Entries) -> float | None:
     stated = _number(entries, "depthscale")
     if stated is None:
         return None
-    if "ppx" in entries or stated < 0.01:  # RealSense: metres per unit, as a float32
+    if "ppx" in entries or stated < _FINEST_DEPTH_MM:  # RealSense: metres per unit, as a float32
         stated *= 1000
-    elif "intrinsicmatrix" in entries and stated > 10:  # Open3D: units per metre
+    elif "intrinsicmatrix" in entries and stated > _COARSEST_DEPTH_MM:  # Open3D: units per metre
         stated = 1000 / stated
     return float(f"{stated:.6g}")

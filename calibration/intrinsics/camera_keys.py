@@ -41,16 +41,17 @@ _MATRIX_SIZES = {"r": (3, 9), "t": (3, 12, 16), "p": (12,), "q": (16,), "e": (9,
 _LENS_TERM = re.compile(r".*(dist(?!ance)|radial|tangential|kappa).*|(camera\.?)?[kpsd]\d|xi")
 
 
-def plain(key: object) -> str:
+def normalised_key(key: object) -> str:
+    """The key in lower case, without spaces, hyphens or underscores."""
     return re.sub(r"[\s_-]", "", str(key)).lower()
 
 
-def numbers_in(value: Any) -> list[float]:
-    """Those of a number, a nested list, an OpenCV matrix or a text of nothing but numbers."""
+def numbers_in_entry(value: Any) -> list[float]:
+    """The numbers in a scalar, a nested list, an OpenCV matrix or a text of nothing but numbers."""
     if isinstance(value, dict):
-        return numbers_in(value.get("data"))
+        return numbers_in_entry(value.get("data"))
     if isinstance(value, list):
-        return [number for item in value for number in numbers_in(item)]
+        return [number for item in value for number in numbers_in_entry(item)]
     if isinstance(value, bool) or value is None:
         return []
     try:
@@ -60,8 +61,8 @@ def numbers_in(value: Any) -> list[float]:
 
 
 def could_be_distortion(key: str, value: Any, *, lists_only: bool) -> bool:
-    """Of an entry that was not read. Zeros are no distortion, whatever they are called."""
-    numbers = numbers_in(value)
+    """Whether an entry that was not read might hold distortion coefficients. Zeros never do."""
+    numbers = numbers_in_entry(value)
     if not any(numbers) or is_beside_the_lens(key):
         return False
     if len(numbers) == 1 and not isinstance(value, list | dict):
@@ -70,13 +71,14 @@ def could_be_distortion(key: str, value: Any, *, lists_only: bool) -> bool:
 
 
 def is_beside_the_lens(key: str) -> bool:
+    """Whether this normalised key is known to hold something other than the intrinsics."""
     return bool(_BESIDE_THE_LENS.fullmatch(key))
 
 
 def spellings(document: Any, key: str) -> Iterator[str]:
-    """How the file itself writes this plain key."""
+    """Yields each way in which the file itself writes this normalised key."""
     if isinstance(document, dict):
-        yield from (str(own) for own in document if plain(own) == key)
+        yield from (str(own) for own in document if normalised_key(own) == key)
         document = list(document.values())
     if isinstance(document, list):
         for child in document:

@@ -18,12 +18,17 @@ from viewsphere.geometry.transforms import cross_matrix
 from viewsphere.io.outputs import TEXT, Output
 
 FORMAT_VERSION = 1
-_POOR_RMS_PX, _AT_WIDTH_PX = 1.0, 1600
+_POOR_RMS_PX, _AT_WIDTH_PX, _LEAST_WIDTH_SHARE = 1.0, 1600, 0.5
+"""An RMS above this, at this image width, gets advice. The limit scales with the width, down to half."""
 _MAP_CELLS = 48
+_ROUND_TRIP_PX = 1e-3
+"""A pixel has a ray if unprojecting and projecting it again moves it by less than this."""
 
 
 @dataclass(frozen=True, eq=False)
 class IntrinsicCalibration:
+    """A camera's intrinsics as calibrated from a board, with their covariance and reprojection errors."""
+
     board: Board
     fit: BoardFit
     views: list[str]
@@ -31,32 +36,36 @@ class IntrinsicCalibration:
     skipped: dict[str, str]
     """Why each other image was left out."""
     covariance: Array
-    """Of `fit.lens.parameters`."""
+    """The covariance of `fit.lens.parameters`."""
     held_out_rms_px: float
+    """The RMS reprojection error on views that were left out of the fit, in pixels."""
     flat_rms_px: float
-    """With this lens and the board as drawn, which is what `solvePnP` would show."""
+    """The RMS with this lens and the board as drawn, which is what `solvePnP` would show."""
     lens_scores: dict[str, float]
     shape_scores: dict[str, float]
 
     @cached_property
     def camera(self) -> CameraModel:
+        """The calibrated camera."""
         return CameraModel.model_validate(dict(self.fit.lens.camera))
 
     @property
     def rms_px(self) -> float:
-        """Over all corners of the views used, unweighted, with the board's fitted shape."""
+        """The unweighted RMS reprojection error of all corners used, with the board's fitted shape."""
         return self.fit.rms
 
     @property
     def deviations(self) -> dict[str, float]:
+        """The standard deviation of each of the lens's parameters, by name."""
         return dict(zip(self.fit.lens.names, np.sqrt(np.diag(self.covariance)).tolist(), strict=True))
 
     @property
     def advice(self) -> list[str]:
+        """Sentences on what would improve the calibration."""
         advice = missing_views(self.fit.observed, self.fit.T_camera_board, self.camera.size)
         if self.fit.lens.folds_in_image:
             advice.append("The lens model does not reach the image's corners. Add views there.")
-        if self.rms_px > _POOR_RMS_PX * max(self.camera.width / _AT_WIDTH_PX, 0.5):
+        if self.rms_px > _POOR_RMS_PX * max(self.camera.width / _AT_WIDTH_PX, _LEAST_WIDTH_SHARE):
             advice.append(
                 "The error is high. Use one camera with focus and zoom locked, and a stiff board held still."
             )
@@ -76,7 +85,7 @@ class IntrinsicCalibration:
         by_lens, by_turn = derivatives(self.fit.in_camera[self.fit.seen])
         undone = np.linalg.lstsq(by_turn.reshape(-1, 3), by_lens.reshape(-1, len(lens.parameters)))[0]
         rays = lens.camera.rays(pixels)
-        lands = np.abs(lens.camera.project(rays) - pixels).max(-1) < 1e-3
+        lands = np.abs(lens.camera.project(rays) - pixels).max(-1) < _ROUND_TRIP_PX
         lands &= np.linalg.norm(pixels - lens.parameters[2:4], axis=-1) < lens.fold_radius()
         by_lens, by_turn = derivatives(np.where(lands[..., None], rays, (0, 0, 1)))
         left = by_lens - by_turn @ undone
@@ -90,12 +99,13 @@ class IntrinsicCalibration:
 
     @property
     def distortion_model(self) -> str:
-        """As ROS names it."""
+        """The name that ROS gives to the lens model."""
         if self.camera.lens == "fisheye":
             return "equidistant"
         return "rational_polynomial" if len(self.camera.distortion) == 8 else "plumb_bob"
 
     def as_json(self) -> dict[str, Any]:
+        """Returns the camera and its evidence as plain data."""
         return {
             "rms_px": self.rms_px,
             "views_used": len(self.views),
@@ -114,6 +124,7 @@ class IntrinsicCalibration:
 
     @staticmethod
     def output(path: Path | str) -> Output:
+        """Returns the `Output` for a camera file, which knows whether it may be replaced."""
         return Output(Path(path), "calibrate intrinsics", TEXT)
 
     def write(self, path: Path | str) -> None:

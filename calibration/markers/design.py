@@ -19,21 +19,31 @@ _USUAL_MARKER_MM = 32.0
 _MARGIN = 0.2
 """White paper between a marker and an edge or fold, in marker sizes."""
 _GAP = 0.35
-"""White paper between two markers."""
+"""The white paper between two markers, in marker sizes."""
+_ONE_RING = 3.2
+"""The part of the diameter that a single ring takes with its margins, in marker sizes."""
+_EDGE_COUNT_JITTER = 4
+"""The noise on each code's count of cell edges, by which seeds choose different ids."""
 _MIN_PLATE_MARKERS = 4
 _MIN_DISTANCE_BITS = 2
+"""The least Hamming distance between codes, at which one wrong bit is still noticed."""
 
 
 class TableShape(Schema):
-    """A plate with a rim of flat facets below its edge. Facet 0 faces -y; the rest follow anticlockwise."""
+    """A plate with a rim of flat facets below its edge. Lengths are millimetres.
+
+    Facet 0 faces -y, and the rest follow anticlockwise. Values out of range raise pydantic's
+    `ValidationError`.
+    """
 
     diameter: float = Field(default=400, ge=50, le=3000)
-    """Across the flats, so the rim fits round a circular table of this diameter."""
+    """The width across the flats, so that the rim fits round a circular table of this diameter."""
     free_diameter: float = Field(default=210, ge=0)
-    """The dark centre, left free for the objects."""
+    """The diameter of the dark centre, which is left free for the objects."""
     rim_height: float = Field(default=50, ge=0, le=500)
-    """0 for a table without markers on its side."""
+    """The height of the rim, or 0 for a table without markers on its side."""
     facets: int = Field(default=24, ge=3, le=360)
+    """The number of the rim's flat sides."""
 
     @model_validator(mode="after")
     def _check_centre(self) -> Self:
@@ -43,6 +53,7 @@ class TableShape(Schema):
 
     @property
     def facet_width(self) -> float:
+        """The width of one facet, in millimetres."""
         return self.diameter * math.tan(math.pi / self.facets)
 
     @property
@@ -78,12 +89,12 @@ def table_for(
     rim_height: float | None = None,
     facets: int | None = None,
 ) -> TableShape:
-    """What is not given suits the markers: two rings on the plate if there is room, and a row on the rim."""
+    """Completes a table's shape to suit the markers: two rings on the plate if they fit, and a rim."""
     _check_marker_size(marker_size, diameter)
     usual, scale = TableShape(), marker_size / _USUAL_MARKER_MM
     inside_rings = diameter - (usual.diameter - usual.free_diameter) * scale
     if inside_rings < diameter / 3:
-        inside_rings = max(diameter - 3.2 * marker_size, 0)
+        inside_rings = max(diameter - _ONE_RING * marker_size, 0)
     shape = {
         "diameter": diameter,
         "free_diameter": inside_rings if free_diameter is None else free_diameter,
@@ -133,7 +144,7 @@ def _own_distances(words: Array) -> Array:
 
 
 def code_distance(family: Family, ids: Array) -> int:
-    """The fewest bits by which one of these codes differs from another, or from itself, in any turn."""
+    """The least Hamming distance among these codes, and from each to itself, under rotation."""
     words = family.words[ids]
     others = (np.bitwise_count(words[i + 1 :] ^ words[i, 0]).min() for i in range(len(words) - 1))
     return int(min([_own_distances(words).min(), *others]))
@@ -144,7 +155,7 @@ def choose_ids(family: Family, count: int, seed: int = 0) -> Array:
     codes, random = family.codes, np.random.default_rng(seed)
     edges = (codes[:, 1:] != codes[:, :-1]).sum((1, 2)) + (codes[:, :, 1:] != codes[:, :, :-1]).sum((1, 2))
     # Poses are fitted to cell edges, so busy codes come first.
-    order = np.argsort(-edges + random.normal(0, 4, len(codes)))
+    order = np.argsort(-edges + random.normal(0, _EDGE_COUNT_JITTER, len(codes)))
     words = family.words[order]
     own = _own_distances(words)
     for distance in range(int(own.max()), _MIN_DISTANCE_BITS - 1, -1):
@@ -164,7 +175,21 @@ def choose_ids(family: Family, count: int, seed: int = 0) -> Array:
 def design_field(
     table: TableShape, family: str = DEFAULT_FAMILY, marker_size: float = _USUAL_MARKER_MM, seed: int = 0
 ) -> MarkerField:
-    """As many markers as fit: the plate's rings from the outside in, then the rim. `seed` picks the ids."""
+    """Lays out as many markers as fit: the plate's rings from the outside in, then the rim.
+
+    Args:
+        table: The table's shape.
+        family: The marker family's name.
+        marker_size: The width of each marker's black square, in millimetres.
+        seed: It picks the ids, which are chosen for a large Hamming distance.
+
+    Returns:
+        The field. Its world frame is at the plate's centre, with z up.
+
+    Raises:
+        InputError: If the markers do not fit the plate or the rim, or the family is unknown or has too few
+            codes.
+    """
     _check_marker_size(marker_size, table.diameter)
     if (table.diameter**2 - table.free_diameter**2) / marker_size**2 > 2 * limits.MAX_MARKERS:
         raise InputError(f"That field would pass the limit of {limits.MAX_MARKERS} markers. Use larger ones.")

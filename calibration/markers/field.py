@@ -24,6 +24,9 @@ _FORMAT_VERSION = 1
 _NUMBERS_PER_MARKER = 16
 """An id, a width, a centre and a 3×4 matrix."""
 _MAX_MM = 1e6
+"""No field is a kilometre wide."""
+_ROTATION_TOLERANCE = 0.03
+"""A rotation matrix that was rounded to two decimals still passes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +50,11 @@ class MarkerField:
 
     @cached_property
     def index_of(self) -> dict[int, int]:
+        """Each marker's index in the arrays, by its id."""
         return {marker_id: index for index, marker_id in enumerate(self.ids.tolist())}
 
     def subset(self, keep: Array) -> "MarkerField":
+        """Returns the field of the markers that this mask or these indices select."""
         return MarkerField(self.family, self.ids[keep], self.sizes[keep], self.T_world_marker[keep])
 
 
@@ -67,6 +72,7 @@ def encode_field(field: MarkerField) -> str:
 
 
 def stated_family(text: str) -> str | None:
+    """The family that a `.cfg` text names in its comment, if any."""
     match = re.search(r"^[ \t]*#[ \t]*family:[^\S\n]*(\S+)", text, re.MULTILINE | re.IGNORECASE)
     return match[1] if match else None
 
@@ -84,6 +90,7 @@ def _numbers(text: str, path: Path) -> Iterator[float]:
 
 
 def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField:
+    """Parses the text of a `.cfg` file, as `read_field` does. `path` is for messages."""
     version = re.search(r"^# viewsphere field, format (\d{1,9})", text, re.MULTILINE)
     if version and int(version[1]) > _FORMAT_VERSION:
         raise InputError(f"{path}: format version {version[1]} is newer than this viewsphere. Upgrade it.")
@@ -111,7 +118,7 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
             raise InputError(f"{name} is listed twice. Each marker of a field needs its own id.")
         if size < 1:
             raise InputError(f"{name} is {size:g} wide. Give widths and positions in millimetres.")
-        if not is_rotation(matrix[:, :3], tolerance=0.03):
+        if not is_rotation(matrix[:, :3], tolerance=_ROTATION_TOLERANCE):
             raise InputError(f"{name} has a matrix that is not a rotation.")
         seen.add(marker_id)
         transforms.append(rigid(nearest_rotation(matrix[:, :3]), matrix @ [x, y, 0, 1]))
@@ -121,20 +128,29 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
 def read_field(path: Path | str, family: str | None = None) -> MarkerField:
     """Reads an ARToolKit multi-marker `.cfg` file, whose lengths are millimetres.
 
-    `family` defaults to the one that the file's comment names, and else to "bch". Returns a `MarkerField`.
-    Raises `InputError` if the file is malformed or of a newer format, or if an id is repeated or not in the
-    family.
+    Args:
+        path: The file.
+        family: The markers' family. By default it is the one that the file's comment names, else "bch".
+
+    Returns:
+        The markers with their ids, sizes and poses in the world.
+
+    Raises:
+        InputError: If the file is malformed or of a newer format, or if an id is repeated or not in the
+            family.
     """
     return parse_field(read_text(Path(path)), Path(path), family)
 
 
 def scaled(field: MarkerField, factor: float) -> MarkerField:
+    """The field as if it were printed larger by this factor."""
     T = field.T_world_marker.copy()
     T[:, :3, 3] *= factor
     return replace(field, sizes=field.sizes * factor, T_world_marker=T)
 
 
 def drawing_digest(drawing: MarkerField | None) -> str | None:
+    """A digest of the family, the ids and the corners to 0.01 mm. None stands for loose markers."""
     if drawing is None:
         return None
     return digest(

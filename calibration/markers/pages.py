@@ -14,9 +14,9 @@ from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 
 PAPERS = {"a4": (297.0, 210.0), "letter": (279.4, 215.9), "a3": (420.0, 297.0)}
-"""Landscape, in millimetres."""
+"""Each paper's width and height in landscape, in millimetres."""
 PLOTTER = "plotter"
-"""Pages as large as their drawing."""
+"""The name of the paper whose pages are as large as their drawing."""
 MARGIN = 14.0
 RULER_MM = 150
 _RULER_START, _RULER_FROM_EDGE = 20.0, 6.5
@@ -40,7 +40,7 @@ def cell_squares(filled: Array) -> Array:
 
 
 class Page:
-    """The origin is the page's centre, with y up."""
+    """One page, drawn in millimetres. The origin is its centre, with y up."""
 
     def __init__(self, paper: str, title: str, drawing: ArrayLike = (0, 0)) -> None:
         fitted = np.maximum(np.asarray(drawing) + 2 * MARGIN, PAPERS["a4"])
@@ -53,7 +53,7 @@ class Page:
         self._rulers()
 
     def fill(self, polygons: Iterable[Array]) -> None:
-        """In one path, so that no hairline shows between neighbours."""
+        """Fills the polygons in black, as one path, so that no hairline shows between neighbours."""
         outlines = [Outline(np.vstack([polygon, polygon[:1]]), closed=True) for polygon in polygons]
         self._axes.add_artist(PathPatch(Outline.make_compound_path(*outlines), fc="k", lw=0, snap=False))
 
@@ -67,7 +67,7 @@ class Page:
         self._axes.text(x, y, text, size=points, color="0.3", ha=align, va="center", parse_math=False)
 
     def _rulers(self) -> None:
-        """One each way, because printers scale differently along and across the feed."""
+        """Draws a ruler each way, because printers scale differently along and across the feed."""
         marks = np.arange(RULER_MM + 1)
         lengths = 1 + 0.7 * (marks % 5 == 0) + 0.8 * (marks % 10 == 0)
         ticks = np.array([[[mark, 0], [mark, length]] for mark, length in zip(marks, lengths, strict=True)])
@@ -80,6 +80,7 @@ class Page:
 
 
 def encode_pdf(pages: Sequence[Page]) -> bytes:
+    """The pages as the bytes of a PDF file, which holds no date."""
     data = io.BytesIO()
     with PdfPages(data, metadata={"Creator": "viewsphere", "CreationDate": None}) as pdf:
         for page in pages:

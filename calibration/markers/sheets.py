@@ -21,8 +21,15 @@ from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert
 
 _LABEL_ROOM = 5.0
+"""The millimetres round a piece of the plate, which hold its labels."""
 _STRIP_GAP = 7.0
+"""The millimetres between two strips of the rim, which hold the facets' numbers."""
 _MOST_SECTORS = 12
+"""A plate is first cut into at most this many sectors. Any that is still too large is then halved."""
+_NEIGHBOURS, _TICK_ARM = 1.75, 0.07
+"""Markers this many marker sizes apart get a tick between them, whose arms are this long."""
+_OVERVIEW_RADIUS, _OVERVIEW_X, _INSTRUCTIONS_X = 70, -52, 28
+"""The first page's layout, in millimetres from its centre."""
 _LARGER_PAPER = f"Use larger paper (--paper a3 or {PLOTTER})"
 _INSTRUCTIONS = """1. Print at 100%, on matt paper, and check the rulers.
 
@@ -50,7 +57,7 @@ def _closed(polygon: Array) -> Array:
 
 
 class _Plate:
-    """The plate's markers, each with the paper nearest to it, grouped into pieces that fit a page."""
+    """The plate's markers, each with its Voronoi cell of paper, grouped into pieces that fit a page."""
 
     def __init__(self, table: TableShape, field: MarkerField, room: Array) -> None:
         self.table, self.field, self.room = table, field, room - 2 * _LABEL_ROOM
@@ -97,8 +104,8 @@ class _Plate:
         pairs = self.cells.ridge_points[(self.cells.ridge_points < len(self.field)).all(1)]
         a, b = self.centres[pairs[np.isin(pairs, piece).sum(1) == 1].T]
         size = self.field.sizes[0]
-        near = np.linalg.norm(b - a, axis=1) < 1.75 * size
-        arms = 0.07 * size * unit(b - a)[near, None] * np.array([[-1], [1]])
+        near = np.linalg.norm(b - a, axis=1) < _NEIGHBOURS * size
+        arms = _TICK_ARM * size * unit(b - a)[near, None] * np.array([[-1], [1]])
         return list((a + b)[near, None] / 2 + arms)
 
     def page(self, number: int, paper: str) -> Page:
@@ -115,8 +122,8 @@ class _Plate:
 
     def overview(self, paper: str) -> Page:
         page = Page(paper, f"Marker field for a table of {self.table.diameter:g} mm, seen from above")
-        T = np.diag([70 / np.abs(self.table.outline).max()] * 3 + [1.0])
-        T[0, 3] = -52
+        T = np.diag([_OVERVIEW_RADIUS / np.abs(self.table.outline).max()] * 3 + [1.0])
+        T[0, 3] = _OVERVIEW_X
         page.fill(np.vstack([_ink(self.field, index, T) for index in range(len(self.field))]))
         for number, piece in enumerate(self.pieces if len(self.pieces) > 1 else []):
             page.lines(line * T[0, 0] + T[:2, 3] for line in self.outlines(piece))
@@ -127,7 +134,9 @@ class _Plate:
             page.text(at * T[0, 0] + T[:2, 3], str(number + 1), 14)
         for facet, T_world_facet in enumerate(self.table.T_world_facet if self.table.rim_height else []):
             page.text(apply(T @ T_world_facet, (0, 0, 3 / T[0, 0]))[:2], str(facet + 1), 5)
-        page.text((28, 0), _INSTRUCTIONS + _RIM_INSTRUCTIONS * bool(self.table.rim_height), 8, "left")
+        page.text(
+            (_INSTRUCTIONS_X, 0), _INSTRUCTIONS + _RIM_INSTRUCTIONS * bool(self.table.rim_height), 8, "left"
+        )
         return page
 
 
@@ -139,9 +148,9 @@ def _rim_pages(table: TableShape, field: MarkerField, paper: str) -> list[Page]:
     facets = np.argmax(field.T_world_marker[:, :3, 2] @ table.T_world_facet[:, :3, 2].T, axis=1)
     T_rim_world = invert(table.T_world_facet)[facets]
     T_rim_world[:, 0, 3] += (facets + 0.5) * pitch
-    places = (T_rim_world @ field.T_world_marker)[:, 0, 3]
+    positions = (T_rim_world @ field.T_world_marker)[:, 0, 3]
     folds = np.arange(table.facets + 1) * pitch
-    between = np.convolve(np.sort(places), [0.5, 0.5], "valid")
+    between = np.convolve(np.sort(positions), [0.5, 0.5], "valid")
     allowed, cuts = folds if pitch <= width else np.append(between, folds[[0, -1]]), [0.0]
     per_page = int(height / (table.rim_height + _STRIP_GAP))
     while cuts[-1] < folds[-1]:
@@ -156,7 +165,7 @@ def _rim_pages(table: TableShape, field: MarkerField, paper: str) -> list[Page]:
         page = Page(paper, f"Rim, sheet {len(pages) + 1}; the numbers mark the top edge", (width, needed))
         for row, (start, end) in enumerate(batch):
             shift = np.array([-width / 2 - start, needed * (0.5 - (row + 1) / len(batch)) + half])
-            on_strip = np.flatnonzero((places > start) & (places < end)).tolist()
+            on_strip = np.flatnonzero((positions > start) & (positions < end)).tolist()
             page.fill(np.vstack([_ink(field, i, T_rim_world[i]) for i in on_strip]) + shift)
             page.lines(
                 [_closed(np.array([[start, -half], [end, -half], [end, half], [start, half]])) + shift]
@@ -164,7 +173,7 @@ def _rim_pages(table: TableShape, field: MarkerField, paper: str) -> list[Page]:
             inner = folds[(folds > start + 1e-6) & (folds < end - 1e-6)]
             page.lines((np.array([[x, -half], [x, half]]) + shift for x in inner), dashed=True)
             for index in on_strip:
-                page.text(np.add(shift, [places[index], half + 2]), str(facets[index] + 1), 6)
+                page.text(np.add(shift, [positions[index], half + 2]), str(facets[index] + 1), 6)
         pages.append(page)
     return pages
 

@@ -28,23 +28,32 @@ _SOURCE_NAMES = {
     "models": "the CAD models",
 }
 _NOTABLE_SCALE_ERROR = 0.003
+"""A less certain scale gets a notice. At a distance of 650 mm, this share is 2 mm."""
+_LARGEST_SAMPLE = 1e6
+"""No error of a calibration is this large in any of its units, so such a sample is damaged."""
+_SENSOR_PARAMETERS = 10
+"""A sensor's covariance samples cover the markers' size and nine parameters of the lens."""
 
 
 def pack_draws(draws: Array) -> str:
+    """Encodes covariance samples as base64 float32. The stored format calls them draws."""
     return base64.b64encode(draws.astype("<f4").tobytes()).decode()
 
 
 def _unpack_draws(text: str, *shape: int) -> Array:
     draws = np.frombuffer(base64.b64decode(text), "<f4").reshape(DRAW_COUNT, *shape)
-    if not (np.abs(draws) < 1e6).all():
+    if not (np.abs(draws) < _LARGEST_SAMPLE).all():
         raise ValueError("the stored uncertainty is damaged")
     return draws.astype(float)
 
 
 class SensorCalibration(Schema):
+    """One sensor's part of a rig's calibration."""
+
     given_camera: CameraModel
+    """The camera as its file or its device stated it."""
     camera: CameraModel
-    """The given one, unless refining it helped on held-out views."""
+    """The camera to use. It is the given one, unless refining that helped on held-out views."""
     lens_gain: float = 0.0
     """The share of the held-out cost that refining the lens saves."""
     zooms: tuple[float, ...] = ()
@@ -52,32 +61,51 @@ class SensorCalibration(Schema):
     depth_follows_zoom: bool = True
     """False if depth stayed registered to the unchanged lens in those stretches."""
     shots: int = 0
+    """How many of the sensor's images were posed."""
     residual_px: float | None = None
-    """The median over the shots of each pose's RMS."""
+    """The median over the shots of each pose's RMS reprojection error, in pixels."""
     drawn_residual_px: float | None = None
-    """The same with the field as drawn and the lens as given."""
+    """That median with the field as drawn and the lens as given."""
     depth: DepthFit | None = None
+    """The depth correction with its errors, or None for a sensor without depth."""
     mounting: Mounting | None = None
+    """The sensor's extrinsics: its pose against the rig's reference sensor."""
     correlation: float | None = None
+    """How much more the edges of one marker err together than independent ones would."""
     draws: str | None = None
-    """With `correlation`, the sensor's part of `CalibrationSamples`; base64 float32."""
+    """Covariance samples of the markers' size and of the lens, as base64 float32."""
 
 
 class RigCalibration(Schema):
+    """A rig's calibration: the marker field, and each sensor's lens, depth correction and extrinsics.
+
+    It comes from `calibrate_rig`, or from a file by `read`. Lengths are millimetres.
+    """
+
     format_version: Literal[1, 2] = 2
+    """The version of the stored format. `read` migrates version 1."""
     field_cfg: str
+    """The calibrated field, as the text of a `.cfg` file. `field` is its parsed form."""
     drawing: str | None = None
-    """A digest of the field as drawn; None for loose markers."""
+    """A digest of the field as drawn, or None for loose markers."""
     surveyed: bool
+    """Whether bundle adjustment fitted the markers' poses. Otherwise they are as drawn."""
     scale_from: ScaleSource = "markers"
+    """What gave the scale: the markers' stated size, a measured length, depth or CAD models."""
     scale: FieldScale = FieldScale()
+    """The evidence for the scale, and its relative error."""
     length: MeasuredLength | None = None
+    """A length that the user measured on the printed field."""
     markers: tuple[MarkerFinding, ...] = ()
+    """What the bundle adjustment found for each marker."""
     sensors: dict[str, SensorCalibration]
+    """Each sensor's calibration, by name."""
     axis: TableAxis | None = None
+    """The turntable's axis, if the views show one."""
     notices: tuple[str, ...] = ()
+    """Sentences for the user. `all_notices` adds those about scale and depth."""
     marker_draws: str | None = None
-    """The field's part of `CalibrationSamples`; base64 float32."""
+    """Covariance samples of the markers' poses, as base64 float32."""
 
     @model_validator(mode="after")
     def _check_packed_parts(self) -> Self:
@@ -91,23 +119,28 @@ class RigCalibration(Schema):
 
     @cached_property
     def field(self) -> MarkerField:
+        """The calibrated marker field, which defines the world frame."""
         return parse_field(self.field_cfg, Path("field_cfg"))
 
     @property
     def marker_samples(self) -> Array | None:
-        """(draws, markers, 6), unpacked."""
+        """Covariance samples of the markers' poses as (samples, markers, 6), or None if there are none."""
         return None if self.marker_draws is None else _unpack_draws(self.marker_draws, len(self.field), 6)
 
     def error_samples(self, sensor: str) -> CalibrationSamples:
+        """Returns samples of the calibration's errors, from which this sensor's error bars are made.
+
+        Without a bundle adjustment they are typical errors. Raises KeyError for an unknown sensor.
+        """
         own = self.sensors[sensor]
         if own.draws is None or self.marker_draws is None or own.correlation is None:
             return CalibrationSamples.without_survey(own.camera)
         return CalibrationSamples(
-            _unpack_draws(own.draws, 10), self.marker_samples, max(own.correlation, 1.0)
+            _unpack_draws(own.draws, _SENSOR_PARAMETERS), self.marker_samples, max(own.correlation, 1.0)
         )
 
     def scale_statement(self) -> str:
-        """Where the scale comes from, and how sure it is."""
+        """Returns a sentence on where the scale comes from, and how sure it is."""
         size, stated = marker_size(self.field), self.scale.stated_marker_mm
         source, error = _SOURCE_NAMES[self.scale_from], f"±{self.scale.error:.2%}"
         if stated and self.scale_from != "markers":
@@ -123,6 +156,7 @@ class RigCalibration(Schema):
         return []
 
     def all_notices(self) -> list[str]:
+        """Returns every sentence that the user should read, those about scale and depth included."""
         of_depth = (
             f"{name}: {notice}"
             for name, own in self.sensors.items()
@@ -133,10 +167,18 @@ class RigCalibration(Schema):
 
     @staticmethod
     def output(path: Path | str) -> Output:
+        """Returns the `Output` for a calibration file, which knows whether it may be replaced."""
         return Output(Path(path), "calibrate rig", JSON)
 
     def write(self, path: Path | str) -> None:
-        """Writes a file for the user. Raises InputError rather than replace a foreign or edited one."""
+        """Writes the calibration as JSON.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            InputError: If a file is there that this method did not write, or that was edited since.
+        """
         self.output(path).write(self.model_dump_json(indent=1, exclude_none=True))
 
     def store(self, path: Path) -> None:
@@ -146,7 +188,17 @@ class RigCalibration(Schema):
 
     @classmethod
     def read(cls, path: Path | str) -> Self:
-        """Raises `InputError` for a damaged file, or one from a newer release."""
+        """Reads a calibration file of this release or an earlier one.
+
+        Args:
+            path: The JSON file.
+
+        Returns:
+            The calibration, in the present format.
+
+        Raises:
+            InputError: If the file is missing, damaged, or from a newer release.
+        """
         stored = validate(cls, without_seal(read_json(Path(path))), path)
         return stored._from_version_1() if stored.format_version == 1 else stored
 

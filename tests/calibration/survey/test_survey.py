@@ -8,7 +8,8 @@ from viewsphere import FitError
 from viewsphere.calibration import MeasuredLength, RigCalibration
 from viewsphere.calibration.markers.field import scaled
 from viewsphere.calibration.rig.scale import longest_length, marker_size
-from viewsphere.calibration.rig.solve import locator_for, misfit_of, solve_rig
+from viewsphere.calibration.rig.solve import locator_for, solve_rig
+from viewsphere.calibration.rig.validation import misfit_of
 from viewsphere.drivers.mock.sensors import KINECT
 from viewsphere.drivers.mock.stage import FieldFaults
 from viewsphere.drivers.mock.world import turntable_world
