@@ -11,6 +11,7 @@ reweighted least squares.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -63,6 +64,8 @@ SIGMAS_IN_POSE_BAR = 2
 """An instance's 95% error bar is this many standard deviations."""
 _ARMS_IN_DIAMETER = 3
 """A typical surface point lies the diameter divided by this from the model's centre."""
+_IS_UPPER = np.triu(np.ones((GAP + 1, GAP + 1), bool))
+"""`add_pairs` fills only this triangle of the normal equations."""
 
 
 def refine_pose(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -> Fit:
@@ -77,27 +80,35 @@ def refine_pose(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -
             return Fit(T, SIGMAS_IN_POSE_BAR * _START_ERROR_MM, None, None)
         for reach in _REACHES_MM:
             problem = _Problem(model, projections, T, reach)
-            for _ in range(_STEPS):
-                T = problem.step(T)
+            T = problem.solve(_STEPS)
         if mean_shift(start, T, model.landmarks) < _CONVERGED_MM:
             break
-    return problem.fit(T)
+    return Fit(T, problem.error_mm(), *problem.sensor_residuals())
+
+
+class ViewFit(NamedTuple):
+    """A pose that is fitted to one view alone."""
+
+    T_world_model: Array
+    information: Array
+    """Its 6×6 information matrix without the prior, for a twist about the centre in the model's frame."""
+    depth_residual_mm: float | None
+    contour_residual_px: float | None
+    """Both are as in a `Fit`."""
 
 
 def refine_in_view(
     model: Model, T_world_model: Array, projection: ProjectedModel, reaches: Sequence[float], with_depth: bool
-) -> tuple[Fit, Array]:
+) -> ViewFit:
     """Refines a pose on one view alone, with matches from within each of `reaches` millimetres in turn.
 
-    With the fit comes its 6×6 information matrix, without the prior on the pose. That is for a small
-    rotation about the model's centre and a translation, both in the model's frame.
+    It gives no error bar, since that needs the model's symmetries, which are slow to find.
     """
     T = np.array(T_world_model, float, order="C")
     for reach in reaches:
         problem = _Problem(model, [projection], T, reach, with_depth)
-        for _ in range(_STEPS_IN_ONE_VIEW):
-            T = problem.step(T)
-    return problem.fit(T), problem.information
+        T = problem.solve(_STEPS_IN_ONE_VIEW)
+    return ViewFit(T, problem.information, *problem.sensor_residuals())
 
 
 def point_jacobians(arms: Array) -> Array:
@@ -120,7 +131,7 @@ class _Problem:
         reach: float,
         with_depth: bool = True,
     ) -> None:
-        self.model, self.reach = model, reach
+        self.model, self.reach, self.T = model, reach, T
         sensors = sorted({projection.crop.sensor for projection in projections})
         groups: list[PlaneConstraints] = []
         kinds, shared, units = [], [], []
@@ -143,28 +154,38 @@ class _Problem:
         self.kind, self.unit = np.array(kinds)[self.group], np.array(units)[self.group]
         self.shared, self.sharing = np.array(shared)[self.group], sizes[self.group] / _MEASUREMENTS_PER_VIEW
         self.kind_of_group, self.biases = np.array(kinds), np.zeros(2 * len(sensors))
+        self.rows_of_kind = {
+            kind: rows for kind in set(kinds) if len(rows := np.flatnonzero(self.kind == kind))
+        }
+        self.bias_priors = np.array([_EDGE_BIAS_PX, _DEPTH_BIAS_MM] * len(sensors))
+        self.distances = self.rows.residuals(T)
+        """These are the residuals at the pose `T`, before the biases are taken off."""
         radius = model.mesh.diameter / _ARMS_IN_DIAMETER
         self.pose_prior = np.diag(np.repeat([(radius / _START_ERROR_MM) ** 2, _START_ERROR_MM**-2], 3))
         self.information = np.zeros((6, 6))
         """This is the information matrix of the pose in the latest step, without its prior."""
 
-    def _weights(self, T: Array) -> tuple[Array, Array, Array]:
-        """Returns the residuals, their weights, and the robust sigma of each kind in its own unit."""
-        residuals = self.rows.residuals(T) - self.rows.bias * self.biases[self.kind]
-        sigmas = np.full(len(self.biases), np.nan)
-        for kind in np.unique(self.kind):
-            sigmas[kind] = sigma_from_mad((residuals / self.unit)[self.kind == kind])
+    def _residuals(self) -> tuple[Array, Array]:
+        """Returns the residuals, and the robust sigma of each kind in its own unit, or NaN if it has none."""
+        residuals = self.distances - self.rows.bias * self.biases[self.kind]
+        sigmas, in_units = np.full(len(self.biases), np.nan), residuals / self.unit
+        for kind, rows in self.rows_of_kind.items():
+            sigmas[kind] = sigma_from_mad(in_units[rows])
+        return residuals, sigmas
+
+    def _weights(self, residuals: Array, sigmas: Array) -> Array:
+        """Returns Tukey's weight for each residual, divided by its variance."""
         sigma = np.maximum(sigmas[self.kind], _LEAST_SIGMA) * self.unit
         cutoff = np.maximum(_TUKEY_SIGMAS * sigma, self.reach - _CUTOFF_INSIDE_REACH_MM)
         shared = np.maximum(self.shared, _SHARED_PART_OF_DEPTH * sigma * (self.kind % 2))
-        weights = np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2 / (sigma**2 + self.sharing * shared**2)
-        return residuals, weights, sigmas
+        return np.maximum(1 - (residuals / cutoff) ** 2, 0) ** 2 / (sigma**2 + self.sharing * shared**2)
 
-    def _normal_equations(self, T: Array, gaps: Array, weights: Array) -> Array:
+    def _normal_equations(self, residuals: Array, weights: Array) -> Array:
         """Returns the normal equations of each group, in the model's frame, with both triangles filled."""
         sums, (points, normals, _, bias) = empty_sums(len(self.kind_of_group)), self.rows
-        add_pairs(sums, self.group, points - self.model.centre, normals @ T[:3, :3], bias, gaps, weights)
-        return sums + np.triu(sums, 1).mT
+        arms, normals = points - self.model.centre, normals @ self.T[:3, :3]
+        add_pairs(sums, self.group, arms, normals, bias, residuals, weights)
+        return np.where(_IS_UPPER, sums, sums.mT)
 
     def _schur_complement(self, sums: Array, sigmas: Array) -> tuple[Array, Array, Array]:
         """Eliminates the biases, and returns all groups' normal equations in the pose alone.
@@ -173,35 +194,35 @@ class _Problem:
         """
         kinds = np.zeros((len(self.biases), *sums.shape[1:]))
         np.add.at(kinds, self.kind_of_group, sums)
-        expected = np.fmax(np.resize([_EDGE_BIAS_PX, _DEPTH_BIAS_MM], len(kinds)), _BIAS_PER_SIGMA * sigmas)
+        expected = np.fmax(self.bias_priors, _BIAS_PER_SIGMA * sigmas)
         precisions = kinds[:, BIAS, BIAS] + expected**-2
         couplings = kinds[:, BIAS] / precisions[:, None]
         total = kinds.sum(0) - kinds[:, BIAS].T @ couplings
         total[:6, :6] += self.pose_prior
         return total, couplings, precisions
 
-    def step(self, T: Array) -> Array:
-        """Returns the pose after one Gauss-Newton step, and updates the biases."""
-        _, weights, sigmas = self._weights(T)
-        total, _, precisions = self._schur_complement(
-            self._normal_equations(T, self.rows.residuals(T), weights), sigmas
-        )
-        self.information = total[:6, :6] - self.pose_prior
-        T = stepped(T[None], total[None], self.model.centre, 0.0, 0.0)[0]
-        self.biases = (
-            np.bincount(self.kind, weights * self.rows.bias * self.rows.residuals(T), len(precisions))
-            / precisions
-        )
-        return T
+    def solve(self, steps: int) -> Array:
+        """Takes Gauss-Newton steps in the pose and the biases, and returns the pose."""
+        for _ in range(steps):
+            residuals, sigmas = self._residuals()
+            weights = self._weights(residuals, sigmas)
+            sums = self._normal_equations(self.distances, weights)
+            total, _, precisions = self._schur_complement(sums, sigmas)
+            self.information = total[:6, :6] - self.pose_prior
+            self.T = stepped(self.T[None], total[None], self.model.centre, 0.0, 0.0)[0]
+            self.distances = self.rows.residuals(self.T)
+            gradients = np.bincount(self.kind, weights * self.rows.bias * self.distances, len(precisions))
+            self.biases = gradients / precisions
+        return self.T
 
-    def fit(self, T: Array) -> Fit:
-        """Returns the pose with its residuals and its error bar.
+    def error_mm(self) -> float:
+        """Returns the pose's error bar.
 
         The covariance is the inverse of the normal matrix, plus a sandwich estimate from the disagreement
         between the views. A turn about an axis of symmetry does not count towards the bar.
         """
-        residuals, weights, sigmas = self._weights(T)
-        sums = self._normal_equations(T, residuals, weights)
+        residuals, sigmas = self._residuals()
+        sums = self._normal_equations(residuals, self._weights(residuals, sigmas))
         total, couplings, _ = self._schur_complement(sums, sigmas)
         formal = np.linalg.inv(total[:6, :6])
         gradients = sums[:, :6, GAP] - couplings[self.kind_of_group, :6] * sums[:, BIAS, GAP, None]
@@ -211,12 +232,13 @@ class _Problem:
         for line in self.model.symmetries.symmetries_continuous:
             spin = np.cross(line.axis, self.model.landmarks - line.offset).ravel()
             jacobian -= np.outer(spin, spin @ jacobian / (spin @ spin))
-        error = SIGMAS_IN_POSE_BAR * np.sqrt(np.trace(jacobian @ covariance @ jacobian.T) / len(arms))
-        sharpest = self.kind[self.kind % 2 == 0][np.argsort(self.unit[self.kind % 2 == 0])[:1]]
-        depth = sigmas[1::2][np.isfinite(sigmas[1::2])]
-        return Fit(
-            T,
-            float(error),
-            float(depth.min()) if len(depth) else None,
-            float(sigmas[sharpest[0]]) if len(sharpest) else None,
-        )
+        variance = np.trace(jacobian @ covariance @ jacobian.T) / len(arms)
+        return float(SIGMAS_IN_POSE_BAR * np.sqrt(variance))
+
+    def sensor_residuals(self) -> tuple[float | None, float | None]:
+        """Returns `depth_residual_mm` and `contour_residual_px`, as `Fit` describes them."""
+        _, sigmas = self._residuals()
+        depth = [float(sigmas[kind]) for kind in self.rows_of_kind if kind % 2]
+        edges = np.flatnonzero(self.kind % 2 == 0)
+        sharpest = float(sigmas[self.kind[edges[self.unit[edges].argmin()]]]) if len(edges) else None
+        return min(depth, default=None), sharpest

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from viewsphere.annotation.findings import Fit
 from viewsphere.annotation.fitting.crops import ViewCrop, crop_view, padded_box
-from viewsphere.annotation.fitting.pose_refinement import refine_in_view
+from viewsphere.annotation.fitting.pose_refinement import ViewFit, refine_in_view
 from viewsphere.annotation.fitting.projected_model import ProjectedModel
 from viewsphere.annotation.tracking.contour_search import REACH_MM, ContourSearch
 from viewsphere.annotation.tracking.pose_offsets import OffsetBasis, offset_basis
@@ -147,12 +146,12 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
             Presence.UNCLEAR if stated.projection.unhidden > _IN_PLAIN_VIEW else Presence.HIDDEN
         )
 
-    fit, information = _fitted(best, model, basis)
+    fit = _fitted(best, model, basis)
     return Observation(
         Presence.PRESENT,
         contour_is_conclusive or (by_depth and best.depth.on > _MUCH_SURFACE),
         basis.between(T_world_model, fit.T_world_model),
-        basis.to_twist.T @ information @ basis.to_twist,
+        basis.to_twist.T @ fit.information @ basis.to_twist,
         best.support,
         fit.depth_residual_mm,
         fit.contour_residual_px,
@@ -160,21 +159,21 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
     )
 
 
-def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> tuple[Fit, Array]:
-    """Refines a hypothesis, and returns the fit with its information matrix.
+def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> ViewFit:
+    """Refines a hypothesis on its view.
 
     Without depth, a fit can drift to a highlight or a shadow. So it then counts only if it gains support.
     """
     is_near = hypothesis.support > _PLAINLY_THERE or not hypothesis.depth.agrees
     reaches = _NEAR_REACHES_MM if is_near else _FAR_REACHES_MM
-    fit, information = refine_in_view(
+    fit = refine_in_view(
         model, hypothesis.T_world_model, hypothesis.projection, reaches, hypothesis.depth.agrees
     )
     if hypothesis.search and not hypothesis.depth.agrees:
         offset = basis.between(hypothesis.T_world_model, fit.T_world_model)
         if hypothesis.search.support(offset[None])[0] < hypothesis.support + _LEAST_GAIN:
-            fit = replace(fit, T_world_model=hypothesis.T_world_model)
-    return fit, information
+            fit = fit._replace(T_world_model=hypothesis.T_world_model)
+    return fit
 
 
 def _hypothesis(crop: ViewCrop, model: Model, T_world_model: Array, basis: OffsetBasis) -> _Hypothesis | None:
@@ -201,7 +200,7 @@ def _best_nearby(stated: _Hypothesis, model: Model, basis: OffsetBasis) -> _Hypo
         if support < max(best.support + _LEAST_GAIN, _CHANCE_SUPPORT):
             break
         T = basis.moved(best.T_world_model, offset)
-        fit, _ = refine_in_view(
+        fit = refine_in_view(
             model, T, best.projection, _FAR_REACHES_MM, _depth_shares(best.projection, T).agrees
         )
         moved = _hypothesis(stated.projection.crop, model, fit.T_world_model, basis)
