@@ -65,7 +65,7 @@ class PairEvidence:
         """
         if self.margin < -CLEAR_MARGIN:
             return True
-        if self.confirmed or self.own > _PLAIN_LEAD * self.rival > 0 or not references:
+        if self.confirmed or self.own > _PLAIN_LEAD * self.rival > 0 or not _can_tell(references):
             return False
         right, wrong = np.median([(each.own, each.rival) for each in references], axis=0)
         half_gap = (right - wrong) / 2
@@ -79,7 +79,7 @@ class PairEvidence:
         other, as on a turntable, a depth image from beyond the end may beat all of those. Elsewhere it has
         only chance support, which the other tests find.
         """
-        if len(references) < _FEWEST_REFERENCES:
+        if len(references) < _FEWEST_REFERENCES or not _can_tell(references):
             return False
         right, wrong = np.median([(each.own, each.rival) for each in references], axis=0)
         sigma = MAD_TO_SIGMA * np.median([abs(each.own - right) for each in references])
@@ -91,6 +91,11 @@ class PairEvidence:
         if self.confirmed or not confirmed:
             return False
         return bool(self.own < _CHANCE_SHARE * np.median([each.own for each in confirmed]))
+
+
+def _can_tell(references: Sequence[PairEvidence]) -> bool:
+    """Whether these views lead their rivals by enough that one view's lack of a lead is more than noise."""
+    return bool(references) and bool(np.median([each.margin for each in references]) > CLEAR_MARGIN / 2)
 
 
 def far_lag(views: Sequence[tuple[ColourEdges, Mapping[int, DepthEdges]]]) -> int:
