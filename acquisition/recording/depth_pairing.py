@@ -4,6 +4,7 @@ Three tests are made on the probed views. A lag of a few views is mended, a long
 at either end whose depth is not their own are left out.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -119,6 +120,9 @@ def _paired_anew(stream: DepthStream) -> DepthRepair | None:
     kept = {n: partner for n, partner in kept.items() if stream.is_readable(n)}
     evidence = _evidence(stream, kept)
     kept = {n: partner for n, partner in kept.items() if not _is_mismatch(n, evidence.get(n), evidence)}
+    # A lag that most of its own views do not bear out is chance, and so are the few that seem to.
+    tried, held = Counter(found.lags.tolist()), Counter(partner - n for n, partner in kept.items())
+    kept = {n: own for n, own in kept.items() if own == n or 2 * held[own - n] >= tried[own - n]}
     if np.abs(found.lags).max() in (0, _FULL_REACH) or 2 * len(kept) < len(numbers):
         raise _out_of_step(stream)
     first = int(np.flatnonzero(found.lags)[0])
