@@ -1,3 +1,6 @@
+from .annotation.findings import Displacement as Displacement
+from .annotation.findings import Finding as Finding
+from .annotation.findings import Fit as Fit
 from .annotation.instances import find_instances as find_instances
 from .dataset.checking.check import check_dataset as check_dataset
 from .dataset.convert import convert_dataset as convert_dataset

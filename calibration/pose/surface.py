@@ -21,7 +21,7 @@ _ANCHORS = 12_000
 _INDEPENDENT_PATCHES = 1200
 """Depth errs in broad waves, so an image is worth about this many measurements, however many it has."""
 _SAME_SURFACE = 0.025
-"""As a share of the distance."""
+"""Two points lie on one surface if their gap is under this share of their distance."""
 _STEEPEST_SLOPE = 15.0
 """Of depth across a patch and its neighbours, in patch widths. More is a step between two surfaces."""
 _AGREEING_NORMALS = 0.8
@@ -58,7 +58,7 @@ class SceneSurface:
     anchors: Array
     normals: Array
     distances: Array
-    """From which each anchor was measured."""
+    """The depth in millimetres at which each anchor was measured."""
 
     @classmethod
     def of(cls, views: Sequence[tuple[Patches, Array]]) -> "SceneSurface":

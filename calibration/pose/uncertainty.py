@@ -29,7 +29,7 @@ from viewsphere.geometry.transforms import adjoint, apply, cross_matrix
 REFERENCE_POINTS = 50.0 * np.array(list(itertools.product((-1, 1), (-1, 1), (0, 2))))
 """An error is how far a pose moves these on average: the corners of a 100 mm cube on the table's centre."""
 SIGMAS_IN_BAR = 1.96
-"""Of a normal error in one dimension."""
+"""A normal error in one dimension stays within this many standard deviations 95% of the time."""
 DRAW_COUNT = 128
 LENS_NUMBERS = LENS.stop - LENS.start
 _MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), (8, 1, 1))], 2).reshape(24, 6)

@@ -69,7 +69,7 @@ class ModelSize(Schema):
     marker_mm: _Triple
     """The size at which the part is as long as its model, along each of the model's axes."""
     covariance: tuple[_Triple, _Triple, _Triple]
-    """Of the logarithms of those."""
+    """The covariance of the logarithms of `marker_mm`."""
     shared: float = Field(ge=0)
     """The standard deviation of the part of that error which all models in these images have in common."""
     extent_mm: _Triple

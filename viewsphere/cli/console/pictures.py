@@ -18,7 +18,7 @@ PALETTE = (
     (0, 220, 120), (30, 144, 255), (255, 60, 170), (140, 220, 0), (175, 90, 255), (0, 205, 235),
     (255, 125, 20), (255, 70, 70), (105, 110, 255), (0, 175, 155), (230, 70, 245), (60, 180, 50),
 )  # fmt: skip
-"""For instances, here and on the page."""
+"""The instances' colours, in these pictures and on the page."""
 _LIVE_WIDTH = 800
 _TABLE_MM = 2.0
 _REPORT_POLICY = (
