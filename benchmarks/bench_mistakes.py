@@ -9,8 +9,8 @@ import numpy as np
 from benchmarks.timing import Row
 from tests.mistakes.trials import random_mistakes, trial
 
-FIRST_SEED = 1000
-"""The tests, and whoever tunes the code, use the seeds below."""
+FIRST_SEED = 2000
+"""The seeds below have been used for tests and for debugging."""
 
 
 def outcome_of(seed):

@@ -12,7 +12,7 @@ import yaml
 from tests.mistakes.lab import Mistakes
 from tests.mistakes.trials import random_mistakes, trial
 from viewsphere.acquisition import Recording
-from viewsphere.acquisition.recording.model_sizes import read_model_sizes
+from viewsphere.acquisition.recording.rig_calibration import calibration_of
 from viewsphere.calibration import read_camera_file, read_field
 from viewsphere.calibration.markers.field import encode_field, scaled
 from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS
@@ -86,25 +86,26 @@ def test_views_with_another_focal_length_get_their_own_lens(cli, exact, tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "mistakes",
+    ("seed", "mistakes"),
     [
-        Mistakes(print_scale=1.005, surplus_object=True),
-        Mistakes(print_scale=0.96, bump_mm=10, bumped_from=9),
-        Mistakes(zoom=0.002, zoomed_views=range(6), part_without_depth=True),
+        (1, Mistakes(print_scale=1.005, surplus_object=True)),
+        (1, Mistakes(print_scale=0.96, bump_mm=10, bumped_from=9)),
+        (1, Mistakes(zoom=0.002, zoomed_views=range(6), part_without_depth=True)),
+        (1189, Mistakes(bump_mm=8.6, bumped_from=17)),
     ],
-    ids=["print and surplus", "print and bump", "zoom and no depth"],
+    ids=["print and surplus", "print and bump", "zoom and no depth", "a bump costs no neighbour"],
 )
-def test_no_written_pose_is_wrong_and_two_thirds_are_kept(tmp_path, mistakes):
-    outcome = trial(tmp_path, 1, mistakes)
+def test_no_written_pose_is_wrong_and_two_thirds_are_kept(tmp_path, seed, mistakes):
+    outcome = trial(tmp_path, seed, mistakes)
     assert outcome.kept >= 2 / 3
     assert outcome.errors.max() < LARGEST_ERROR_MM
 
 
-@pytest.mark.parametrize("seed", [3, 22])
+@pytest.mark.parametrize("seed", [3, 1151])
 def test_poses_in_metres_are_left_out_even_where_they_lie_on_other_parts(tmp_path, seed):
     outcome = trial(tmp_path, seed, Mistakes(poses_unit_mm=1000))
     assert outcome.refusal is None and outcome.kept == 0
-    assert read_model_sizes(Recording.open(tmp_path / "recording")) == ()
+    assert calibration_of(Recording.open(tmp_path / "recording")).scale_from == "markers"
 
 
 @pytest.mark.slow

@@ -57,13 +57,18 @@ class InstanceTracker:
         """Returns the finding itself if nothing moved, or else with its main pose verified anew."""
         assert finding.fit
         track, T = self.track, finding.fit.T_world_model
-        if track.is_still:
+        if track.is_still and (finding.confirmed or finding.is_ambiguous):
             return finding
         if not track.pose_groups:
             is_absent = finding.confirmed and track.segments[0].presence is Presence.ABSENT
             flag = f"{UNCONFIRMED}: {what_is_wrong(track.segments[0])}"
             return replace(finding, flags=(flag,)) if is_absent else finding
         views = track.views_of(track.pose_groups[0])
+        if track.is_still:
+            # A neighbour that moved makes its views seem misaligned, and so can have spoilt the verification.
+            views = [v for v in views if all(other.fit_in(v.number) is other.fit for other, _ in self.others)]
+            if len(views) == len(track.views):
+                return finding
         if not finding.confirmed and len(views) < min(_LEAST_VIEWS, len(track.views) / 2):
             return finding
         start = self._pose_of(track.pose_groups[0][0], T)

@@ -21,6 +21,8 @@ _UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 """These are the millimetres in each unit that a translation may have been written in by mistake."""
 _VIEWS_FOR_A_HINT = 4
 _VIEWS_WITH_CONTOUR = 2
+_SHARE_OF_BEST_SUPPORT = 0.5
+"""Where other views show the contour twice as well at another pose, that pose is the part's."""
 _SHARE_BY_DEPTH_ALONE = 2 / 3
 """A part without contrast has to agree with depth in most of the views that could show it."""
 """Each possible mistake is tried on only this many views."""
@@ -74,8 +76,12 @@ def _proves_pose(track: InstanceTrack) -> bool:
     seen = [each for view, each in zip(track.views, track.observations, strict=True) if view in at_pose]
     proofs = [each for each in seen if each.presence is Presence.PRESENT and each.is_conclusive]
     unhidden = sum(each.presence is not Presence.HIDDEN for each in track.observations)
-    by_contour = sum(each.shows_contour for each in proofs) >= min(_VIEWS_WITH_CONTOUR, len(track.views))
-    return by_contour or len(proofs) > _SHARE_BY_DEPTH_ALONE * unhidden
+    least_support = _SHARE_OF_BEST_SUPPORT * max(each.contour_support for each in track.observations)
+    with_contour = sum(each.shows_contour and each.contour_support > least_support for each in proofs)
+    return (
+        with_contour >= min(_VIEWS_WITH_CONTOUR, len(track.views))
+        or len(proofs) > _SHARE_BY_DEPTH_ALONE * unhidden
+    )
 
 
 def _read_once(view: PosedView) -> PosedView:
