@@ -84,6 +84,21 @@ def test_a_misplaced_instance_is_named_with_its_views(
 
 
 @pytest.mark.slow
+def test_poses_in_metres_all_fail_though_no_right_one_shows_the_sensors_noise(exact, tmp_path):
+    (sequence,) = exact.sequences
+    models = {"cad": {obj_id: exact.model(obj_id) for obj_id in sequence.obj_ids}}
+    with SequenceWriter(tmp_path, "tless", sequence.id, models) as writer:
+        for view in sequence:
+            in_world = [
+                (each.obj_id, invert(view.T_camera_world) @ each.T_camera_model) for each in view.instances
+            ]
+            piled = [
+                Instance(i, view.T_camera_world @ rigid(T[:3, :3], T[:3, 3] / 1000)) for i, T in in_world
+            ]
+            writer.add(replace(view, instances=tuple(piled)))
+    assert {wrong["obj_id"] for wrong in check_dataset(tmp_path).wrong_poses} == {1, 2, 3}
+
+
 def test_glass_and_metal_pass_and_a_flange_with_its_holes_turned_does_not(shared, tmp_path):
     dataset, placements = built_with_true_poses(shared / "data/traced/mixed", tmp_path)
     assert [(p.flags, p.displacements) for p in placements] == [((), ())] * 6

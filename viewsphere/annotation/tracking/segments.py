@@ -32,6 +32,11 @@ _CLEAR_PREFERENCE = 9.0
 """A view belongs to one of two poses if its chi-square there is less by this: three sigma."""
 _NEIGHBOURS = 3
 """A candidate offset is pooled from this many consecutive views."""
+_VIEWS_WITH_CONTOUR = 2
+_SHARE_OF_BEST_SUPPORT = 0.5
+"""Where other views show the contour twice as well at another pose, that pose is the part's."""
+_SHARE_BY_DEPTH_ALONE = 2 / 3
+"""A part without contrast has to agree with depth in most of the views that could show it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,6 +252,19 @@ def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observati
         segments += [*gap(done, segment.views.start), segment]
         done = segment.views.stop
     return segments + gap(done, len(observations))
+
+
+def beats_chance(at_pose: Sequence[Observation], observations: Sequence[Observation]) -> bool:
+    """Whether those of an instance's `observations` that agree with its pose show more than chance would.
+
+    Part of a misplaced model often lies on some surface, and in one view its contour can follow other edges.
+    """
+    proofs = [each for each in at_pose if each.presence is Presence.PRESENT and each.is_conclusive]
+    least_support = _SHARE_OF_BEST_SUPPORT * max(each.contour_support for each in observations)
+    with_contour = sum(each.shows_contour and each.contour_support > least_support for each in proofs)
+    unhidden = sum(each.presence is not Presence.HIDDEN for each in observations)
+    by_contour = with_contour >= min(_VIEWS_WITH_CONTOUR, len(observations))
+    return by_contour or len(proofs) > _SHARE_BY_DEPTH_ALONE * unhidden
 
 
 def what_is_wrong(segment: TrackSegment) -> str:

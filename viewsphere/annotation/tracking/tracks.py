@@ -7,7 +7,7 @@ from functools import cached_property
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_instance, observe_view
-from viewsphere.annotation.tracking.segments import TrackSegment, segment_track
+from viewsphere.annotation.tracking.segments import TrackSegment, beats_chance, segment_track
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
 from viewsphere.dataset.views import PosedView
 from viewsphere.parallel import parallel_map
@@ -86,6 +86,13 @@ class InstanceTrack:
         """The views of `groups_at_pose`, in order."""
         views = self.views_of([segment for group in self.groups_at_pose for segment in group])
         return sorted(views, key=lambda view: view.number)
+
+    @property
+    def proves_pose(self) -> bool:
+        """Whether `views_at_pose` show more than chance would."""
+        at_pose = set(self.views_at_pose)
+        seen = [each for view, each in zip(self.views, self.observations, strict=True) if view in at_pose]
+        return beats_chance(seen, self.observations)
 
     @property
     def views_against_pose(self) -> list[PosedView]:

@@ -10,7 +10,7 @@ from viewsphere.annotation.tracking.instance_tracker import InstanceTracker
 from viewsphere.annotation.tracking.observations import Presence
 from viewsphere.annotation.tracking.scene_tracking import without_bad_camera_poses
 from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
-from viewsphere.annotation.tracking.tracks import InstanceTrack, tracks_of
+from viewsphere.annotation.tracking.tracks import tracks_of
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.transforms import invert, rigid
@@ -20,11 +20,6 @@ from viewsphere.registration.search.model import Model
 _UNITS = {"metres": 1000.0, "centimetres": 10.0, "inches": 25.4}
 """These are the millimetres in each unit that a translation may have been written in by mistake."""
 _VIEWS_FOR_A_HINT = 4
-_VIEWS_WITH_CONTOUR = 2
-_SHARE_OF_BEST_SUPPORT = 0.5
-"""Where other views show the contour twice as well at another pose, that pose is the part's."""
-_SHARE_BY_DEPTH_ALONE = 2 / 3
-"""A part without contrast has to agree with depth in most of the views that could show it."""
 """Each possible mistake is tried on only this many views."""
 
 
@@ -45,7 +40,7 @@ def verify_given_poses(
         return []
     tracks = tracks_of(scene, scene.views_in_order, models, given, settled)
     findings = [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]
-    confirmed = [index for index, track in enumerate(tracks) if _proves_pose(track)]
+    confirmed = [index for index, track in enumerate(tracks) if track.proves_pose]
     few = Scene([_read_once(view) for view in spread_views(scene.views_in_order, _VIEWS_FOR_A_HINT)])
     for index, ((obj_id, T), track) in enumerate(zip(given, tracks, strict=True)):
         if index not in confirmed:
@@ -67,23 +62,6 @@ def verify_given_poses(
     return without_bad_camera_poses(findings, {index: tracks[index] for index in confirmed})
 
 
-def _proves_pose(track: InstanceTrack) -> bool:
-    """Whether the views at the stated pose show more than a model among other things can get by chance.
-
-    Part of a misplaced model often lies on some surface, and in one view its contour can follow other edges.
-    """
-    at_pose = set(track.views_at_pose)
-    seen = [each for view, each in zip(track.views, track.observations, strict=True) if view in at_pose]
-    proofs = [each for each in seen if each.presence is Presence.PRESENT and each.is_conclusive]
-    unhidden = sum(each.presence is not Presence.HIDDEN for each in track.observations)
-    least_support = _SHARE_OF_BEST_SUPPORT * max(each.contour_support for each in track.observations)
-    with_contour = sum(each.shows_contour and each.contour_support > least_support for each in proofs)
-    return (
-        with_contour >= min(_VIEWS_WITH_CONTOUR, len(track.views))
-        or len(proofs) > _SHARE_BY_DEPTH_ALONE * unhidden
-    )
-
-
 def _read_once(view: PosedView) -> PosedView:
     return replace(view, rgb=cache(view.rgb), depth=view.depth and cache(view.depth))
 
@@ -103,6 +81,6 @@ def _likely_mistake(few: Scene, models: Mapping[int, Model], given: Placed, T_mo
         (track,) = tracks_of(
             few, few.views_in_order, models, [(obj_id, T_world_cad @ invert(T_model_cad))], ()
         )
-        if _proves_pose(track) and track.pose_groups[0][0].confirms_pose(track.noise):
+        if track.proves_pose and track.pose_groups[0][0].confirms_pose(track.noise):
             return f"It would fit {how}"
     return ""

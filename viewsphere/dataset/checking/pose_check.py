@@ -12,6 +12,7 @@ from viewsphere.annotation.tracking.observations import Observation, Presence, o
 from viewsphere.annotation.tracking.segments import (
     CLEAR_SUPPORT,
     TrackSegment,
+    beats_chance,
     segment_track,
     usual_support,
     what_is_wrong,
@@ -134,6 +135,10 @@ class PoseCheck:
         for track in self.tracks:
             observations = [one.observation for one in track.seen]
             segments = segment_track(observations, self.noise, track.is_static)
+            at_pose = [observations[i] for s in segments if s.confirms_pose(self.noise) for i in s.views]
+            is_long = track.is_static and len(observations) >= _LEAST_UNCLEAR_VIEWS
+            if at_pose and is_long and not beats_chance(at_pose, observations):
+                segments = [TrackSegment(range(len(observations)), Presence.UNCLEAR)]
             for segment in segments:
                 if segment.confirms_pose(self.noise) or segment.presence is Presence.BLANK:
                     continue
