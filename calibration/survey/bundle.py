@@ -105,7 +105,7 @@ class Bundle:
 
         self.sightings = list(parallel_map(sight, self.posed))
 
-    def linearise(self, with_depth: bool | None = None) -> None:
+    def linearise(self, with_depth: bool | None = None, hold_zooms: bool = False) -> None:
         """By default depth joins in for loose markers. With a drawing it could only blur what the edges
         fix."""
         with_depth = self.drawing is None if with_depth is None else with_depth
@@ -119,7 +119,10 @@ class Bundle:
                 equations.update(zip(own, found.shots, strict=True))
                 self.correlation[name] = found.correlation
                 self._size_sigma = min(self._size_sigma, found.size_sigma)
-        self._equations = [equations[i] for i in range(len(self.posed))]
+        self._equations = [
+            equations[i] if view.zoom is None or hold_zooms else equations[i].with_free_zoom()
+            for i, view in enumerate(self.posed)
+        ]
         self._form = summed(self._equations, self.unknowns)
 
     def advance(self) -> None:
@@ -184,11 +187,13 @@ class Bundle:
                 self.marker_prior.learn(deviations, covariance[at, at], self.shot_counts)
 
     def zoom_evidence(self, name: str) -> tuple[Array, float]:
-        """What `zoomed_stretch` needs of a sensor: its `zoom_form`, and its edges' sum of squares."""
+        """What `zoomed_shots` needs of a sensor: its `zoom_form`, and its edges' sum of squares."""
         sensor, free = self.sensors.index(name), self._all_lenses(free=True)
         normal, gradient = self._with_priors(self._form, free | {name: free[name].flat()})
         shots = [shot for shot in self._equations if shot.sensor == sensor]
-        form = zoom_form(normal, gradient, shots, self.unknowns.lens(sensor), self._lens_change(name))
+        zooms = [view.zoom or 0.0 for view in self.posed if view.shot.sensor == name]
+        present = np.append(self._lens_change(name), zooms)
+        form = zoom_form(normal, gradient, shots, self.unknowns.lens(sensor), present)
         return form, self._cost(sensor, self._solve(self._form, free))
 
     def choose_lenses(self, refinable: set[str]) -> dict[str, float]:

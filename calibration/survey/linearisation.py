@@ -72,10 +72,9 @@ def linearise_sensor(
     correlation = max(float(np.median(np.concatenate(factors))) / _MEDIAN_OF_INDEPENDENT, 1.0)
     depth = {} if depth_errors is None else _depth_grams(camera, field, posed, seen, depth_errors)
     shots = []
-    for shot, (view, markers) in enumerate(zip(posed, seen, strict=True)):
+    for shot, markers in enumerate(seen):
         total = edges[shot] / correlation + depth.get(shot, 0)
-        equations = ShotEquations.of(unknowns, sensor, camera, markers, total, adjoints[markers])
-        shots.append(equations if view.zoom is None else equations.with_free_zoom())
+        shots.append(ShotEquations.of(unknowns, sensor, camera, markers, total, adjoints[markers]))
     residual_px = float(np.median(sigmas))
     size_sigma = _SIZE_BIAS_PER_RESIDUAL * residual_px / _marker_width_px(camera, field, posed, seen)
     return SensorEquations(shots, residual_px, correlation, size_sigma)

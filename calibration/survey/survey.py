@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -13,8 +14,14 @@ from viewsphere.calibration.pose.uncertainty import normal_draws
 from viewsphere.calibration.rig.scale import MeasuredLength, ScaleSource
 from viewsphere.calibration.shots import Shot
 from viewsphere.calibration.survey.bundle import Bundle
-from viewsphere.calibration.survey.placement import natural_frame, place_markers, pose_shots, seed_field
-from viewsphere.calibration.survey.zoom import zoomed_stretch
+from viewsphere.calibration.survey.placement import (
+    PosedShot,
+    natural_frame,
+    place_markers,
+    pose_shots,
+    seed_field,
+)
+from viewsphere.calibration.survey.zoom import zoomed_shots
 from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import invert, view_angles
@@ -23,7 +30,6 @@ from viewsphere.io.documents import Schema
 MIN_SHOTS = 4
 MAX_MARKERS = 1000
 _MIN_SHOTS_FOR_LENS = 6
-_MOST_ZOOMS = 4
 _NOMINAL_SIZE = 50.0
 """Millimetres. Loose markers of unknown size start at this."""
 _FAULTY = 6.0
@@ -130,12 +136,7 @@ def _finish(
     refinable = {name for name in bundle.sensors if sensors.count(name) >= _MIN_SHOTS_FOR_LENS}
     bundle.iterate(1, on_edges=True)
     bundle.observe(on_edges=True)
-    for _ in range(_MOST_ZOOMS):
-        if not _free_zooms(bundle, refinable):
-            break
-        bundle.linearise()
-        bundle.advance()
-        bundle.observe(on_edges=True)
+    _free_zooms(bundle, refinable)
     for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
         bundle.linearise()
         bundle.learn_marker_prior()
@@ -161,22 +162,37 @@ def _finish(
     return Survey(bundle, _findings(bundle, duplicated), gains, scale_from, draws)
 
 
-def _free_zooms(bundle: Bundle, sensors: set[str]) -> bool:
-    """Gives one more stretch of each sensor's shots a zoom of their own, if called for. False if none is."""
+def _free_zooms(bundle: Bundle, sensors: set[str]) -> None:
+    """Gives a zoom of their own to the shots that call for one. It needs, and leaves, fresh sightings."""
+    if not (suspect := {view.shot.sensor for view in _zoomed_views(bundle, sensors)}):
+        return
+    # The robust weights of a wrong focal length hide part of its error. So the test is made again where
+    # every shot has its best one.
+    views = [view for view in bundle.posed if view.shot.sensor in suspect]
+    for view in views:
+        view.zoom = 0.0
+    for _ in range(2):
+        bundle.iterate(1, on_edges=True)
+    bundle.observe(on_edges=True)
+    zoomed = _zoomed_views(bundle, suspect)
+    for view in views:
+        if view not in zoomed:
+            view.T_camera_world[2, 3] /= 1 + (view.zoom or 0.0)
+            view.zoom = None
+    bundle.iterate(1, on_edges=True)
+    bundle.observe(on_edges=True)
+
+
+def _zoomed_views(bundle: Bundle, sensors: set[str]) -> list[PosedShot]:
     # From high above, a zoom looks like a slightly wrong aspect ratio. Depth tells the two apart, on a
     # table that stands still for each view. In a moving hand it is out of step with colour, and misleads.
-    bundle.linearise(with_depth=bundle.drawing is not None)
-    found = False
+    bundle.linearise(with_depth=bundle.drawing is not None, hold_zooms=True)
+    zoomed: list[PosedShot] = []
     for name in sensors:
         views = [view for view in bundle.posed if view.shot.sensor == name]
         elevations = np.array([view_angles(view.T_camera_world)[0] for view in views])
-        is_free = np.array([view.zoom is not None for view in views])
-        form, cost = bundle.zoom_evidence(name)
-        if stretch := zoomed_stretch(form, cost, bundle.given[name], elevations, is_free):
-            found = True
-            for view in views[stretch]:
-                view.zoom = view.zoom or 0.0
-    return found
+        zoomed += compress(views, zoomed_shots(*bundle.zoom_evidence(name), bundle.given[name], elevations))
+    return zoomed
 
 
 def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:

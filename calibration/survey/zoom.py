@@ -27,15 +27,16 @@ _ODDS_AT_RINGS, _ODDS_ANYWHERE = 0.2, 0.05
 _ODDS_TO_ACT = 1 / 3
 """A zoom that is missed bends the lens, and one that is freed for nothing only costs some evidence on it."""
 _NEW_RING_DEGREES = 5.0
+_MOST_STRETCHES = 4
 
 
 def zoom_form(
-    normal: Array, gradient: Array, shots: Sequence[ShotEquations], lens: slice, lens_change: Array
+    normal: Array, gradient: Array, shots: Sequence[ShotEquations], lens: slice, present: Array
 ) -> Array:
     """The cost as a quadratic form in (1, the lens's change from its camera file, each shot's zoom).
 
     `normal` and `gradient` are those of all the survey's unknowns, of which `lens` picks this sensor's lens.
-    The others are marginalised. `lens_change` is how far the point of linearisation is from the file.
+    The others are marginalised. `present` is the point of linearisation: the lens's change, then the zooms.
     """
     shared = slice(1, 1 + len(normal))
     form = np.zeros((shared.stop + len(shots),) * 2)
@@ -46,26 +47,37 @@ def zoom_form(
         form[own, own] = coupling @ shot.zoom
     form = marginalised(form, np.r_[0, lens.start + 1 : lens.stop + 1, shared.stop : len(form)])
     from_file = np.eye(len(form))
-    from_file[1 : 1 + LENS_NUMBERS, 0] = -lens_change
+    from_file[1:, 0] = -present
     return from_file.T @ form @ from_file
 
 
-def zoomed_stretch(
-    form: Array, cost: float, camera: CameraModel, elevations: Array, is_free: Array
-) -> slice | None:
-    """The consecutive shots that most probably have another focal length, if any do.
+def zoomed_shots(form: Array, cost: float, camera: CameraModel, elevations: Array) -> Array:
+    """For each shot, whether it lies in a stretch that probably has another focal length.
 
     Args:
         form: The sensor's `zoom_form`.
         cost: The edges' sum of squares, from which their systematic errors are judged.
         camera: The lens as given.
         elevations: Of each shot, in degrees, in the order taken.
-        is_free: For each shot, whether its zoom is an unknown of the survey already.
     """
-    count, fixed = len(elevations), 1 + LENS_NUMBERS + np.flatnonzero(~is_free)
-    information = np.maximum(form[fixed, fixed], LEAST_ZOOM_INFORMATION)
-    scatter = excess_scatter(-form[0, fixed] / information, information**-0.5)
+    zooms = 1 + LENS_NUMBERS + np.arange(len(elevations))
+    information = np.maximum(form[zooms, zooms], LEAST_ZOOM_INFORMATION)
+    scatter = excess_scatter(-form[0, zooms] / information, information**-0.5)
     form = form / (systematic_inflation(cost) - 1 + scatter**2)
+    form[zooms, zooms] += LEAST_ZOOM_INFORMATION
+    is_free = np.zeros(len(elevations), bool)
+    for _ in range(_MOST_STRETCHES):
+        held, rest = np.setdiff1d(np.arange(len(form)), zooms[is_free]), np.zeros_like(form)
+        rest[np.ix_(held, held)] = marginalised(form, held)
+        if (stretch := _likeliest_stretch(rest, camera, elevations, is_free)) is None:
+            break
+        is_free[stretch] = True
+    return is_free
+
+
+def _likeliest_stretch(form: Array, camera: CameraModel, elevations: Array, is_free: Array) -> slice | None:
+    """One more stretch, if the odds call for one. The zooms that are free already are marginalised."""
+    count = len(elevations)
     first, beyond = np.triu_indices(count + 1, 1)
     fixed_before = np.append(0, np.cumsum(~is_free))
     inside = fixed_before[beyond] - fixed_before[first]

@@ -91,9 +91,16 @@ def test_views_with_another_focal_length_get_their_own_lens(cli, exact, tmp_path
         (1, Mistakes(print_scale=1.005, surplus_object=True)),
         (1, Mistakes(print_scale=0.96, bump_mm=10, bumped_from=9)),
         (1, Mistakes(zoom=0.002, zoomed_views=range(6), part_without_depth=True)),
+        (8, Mistakes(zoom=0.01, zoomed_views=range(2, 18))),
         (1189, Mistakes(bump_mm=8.6, bumped_from=17)),
     ],
-    ids=["print and surplus", "print and bump", "zoom and no depth", "a bump costs no neighbour"],
+    ids=[
+        "print and surplus",
+        "print and bump",
+        "zoom and no depth",
+        "zoom in most views",
+        "a bump costs no neighbour",
+    ],
 )
 def test_no_written_pose_is_wrong_and_two_thirds_are_kept(tmp_path, seed, mistakes):
     outcome = trial(tmp_path, seed, mistakes)
