@@ -29,7 +29,8 @@ def summary(outcomes):
         text += (
             f"; {np.mean(errors <= bars):.1%} inside their bar, the worst at {max(errors / bars):.2f} bars"
         )
-        text += f"; median error {np.median(errors):.2f} mm, median bar {np.median(bars):.2f} mm"
+        text += f"; error {np.median(errors):.2f} mm (median), {errors.max():.2f} (largest)"
+        text += f"; median bar {np.median(bars):.2f} mm"
     return text
 
 
@@ -38,7 +39,8 @@ def run(large):
     for seed in range(FIRST_SEED, FIRST_SEED + (200 if large else 10)):
         names, outcome = outcome_of(seed)
         outcomes.append(outcome)
-        for name in names:
+        # Poses in metres leave nothing to score, so they would hide the other mistake's figures.
+        for name in ["metres"] if "metres" in names else names:
             by_mistake[name].append(outcome)
     yield Row(f"{len(outcomes)} recordings with mistakes", remark=summary(outcomes))
     for name, own in sorted(by_mistake.items()):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support.pose_scenes import catalogue, write_scenes
 from viewsphere.acquisition.export.build import build_dataset
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.sources.importing import import_folder
@@ -97,6 +98,12 @@ def test_poses_in_metres_all_fail_though_no_right_one_shows_the_sensors_noise(ex
             ]
             writer.add(replace(view, instances=tuple(piled)))
     assert {wrong["obj_id"] for wrong in check_dataset(tmp_path).wrong_poses} == {1, 2, 3}
+
+
+@pytest.mark.slow
+def test_a_crowded_scene_with_true_poses_passes_though_two_views_mislead_one_fit(shared, tmp_path):
+    write_scenes(tmp_path, catalogue(), [801], 48)
+    assert check_dataset(tmp_path).faults == []
 
 
 def test_glass_and_metal_pass_and_a_flange_with_its_holes_turned_does_not(shared, tmp_path):

@@ -132,17 +132,24 @@ class PoseCheck:
 
         `has_depth_donor` says that a depth sensor saw the same scene, and would show a move better.
         """
-        for track in self.tracks:
+        segmented = [(track, self._segments(track)) for track in self.tracks]
+        well_posed = {
+            track.seen[i].number
+            for track, segments in segmented
+            for segment in segments
+            if segment.confirms_pose(self.noise)
+            for i in segment.views
+        }
+        for track, segments in segmented:
             observations = [one.observation for one in track.seen]
-            segments = segment_track(observations, self.noise, track.is_static)
-            at_pose = [observations[i] for s in segments if s.confirms_pose(self.noise) for i in s.views]
-            is_long = track.is_static and len(observations) >= _LEAST_UNCLEAR_VIEWS
-            if at_pose and is_long and not beats_chance(at_pose, observations):
-                segments = [TrackSegment(range(len(observations)), Presence.UNCLEAR)]
             for segment in segments:
                 if segment.confirms_pose(self.noise) or segment.presence is Presence.BLANK:
                     continue
-                if segment.presence in (Presence.PRESENT, Presence.ABSENT):
+                seen = track.seen[segment.views.start : segment.views.stop]
+                if segment.presence is Presence.PRESENT and self._is_excursion(track, segment, segments):
+                    # A part does not return to the very place that it left, so the camera pose is in doubt.
+                    is_fault = not well_posed.issuperset(one.number for one in seen)
+                elif segment.presence in (Presence.PRESENT, Presence.ABSENT):
                     is_fault = True
                 elif len(segments) == 1:
                     is_fault = self._should_be_seen(track)
@@ -152,10 +159,24 @@ class PoseCheck:
                     is_missed = len(segment.views) >= _LEAST_UNCLEAR_VIEWS and not has_depth_donor
                     has_jumped = self._scene_is_static and not track.is_static
                     is_fault = has_jumped or (is_missed and usual_support(observations) > CLEAR_SUPPORT)
-                seen = track.seen[segment.views.start : segment.views.stop]
                 yield UnconfirmedPose(
                     seen[0].position, track.obj_id, [s.number for s in seen], segment, is_fault
                 )
+
+    def _segments(self, track: _Track) -> list[TrackSegment]:
+        observations = [one.observation for one in track.seen]
+        segments = segment_track(observations, self.noise, track.is_static)
+        at_pose = [observations[i] for s in segments if s.confirms_pose(self.noise) for i in s.views]
+        is_long = track.is_static and len(observations) >= _LEAST_UNCLEAR_VIEWS
+        if at_pose and is_long and not beats_chance(at_pose, observations):
+            return [TrackSegment(range(len(observations)), Presence.UNCLEAR)]
+        return segments
+
+    def _is_excursion(self, track: _Track, segment: TrackSegment, segments: list[TrackSegment]) -> bool:
+        """Whether these few views lie between others that confirm the same pose in the world."""
+        starts = [each.views.start for each in segments if each.confirms_pose(self.noise)]
+        is_between = bool(starts) and starts[0] < segment.views.start < starts[-1]
+        return track.is_static and is_between and len(segment.views) < _LEAST_UNCLEAR_VIEWS
 
     def _should_be_seen(self, track: _Track) -> bool:
         """Whether it is a fault that no view shows this instance. A lone image can hide one rightly."""
