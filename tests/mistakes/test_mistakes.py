@@ -82,6 +82,8 @@ def test_views_with_another_focal_length_get_their_own_lens(cli, exact, tmp_path
     for view, entry in table(sequence / "info.yml").items():
         assert entry["cam_K"][0] / camera.fx - 1 == pytest.approx(zoom * (view in views), abs=7e-4)
     cli("check", tmp_path / "set")
+    again = cli("build", tmp_path / "rec", "-o", tmp_path / "set", "--json").json
+    assert again["sequences"][0]["reused"] == 24
 
 
 @pytest.mark.slow

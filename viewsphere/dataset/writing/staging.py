@@ -61,6 +61,8 @@ class Stage:
         self._made_root = not root.exists()
         self._ledger_lock = threading.Lock()
         self._done: dict[str, dict[str, int]] = {}
+        self._made_by: dict[str, str] = {}
+        """The key of the work that each staged file comes from."""
 
     def open(self) -> None:
         try:
@@ -109,8 +111,16 @@ class Stage:
         self.record(key, {name: crc32(content) for name, content in files.items()})
 
     def record(self, key: str, files: dict[str, int]) -> None:
-        """Enters a piece of work in the ledger. `files` are the checksums of what it wrote into `folder`."""
+        """Enters a piece of work in the ledger. `files` are the checksums of what it wrote into `folder`.
+
+        Earlier work loses its claim to these files, or its checksums would make them seem edited.
+        """
         with self._ledger_lock, (self.folder / LEDGER).open("a") as ledger:
+            for earlier in {self._made_by[name] for name in files if name in self._made_by}:
+                claimed = self._done.pop(earlier, {})
+                if left := {name: crc for name, crc in claimed.items() if name not in files}:
+                    self._done[earlier] = left
+            self._made_by.update(dict.fromkeys(files, key))
             self._done[key] = files
             ledger.write(f"\n{json.dumps([key, files])}")
 
