@@ -137,7 +137,9 @@ def _finish(
     bundle.iterate(1, on_edges=True)
     bundle.observe(on_edges=True)
     _free_zooms(bundle, refinable)
-    for _ in range(2):  # a wrong lens distorts the evidence on itself, so that is weighed again
+    for is_repeat in (False, True):  # a wrong lens distorts the evidence on itself, so that is weighed again
+        if is_repeat:
+            bundle.observe(on_edges=True)
         bundle.linearise()
         bundle.learn_marker_prior()
         gains = bundle.choose_lenses(refinable)
@@ -145,7 +147,6 @@ def _finish(
         if bundle.drawing and not bundle.free_lenses:
             break
         bundle.iterate(1, on_edges=True)
-        bundle.observe(on_edges=True)
     bundle.iterate(1, on_edges=True)
     if length:
         bundle.rescale(length.ratio(bundle.field))
