@@ -1,6 +1,6 @@
 """Copying a stream of frames into a recording, a few at a time."""
 
-from collections.abc import Generator
+from collections.abc import Collection, Generator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -8,7 +8,13 @@ from pathlib import Path
 
 from viewsphere import limits
 from viewsphere.acquisition.recording.store import Recording, Sensor, StoredFrame, frame_checksum
-from viewsphere.acquisition.sources.protocol import FrameSource, SourceFrame, SourceImage, SourceInfo
+from viewsphere.acquisition.sources.protocol import (
+    ChoosingSource,
+    FrameSource,
+    SourceFrame,
+    SourceImage,
+    SourceInfo,
+)
 from viewsphere.errors import InputError
 from viewsphere.io.images import ImageFile, Size, encode_image, read_image_bytes, size_of
 from viewsphere.parallel import parallel_map
@@ -25,19 +31,34 @@ class CopiedFrame:
     outcome: StoredFrame | str
     """The stored frame, or why it cannot be used."""
     time: float | None
+    """Seconds on the source's clock."""
+    name: str
+    """What the source calls the frame. For a folder it is the colour file's path."""
+    index: int
+    """Its place among all the source's frames, from 0, counting those that were not chosen."""
 
 
 def copy_frames(
-    source: FrameSource, info: SourceInfo, recording: Recording, name: str, sensor: Sensor, first: int
+    source: FrameSource,
+    info: SourceInfo,
+    recording: Recording,
+    name: str,
+    sensor: Sensor,
+    first: int,
+    times: Collection[float] = (),
 ) -> list[CopiedFrame]:
-    """Stores the frames' files under numbers from `first` on. Nothing is written to the journal."""
+    """Stores the frames' files under numbers from `first` on. Nothing is written to the journal.
+
+    `times` are those of the views that other sensors have given the recording, in seconds.
+    """
 
     def copy(numbered: tuple[int, SourceFrame]) -> CopiedFrame:
         number, frame = numbered
+        index = number - first if frame.index is None else frame.index
         try:
             files = _checked_files(frame, sensor)
         except InputError as error:
-            return CopiedFrame(str(error), frame.time)
+            return CopiedFrame(str(error), frame.time, frame.name, index)
         # The originals still exist, so these copies need not be forced to the disk one by one.
         stored = {
             kind: recording.store(name, kind, number, file.path.suffix.lower(), file.data, durable=False)
@@ -45,11 +66,14 @@ def copy_frames(
         }
         checksum = frame_checksum(*(file.data for file in files.values()))
         fields = {**stored, "checksum": checksum, "time": frame.time}
-        return CopiedFrame(StoredFrame.model_validate(fields), frame.time)
+        return CopiedFrame(StoredFrame.model_validate(fields), frame.time, frame.name, index)
 
     copied: list[CopiedFrame] = []
     with ExitStack() as stack:
-        frames = source.frames()
+        if times and isinstance(source, ChoosingSource):
+            frames = source.frames_at(sorted(times))
+        else:
+            frames = source.frames()
         if isinstance(frames, Generator):
             stack.callback(frames.close)
         numbered = enumerate(frames, first)

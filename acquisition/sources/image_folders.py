@@ -8,7 +8,7 @@ from typing import Self
 from viewsphere import limits
 from viewsphere.acquisition.sources.frame_names import read_stamps
 from viewsphere.acquisition.sources.frame_pairs import Pair, in_order_taken, pair_frames
-from viewsphere.acquisition.sources.protocol import SourceFrame, SourceInfo
+from viewsphere.acquisition.sources.protocol import SourceFrame, SourceInfo, SourceOptions
 from viewsphere.errors import InputError
 from viewsphere.io.files import list_files, subfolder
 from viewsphere.io.images import IMAGE_SUFFIXES, Size, image_size
@@ -31,7 +31,7 @@ class ImageFolder:
         self._colours = [colour for colour, _ in self._pairs if colour]
 
     @classmethod
-    def open(cls, path: Path) -> Self | None:
+    def open(cls, path: Path, options: SourceOptions) -> Self | None:
         return cls(path) if path.is_dir() else None
 
     def info(self) -> SourceInfo:

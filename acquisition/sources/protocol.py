@@ -1,11 +1,13 @@
 """What `import` needs of a source of frames, such as a folder of images."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Literal, Protocol, Self, runtime_checkable
 
+from viewsphere import limits
 from viewsphere.arrays import Array
+from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.io.images import ImageFile, Size
 
@@ -15,6 +17,27 @@ SourceImage = Path | ImageFile | Array
 A file is stored as it is, under the suffix of its path. Pixels are stored without loss: colour is uint8 RGB,
 and depth is uint16 or float32.
 """
+
+Readout = Literal["down", "left", "up", "right"]
+"""The way in which a rolling shutter moves across the image. "down" means that the top row is read first."""
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """Which of a source's frames and streams to take. What is left None is chosen by the source."""
+
+    views: int | None = None
+    """The most frames to keep. By default a folder keeps all, and a video or a bag up to 100."""
+    rgb_topic: str | None = None
+    """A bag's topic of colour images."""
+    depth_topic: str | None = None
+    """A bag's topic of depth images, or "none" to leave depth out."""
+    info_topic: str | None = None
+    """A bag's `CameraInfo` topic for the colour images, or "none" to leave it out."""
+
+    def __post_init__(self) -> None:
+        if self.views is not None and not 1 <= self.views <= limits.MAX_VIEWS:
+            raise InputError(f"--views {self.views}: a recording takes 1 to {limits.MAX_VIEWS:,} views.")
 
 
 @dataclass(frozen=True)
@@ -33,6 +56,10 @@ class SourceInfo:
     """Millimetres per depth unit, if the source states them. Only `--depth-scale` overrides them."""
     frame_count: int | None = None
     """About how many frames there are, if that is known. It is only for reporting progress."""
+    readout: Readout = "down"
+    """It differs from "down" where the frames are turned, as a video's rotation tag asks."""
+    notices: list[str] = field(default_factory=list)
+    """Sentences that the user should read. The source may add to them until its last frame is read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +72,8 @@ class SourceFrame:
     depth: SourceImage | None = None
     time: float | None = None
     """Seconds on the source's clock, not negative. Several sensors' frames are matched by it."""
+    index: int | None = None
+    """Its place among all the source's frames, from 0. It is None if the source leaves no frame out."""
 
 
 class FrameSource(Protocol):
@@ -61,9 +90,17 @@ class FrameSource(Protocol):
         """
 
 
+@runtime_checkable
+class ChoosingSource(FrameSource, Protocol):
+    """A source whose `frames` are a choice among many, so that a further sensor must follow the first."""
+
+    def frames_at(self, times: Sequence[float]) -> Iterator[SourceFrame]:
+        """Yields the frames of these moments, in place of `frames`. The times ascend, and are in seconds."""
+
+
 class FileSource(FrameSource, Protocol):
     """A source that `import` can open by its path, once `registry.SOURCES` lists it."""
 
     @classmethod
-    def open(cls, path: Path) -> Self | None:
+    def open(cls, path: Path, options: SourceOptions) -> Self | None:
         """Returns the source at this path, or None if the path is not of this kind."""

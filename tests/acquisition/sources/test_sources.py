@@ -31,7 +31,7 @@ class Ramp:
         self.most_held = 0
 
     @classmethod
-    def open(cls, path):
+    def open(cls, path, options):
         return cls() if path.suffix == ".ramp" else None
 
     def info(self):
