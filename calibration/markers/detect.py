@@ -23,10 +23,6 @@ from viewsphere.io.images import to_grey
 _WORKING_PIXELS = 2_200_000
 """A larger image is halved for the first search. Edges are always measured in the whole one."""
 _MAX_QUADS = 20_000
-_USUAL_FAMILIES = (
-    "bch", "simple", "bch-standard", "simple-standard", "DICT_6X6_1000", "DICT_5X5_1000",
-    "DICT_APRILTAG_36H11",
-)  # fmt: skip
 _SQUARE = UNIT_CORNERS[:, :2]
 _USUAL_WINDOW, _WIDE_WINDOW, _NARROW_WINDOW, _FINE_WINDOW = 15, 31, 7, 11
 """The adaptive threshold's window in pixels: for usual markers, large ones, crowded ones and tiny ones."""
@@ -58,12 +54,6 @@ def detect_markers(
         to_grey(image), marker_family(family) if isinstance(family, str) else family, ids
     )
     return found
-
-
-def likely_family(image: Array) -> str | None:
-    """For messages: which of the usual families has the most markers in the image, if any has."""
-    counts = {name: len(detect_markers(image, name)) for name in _USUAL_FAMILIES}
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 
 def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator[list[Detection]]:

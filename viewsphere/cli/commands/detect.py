@@ -17,9 +17,10 @@ def detect(
     as_json: JsonFlag = False,
 ) -> None:
     """Find markers in images."""
-    from viewsphere.calibration.markers.detect import detect_markers, likely_family
+    from viewsphere.calibration.markers.detect import detect_markers
     from viewsphere.calibration.markers.drawing import draw_detections
     from viewsphere.calibration.markers.families import marker_family
+    from viewsphere.calibration.markers.guessing import guess_family
     from viewsphere.io.images import encode_image, read_rgb
     from viewsphere.io.outputs import PNG, Output, check_outputs
     from viewsphere.parallel import parallel_map
@@ -37,7 +38,7 @@ def detect(
         found = detect_markers(rgb, codes)
         if overlays:
             overlays[index].write(encode_image(draw_detections(rgb, found), ".png"))
-        if not found and index < 3 and (other := likely_family(rgb)):
+        if not found and index < 3 and (other := guess_family([rgb])):
             note(f"notice: {images[index]} seems to show {other} markers. Try --family {other}.")
         markers = [{"id": marker.id, "corners": marker.corners.round(3).tolist()} for marker in found]
         return {"image": str(images[index]), "markers": markers}
