@@ -44,6 +44,8 @@ class Sensor(Schema):
     """A sensor as a recording describes it."""
 
     camera: CameraModel
+    camera_is_guess: bool = False
+    """Whether `camera` is right only in its image size, as nothing stated the lens. Calibration finds it."""
     depth_scale: float | None = Field(default=None, gt=0)
     """Millimetres per stored depth unit; None for a sensor without depth."""
     device: dict[str, Any] = {}
