@@ -1,18 +1,12 @@
-"""Moving depth that was stored in the depth camera's own frame into the colour camera's."""
+"""The registration of depth to colour, in the form that can be fitted to the images alone."""
 
 import numpy as np
 from pydantic import Field
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.interpolation import bilinear
+from viewsphere.geometry.depth_registration import register_depth
 from viewsphere.io.documents import Schema
-from viewsphere.jit import kernel
-
-_SAME_SURFACE = 1.02
-"""Depths that differ by more than this factor lie on different surfaces."""
-_OVERLAP = 0.25
-"""Pixels by which each depth pixel's patch is grown, so that slanted surfaces show no cracks."""
 
 
 class Registration(Schema):
@@ -33,54 +27,21 @@ class Registration(Schema):
 
     def in_pixels(self, K: Array) -> tuple[Array, Array]:
         """A 2×3 matrix A and a vector b: a depth pixel p is colour's `A @ (p, 1) + b / z`."""
-        cos, sin = self.zoom * np.cos(np.radians(self.roll)), self.zoom * np.sin(np.radians(self.roll))
-        of_rays = np.array([[cos, -sin, self.shift[0]], [sin, cos, self.shift[1]], [0, 0, 1]])
+        of_rays = np.eye(3)
+        of_rays[:2, :2], of_rays[:2, 2] = self.zoom * self._rotation, self.shift
         return (K @ of_rays @ np.linalg.inv(K))[:2], K[:2, :2] @ self.baseline
 
     def apply(self, raw: Array, camera: CameraModel, mm_per_unit: float) -> Array:
         """The depth image as the colour camera would see it, in the same unit and type; 0 where unseen."""
-        forwards, parallax = self.in_pixels(camera.K)
-        backwards = np.linalg.inv(np.vstack([forwards, [0, 0, 1]]))[:2]
-        source, depth = raw.astype(np.float32), np.zeros(raw.shape, np.float32)
-        _draw_nearest(source, forwards, parallax / mm_per_unit, self.zoom / 2 + _OVERLAP, depth)
-        _look_up(source, backwards, parallax / mm_per_unit, depth)
-        return depth if raw.dtype.kind == "f" else np.rint(depth).astype(raw.dtype)
+        T_colour_depth = np.eye(4)
+        T_colour_depth[:2, :2], T_colour_depth[:2, 3] = self._rotation, self.baseline
+        K = camera.K
+        K[:2, :2] /= self.zoom
+        K[:2, 2] -= K[:2, :2] @ self._rotation.T @ self.shift
+        own, colour = (CameraModel.from_matrix(matrix, camera.size) for matrix in (K, camera.K))
+        return register_depth(raw, mm_per_unit, own, colour, T_colour_depth)
 
-
-@kernel
-def _draw_nearest(source: Array, A: Array, parallax: Array, reach: float, out: Array) -> None:
-    """Draws each depth pixel as a small square, with a z-buffer."""
-    height, width = source.shape
-    for row in range(height):
-        for column in range(width):
-            z = source[row, column]
-            if z > 0:
-                u = A[0, 0] * column + A[0, 1] * row + A[0, 2] + parallax[0] / z
-                v = A[1, 0] * column + A[1, 1] * row + A[1, 2] + parallax[1] / z
-                if -1 < u < width and -1 < v < height:
-                    for i in range(int(v - reach + 1), min(int(v + reach + 1), height)):
-                        for j in range(int(u - reach + 1), min(int(u + reach + 1), width)):
-                            if out[i, j] == 0 or z < out[i, j]:
-                                out[i, j] = z
-
-
-@kernel
-def _look_up(source: Array, A: Array, parallax: Array, depth: Array) -> None:
-    """Replaces each drawn depth, which leans to the nearer neighbour, by the source's at the exact place."""
-    height, width = source.shape
-    for row in range(height):
-        for column in range(width):
-            z = depth[row, column]
-            if z > 0:
-                x, y = column - parallax[0] / z, row - parallax[1] / z
-                u, v = A[0, 0] * x + A[0, 1] * y + A[0, 2], A[1, 0] * x + A[1, 1] * y + A[1, 2]
-                depth[row, column] = 0
-                if 0 <= u < width - 1 and 0 <= v < height - 1:
-                    i, j = int(v), int(u)
-                    a, b, c, d = source[i, j], source[i, j + 1], source[i + 1, j], source[i + 1, j + 1]
-                    if max(a, b, c, d) < _SAME_SURFACE * min(a, b, c, d):
-                        found = bilinear(source, u, v)
-                    else:
-                        found = source[int(v + 0.5), int(u + 0.5)]
-                    if max(found, z) < _SAME_SURFACE * min(found, z):
-                        depth[row, column] = found
+    @property
+    def _rotation(self) -> Array:
+        cos, sin = np.cos(np.radians(self.roll)), np.sin(np.radians(self.roll))
+        return np.array([[cos, -sin], [sin, cos]])
