@@ -1,4 +1,4 @@
-"""Camera files as OpenCV, ROS, Kalibr, Open3D, BOP, T-LESS and RealSense write them."""
+"""Camera files: finding the cameras in a document, and making sure that no part of a lens is lost."""
 
 import re
 from collections.abc import Iterator
@@ -43,6 +43,8 @@ _FINEST_DEPTH_MM, _COARSEST_DEPTH_MM = 0.01, 10
 """No sensor's depth unit lies outside this range, so a value beyond it follows another convention."""
 _LARGEST_SKEW = 1e-5
 """A skew under this share of the focal length is rounding, and moves no pixel visibly."""
+_ROUNDING = 5e-5
+"""A coefficient that a file repeats under its own name may be rounded to four decimals."""
 _DEEPEST_CAMERA = 3
 """Cameras are looked for this many levels below a file's top-level keys."""
 _SHORTEST_FOCAL, _LONGEST_FOCAL, _LARGEST_ASPECT, _LARGEST_COEFFICIENT = 0.02, 1000, 3, 1e6
@@ -73,7 +75,10 @@ class CameraFile:
 def read_camera_file(
     path: Path | str, name: str | None = None, size: tuple[int, int] | None = None, *, sensor: str = ""
 ) -> CameraFile:
-    """Reads intrinsics as OpenCV, ROS, Kalibr, Open3D, BOP, T-LESS or RealSense write them.
+    """Reads a camera's intrinsics from another tool's file.
+
+    It reads those of OpenCV, ROS, Kalibr, Open3D, BOP, T-LESS, RealSense, COLMAP, Nerfstudio and ORB-SLAM,
+    NumPy's `.npz`, and a bare camera matrix. Pixel centres are moved to integers where necessary.
 
     Args:
         path: The file. Its content decides the form, whatever its suffix.
@@ -89,7 +94,7 @@ def read_camera_file(
             supported; or if it has unknown numbers that could be the distortion.
     """
     path = Path(path)
-    document = read_camera_document(path)
+    document = read_camera_document(path, size)
     cameras = dict(_cameras(document, {}, ""))
     if not cameras:
         raise InputError(
@@ -182,6 +187,8 @@ def _pinhole(entries: _Entries) -> list[float | None]:
     values = _first(entries, MATRIX_KEYS) or []
     if len(values) == 4:
         return list(values)
+    if len(values) == 16 and values[3::4] == values[12:] == [0, 0, 0, 1]:  # as ScanNet pads it
+        values = np.reshape(values, (4, 4))[:3, :3].ravel().tolist()
     if len(values) != 9:
         raise ValueError(f"the camera matrix has {len(values)} numbers, not 9")
     K = np.reshape(values, (3, 3))
@@ -206,9 +213,11 @@ def _unread(entries: _Entries, camera: CameraModel) -> Iterator[str]:
         numbers = numbers_in_entry(value)
         if key in DISTORTION_KEYS and np.trim_zeros(numbers, "b") == distortion:
             continue
-        if key in MATRIX_KEYS and (len(numbers) == 9 or numbers[:1] == [camera.fx]):
+        if key in MATRIX_KEYS and (len(numbers) in (9, 16) or numbers[:1] == [camera.fx]):
             continue
-        if could_be_distortion(key, value, lists_only=bool(distortion)):
+        is_term = key in COEFFICIENT_NAMES and len(numbers) == 1
+        is_lost = is_term and all(abs(numbers[0] - used) > _ROUNDING for used in (0.0, *camera.distortion))
+        if is_lost or could_be_distortion(key, value, lists_only=bool(distortion)):
             yield key
         for group in value if isinstance(value, list) else [value]:
             is_group = isinstance(group, dict) and "data" not in group and not is_beside_the_lens(key)
@@ -236,7 +245,7 @@ def _lens(entries: _Entries) -> tuple[str, list[float]]:
     if not known and (any(coefficients) or "distortionmodel" in entries or model == "ftheta"):
         raise ValueError(f"the lens model '{stated}' is not supported. Use `viewsphere calibrate intrinsics`")
     if any(coefficients[8:]):
-        raise ValueError("the thin-prism and tilted lens models (12 or 14 coefficients) are not supported")
+        return "opencv", coefficients
     return "opencv", coefficients[:8] if any(coefficients) else []
 
 

@@ -20,7 +20,7 @@ DISTORTION_KEYS = (
     ),
     *("coeffs", "d", "kc", "camd"),
 )
-COEFFICIENT_NAMES = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6")
+COEFFICIENT_NAMES = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 
 _BESIDE_THE_LENS = re.compile(
     "|".join(

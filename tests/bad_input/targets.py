@@ -65,8 +65,8 @@ class Target:
 
 
 def _cameras(cli):
-    for name, (text, _, _) in camera_forms.FORMS.items():
-        write_file(Path(name), text)
+    for name, (content, *_) in (camera_forms.FORMS | camera_forms.BINARY_FORMS).items():
+        write_file(Path(name), content)
 
 
 def _field(cli):

@@ -19,9 +19,9 @@ _NEWTON_STEPS, _CONVERGED_PX = 30, 1e-8
 class CameraModel(Schema):
     """A camera's intrinsics, as OpenCV defines them. All are in pixels, with pixel centres at integers.
 
-    `distortion` is k1 k2 p1 p2 [k3 [k4 k5 k6]] for the "opencv" lens, and empty for a pinhole. It is k1 k2 k3
-    k4 for the "fisheye" lens. The camera's frame has x right, y down and z forwards. Impossible values raise
-    pydantic's `ValidationError`.
+    `distortion` is k1 k2 p1 p2 [k3 [k4 k5 k6 [s1 s2 s3 s4 [τx τy]]]] for the "opencv" lens, and empty for a
+    pinhole. It is k1 k2 k3 k4 for the "fisheye" lens. The camera's frame has x right, y down and z forwards.
+    Impossible values raise pydantic's `ValidationError`.
     """
 
     width: int = Field(gt=0, le=limits.MAX_IMAGE_SIDE)
@@ -35,7 +35,7 @@ class CameraModel(Schema):
 
     @model_validator(mode="after")
     def _check_coefficient_count(self) -> Self:
-        allowed = (4,) if self.lens == "fisheye" else (0, 4, 5, 8)
+        allowed = (4,) if self.lens == "fisheye" else (0, 4, 5, 8, 12, 14)
         if len(self.distortion) not in allowed:
             raise ValueError(
                 f"{len(self.distortion)} distortion coefficients do not make an {self.lens} lens"
@@ -68,8 +68,8 @@ class CameraModel(Schema):
 
     @property
     def packed(self) -> Array:
-        """fx fy cx cy, eight coefficients and a fisheye flag: the form that `project_point` takes."""
-        padding = [0.0] * (8 - len(self.distortion))
+        """fx fy cx cy, 8 or 14 coefficients and a fisheye flag: the form that `project_point` takes."""
+        padding = [0.0] * ((8 if len(self.distortion) <= 8 else 14) - len(self.distortion))
         return np.array(
             [self.fx, self.fy, self.cx, self.cy, *self.distortion, *padding, self.lens == "fisheye"]
         )
@@ -96,7 +96,7 @@ class CameraModel(Schema):
                 self.K, self.packed[4:8], K, np.eye(3), size, cv2.CV_32FC1
             )
         else:
-            maps = cv2.initUndistortRectifyMap(self.K, self.packed[4:12], K, np.eye(3), size, cv2.CV_32FC1)
+            maps = cv2.initUndistortRectifyMap(self.K, self.packed[4:-1], K, np.eye(3), size, cv2.CV_32FC1)
         return np.stack(maps)
 
 
@@ -105,7 +105,8 @@ def project_point(lens: Array, x: float, y: float, z: float) -> tuple[float, flo
     """One point to its pixel, for other kernels. `lens` is `CameraModel.packed`."""
     x, y = x / z, y / z
     r2 = x * x + y * y
-    if lens[12]:
+    has_fourteen = len(lens) > 13
+    if not has_fourteen and lens[12]:
         r = math.sqrt(r2) + 1e-300
         angle = math.atan(r)
         a2 = angle * angle
@@ -115,7 +116,18 @@ def project_point(lens: Array, x: float, y: float, z: float) -> tuple[float, flo
     scale /= 1 + r2 * (lens[9] + r2 * (lens[10] + r2 * lens[11]))
     u = x * scale + 2 * lens[6] * x * y + lens[7] * (r2 + 2 * x * x)
     v = y * scale + 2 * lens[7] * x * y + lens[6] * (r2 + 2 * y * y)
+    if has_fourteen:
+        u, v = u + r2 * (lens[12] + r2 * lens[13]), v + r2 * (lens[14] + r2 * lens[15])  # the thin prism
+        u, v = _on_tilted_sensor(u, v, lens[16], lens[17])
     return lens[0] * u + lens[2], lens[1] * v + lens[3]
+
+
+@kernel
+def _on_tilted_sensor(x: float, y: float, tilt_x: float, tilt_y: float) -> tuple[float, float]:
+    """Where the ray (x, y, 1) meets a sensor that is tilted about x and then about y, in radians."""
+    sin_x, cos_x, sin_y, cos_y = math.sin(tilt_x), math.cos(tilt_x), math.sin(tilt_y), math.cos(tilt_y)
+    z = sin_y * x + cos_y * (cos_x - sin_x * y)
+    return cos_x * x / z, (cos_y * y - sin_x * sin_y * x) / z
 
 
 @kernel

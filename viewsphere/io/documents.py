@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
+from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import pydantic
 import yaml
@@ -18,6 +19,28 @@ class Schema(pydantic.BaseModel):
     """The base of every settings file and stored format: immutable, finite, and no unknown keys."""
 
     model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _accept_choices_in_any_case(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            for key, choices in _choices_by_key(cls).items():
+                if isinstance(typed := data.get(key), str) and typed not in choices.values():
+                    data = data | {key: choices.get(typed.strip().casefold(), typed)}
+        return data
+
+
+@cache
+def _choices_by_key(schema: type[Schema]) -> dict[str, dict[str, str]]:
+    """For each field that takes one of some words: those words, by their lower-case form."""
+    choices = {key: _choices(field.annotation) for key, field in schema.model_fields.items()}
+    return {key: {word.casefold(): word for word in words} for key, words in choices.items() if words}
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [word for word in get_args(annotation) if isinstance(word, str)]
+    return [word for alternative in get_args(annotation) for word in _choices(alternative)]
 
 
 _Model = TypeVar("_Model", bound=pydantic.BaseModel)

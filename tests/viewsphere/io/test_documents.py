@@ -94,3 +94,17 @@ class Settings(Schema):
 def test_a_schema_names_the_key_and_the_value(data, cause):
     with pytest.raises(InputError, match=f"^f: .*{cause}"):
         validate(Settings, data, FILE)
+
+
+class Choices(Schema):
+    kind: Literal["object", "scene"]
+    axis: Literal["X", "Y"] | Literal["none"] | None = None
+    name: str = ""
+
+
+def test_a_choice_may_be_typed_in_any_case_and_other_text_keeps_its_own():
+    typed = {"kind": "OBJECT", "axis": "y", "name": "SCENE"}
+    assert validate(Choices, typed, "a").model_dump() == {"kind": "object", "axis": "Y", "name": "SCENE"}
+    assert typed["kind"] == "OBJECT"
+    with pytest.raises(InputError, match="'object' or 'scene', not 'THING'"):
+        validate(Choices, {"kind": "THING"}, "a")
