@@ -8,6 +8,7 @@ import numpy as np
 from filelock import FileLock
 
 from viewsphere.acquisition.ground_truth.anchors import anchors_of
+from viewsphere.acquisition.ground_truth.authors import ConflictError, check_unchanged, present_author
 from viewsphere.acquisition.ground_truth.placements import MODEL_CHANGED, Placement, ground_truth
 from viewsphere.acquisition.ground_truth.store import AnnotationFile, StoredModel, UndoStep, load_annotations
 from viewsphere.acquisition.recording.store import Recording
@@ -31,9 +32,8 @@ class Draft:
         self.folder = folder
         self.models = dict(before.models)
         self.instances = list(before.instances)
-        self.history = list(before.history)
-        """The steps before this change."""
-        self.is_undo = False
+        self.history, self.undone = list(before.history), list(before.undone)
+        self.is_undo_or_redo = False
         self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
 
     def add(self, placement: Placement) -> Placement:
@@ -41,6 +41,21 @@ class Draft:
         taken = {instance.id for instance in self.instances}
         self.instances.append(placement.model_copy(update={"id": min(set(range(1, len(taken) + 2)) - taken)}))
         return self.instances[-1]
+
+    def fill_in(self, placement: Placement) -> Placement:
+        """Adds an instance, in place of a missing one of that object and half if there is one."""
+        wanted = placement.obj_id, placement.flipped
+        missing = next(
+            (p for p in self.instances if p.pose is None and (p.obj_id, p.flipped) == wanted), None
+        )
+        return self.replace(missing, placement) if missing else self.add(placement)
+
+    def replace(self, old: Placement, new: Placement) -> Placement:
+        """Puts `new` in the place of `old`. Raises ConflictError if that is no longer as it was read."""
+        check_unchanged(self.instances, {old.id: old.revision})
+        new = new.model_copy(update={"id": old.id})
+        self.instances = [new if p.id == old.id else p for p in self.instances]
+        return new
 
     def settled(self, flipped: bool) -> list[tuple[int, Array]]:
         """The ground truth of this half so far, as (obj_id, T_world_model)."""
@@ -56,8 +71,24 @@ class Draft:
         """Restores the instances together with the meshes to which they referred."""
         if not self.history:
             raise InputError("There is nothing to undo.")
-        step, self.is_undo = self.history.pop(), True
+        self.undone.append(self._restore(self.history.pop()))
+
+    def redo(self) -> None:
+        """Restores what the last `undo` took back."""
+        if not self.undone:
+            raise InputError("There is nothing to redo.")
+        self.history.append(self._restore(self.undone.pop()))
+
+    def _restore(self, step: UndoStep) -> UndoStep:
+        """Goes to the step's state, and returns the step that leads back."""
+        author = present_author()
+        if author.step not in (None, step.revision):
+            raise ConflictError("Another page or a terminal has made a change meanwhile, and that is kept.")
+        replaced = {obj_id: self.models[obj_id] for obj_id in step.models}
+        back = UndoStep(instances=tuple(self.instances), models=replaced, author=author.name)
         self.instances, self.models = list(step.instances), self.models | step.models
+        self.is_undo_or_redo = True
+        return back
 
     def mesh(self, obj_id: int) -> Mesh:
         return self._read(str(self.models[obj_id].cad or self.models[obj_id].reconst))
@@ -141,11 +172,15 @@ class Draft:
 
 @contextmanager
 def revising(recording: Recording) -> Iterator[Draft]:
-    """One change, made to the latest state under a lock, and stored whole as one step of undo."""
-    folder = recording.path / "annotations"
+    """One change, made to the latest state under a lock, and stored whole as one step of undo.
+
+    Raises ConflictError if an instance is no longer as the present `Author` saw it.
+    """
+    folder, author = recording.path / "annotations", present_author()
     with FileLock(recording.path / ".annotations.lock"):
         current = load_annotations(recording)
         before = current.stored if current else AnnotationFile()
+        check_unchanged(before.instances, author.seen)
         draft = Draft(folder, before)
         yield draft
         after = validate(AnnotationFile, _after(draft, before), folder)
@@ -157,6 +192,7 @@ def revising(recording: Recording) -> Iterator[Draft]:
         write_file(
             folder / "annotations.json", after.model_dump_json(indent=1, exclude_none=True), durable=True
         )
+        author.note(before.instances, after.instances)
         # Meshes that undo can no longer reach, and whatever an interrupted change left behind.
         for file in [*folder.glob("obj_*-*-*.ply"), *folder.glob(".*.partial.*")]:
             if file.name not in names:
@@ -164,18 +200,18 @@ def revising(recording: Recording) -> Iterator[Draft]:
 
 
 def _after(draft: Draft, before: AnnotationFile) -> dict[str, object]:
-    instances, history = tuple(sorted(draft.instances, key=lambda instance: instance.id)), draft.history
+    instances = tuple(sorted(draft.instances, key=lambda instance: instance.id))
+    history, undone = draft.history, draft.undone
     replaced = {obj_id: model for obj_id, model in before.models.items() if model != draft.models[obj_id]}
-    changed = replaced or list(map(_unsourced, instances)) != list(map(_unsourced, before.instances))
-    if changed and not draft.is_undo and (before.instances or before.history):
-        history = [*history, UndoStep(instances=before.instances, models=replaced)][-UNDO_STEPS:]
-    return {"models": draft.models, "instances": instances, "history": history, "fields": before.fields}
-
-
-def _unsourced(placement: Placement) -> Placement:
-    return placement.model_copy(update={"made_from": {}})
+    changed = replaced or [p.revision for p in instances] != [p.revision for p in before.instances]
+    if changed and not draft.is_undo_or_redo:
+        step = UndoStep(instances=before.instances, models=replaced, author=present_author().name)
+        history, undone = [*history, step][-UNDO_STEPS:], []
+    steps = {"history": history, "undone": undone}
+    return {"models": draft.models, "instances": instances, "fields": before.fields, **steps}
 
 
 def _mesh_names(document: AnnotationFile) -> set[str]:
-    models = [*document.models.values(), *(m for step in document.history for m in step.models.values())]
+    steps = document.history + document.undone
+    models = [*document.models.values(), *(model for step in steps for model in step.models.values())]
     return {name for model in models for name in (model.cad, model.reconst) if name}

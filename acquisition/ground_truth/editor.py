@@ -1,38 +1,34 @@
 """Correcting a recording's ground truth. Each call is stored at once, as one step of undo."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from viewsphere.acquisition.ground_truth.anchors import Anchors, anchors_of
 from viewsphere.acquisition.ground_truth.draft import revising
-from viewsphere.acquisition.ground_truth.placements import Placement, StoredDisplacement, ground_truth
+from viewsphere.acquisition.ground_truth.fitter import Click, Fitter
+from viewsphere.acquisition.ground_truth.placements import Placement, StoredDisplacement
 from viewsphere.acquisition.ground_truth.store import Annotations, annotations_of
-from viewsphere.acquisition.recording.fused_scenes import flip_states, scenes_of
+from viewsphere.acquisition.recording.fused_scenes import flip_states
 from viewsphere.acquisition.recording.store import Recording
-from viewsphere.annotation.findings import Placed
-from viewsphere.annotation.instances import find_in_scene, snap_poses
-from viewsphere.annotation.local_search import REACH_MM, alternatives
+from viewsphere.annotation.findings import Finding
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.worst_views import ViewMisfit
 from viewsphere.arrays import Array
-from viewsphere.errors import FitError, InputError
-from viewsphere.geometry.transforms import mean_shift, nearest_rotation, rigid, turn
+from viewsphere.errors import InputError
+from viewsphere.geometry.transforms import nearest_rotation, rigid, turn
 from viewsphere.io.cad import read_models
 from viewsphere.io.documents import validate
 from viewsphere.registration.search.model import Model
-
-_STEP_REACH_MM = 1.0
-"""A step fits only this far from a near-symmetric pose, so that it does not slide back to the best one."""
 
 
 class Editor:
     """Corrects a recording's ground truth. Each change is stored at once, as one step of undo.
 
     Poses are 4×4 matrices T_world_model, in millimetres. Scenes and models are kept in memory, so that only
-    the first fit waits for them.
+    the first fit waits for them. Several editors may work on one recording. A fit whose instance someone
+    else changes meanwhile raises InputError, and leaves their change as it is.
 
     Args:
         recording: The recording, or its folder.
@@ -43,8 +39,7 @@ class Editor:
 
     def __init__(self, recording: Recording | Path | str) -> None:
         self.recording = recording if isinstance(recording, Recording) else Recording.open(recording)
-        self._models: dict[str, Model] = {}
-        self._scenes: tuple[Anchors, dict[bool, Scene]] | None = None
+        self._fitter = Fitter(self.recording)
 
     @property
     def annotations(self) -> Annotations:
@@ -54,29 +49,15 @@ class Editor:
     @property
     def scenes(self) -> dict[bool, Scene]:
         """The scenes by `flipped`. A scene's `mesh` is the fused, coloured surface in the world frame."""
-        markers = anchors_of(self.recording)
-        if self._scenes is None or self._scenes[0] != markers:
-            self._scenes = markers, scenes_of(self.recording)
-        return self._scenes[1]
+        return self._fitter.scenes
 
     def model(self, obj_id: int) -> Model:
         """Returns the model with this object id. Raises InputError if the recording lacks it."""
-        annotations = self.annotations
-        if obj_id not in annotations.stored.models:
-            raise InputError(f"{self.recording.path} has no model of object {obj_id}. Give it with --models.")
-        stored = annotations.stored.models[obj_id]
-        if (key := stored.model_dump_json(exclude={"fused_at"})) not in self._models:
-            self._models[key] = Model(annotations.mesh(obj_id), stored.symmetries)
-        return self._models[key]
+        return self._fitter.model(obj_id)
 
     def prepare(self) -> None:
         """Does the slow work before the first snap is asked for."""
-        for flipped, scene in self.scenes.items():
-            if placed := self._others(flipped):
-                scene.prepared(self.model(obj_id) for obj_id, _ in placed)
-                scene.crops([(self.model(obj_id), T) for obj_id, T in placed])
-        for obj_id in self.annotations.stored.models:
-            self.model(obj_id).prepare()
+        self._fitter.prepare()
 
     def load_models(self, models_dir: Path | str, obj_ids: Sequence[int], unit: str | None = None) -> None:
         """Copies CAD models into the recording, so that instances of them can be added.
@@ -96,10 +77,7 @@ class Editor:
 
     def placement(self, instance: int) -> Placement:
         """Returns the instance with this id, with its pose and flags. Raises InputError if there is none."""
-        for placement in self.annotations.placements:
-            if placement.id == instance:
-                return placement
-        raise InputError(f"{self.recording.path} has no instance {instance}. See `viewsphere edit list`.")
+        return self._among(self.annotations.placements, instance)
 
     def add(self, obj_id: int, T_world_model: ArrayLike | None = None, flipped: bool = False) -> Placement:
         """Adds an instance, in place of a missing one of that object if there is one.
@@ -119,29 +97,61 @@ class Editor:
         self.model(obj_id)
         if flipped not in flip_states(self.recording):
             raise InputError(f"{self.recording.path} has no {'flipped' if flipped else 'upright'} views.")
+        new = Placement(obj_id=obj_id, flipped=flipped)
         if T_world_model is None:
-            (finding,) = find_in_scene(
-                self.scenes[flipped], self._all_models(), [obj_id], self._others(flipped)
-            )
-            if finding.fit is None:
-                raise FitError(
-                    f"Nothing that is left in the scene fits object {obj_id}. Give a pose to start from."
-                )
-            placement = Placement.of(finding, flipped, source="edited")
-        else:
-            placement = _placed_by_hand(T_world_model, obj_id=obj_id, flipped=flipped)
+            return self._store(self._fitter.search(new), new, is_new=True)
         with revising(self.recording) as draft:
-            missing = [
-                p for p in draft.instances if p.pose is None and (p.obj_id, p.flipped) == (obj_id, flipped)
-            ]
-            draft.instances = [p for p in draft.instances if p not in missing[:1]]
-            return draft.add(placement)
+            return draft.fill_in(_moved(new, T_world_model))
+
+    def place_at_clicks(self, obj_id: int, clicks: Sequence[Click], instance: int | None = None) -> Placement:
+        """Searches for an object where it was clicked in two or more views. It needs no depth.
+
+        Args:
+            obj_id: The object, whose model the recording must have.
+            clicks: A (sensor, view number, x, y) for each view. The pixels are those of `posed_views`. They
+                should be near the middle of the part, in views that see it from different sides.
+            instance: The instance that gets the pose. By default one is added, as by `add`.
+
+        Returns:
+            The instance as now stored. It is flagged, and left out, unless the images confirm the pose.
+
+        Raises:
+            InputError: If a view is unknown, or the clicks do not meet in one place.
+            FitError: If nothing there fits the model.
+        """
+        rays = self._fitter.rays(clicks)
+        old = self._to_place(obj_id, rays[0].view.flipped, instance)
+        return self._store(self._fitter.near_rays(old, rays), old, is_new=instance is None)
+
+    def place_by_pairs(
+        self, obj_id: int, points: ArrayLike, clicks: Sequence[Click], instance: int | None = None
+    ) -> Placement:
+        """Finds a pose from points of the model and their pixels, and snaps it. It needs no depth.
+
+        Args:
+            obj_id: The object, whose model the recording must have.
+            points: Four or more points of `model(obj_id).mesh`, as an (n, 3) array in millimetres.
+            clicks: A (sensor, view number, x, y) for each point. The pixels are those of `posed_views`. One
+                view is enough, and a second makes the distance surer.
+            instance: The instance that gets the pose. By default one is added, as by `add`.
+
+        Returns:
+            The instance as now stored. It is flagged, and left out, unless the images confirm the pose.
+
+        Raises:
+            InputError: If a view is unknown, or the points are too few or lie on one line.
+            FitError: If no pose fits all the pairs.
+        """
+        rays, on_model = self._fitter.rays(clicks), np.asarray(points, float)
+        if on_model.shape != (len(rays), 3) or not np.isfinite(on_model).all():
+            raise InputError("Give one point of the model, as x, y and z, for each click.")
+        old = self._to_place(obj_id, rays[0].view.flipped, instance)
+        return self._store(self._fitter.on_rays(old, on_model, rays), old, is_new=instance is None)
 
     def remove(self, instance: int) -> None:
         """Removes the instance with this id. Raises InputError if there is none."""
-        self.placement(instance)
         with revising(self.recording) as draft:
-            draft.instances = [p for p in draft.instances if p.id != instance]
+            draft.instances.remove(self._among(draft.instances, instance))
 
     def move(self, instance: int, T_world_model: ArrayLike) -> Placement:
         """Gives an instance a pose. Moving the flipped half's instance corrects the flip.
@@ -159,10 +169,7 @@ class Editor:
         Raises:
             InputError: If there is no such instance, or the pose is no rigid transform.
         """
-        old = self.placement(instance)
-        elsewhere = [StoredDisplacement(first=each.first, last=each.last) for each in old.displacements]
-        same = {"id": old.id, "obj_id": old.obj_id, "flipped": old.flipped}
-        return self._replace(_placed_by_hand(T_world_model, displacements=elsewhere, **same))
+        return self._change(instance, lambda old: _moved(old, T_world_model))
 
     def nudge(self, instance: int, shift: ArrayLike = (0, 0, 0), degrees: ArrayLike = (0, 0, 0)) -> Placement:
         """Turns an instance about its own origin, and then shifts it.
@@ -178,10 +185,14 @@ class Editor:
         Raises:
             InputError: If there is no such instance, or it has no pose.
         """
-        T = self._pose(instance)
-        for axis, angle in zip(np.eye(3), np.ravel(degrees), strict=True):
-            T = turn(axis, angle, T[:3, 3]) @ T
-        return self.move(instance, rigid(None, shift) @ T)
+
+        def nudged(old: Placement) -> Placement:
+            T = _pose(old)
+            for axis, angle in zip(np.eye(3), np.ravel(degrees), strict=True):
+                T = turn(axis, angle, T[:3, 3]) @ T
+            return _moved(old, rigid(None, shift) @ T)
+
+        return self._change(instance, nudged)
 
     def snap(self, instance: int, start: Array | None = None) -> Placement:
         """Refines an instance's pose against depth and image contours.
@@ -197,8 +208,7 @@ class Editor:
             InputError: If there is no such instance, or no pose to start from.
         """
         old = self.placement(instance)
-        start = self._pose(instance) if start is None else start
-        return self._snapped(old, start)
+        return self._store(self._fitter.snap(old, _pose(old) if start is None else start), old)
 
     def alternatives(self, instance: int) -> list[Array]:
         """Finds an instance's near-symmetric poses, in which the model would look much the same.
@@ -213,7 +223,7 @@ class Editor:
             InputError: If there is no such instance, or it has no pose.
         """
         old = self.placement(instance)
-        return list(alternatives(self._scene(old), self.model(old.obj_id), self._pose(instance)))
+        return list(self._fitter.alternatives(old, _pose(old)))
 
     def step(self, instance: int, by: int = 1) -> Placement:
         """Snaps an instance to another of its near-symmetric poses.
@@ -228,11 +238,24 @@ class Editor:
         Raises:
             InputError: If there is no such instance, or it has no pose.
         """
-        old, pose = self.placement(instance), self._pose(instance)
-        # The ring is made from the best pose, so that it is the same from wherever one stands in it.
-        ring = alternatives(self._scene(old), model := self.model(old.obj_id), self.alternatives(instance)[0])
-        here = int(np.argmin([mean_shift(pose, other, model.landmarks) for other in ring]))
-        return self._snapped(old, ring[(here + by) % len(ring)], reach=_STEP_REACH_MM)
+        old = self.placement(instance)
+        return self._store(self._fitter.step(old, _pose(old), by), old)
+
+    def worst_views(self, instance: int, sensor: str | None = None) -> list[ViewMisfit]:
+        """Compares an instance's pose with each view alone. Nothing is changed.
+
+        Args:
+            instance: The instance's id.
+            sensor: The sensor whose views are compared. By default all are.
+
+        Returns:
+            A (sensor, view, off_mm) for each view that could show the instance, the worst first. `off_mm` is
+            None where the view does not show it near its pose.
+
+        Raises:
+            InputError: If there is no such instance.
+        """
+        return self._fitter.worst_views(self.placement(instance), sensor)
 
     def accept(self, instances: Sequence[int], accepted: bool = True) -> None:
         """Makes instances count as ground truth, whatever their flags.
@@ -244,16 +267,13 @@ class Editor:
         Raises:
             InputError: If one of them does not exist, or has no pose.
         """
-        for instance in instances:
-            self._pose(instance)
-
-        def changed(p: Placement) -> Placement:
-            source = "given" if p.source == "edited" and not accepted else p.source
-            made_from = {} if accepted else p.made_from  # accepted in the present field
-            return p.model_copy(update={"accepted": accepted, "source": source, "made_from": made_from})
-
         with revising(self.recording) as draft:
-            draft.instances = [changed(p) if p.id in instances else p for p in draft.instances]
+            for old in [self._among(draft.instances, instance) for instance in set(instances)]:
+                _pose(old)
+                source = "given" if old.source == "edited" and not accepted else old.source
+                made_from = {} if accepted else old.made_from  # accepted in the present field
+                changes = {"accepted": accepted, "source": source, "made_from": made_from}
+                draft.replace(old, old.model_copy(update=changes))
 
     def undo(self) -> None:
         """Takes back the last change to instances and models, be it an edit or a whole `annotate`.
@@ -264,39 +284,54 @@ class Editor:
         with revising(self.recording) as draft:
             draft.undo()
 
-    def _all_models(self) -> dict[int, Model]:
-        return {obj_id: self.model(obj_id) for obj_id in self.annotations.stored.models}
+    def redo(self) -> None:
+        """Restores what the last `undo` took back.
 
-    def _others(self, flipped: bool, but: int = 0) -> list[Placed]:
-        """The ground truth of a half, without one instance."""
-        return ground_truth([p for p in self.annotations.placements if p.id != but], flipped)
-
-    def _snapped(self, old: Placement, start: Array, reach: float = REACH_MM) -> Placement:
-        others = self._others(old.flipped, but=old.id)
-        (finding,) = snap_poses(self._scene(old), self._all_models(), [(old.obj_id, start)], others, reach)
-        return self._replace(Placement.of(finding, old.flipped, id=old.id, source="edited"))
-
-    def _scene(self, placement: Placement) -> Scene:
-        if placement.flipped not in self.scenes:
-            raise InputError(
-                f"{self.recording.path} has no views of the half that instance {placement.id} is in."
-            )
-        return self.scenes[placement.flipped]
-
-    def _pose(self, instance: int) -> Array:
-        if (pose := self.placement(instance).pose) is None:
-            raise InputError(
-                f"Instance {instance} is missing, so it has no pose yet. Move it to one, or remove it."
-            )
-        return pose
-
-    def _replace(self, placement: Placement) -> Placement:
+        Raises:
+            InputError: If nothing was undone, or something else has been changed since.
+        """
         with revising(self.recording) as draft:
-            draft.instances = [placement if p.id == placement.id else p for p in draft.instances]
-        return placement
+            draft.redo()
+
+    def _among(self, placements: Sequence[Placement], instance: int) -> Placement:
+        for placement in placements:
+            if placement.id == instance:
+                return placement
+        raise InputError(f"{self.recording.path} has no instance {instance}. See `viewsphere edit list`.")
+
+    def _to_place(self, obj_id: int, flipped: bool, instance: int | None) -> Placement:
+        if instance is None:
+            return Placement(obj_id=obj_id, flipped=flipped)
+        old = self.placement(instance)
+        if (old.obj_id, old.flipped) != (obj_id, flipped):
+            raise InputError(f"Instance {instance} is not object {obj_id} in the half that was clicked.")
+        return old
+
+    def _change(self, instance: int, change: Callable[[Placement], Placement]) -> Placement:
+        """Reads and writes under one lock, so that changes which arrive together all count."""
+        with revising(self.recording) as draft:
+            old = self._among(draft.instances, instance)
+            return draft.replace(old, change(old))
+
+    def _store(self, finding: Finding, old: Placement, is_new: bool = False) -> Placement:
+        """Stores a fit, which was made without the lock since it takes a while."""
+        fitted = Placement.of(finding, old.flipped, source="edited")
+        with revising(self.recording) as draft:
+            return draft.fill_in(fitted) if is_new else draft.replace(old, fitted)
 
 
-def _placed_by_hand(T_world_model: ArrayLike, **fields: Any) -> Placement:
-    checked = validate(Placement, {"T_world_model": T_world_model, "source": "edited", **fields}, "The pose")
-    T = np.reshape(checked.T_world_model or (), (4, 4))
+def _pose(placement: Placement) -> Array:
+    if placement.pose is None:
+        raise InputError(
+            f"Instance {placement.id} is missing, so it has no pose yet. Place it, or remove it."
+        )
+    return placement.pose
+
+
+def _moved(old: Placement, T_world_model: ArrayLike) -> Placement:
+    """The instance at a pose given by hand, without the evidence for its old one."""
+    elsewhere = [StoredDisplacement(first=each.first, last=each.last) for each in old.displacements]
+    fields = {"obj_id": old.obj_id, "flipped": old.flipped, "source": "edited", "displacements": elsewhere}
+    checked = validate(Placement, fields | {"T_world_model": T_world_model}, "The pose")
+    T = _pose(checked)
     return checked.at(rigid(nearest_rotation(T[:3, :3]), T[:3, 3]))

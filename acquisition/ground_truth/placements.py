@@ -9,6 +9,7 @@ from pydantic import Field
 from viewsphere.annotation.findings import UNCONFIRMED, Displacement, Finding, confirms
 from viewsphere.arrays import Array
 from viewsphere.io.documents import Schema
+from viewsphere.io.files import digest
 from viewsphere.provenance import Sources
 from viewsphere.symmetry.detection import StoredTransform, stored
 
@@ -107,6 +108,11 @@ class Placement(Schema):
         if number is None:
             return self
         return next((each for each in self.displacements if each.first <= number <= each.last), self)
+
+    @property
+    def revision(self) -> str:
+        """A fingerprint that changes whenever the instance does: its object, its poses, or its flags."""
+        return digest(self.model_dump_json(exclude={"made_from"}))
 
     @property
     def protected(self) -> bool:

@@ -18,6 +18,7 @@ from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import invert, mean_shift
 from viewsphere.io.documents import Schema, read_json, validate
+from viewsphere.io.files import digest
 from viewsphere.io.mesh_files import read_mesh
 from viewsphere.symmetry.detection import Symmetries
 
@@ -55,17 +56,26 @@ class UndoStep(Schema):
 
     instances: tuple[Placement, ...] = ()
     models: dict[ObjectId, StoredModel] = {}
+    author: str = ""
+    """The name of the `Author` who made the change."""
+
+    @property
+    def revision(self) -> str:
+        """A fingerprint that tells this step from the steps round it."""
+        return digest(self.author, [p.revision for p in self.instances], sorted(self.models))
 
 
 class AnnotationFile(Schema):
     """The contents of `annotations.json`."""
 
-    format_version: Literal[1, 2] = 2
-    """A file of version 1 is read into the present form."""
+    format_version: Literal[1, 2, 3] = 3
+    """A file of an earlier version is read into the present form."""
     models: dict[ObjectId, StoredModel] = {}
     instances: tuple[Placement, ...] = Field(default=(), max_length=2 * MAX_INSTANCES)
     history: tuple[UndoStep, ...] = ()
     """The steps of undo, the latest last."""
+    undone: tuple[UndoStep, ...] = ()
+    """The states that undo has left and that redo can restore, the next one last."""
     markers: Anchors = {}
     """Where markers lie in the world frame of the stored poses."""
     fields: dict[str, Anchors] = {}
@@ -81,7 +91,7 @@ class AnnotationFile(Schema):
 
     @model_validator(mode="after")
     def _check_references(self) -> Self:
-        for state in (self.instances, *(step.instances for step in self.history)):
+        for state in (self.instances, *(step.instances for step in self.history + self.undone)):
             if len({instance.id for instance in state}) < len(state):
                 raise ValueError("two instances have the same id")
             if unknown := {instance.obj_id for instance in state} - set(self.models):
@@ -98,8 +108,11 @@ class AnnotationFile(Schema):
             }
             return {"instances": tuple(map(change, state.instances)), "models": models}
 
-        history = tuple(step.model_copy(update=changed(step)) for step in self.history)
-        return self.model_copy(update=changed(self) | {"history": history})
+        history, undone = (
+            tuple(step.model_copy(update=changed(step)) for step in steps)
+            for steps in (self.history, self.undone)
+        )
+        return self.model_copy(update=changed(self) | {"history": history, "undone": undone})
 
     def anchored(self, markers: Anchors) -> Self:
         """Takes these markers as the world's, and as the source of each pose that names none yet."""
@@ -114,15 +127,18 @@ class AnnotationFile(Schema):
         return document.model_copy(update={"markers": markers, "fields": fields})
 
     def migrated(self) -> Self:
-        """Version 1 named no sources, so its poses and reconstructions are taken as current."""
+        """Version 1 named no sources, so its poses and reconstructions are taken as current.
+
+        Version 2 lacks only what has a default.
+        """
         if self.format_version != 1:
-            return self
+            return self.model_copy(update={"format_version": 3})
         models = dict(self.models)
         for obj_id, model in self.models.items():
             if model.reconst:
                 placed = tuple(p for p in self.instances if p.obj_id == obj_id and p.pose is not None)
                 models[obj_id] = model.model_copy(update={"fused_at": placed})
-        document = self.model_copy(update={"format_version": 2, "models": models})
+        document = self.model_copy(update={"format_version": 3, "models": models})
         return document.anchored(self.markers) if self.markers else document
 
 
@@ -139,6 +155,17 @@ class Annotations:
     def placements(self) -> tuple[Placement, ...]:
         """Every instance with its evidence, the missing ones too."""
         return self.stored.instances
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the ground truth that a build takes from these annotations does."""
+        counted = [p for p in self.placements if p.in_ground_truth]
+        poses = {"obj_id", "flipped", "T_world_model", "error_mm", "displacements"}
+        models = [self.stored.models[obj_id] for obj_id in sorted({p.obj_id for p in self.placements})]
+        return digest(
+            [placement.model_dump_json(include=poses) for placement in counted],
+            [model.model_dump_json(include={"cad", "reconst", "symmetries"}) for model in models],
+        )
 
     def instances(self, flipped: bool = False, view: int | None = None) -> list[tuple[int, Array]]:
         """(obj_id, T_world_model) of the ground truth in this half: the main poses, or those in one view."""

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,10 @@ from tests.acquisition.ground_truth.rig import unjudged
 from tests.manual import blocks
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.ground_truth.editor import Editor
+from viewsphere.acquisition.ground_truth.fitter import Fitter
 from viewsphere.acquisition.ground_truth.store import load_annotations
 from viewsphere.acquisition.recording.store import Recording
+from viewsphere.annotation.findings import Finding, Fit
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import rigid
@@ -117,7 +120,7 @@ def test_the_sample_of_format_1_opens_and_a_later_format_is_refused(lab):
     assert editor.placement(2).doubtful and editor.placement(1).error_mm == 0.12
     editor.undo()
     assert state()[0] == [(1, [0, 0, 9])]
-    (lab / "scene-1/annotations/annotations.json").write_text('{"format_version": 3}')
+    (lab / "scene-1/annotations/annotations.json").write_text('{"format_version": 4}')
     with pytest.raises(InputError, match="newer"):
         state()
 
@@ -133,8 +136,49 @@ def test_edits_outlast_annotate_until_released_and_all_can_be_undone(annotated):
     for _ in range(4):
         editor.undo()
     assert state() == annotated
+    editor.undo()
+    assert editor.annotations.placements == ()
     with pytest.raises(InputError, match="nothing to undo"):
         editor.undo()
+
+
+def test_redo_restores_poses_with_their_models_until_something_else_is_changed(annotated, cli):
+    annotate_recording("scene-1", "revised", poses="second.json")
+    revised, editor = state(), Editor("scene-1")
+    editor.undo()
+    editor.undo()
+    editor.redo()
+    assert state() == annotated
+    cli("edit", "redo", "scene-1")
+    assert state() == revised
+    editor.undo()
+    editor.nudge(1, shift=(1, 0, 0))
+    with pytest.raises(InputError, match="nothing to redo"):
+        editor.redo()
+
+
+def test_nudges_that_arrive_together_all_count(annotated):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda axis: Editor("scene-1").nudge(1, np.eye(3)[axis]), [0, 1] * 6))
+    assert state()[0][0] == (1, [7, 8, 3])
+
+
+def test_a_fit_does_not_overwrite_a_change_made_while_it_ran(annotated, monkeypatch):
+    def slow_fit(fitter, old, start):
+        Editor("scene-1").nudge(1, shift=(10, 0, 0))
+        return Finding(old.obj_id, Fit(start, 0.1, None, None))
+
+    monkeypatch.setattr(Fitter, "snap", slow_fit)
+    with pytest.raises(InputError, match="Instance 1 was changed meanwhile"):
+        Editor("scene-1").snap(1)
+    assert state()[0][0] == (1, [11, 2, 3])
+
+
+def test_the_sample_of_format_3_opens_with_what_was_undone(lab):
+    shutil.copytree(SAMPLE.with_name("annotations-3"), lab / "scene-1" / "annotations")
+    assert state()[0] == [(1, [0, 0, 9])]
+    Editor("scene-1").redo()
+    assert state()[0] == [(1, [10, 20, 9])]
 
 
 def test_a_pose_places_the_cad_files_own_frame_whatever_its_origin(annotated, lab):

@@ -126,3 +126,11 @@ def undo(recording: RecordingPath, as_json: JsonFlag = False) -> None:
     editor = _editor(recording)
     editor.undo()
     show_instances(editor.annotations, as_json)
+
+
+@edit.command()
+def redo(recording: RecordingPath, as_json: JsonFlag = False) -> None:
+    """Restore what the last `edit undo` took back."""
+    editor = _editor(recording)
+    editor.redo()
+    show_instances(editor.annotations, as_json)
