@@ -38,6 +38,7 @@ _FEWEST_VIEWS = 12
 _ENOUGH_MARKERS = 8
 """With so many markers of a drawn field, the pose predicts the rest, and slower searches are skipped."""
 _GOLDEN_RATIO = 0.618034
+_OUTGROWN = "The stored calibration no longer fits"
 
 
 def calibrate_rig(
@@ -93,6 +94,13 @@ def calibration_of(recording: Recording) -> RigCalibration:
     return calibration.model_copy(update={"notices": (*repairs, *calibration.notices)})
 
 
+def uses_stored_calibration(recording: Recording) -> bool:
+    """Whether the recording holds a calibration from `calibrate rig` or a rig file, which still fits it."""
+    if not (recording.path / STORED_CALIBRATION).exists():
+        return False
+    return not any(notice.startswith(_OUTGROWN) for notice in _solved_once(recording).notices)
+
+
 def _weighed(calibration: RigCalibration, recordings: Sequence[Recording]) -> RigCalibration:
     length = calibration.length or _measured_length(recordings)
     models = [size for recording in recordings for size in read_model_sizes(recording)]
@@ -142,7 +150,7 @@ def _checked(prior: RigCalibration, recording: Recording) -> RigCalibration:
         return prior
     same_field = prior.drawing == drawing_digest(recording.field())
     fresh = _solve([recording], prior.length if same_field else None)
-    notice = f"The stored calibration no longer fits: {cause}. This recording was calibrated by itself."
+    notice = f"{_OUTGROWN}: {cause}. This recording was calibrated by itself."
     return fresh.model_copy(update={"notices": (notice, *fresh.notices)})
 
 
@@ -158,10 +166,10 @@ def _solve(recordings: Sequence[Recording], length: MeasuredLength | None) -> Ri
             )
     shots = _shots(recordings, _DRAWN_VIEWS if drawing else _LOOSE_VIEWS)
     family, size = marker_family(first.manifest.family), first.manifest.marker_size
+    unknown = {name for r in recordings for name, own in r.manifest.sensors.items() if own.camera_is_guess}
+    length = length or _measured_length(recordings)
     try:
-        return solve_rig(
-            shots, _cameras(recordings), family, drawing, size, length or _measured_length(recordings)
-        )
+        return solve_rig(shots, _cameras(recordings), family, drawing, size, length, unknown)
     except FitError as error:
         raise FitError(f"{', '.join(str(r.path) for r in recordings)}: {error}.") from error
 

@@ -1,5 +1,6 @@
 """Making a recording from a source of frames, such as a folder of images."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -12,20 +13,30 @@ from typing import Literal
 from viewsphere.acquisition.recording.store import (
     Manifest,
     Recording,
+    Sensor,
     SkippedFrame,
     StoredFrame,
     StoredView,
 )
 from viewsphere.acquisition.sources.copying import CopiedFrame, copy_frames
-from viewsphere.acquisition.sources.protocol import FrameSource
+from viewsphere.acquisition.sources.protocol import FrameSource, SourceInfo, SourceOptions
 from viewsphere.acquisition.sources.registry import open_source
+from viewsphere.acquisition.sources.shown_family import shown_family
 from viewsphere.acquisition.sources.view_numbers import ViewRun
-from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.intrinsics.camera_files import CameraFile, read_camera_file
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY, marker_family
 from viewsphere.calibration.markers.field import MarkerField, drawing_digest, read_field, scaled
+from viewsphere.calibration.survey.unknown_lens import centred_pinhole
 from viewsphere.errors import InputError
 from viewsphere.io.documents import validate
 from viewsphere.io.files import staged_folder
+
+_USUAL_FOCAL = 0.75
+"""A phone's or a webcam's focal length, in image diagonals. It stands in until the lens is calibrated."""
+_NO_MARKERS = (
+    "No markers were seen, so nothing gives the camera's poses. If there are markers, import again with"
+    " --family. If you have the poses, import again with --trajectory."
+)
 
 
 @dataclass(frozen=True)
@@ -56,25 +67,36 @@ def import_folder(
     camera_name: str | None = None,
     depth_scale: float | None = None,
     flipped: bool = False,
+    views: int | None = None,
+    rgb_topic: str | None = None,
+    depth_topic: str | None = None,
+    info_topic: str | None = None,
 ) -> Imported:
     """Copies frames into a new recording, or adds a sensor or the flipped half to an existing one.
 
     A further sensor's frames are matched to the views by time if both have times, and else by their order.
 
     Args:
-        folder: A folder that holds `rgb/` and, if there is depth, `depth/`; or any `FrameSource`.
+        folder: A folder of pictures, a video, a ROS bag, a RealSense or Azure Kinect recording; or any
+            `FrameSource`.
         out: The recording's folder, new or to add to.
-        camera: The camera file. It may be left out only for a source that states its own camera.
+        camera: The camera file. Without one, the lens is the source's, else the one that the sensor has
+            in the recording. Failing those, calibration finds it from the markers.
         kind: Whether the frames show one object, a scene, or separate snapshots.
         number: The object's or the scene's number in the dataset.
         field: The marker field's `.cfg` file. Without one, the markers are surveyed.
-        family: The marker family. By default it is the field's, else the recording's, else "bch".
+        family: The marker family. By default it is the field's, else the recording's, else the one that the
+            frames show.
         marker_size: The markers' printed width in millimetres. With a `field`, it scales the drawing.
         sensor: The sensor's name, of letters and digits.
         camera_name: Which camera to read, from a file of several.
         depth_scale: Millimetres per depth unit. By default it is the source's, else the camera file's, else
             1.
         flipped: Whether the object is turned over in these frames.
+        views: The most frames to keep from a path. By default a folder keeps all, and a video or a bag 100.
+        rgb_topic: A bag's colour topic, where it has several.
+        depth_topic: A bag's depth topic, where it has several, or "none".
+        info_topic: A bag's `CameraInfo` topic for the colour images, where it has several, or "none".
 
     Returns:
         The recording, the number of frames stored, the views that were skipped with their causes, and
@@ -94,25 +116,22 @@ def import_folder(
     for option, value in (("--depth-scale", depth_scale), ("--marker-size", marker_size)):
         if value is not None and not 1e-4 <= value <= 1e4:
             raise InputError(f"{option} {value:g} is not a usable length in millimetres.")
-    source = open_source(Path(folder)) if isinstance(folder, str | os.PathLike) else folder
+    options = SourceOptions(views, rgb_topic, depth_topic, info_topic)
+    source = open_source(Path(folder), options) if isinstance(folder, str | os.PathLike) else folder
     info = source.info()
     described = None if camera is None else read_camera_file(camera, camera_name, info.size, sensor=sensor)
-    if (lens := described.camera if described else info.camera) is None:
-        raise InputError(f"{info.name} does not describe its camera. Give a camera file with --camera.")
-    scale = None
-    if info.has_depth:
-        scale = depth_scale or info.depth_scale or (described.depth_scale if described else None) or 1.0
     drawing = read_field(field, family) if field else None
     if drawing and marker_size:
         drawing = scaled(drawing, marker_size / Counter(drawing.sizes.tolist()).most_common(1)[0][0])
     existing = Recording.open(out) if (out / "recording.json").exists() else None
     inherited = existing.manifest if existing else None
-    family = drawing.family.name if drawing else family or (inherited.family if inherited else DEFAULT_FAMILY)
+    own = _sensor(info, described, depth_scale, inherited.sensors.get(sensor) if inherited else None)
+    family = drawing.family.name if drawing else family or (inherited.family if inherited else None)
     manifest = validate(
         Manifest,
         {
-            "kind": kind, "number": number, "family": marker_family(family).name,
-            "sensors": {sensor: {"camera": lens, "depth_scale": scale}},
+            "kind": kind, "number": number, "family": marker_family(family or DEFAULT_FAMILY).name,
+            "sensors": {sensor: own},
             "marker_size": None if drawing else marker_size or (inherited.marker_size if inherited else None),
         },
         "The options",
@@ -124,16 +143,20 @@ def import_folder(
         recording = existing or Recording.create(stack.enter_context(staged_folder(out)), manifest, drawing)
         run = ViewRun.of(recording, sensor, flipped)
         stack.enter_context(_undone_on_failure(recording, sensor))
-        copied = copy_frames(source, info, recording, sensor, manifest.sensors[sensor], run.first)
+        copied = copy_frames(source, info, recording, sensor, own, run.first, run.times.values())
         if not copied:
             raise InputError(f"{info.name} holds no frames.")
         if all(isinstance(frame.outcome, str) for frame in copied):
             raise InputError(
                 f"No frame of {info.name} can be used. {copied[0].outcome} The camera"
-                f" {f'file {camera} ' if described else ''}is for {lens.width}×{lens.height}."
+                f" {f'file {camera} ' if described else ''}is for {own.camera.width}×{own.camera.height}."
             )
         numbers, notices = run.numbers_for([frame.time for frame in copied])
         frames, skipped = _by_view(run, copied, numbers)
+        if family is None:
+            shown = shown_family(recording, sensor, list(frames.values()))
+            manifest = manifest.model_copy(update={"family": shown or DEFAULT_FAMILY})
+            notices.append(f"The markers are of the family {shown}." if shown else _NO_MARKERS)
         Recording.create(recording.path, manifest, None)
         recording.log(
             *(
@@ -142,8 +165,28 @@ def import_folder(
             ),
             *(StoredView(number=n, flipped=flipped, frames={sensor: frame}) for n, frame in frames.items()),
         )
-    notices = [*(f"view {view} is skipped: {cause}" for view, cause in skipped.items()), *notices]
+    notices = [
+        *info.notices,
+        *(f"view {view} is skipped: {cause}" for view, cause in skipped.items()),
+        *notices,
+    ]
     return Imported(Recording.open(out), len(frames), skipped, notices)
+
+
+def _sensor(
+    info: SourceInfo, described: CameraFile | None, depth_scale: float | None, earlier: Sensor | None
+) -> Sensor:
+    """The sensor, from the first of these that tells: the options, the source and the recording."""
+    if not info.has_depth:
+        depth_scale = None
+    elif not (depth_scale := depth_scale or info.depth_scale):
+        depth_scale = (stated.depth_scale if (stated := described or earlier) else None) or 1.0
+    if lens := described.camera if described else info.camera:
+        return Sensor(camera=lens, depth_scale=depth_scale)
+    if earlier:
+        return earlier.model_copy(update={"depth_scale": depth_scale})
+    stand_in = centred_pinhole(info.size, _USUAL_FOCAL * math.hypot(*info.size))
+    return Sensor(camera=stand_in, camera_is_guess=True, depth_scale=depth_scale)
 
 
 def _by_view(

@@ -51,7 +51,7 @@ class SensorCalibration(Schema):
     """One sensor's part of a rig's calibration."""
 
     given_camera: CameraModel
-    """The camera as its file or its device stated it."""
+    """The camera as its file or its device stated it, or the recording's stand-in where nothing did."""
     camera: CameraModel
     """The camera to use. It is the given one, unless refining that helped on held-out views."""
     lens_gain: float = 0.0

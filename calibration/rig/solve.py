@@ -6,7 +6,7 @@ sensors' extrinsics. Last, all sources of scale are weighed. Each stage's module
 residuals and priors.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import groupby
 
 import numpy as np
@@ -16,6 +16,7 @@ from viewsphere.calibration.markers.families import Family
 from viewsphere.calibration.markers.field import MarkerField, drawing_digest, encode_field
 from viewsphere.calibration.pose.locator import Locator
 from viewsphere.calibration.pose.tracker import PoseTracker
+from viewsphere.calibration.pose.uncertainty import SIGMAS_IN_BAR
 from viewsphere.calibration.rig.extrinsics import fit_mountings, fit_table_axis
 from viewsphere.calibration.rig.posed_shots import (
     PosedShots,
@@ -46,6 +47,7 @@ def solve_rig(
     drawing: MarkerField | None,
     stated_size: float | None = None,
     length: MeasuredLength | None = None,
+    unknown: Set[str] = frozenset(),
 ) -> RigCalibration:
     """Calibrates a rig.
 
@@ -56,17 +58,18 @@ def solve_rig(
         drawing: The field as drawn. Without one, the markers' layout is found from the shots alone.
         stated_size: The width of loose markers in millimetres, if it is known.
         length: A length measured on the printed field.
+        unknown: The sensors whose lens nothing states. Of their `cameras` only the image size is used.
 
     Raises:
-        FitError: If too few markers are seen, or depth contradicts them.
+        FitError: If too few markers are seen, depth contradicts them, or the views cannot fix a lens.
     """
     survey: Survey | None
     if drawing is None:
-        survey = survey_loose(shots, family, stated_size, cameras, length)
+        survey = survey_loose(shots, family, stated_size, cameras, length, unknown)
     else:
-        survey = survey_drawn(shots, drawing, cameras)
+        survey = survey_drawn(shots, drawing, cameras, unknown)
     if survey:
-        base = _surveyed(survey, drawing)
+        base = _surveyed(survey, drawing, cameras)
     else:
         assert drawing is not None
         base = _as_drawn(drawing, cameras)
@@ -78,7 +81,7 @@ def solve_rig(
         poses[name] = with_error_bars(posed, base, name)
         update: dict[str, object] = {"shots": len(posed), "residual_px": median_residual(posed)}
         if survey and drawing:
-            as_drawn = PoseTracker(drawing, own.given_camera)
+            as_drawn = PoseTracker(drawing, own.camera if name in unknown else own.given_camera)
             tried = [
                 (shot, as_drawn.from_detections(shot.grey, shot.detections))
                 for shot, _ in posed[::_DRAWN_RESIDUAL_STEP]
@@ -118,11 +121,13 @@ def _as_drawn(drawing: MarkerField, cameras: Mapping[str, CameraModel]) -> RigCa
     )
 
 
-def _surveyed(survey: Survey, drawing: MarkerField | None) -> RigCalibration:
+def _surveyed(
+    survey: Survey, drawing: MarkerField | None, given: Mapping[str, CameraModel]
+) -> RigCalibration:
     bundle, at = survey.bundle, survey.bundle.unknowns
     sensors = {
         name: SensorCalibration(
-            given_camera=bundle.given[name],
+            given_camera=given[name],
             camera=bundle.cameras[name],
             lens_gain=survey.lens_gains.get(name, 0.0),
             zooms=_zoom_levels([view.zoom for view in bundle.posed if view.shot.sensor == name]),
@@ -135,7 +140,12 @@ def _surveyed(survey: Survey, drawing: MarkerField | None) -> RigCalibration:
     notices += [
         f"{name}: the lens was refined, since held-out views prefer it. That moves pixels by {moved:.1f}."
         for name, own in sensors.items()
-        if (moved := _pixels_moved(own.given_camera, own.camera)) > _NOTABLE_PX
+        if name not in bundle.unknown and (moved := _pixels_moved(own.given_camera, own.camera)) > _NOTABLE_PX
+    ]
+    notices += [
+        f"{name}: the lens comes from the markers. Its focal length is {bundle.cameras[name].fx:.0f} px,"
+        f" ±{SIGMAS_IN_BAR * np.sqrt(bundle.lenses[name].covariance[0, 0]) / bundle.cameras[name].fx:.1%}."
+        for name in sorted(bundle.unknown)
     ]
     return RigCalibration(
         field_cfg=encode_field(bundle.field),

@@ -8,7 +8,7 @@ Priors: the drawing (`marker_prior.py`), the camera file (`lens.py`), and a smal
 A drawing fixes the world frame. Without one, a gauge constraint keeps the frame where it starts.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from functools import cache, partial
 
@@ -22,16 +22,19 @@ from viewsphere.calibration.markers.field import MarkerField, scaled
 from viewsphere.calibration.pose.tracker import PoseTracker, moved_by
 from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS
 from viewsphere.calibration.survey.equations import ShotEquations, Unknowns, summed
-from viewsphere.calibration.survey.lens import LensPrior, supported_prior
+from viewsphere.calibration.survey.lens import LensPrior, measured_prior, supported_prior
 from viewsphere.calibration.survey.linearisation import DEPTH_SIGMAS, linearise_sensor
 from viewsphere.calibration.survey.marker_prior import LOOSE_STEP_SIGMAS, MarkerPrior, gauge_precision
 from viewsphere.calibration.survey.placement import PosedShot
+from viewsphere.calibration.survey.unknown_lens import unfixed_lens
 from viewsphere.calibration.survey.zoom import zoom_form
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import from_vector, invert, to_vector
 from viewsphere.parallel import parallel_map
 
 _FOLDS = 3
+_JACKKNIFE_RUNS = 6
+"""Consecutive shots share their focus and much of their viewpoint, so they are left out together."""
 _MIN_LENS_GAIN = 0.003
 """The share of the held-out cost that a refined lens has to save."""
 _PRIOR_ROUNDS = 5
@@ -40,7 +43,10 @@ _Lenses = dict[str, LensPrior]
 
 
 class Bundle:
-    """The survey's present estimate. A step is `observe`, then `linearise`, then `advance`."""
+    """The survey's present estimate. A step is `observe`, then `linearise`, then `advance`.
+
+    The lenses of the sensors named as `unknown` are always free, and `cameras` holds only a first one.
+    """
 
     def __init__(
         self,
@@ -48,21 +54,25 @@ class Bundle:
         field: MarkerField,
         cameras: Mapping[str, CameraModel],
         drawing: MarkerField | None,
+        unknown: Set[str] = frozenset(),
     ) -> None:
-        self.posed, self.field, self.drawing = posed, field, drawing
+        self.posed, self.field, self.drawing, self.unknown = posed, field, drawing, unknown
         self.given, self.cameras = dict(cameras), dict(cameras)
         self.sensors = list(cameras)
         self.unknowns = Unknowns(len(cameras), len(field))
         self.lenses = self._all_lenses(free=False)
         self.marker_prior = MarkerPrior(drawing) if drawing else None
         self.depth_errors = np.zeros((len(cameras), len(DEPTH_SIGMAS)))
-        self.correlation = dict.fromkeys(cameras, 1.0)
+        self.correlation, self.residual_px = dict.fromkeys(cameras, 1.0), dict.fromkeys(cameras, np.inf)
         self.sightings: list[Sightings] = []
         self._size_change, self._size_sigma = 0.0, np.inf
         self._equations: list[ShotEquations] = []
 
     def _all_lenses(self, free: bool) -> _Lenses:
-        return {name: LensPrior.of(camera, free) for name, camera in self.given.items()}
+        return {
+            name: LensPrior.of_unknown(camera) if name in self.unknown else LensPrior.of(camera, free)
+            for name, camera in self.given.items()
+        }
 
     @property
     def free_lenses(self) -> set[str]:
@@ -117,7 +127,7 @@ class Bundle:
                 depth = self.depth_errors[sensor] if with_depth else None
                 found = linearise_sensor(self.unknowns, sensor, self.cameras[name], self.field, views, depth)
                 equations.update(zip(own, found.shots, strict=True))
-                self.correlation[name] = found.correlation
+                self.correlation[name], self.residual_px[name] = found.correlation, found.residual_px
                 self._size_sigma = min(self._size_sigma, found.size_sigma)
         self._equations = [
             equations[i] if view.zoom is None or hold_zooms else equations[i].with_free_zoom()
@@ -139,6 +149,8 @@ class Bundle:
         for sensor, name in enumerate(self.sensors):
             self.depth_errors[sensor] += step[at.depth(sensor)]
             refined = _changed(self.cameras[name], step[at.lens(sensor)])
+            if name in self.unknown and not min(refined.fx, refined.fy) > 0:
+                raise unfixed_lens(name, "the fit does not settle")
             self.cameras[name] = refined if name in self.free_lenses else self.given[name]
 
     def iterate(self, rounds: int, on_edges: bool) -> None:
@@ -192,15 +204,17 @@ class Bundle:
         normal, gradient = self._with_priors(self._form, free | {name: free[name].flat()})
         shots = [shot for shot in self._equations if shot.sensor == sensor]
         zooms = [view.zoom or 0.0 for view in self.posed if view.shot.sensor == name]
-        present = np.append(self._lens_change(name), zooms)
+        # With no camera file to go by, the lens that most shots share stands for one.
+        present = np.append(self._lens_change(name) * (name not in self.unknown), zooms)
         form = zoom_form(normal, gradient, shots, self.unknowns.lens(sensor), present)
         return form, self._cost(sensor, self._solve(self._form, free))
 
     def choose_lenses(self, refinable: set[str]) -> dict[str, float]:
         """Frees what the images support. Returns the share of each sensor's held-out cost that this saves."""
         self.lenses = self._supported_lenses(refinable)
-        gains = self._held_out_gains() if self.free_lenses else {}
-        if rejected := {name for name in self.free_lenses if gains[name] < _MIN_LENS_GAIN}:
+        refined = self.free_lenses - self.unknown
+        gains = self._held_out_gains() if refined else {}
+        if rejected := {name for name in refined if gains[name] < _MIN_LENS_GAIN}:
             self.lenses = self._supported_lenses(self.free_lenses - rejected)
         return gains
 
@@ -209,10 +223,20 @@ class Bundle:
         for sensor, name in enumerate(self.sensors):
             at = self.unknowns.lens(sensor)
             change, cost = self._lens_change(name) + step[at], self._cost(sensor, step)
-            lenses[name] = supported_prior(
-                self.given[name], change, covariance[at, at], cost, name in refinable
-            )
+            given, own = self.given[name], covariance[at, at]
+            if name in self.unknown:
+                lenses[name] = measured_prior(given, own, cost, self._jackknife(sensor))
+            else:
+                lenses[name] = supported_prior(given, change, own, cost, name in refinable)
         return lenses
+
+    def _jackknife(self, sensor: int) -> Array:
+        """The covariance of a sensor's lens, from fits that each leave out one run of its shots."""
+        shots = [shot for shot in self._equations if shot.sensor == sensor]
+        free, lens, count = self._all_lenses(free=True), self.unknowns.lens(sensor), _JACKKNIFE_RUNS
+        runs = (shots[i * len(shots) // count : (i + 1) * len(shots) // count] for i in range(count))
+        steps = [self._solve(self._form - summed(run, self.unknowns), free)[lens] for run in runs]
+        return (count - 1) * np.cov(steps, rowvar=False, bias=True)
 
     def _held_out_gains(self) -> dict[str, float]:
         """By cross-validation over the shots, between the lenses as given and as they would be refined."""

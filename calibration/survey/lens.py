@@ -12,6 +12,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS, systematic_inflation, typical_lens_errors
+from viewsphere.calibration.survey.unknown_lens import spread_of_lenses
 from viewsphere.geometry.camera import CameraModel
 
 _FREE, _HELD = 20.0, 1e-6
@@ -25,7 +26,7 @@ _FEW_SAMPLES = 3.0
 @dataclass(frozen=True)
 class LensPrior:
     axes: Array
-    """Nine independent changes of the lens, as columns, each as large as a calibration's typical error."""
+    """Nine independent changes of the lens, as columns, each as large as the given lens's typical error."""
     sigmas: Array
     """The prior standard deviation along each axis."""
     variances: Array
@@ -38,6 +39,11 @@ class LensPrior:
             np.full(LENS_NUMBERS, _FREE if free else _HELD),
             np.ones(LENS_NUMBERS),
         )
+
+    @classmethod
+    def of_unknown(cls, first: CameraModel) -> "LensPrior":
+        """For a lens that nothing states: all that real lenses differ from this first one."""
+        return cls(spread_of_lenses(first), np.ones(LENS_NUMBERS), np.ones(LENS_NUMBERS))
 
     def flat(self) -> "LensPrior":
         return replace(self, sigmas=np.full(LENS_NUMBERS, np.inf))
@@ -56,13 +62,31 @@ class LensPrior:
         return self.axes * self.variances @ self.axes.T
 
 
+def _principal_axes(errors: Array, covariance: Array) -> tuple[Array, Array]:
+    """The variances and the axes along which both the `covariance` and these `errors` are independent."""
+    variances, turn = np.linalg.eigh(np.linalg.solve(errors, np.linalg.solve(errors, covariance).T))
+    return variances, errors @ turn
+
+
+def measured_prior(first: CameraModel, covariance: Array, cost: float, scatter: Array) -> LensPrior:
+    """For an unknown lens, from the formal `covariance` and `cost` of a fit under `LensPrior.of_unknown`.
+
+    Systematic errors make the edges worth less than they seem, so the prior is given that much more weight.
+    `scatter` is the covariance by a jackknife. It holds where it is larger, as under a phone's autofocus.
+    """
+    formal, axes = _principal_axes(spread_of_lenses(first), covariance)
+    inflation = systematic_inflation(cost)
+    variances = 1 / (1 + np.maximum(1 / formal - 1, 0) / inflation)
+    observed = np.diag(np.linalg.solve(axes, np.linalg.solve(axes, scatter).T))
+    return LensPrior(axes, np.full(LENS_NUMBERS, inflation**-0.5), np.maximum(variances, observed))
+
+
 def supported_prior(
     camera: CameraModel, change: Array, covariance: Array, cost: float, refine: bool
 ) -> LensPrior:
     """From the `change`, formal `covariance` and `cost` of a fit with the whole lens free."""
-    typical = typical_lens_errors(camera)
-    formal, turn = np.linalg.eigh(np.linalg.solve(typical, np.linalg.solve(typical, covariance).T))
-    axes, variances = typical @ turn, formal * systematic_inflation(cost)
+    formal, axes = _principal_axes(typical_lens_errors(camera), covariance)
+    variances = formal * systematic_inflation(cost)
     moves = np.linalg.solve(axes, change)
     # The measurable directions show how good the camera file is, which sets the prior of the others.
     measurable = variances < 1

@@ -1,6 +1,7 @@
 """Surveying a field from ordinary images, with a drawing or without: the rounds of the bundle adjustment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Literal
@@ -21,6 +22,13 @@ from viewsphere.calibration.survey.placement import (
     pose_shots,
     seed_field,
 )
+from viewsphere.calibration.survey.unknown_lens import (
+    MIN_SHOTS_FOR_LENS,
+    as_fisheye,
+    check_fixed,
+    first_lens,
+    unfixed_lens,
+)
 from viewsphere.calibration.survey.zoom import zoomed_shots
 from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
@@ -29,7 +37,10 @@ from viewsphere.io.documents import Schema
 
 MIN_SHOTS = 4
 MAX_MARKERS = 1000
-_MIN_SHOTS_FOR_LENS = 6
+_ROUNDS_FOR_LENS = 3
+"""Each round poses the shots anew, since a better lens makes more of their markers agree."""
+_FISHEYE_PREFERENCE = 1.25
+"""Where both models fit a wide lens's markers alike, the fisheye's holds better beyond them."""
 _NOMINAL_SIZE = 50.0
 """Millimetres. Loose markers of unknown size start at this."""
 _FAULTY = 6.0
@@ -61,17 +72,37 @@ class Survey:
 
 
 def survey_drawn(
-    shots: Sequence[Shot], drawing: MarkerField, cameras: Mapping[str, CameraModel]
+    shots: Sequence[Shot], drawing: MarkerField, cameras: Mapping[str, CameraModel], unknown: Set[str]
 ) -> Survey | None:
-    """None if there are too few images to improve on the drawing, or too many markers to adjust."""
+    """None if there are too few images to improve on the drawing, or too many markers to adjust.
+
+    Of the `cameras` of the sensors named as `unknown`, only the image size is used.
+    """
+    if unknown and len(drawing) > MAX_MARKERS:
+        raise unfixed_lens(min(unknown), f"a survey takes at most {MAX_MARKERS} markers")
+
+    def rough(first: Mapping[str, CameraModel]) -> Bundle:
+        lenses = first
+        for _ in range(_ROUNDS_FOR_LENS):
+            bundle = Bundle(pose_shots(shots, drawing, lenses), drawing, first, drawing, unknown)
+            bundle.cameras = dict(lenses)
+            _adjust_corners(bundle)
+            lenses = bundle.cameras
+        return bundle
+
+    first = cameras
+    if unknown:
+        found = _with_best_lenses(rough, shots, cameras, unknown)
+        first, cameras = found.given, found.cameras
     posed = pose_shots(shots, drawing, cameras)
     if len({view.shot.view for view in posed}) < MIN_SHOTS or len(drawing) > MAX_MARKERS:
         return None
     field, duplicated = place_markers(posed, drawing, cameras, new_size=None)
     if not np.array_equal(field.T_world_marker, drawing.T_world_marker):
         posed = pose_shots(shots, field, cameras)
-    bundle = Bundle(posed, field, cameras, drawing)
-    bundle.iterate(2, on_edges=False)
+    bundle = Bundle(posed, field, first, drawing, unknown)
+    bundle.cameras = dict(cameras)
+    _adjust_corners(bundle, rounds=2)
     return _finish(bundle, duplicated, "markers")
 
 
@@ -81,13 +112,60 @@ def survey_loose(
     size: float | None,
     cameras: Mapping[str, CameraModel],
     length: MeasuredLength | None,
+    unknown: Set[str],
 ) -> Survey:
     """The markers must all be of one size. If it is not given, the `length` or else depth sets the scale."""
-    seed = max(shots, key=lambda shot: len({marker.id for marker in shot.detections}))
+    duplicates: dict[Bundle, set[int]] = {}
+
+    def rough(first: Mapping[str, CameraModel]) -> Bundle:
+        bundle, duplicates[bundle] = _grown(shots, family, size, first, unknown, length)
+        return bundle
+
+    bundle = _with_best_lenses(rough, shots, cameras, unknown) if unknown else rough(cameras)
+    if size:
+        return _finish(bundle, duplicates[bundle], "markers")
+    return _finish(bundle, duplicates[bundle], "length" if length else "depth", length)
+
+
+def _with_best_lenses(
+    rough: Callable[[Mapping[str, CameraModel]], Bundle],
+    shots: Sequence[Shot],
+    cameras: Mapping[str, CameraModel],
+    unknown: Set[str],
+) -> Bundle:
+    """The `rough` survey from a first lens for each `unknown` one, or from a fisheye if that fits better."""
+    best = rough({**cameras, **{name: first_lens(shots, name, cameras[name].size) for name in unknown}})
+    for name in sorted(unknown):
+        if fisheye := as_fisheye(best.cameras[name]):
+            with suppress(FitError):
+                rival = rough(best.given | {name: fisheye})
+                best = (
+                    rival if rival.residual_px[name] < _FISHEYE_PREFERENCE * best.residual_px[name] else best
+                )
+    return best
+
+
+def _adjust_corners(bundle: Bundle, rounds: int = 4) -> None:
+    for name in sorted(bundle.unknown):
+        if (count := sum(view.shot.sensor == name for view in bundle.posed)) < MIN_SHOTS_FOR_LENS:
+            raise unfixed_lens(name, f"the markers give a pose in {count}, and it takes {MIN_SHOTS_FOR_LENS}")
+    bundle.iterate(rounds, on_edges=False)
+
+
+def _grown(
+    shots: Sequence[Shot],
+    family: Family,
+    size: float | None,
+    first: Mapping[str, CameraModel],
+    unknown: Set[str],
+    length: MeasuredLength | None,
+) -> tuple[Bundle, set[int]]:
+    """Loose markers, added to those of one image until no more are found, and the ids that are duplicated."""
+    cameras, seed = first, max(shots, key=lambda shot: len({marker.id for marker in shot.detections}))
     field = seed_field(seed, cameras[seed.sensor], family, size or _NOMINAL_SIZE)
     duplicated: set[int] = set()
     bundle, settled = None, 0
-    while settled < 2:
+    while settled < (_ROUNDS_FOR_LENS if unknown else 2):
         posed = pose_shots(shots, field, cameras)
         if not posed:
             raise FitError(f"no image shows two {family.name} markers. Check --family, or give a field")
@@ -99,16 +177,15 @@ def survey_loose(
                 f"a survey needs 2 to {MAX_MARKERS} markers with ids of their own, not {len(grown)}"
             )
         settled += len(grown) <= len(field)
-        bundle = Bundle(pose_shots(shots, grown, cameras) or posed, grown, cameras, None)
+        bundle = Bundle(pose_shots(shots, grown, cameras) or posed, grown, first, None, unknown)
+        bundle.cameras = dict(cameras)
         if size is None:
             bundle.rescale(_depth_per_millimetre(bundle, needed=length is None))
             bundle.depth_errors[:] = 0
-        bundle.iterate(4, on_edges=False)
-        field = bundle.field
+        _adjust_corners(bundle)
+        field, cameras = bundle.field, bundle.cameras
     assert bundle is not None
-    if size:
-        return _finish(bundle, duplicated, "markers")
-    return _finish(bundle, duplicated, "length" if length else "depth", length)
+    return bundle, duplicated
 
 
 def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
@@ -133,7 +210,7 @@ def _finish(
     length: MeasuredLength | None = None,
 ) -> Survey:
     sensors = [view.shot.sensor for view in bundle.posed]
-    refinable = {name for name in bundle.sensors if sensors.count(name) >= _MIN_SHOTS_FOR_LENS}
+    refinable = {name for name in bundle.sensors if sensors.count(name) >= MIN_SHOTS_FOR_LENS}
     bundle.iterate(1, on_edges=True)
     bundle.observe(on_edges=True)
     _free_zooms(bundle, refinable)
@@ -148,6 +225,8 @@ def _finish(
             break
         bundle.iterate(1, on_edges=True)
     bundle.iterate(1, on_edges=True)
+    for name in sorted(bundle.unknown):
+        check_fixed(name, bundle.cameras[name], bundle.lenses[name].covariance)
     if length:
         bundle.rescale(length.ratio(bundle.field))
     elif scale_from == "depth":

@@ -72,7 +72,7 @@ def test_one_line_of_registration_gives_the_command_a_source(cli, tmp_path, monk
 
 @pytest.mark.parametrize(
     "source, cause",
-    [(Ramp(camera=None), "--camera"), (Ramp(40, breaks_at=30), "cut short"), (Ramp(0), "no frames")],
+    [(Ramp(40, breaks_at=30), "cut short"), (Ramp(0), "no frames")],
 )
 def test_a_source_that_fails_leaves_nothing(tmp_path, source, cause):
     with pytest.raises(InputError, match=cause):
