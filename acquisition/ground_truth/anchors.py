@@ -35,7 +35,7 @@ def _corners(recording: Recording) -> dict[int, Array]:
 
 
 def _may_calibrate(file: Path) -> bool:
-    return file.name != "annotations.json" and file.suffix != ".ply" and file.is_file()
+    return file.name != "annotations.json" and file.suffix not in (".ply", ".png") and file.is_file()
 
 
 @lru_cache(maxsize=8)

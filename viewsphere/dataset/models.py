@@ -6,11 +6,14 @@ from pathlib import Path
 
 from pydantic import ConfigDict, Field, RootModel
 
+from viewsphere import limits
 from viewsphere.dataset.formats.layout import MODELS_INFO
 from viewsphere.dataset.tables import Entry, read_table
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.documents import validate
-from viewsphere.io.mesh_files import encode_ply
+from viewsphere.io.files import copy_file, read_bytes, write_file
+from viewsphere.io.mesh_files import encode_ply, ply_files, read_mesh, texture_file, write_ply
+from viewsphere.io.meshes.ply import TEXTURE_COMMENT, split_header, texture_images
 from viewsphere.symmetry.detection import Symmetries, find_symmetries
 
 Models = Mapping[str, Mapping[int, Mesh]]
@@ -18,6 +21,7 @@ Models = Mapping[str, Mapping[int, Mesh]]
 
 # Each sensor of a recording brings the same meshes.
 encoded, found_symmetries = lru_cache(64)(encode_ply), lru_cache(64)(find_symmetries)
+model_files = lru_cache(64)(ply_files)
 
 
 class ModelInfo(Symmetries):
@@ -52,3 +56,20 @@ def describe_model(mesh: Mesh, symmetries: Symmetries | None = None) -> Entry:
 def leading_models(models: Models) -> dict[int, Mesh]:
     """Picks the mesh to which each object's poses refer: its CAD model, or else its reconstruction."""
     return {**models.get("reconst", {}), **models.get("cad", {})}
+
+
+def copy_model_file(source: Path, target: Path) -> list[Path]:
+    """Copies a PLY model, with its texture's image named after the copy. Returns the source's images.
+
+    A model whose texture is not as BOP's renderers need it, one image with coordinates for each vertex, is
+    written anew.
+    """
+    header, body = split_header(read_bytes(source, limits.MAX_MESH_BYTES), source)
+    if not (images := texture_images(header, source)):
+        copy_file(source, target)
+    elif len(images) == 1 and b"texture_u" in header and b"texcoord" not in header:
+        image = copy_file(images[0], texture_file(target).with_suffix(images[0].suffix.lower()))
+        write_file(target, TEXTURE_COMMENT.sub(b"comment TextureFile " + image.name.encode(), header) + body)
+    else:
+        write_ply(target, read_mesh(source))
+    return images

@@ -1,4 +1,4 @@
-"""The one renderer: depth and ids of meshes through a pinhole, on the CPU."""
+"""The one renderer: depth, ids and colours of meshes through a pinhole, on the CPU."""
 
 import math
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import apply, invert
 from viewsphere.jit import kernel
 
 NEAR_MM = 1.0
@@ -41,6 +42,25 @@ def render(placed: Iterable[tuple[Mesh, Array]], K: Array, size: tuple[int, int]
         points, boxes = _project(mesh.vertices, mesh.faces, projection, int(width), int(height))
         _draw(points, mesh.faces, boxes, index, depth, instance, face)
     return Rendering(depth, instance, face)
+
+
+def surface_points(drawn: Rendering, seen: Array, K: Array, T_camera_model: Array) -> Array:
+    """Returns the (n, 3) points in the model's frame that a rendering shows in the mask `seen`."""
+    rows, columns = np.nonzero(seen)
+    pixels = np.column_stack([columns, rows, np.ones(len(rows))]) * drawn.depth[seen][:, None]
+    return apply(invert(T_camera_model), pixels @ np.linalg.inv(K).T)
+
+
+def render_colours(
+    mesh: Mesh, T_camera_model: Array, K: Array, size: tuple[int, int]
+) -> tuple[Array, Rendering]:
+    """Draws a coloured or textured mesh without lighting. Returns uint8 RGB on black, and the `Rendering`."""
+    drawn = render([(mesh, T_camera_model)], K, size)
+    seen, rgb = drawn.face >= 0, np.zeros((*drawn.face.shape, 3), np.uint8)
+    if seen.any():
+        points = surface_points(drawn, seen, K, T_camera_model)
+        rgb[seen] = mesh.colours_at(drawn.face[seen], points, drawn.depth[seen].mean() / K[0, 0])
+    return rgb, drawn
 
 
 @kernel

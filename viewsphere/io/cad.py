@@ -4,7 +4,7 @@ import io
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +17,16 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
 from viewsphere.io.documents import read_json, read_yaml, validate
 from viewsphere.io.files import list_files, read_bytes
-from viewsphere.io.mesh_files import MESH_SUFFIXES, read_mesh
+from viewsphere.io.mesh_files import MESH_SUFFIXES, MM_PER_UNIT, read_mesh
 from viewsphere.symmetry.detection import Symmetries
 
 STEP_SUFFIXES = (".step", ".stp")
-MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4}
 PLAUSIBLE_DIAMETER_MM = (15.0, 2000.0)
 """A part for a turntable is of this size. A model that is not may be in another unit."""
 MOST_OTHER_MODELS = 50
 """At most so many models that nobody asked for are read, which bounds the time in a large folder."""
+_SMALLEST_MM = 1.0
+"""No model is smaller, even in a unit that the user states."""
 _LARGEST_IN_METRES = 0.6
 """A smaller number is likely metres, since 0.6 inches is the smallest plausible diameter."""
 _STEP_CHORD_MM, _STEP_ANGLE_RAD = 0.02, 0.2
@@ -50,11 +51,14 @@ def read_models(folder: Path, obj_ids: Iterable[int], unit: str | None = None) -
     """The models of these objects, with the symmetries that the folder states."""
     files = list_files(folder, MESH_SUFFIXES + STEP_SUFFIXES)
     stated = _stated_symmetries(folder)
+    paths = {obj_id: _file_of(obj_id, files, folder) for obj_id in sorted(set(obj_ids))}
+    meshes = {obj_id: _read_solid(path) for obj_id, path in paths.items()}
+    beside_millimetres = any("mm" in _plausible_units(mesh.diameter) for mesh in meshes.values())
     models = {}
-    for obj_id in sorted(set(obj_ids)):
-        model = read_model(_file_of(obj_id, files, folder), unit)
+    for obj_id, mesh in meshes.items():
+        model = _centred(mesh, paths[obj_id], unit, beside_millimetres)
         symmetries = stated[obj_id].transformed(model.T_model_cad) if obj_id in stated else None
-        models[obj_id] = CadModel(model.mesh, model.T_model_cad, model.source, symmetries)
+        models[obj_id] = replace(model, symmetries=symmetries)
     return models
 
 
@@ -72,15 +76,23 @@ def read_other_models(folder: Path, obj_ids: Iterable[int], unit: str | None = N
 
 def read_model(path: Path, unit: str | None = None) -> CadModel:
     """Reads and centres a model. Without `unit`, it is in millimetres if that makes its size plausible."""
-    if unit is not None and unit not in MM_PER_UNIT:
-        raise InputError(f"'{unit}' is not a unit of length. Use {', '.join(MM_PER_UNIT)}.")
-    is_step = path.suffix.lower() in STEP_SUFFIXES
-    mesh = _tidied(_read_step(path) if is_step else read_mesh(path), weld=path.suffix.lower() != ".ply")
+    return _centred(_read_solid(path), path, unit, beside_millimetres=False)
+
+
+def _read_solid(path: Path) -> Mesh:
+    suffix = path.suffix.lower()
+    mesh = _tidied(_read_step(path) if suffix in STEP_SUFFIXES else read_mesh(path), weld=suffix != ".ply")
     if len(mesh.vertices) < 4 or not 0 < mesh.face_areas.sum() < 1e30:
         raise InputError(f"{path}: the mesh encloses nothing.")
-    if not is_step:  # STEP states its own unit
-        _check_size(path, mesh.diameter, unit)
-        mesh = Mesh(mesh.vertices * MM_PER_UNIT[unit or "mm"], mesh.faces, mesh.colours)
+    return mesh
+
+
+def _centred(mesh: Mesh, path: Path, unit: str | None, beside_millimetres: bool) -> CadModel:
+    if unit is not None and unit not in MM_PER_UNIT:
+        raise InputError(f"'{unit}' is not a unit of length. Use {', '.join(MM_PER_UNIT)}.")
+    if path.suffix.lower() not in STEP_SUFFIXES:  # STEP states its own unit
+        scale = MM_PER_UNIT[_unit_of(path, mesh.diameter, unit, beside_millimetres)]
+        mesh = replace(mesh, vertices=mesh.vertices * scale)
     centre = mesh.bounds.mean(0)
     T_model_cad = rigid(None, -centre) if np.abs(centre).max() > _ALREADY_CENTRED_MM else np.eye(4)
     return CadModel(mesh.transformed(T_model_cad), T_model_cad, path)
@@ -99,7 +111,7 @@ def _file_of(obj_id: int, files: list[Path], folder: Path) -> Path:
     if not matches:
         raise InputError(
             f"{folder} has no model of object {obj_id}. Name its file obj_{obj_id:02d}.ply"
-            " (or .stl, .obj, .step)."
+            " (or .stl, .obj, .glb, .step)."
         )
     if len(matches) > 1:
         raise InputError(
@@ -108,24 +120,36 @@ def _file_of(obj_id: int, files: list[Path], folder: Path) -> Path:
     return matches[0]
 
 
-def _check_size(path: Path, diameter: float, unit: str | None) -> None:
+def _plausible_units(diameter: float, smallest: float = PLAUSIBLE_DIAMETER_MM[0]) -> list[str]:
+    return [name for name, mm in MM_PER_UNIT.items() if smallest <= diameter * mm <= PLAUSIBLE_DIAMETER_MM[1]]
+
+
+def _unit_of(path: Path, diameter: float, stated: str | None, beside_millimetres: bool) -> str:
+    """Returns the unit of a file's coordinates, or raises InputError if its size leaves that in doubt.
+
+    A folder may mix metres and millimetres, since no size is plausible in both.
+    """
+    plausible, possible = _plausible_units(diameter), _plausible_units(diameter, _SMALLEST_MM)
+    if path.suffix.lower() == ".glb" and "m" in possible and stated not in plausible:
+        return "m"  # as glTF prescribes, though not every exporter obeys
+    if stated in possible:
+        return str(stated)
+    if stated in (None, "m") and "mm" in plausible:
+        return "mm"
+    if stated in (None, "mm") and plausible == ["m"] and beside_millimetres:
+        return "m"
     smallest, largest = PLAUSIBLE_DIAMETER_MM
-    if unit is None and diameter < smallest:
-        guesses = [
-            f"--unit {name} makes it {diameter * mm:.0f} mm"
-            for name, mm in MM_PER_UNIT.items()
-            if smallest <= diameter * mm <= largest
-        ]
+    if stated is None and diameter < smallest:
+        guesses = [f"--unit {name} makes it {diameter * MM_PER_UNIT[name]:.0f} mm" for name in plausible]
         likely = "metres" if diameter < _LARGEST_IN_METRES else "inches"
         raise InputError(
             f"{path}: the model is {diameter:.3g} across, so it seems to be in {likely}, not millimetres."
             f" Give its unit: {'; '.join([*guesses, '--unit mm keeps it'])}."
         )
-    if not 1 <= (across := diameter * MM_PER_UNIT[unit or "mm"]) <= largest:
-        raise InputError(
-            f"{path}: the model would be {across:.4g} mm across; the limits are 1 and {largest:.0f} mm."
-            " Check --unit, or export it in millimetres."
-        )
+    raise InputError(
+        f"{path}: the model would be {diameter * MM_PER_UNIT[stated or 'mm']:.4g} mm across; the limits are"
+        f" {_SMALLEST_MM:.0f} and {largest:.0f} mm. Check --unit, or export it in millimetres."
+    )
 
 
 def _tidied(mesh: Mesh, weld: bool) -> Mesh:
@@ -137,12 +161,16 @@ def _tidied(mesh: Mesh, weld: bool) -> Mesh:
         if weld or len(mesh.vertices) > len(mesh.faces):
             solid.merge_vertices()
         solid.remove_unreferenced_vertices()
+        as_stored = solid.faces.copy()
         if not solid.is_winding_consistent:
             trimesh.repair.fix_winding(solid)
         corners = solid.triangles - solid.vertices.mean(0)
         faces = solid.faces[:, ::-1] if np.linalg.det(corners).sum() < 0 else solid.faces
     colours = None if mesh.colours is None else np.array(solid.visual.vertex_colors[:, :3])  # type: ignore[union-attr]
-    return Mesh(solid.vertices, faces, colours)
+    if (texture := mesh.texture) is not None:
+        is_reversed = (faces != as_stored).any(1)
+        texture = replace(texture, uv=np.where(is_reversed[:, None, None], texture.uv[:, ::-1], texture.uv))
+    return Mesh(solid.vertices, faces, colours, texture)
 
 
 def _read_step(path: Path) -> Mesh:

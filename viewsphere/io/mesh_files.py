@@ -1,24 +1,29 @@
-"""Reading meshes, and writing the PLY that the T-LESS and BOP toolkits both read."""
+"""Reading meshes, and writing OBJ and the PLY that the T-LESS and BOP toolkits both read."""
 
 import codecs
-import io
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from viewsphere import limits
 from viewsphere.arrays import Array
 from viewsphere.errors import InputError
-from viewsphere.geometry.mesh import Mesh
-from viewsphere.io.files import read_bytes, write_file
+from viewsphere.geometry.mesh import Mesh, first_occurrences
+from viewsphere.geometry.texture import UV_DECIMALS, Texture
+from viewsphere.io.files import digest, read_bytes, write_file
+from viewsphere.io.meshes.glb import read_glb
+from viewsphere.io.meshes.obj import read_obj
+from viewsphere.io.meshes.ply import read_ply
+from viewsphere.io.meshes.stl import read_stl
+from viewsphere.io.png import encode_png
 
-MESH_SUFFIXES = (".ply", ".stl", ".obj")
-_MAX_HEADER_BYTES = 1 << 20
-_STL_HEADER_BYTES, _STL_COUNT_BYTES, _STL_FACE_BYTES = 80, 4, 50
-"""A binary STL file holds a free text, the number of faces, and a record for each face."""
+_READERS = {".ply": read_ply, ".stl": read_stl, ".obj": read_obj, ".glb": read_glb}
+MESH_SUFFIXES = tuple(_READERS)
+MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0, "in": 25.4}
+_UV_FORMAT = f"%.{UV_DECIMALS}f %.{UV_DECIMALS}f"
 # Without a handler, Python would print the tracebacks that trimesh logs and then recovers from.
 logging.getLogger("trimesh").addHandler(logging.NullHandler())
 
@@ -27,152 +32,136 @@ def read_mesh(path: Path | str) -> Mesh:
     """Reads a triangle mesh as it is stored. Its origin and unit are kept, and a PLY's order of vertices.
 
     Args:
-        path: A `.ply`, `.stl` or `.obj` file, in ASCII or binary.
+        path: A `.ply`, `.stl`, `.obj` or `.glb` file. A texture's image must lie in the same folder, or in
+            one within it.
 
     Returns:
-        The mesh, with polygons split into triangles, and with vertex colours if the file has them.
+        The mesh, with polygons split into triangles, and with its vertex colours and its texture if it has
+            them. Several materials become one texture. Vertices that the file repeats along the texture's
+            seams are joined.
 
     Raises:
-        InputError: If the file is missing, corrupt or cut short, has no faces, or is past the size limits.
+        InputError: If the file or its texture is missing, corrupt or cut short, if it has no faces, or if it
+            is past the size limits.
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    if suffix not in MESH_SUFFIXES:
+    if (reader := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: not a mesh format that can be read. Use {', '.join(MESH_SUFFIXES)}.")
-    data, faces = _PREPARE[suffix](
-        read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(codecs.BOM_UTF8), path
-    )
-    if not 0 < faces <= limits.MAX_MESH_FACES:
-        raise InputError(
-            f"{path}: {faces:,} faces found; a mesh needs 1 to {limits.MAX_MESH_FACES:,}."
-            + (" Decimate it." if faces else " The file is cut short, or holds no surface.")
-        )
+    data = read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(codecs.BOM_UTF8)
     try:
         with np.errstate(all="ignore"):
-            vertices, triangles, colours = _load_ply(data) if suffix == ".ply" else _load_mesh(data, suffix)
-        if len(triangles) < faces or triangles.shape[1:] != (3,) or vertices.shape[1:] != (3,):
-            raise ValueError("faces or coordinates are missing")
+            return reader(data, path)
+    except InputError:
+        raise
     except Exception as error:  # the parsers raise whatever they run into
         raise InputError(f"{path}: the mesh is corrupt or cut short ({str(error)[:80]}).") from error
-    in_range = (np.abs(vertices) < limits.MAX_MESH_COORDINATE).all()
-    if not in_range or triangles.min() < 0 or triangles.max() >= len(vertices):
-        raise InputError(f"{path}: the mesh has vertices that are missing, not numbers, or absurdly far.")
-    return Mesh(vertices, triangles, colours)
 
 
-def _load_ply(data: bytes) -> tuple[Array, Array, Array | None]:
-    """Vertices, triangles and colours from trimesh's PLY reader, without the cost of building a `Trimesh`."""
-    from trimesh.exchange.ply import load_ply  # slow to import, and many commands read no mesh
-    from trimesh.geometry import triangulate_quads
-
-    header, end, body = data.partition(b"end_header")
-    has_float_colours = re.search(rb"property (float|double)\w* red\n", header)
-    if b"format ascii" in header:
-        # trimesh casts text to the declared types, which would round coordinates and wrap large indices.
-        header = re.sub(rb"(?m)^property (?!list )\S+ ", b"property double ", header)
-        header = re.sub(rb"(?m)^(property list \S+) \S+ vertex_ind", rb"\1 int64 vertex_ind", header)
-    loaded: Any = load_ply(io.BytesIO(header + end + body), skip_materials=True, fix_texture=False)
-    faces, colours = loaded["faces"], loaded.get("vertex_colors")
-    if colours is not None:
-        colours = np.rint(colours[:, :3] * (255 if has_float_colours else 1)).clip(0, 255).astype(np.uint8)
-    return loaded["vertices"], triangulate_quads(faces), colours
+def texture_fingerprint(texture: Texture) -> str:
+    """A hash of the pixels and of where they lie, which is the same in memory and in the written files."""
+    return digest(texture.image.shape, texture.image, texture.uv)
 
 
-def _load_mesh(data: bytes, suffix: str) -> tuple[Array, Array, Array | None]:
-    """Vertices, triangles and colours of an STL or OBJ file. STL's repeated corners are merged."""
-    import trimesh
-
-    options: dict[str, Any] = {"process": False, "skip_materials": True, "fix_texture": False}
-    loaded: Any = trimesh.load_mesh(io.BytesIO(data), suffix[1:], **options)
-    colours = np.array(loaded.visual.vertex_colors[:, :3]) if loaded.visual.kind == "vertex" else None
-    if suffix == ".stl" and (np.abs(loaded.vertices) < limits.MAX_MESH_COORDINATE).all():
-        loaded.merge_vertices()
-    return loaded.vertices, loaded.faces, colours
+def texture_file(mesh_file: Path) -> Path:
+    """The path of the image that is written beside a mesh. BOP's loader takes no spaces in its name."""
+    return mesh_file.with_name(re.sub(r"\s", "_", mesh_file.stem) + ".png")
 
 
-def _tidy_text(data: bytes) -> bytes:
-    """One statement a line. Only names and comments can be other than ASCII, and we use neither."""
-    lines = (b" ".join(line.split()) for line in data.decode("ascii", "ignore").encode().splitlines())
-    return b"\n".join(filter(None, lines)) + b"\n"
+def ply_files(path: Path, mesh: Mesh) -> dict[Path, bytes]:
+    """Returns the content of the PLY file at `path`, after that of its texture's image if it has one."""
+    if mesh.texture is None:
+        return {path: encode_ply(mesh)}
+    image = texture_file(path)
+    return {image: encode_png(mesh.texture.image), path: encode_ply(mesh, image.name)}
 
 
-def _prepare_ply(data: bytes, path: Path) -> tuple[bytes, int]:
-    end = re.search(rb"\bend_header[ \t]*(\r\n|\n|\r)", data[:_MAX_HEADER_BYTES])
-    if end is None:
-        raise InputError(f"{path}: not a PLY file, or its header is cut short.")
-    header = re.sub(rb"(?m)^(comment|obj_info)\b.*\n", b"", _tidy_text(data[: end.end()]))
-    counts = {name: int(count) for name, count in re.findall(rb"(?m)^element (\S+) (\d{1,20})", header)}
-    body, faces = data[end.end() :], counts.get(b"face", 0)
-    if b"format ascii" in header and faces <= limits.MAX_MESH_FACES:
-        lines = list(filter(bytes.strip, body.splitlines()))
-        if len(lines) != sum(counts.values()):
-            raise InputError(
-                f"{path}: the header announces {sum(counts.values()):,} lines, but {len(lines):,} follow."
-                " The mesh is corrupt or cut short."
-            )
-        if not _rows_fit_header(header, lines):
-            raise InputError(f"{path}: the mesh is corrupt or cut short (a line does not fit the header).")
-        body = b"\n".join(lines)
-    return header + body, faces
+def encode_ply(mesh: Mesh, image_name: str | None = None) -> bytes:
+    """Encodes ASCII PLY with single spaces and plain type names, since the T-LESS toolkit reads no other.
 
-
-def _rows_fit_header(header: bytes, lines: list[bytes]) -> bool:
-    """Whether an ASCII PLY's lines hold what is declared. trimesh drops surplus values and fractions."""
-    start = 0
-    for count, properties in re.findall(rb"(?m)^element \S+ (\d{1,20}).*\n((?:property .*\n)*)", header):
-        rows = lines[start : start + int(count)]
-        start += len(rows)
-        if b"property list" not in properties:
-            if set(map(len, map(bytes.split, rows))) - {properties.count(b"\n")}:
-                return False
-        elif re.fullmatch(rb"property list \S+ \S+ vertex_ind\w+\n", properties):
-            shapes = {(words[0], len(words) - 1) for words in map(bytes.split, rows)}
-            other_than_integers = b"".join(rows).translate(None, b"+-0123456789").strip()
-            if other_than_integers or any(stated != b"%d" % corners for stated, corners in shapes):
-                return False
-    return True
-
-
-def _prepare_stl(data: bytes, path: Path) -> tuple[bytes, int]:
-    start = _STL_HEADER_BYTES + _STL_COUNT_BYTES
-    faces = int.from_bytes(data[_STL_HEADER_BYTES:start], "little")
-    # As a count, four letters would announce more than any file may hold.
-    if (end := start + _STL_FACE_BYTES * faces) <= len(data):
-        return bytes(_STL_HEADER_BYTES) + data[_STL_HEADER_BYTES:end], faces
-    return _tidy_text(data), data.lower().count(b"endfacet")
-
-
-def _prepare_obj(data: bytes, path: Path) -> tuple[bytes, int]:
-    """Keeps positions and faces alone, since textures and materials make trimesh split the mesh."""
-    text = _tidy_text(re.sub(rb"#[^\r\n]*", b"", data)).replace(b"\\\n", b" ")
-    lines = re.findall(rb"(?m)^[vf] .*", re.sub(rb"/\S*", b"", text))
-    return b"\n".join(lines), sum(line.startswith(b"f") for line in lines)
-
-
-_PREPARE = {".ply": _prepare_ply, ".stl": _prepare_stl, ".obj": _prepare_obj}
-"""Each gives the bytes in the form that trimesh reads rightly, and the number of faces to expect."""
-
-
-def encode_ply(mesh: Mesh) -> bytes:
-    """Encodes ASCII PLY with single spaces and plain type names, since the T-LESS toolkit reads no other."""
+    With `image_name`, a texture's coordinates are given for each vertex, as BOP's renderers need them. The
+    vertices on its seams are then repeated after the others. `ply_files` gives the image too.
+    """
     properties = [f"float {name}" for name in ("x", "y", "z", "nx", "ny", "nz")]
-    columns, row = [mesh.vertices, mesh.vertex_normals], " ".join(["%.4f"] * 6)
+    table, row = np.hstack([mesh.vertices, mesh.vertex_normals]), " ".join(["%.4f"] * 6)
+    faces, comments = mesh.faces, []
+    if mesh.texture is not None and image_name:
+        originals, uv, faces = _split_at_seams(mesh, mesh.texture)
+        comments.append(f"comment TextureFile {image_name}")
+        properties += ["float texture_u", "float texture_v"]
+        table, row = np.hstack([table[originals], uv]), f"{row} {_UV_FORMAT}"
+    else:
+        originals = np.arange(len(table))
     if mesh.colours is not None:
         properties += [f"uchar {name}" for name in ("red", "green", "blue")]
-        columns, row = [*columns, mesh.colours], row + " %d %d %d"
+        table, row = np.hstack([table, mesh.colours[originals]]), row + " %d %d %d"
     header = [
         "ply",
         "format ascii 1.0",
-        f"element vertex {len(mesh.vertices)}",
+        *comments,
+        f"element vertex {len(table)}",
         *(f"property {entry}" for entry in properties),
-        f"element face {len(mesh.faces)}",
+        f"element face {len(faces)}",
         "property list uchar int vertex_indices",
         "end_header\n",
     ]
-    vertices = (row + "\n") * len(mesh.vertices) % tuple(np.hstack(columns).ravel().tolist())
-    faces = "3 %d %d %d\n" * len(mesh.faces) % tuple(mesh.faces.ravel().tolist())
-    return ("\n".join(header) + vertices + faces).encode()
+    return ("\n".join(header) + _lines(row, table) + _lines("3 %d %d %d", faces)).encode()
+
+
+def _split_at_seams(mesh: Mesh, texture: Texture) -> tuple[Array, Array, Array]:
+    """Returns the index of each new vertex's original, its texture coordinates, and the new faces."""
+    corners, corner_uv, count = mesh.faces.ravel(), texture.uv.reshape(-1, 2), len(mesh.vertices)
+    own_uv = np.zeros((count, 2))
+    used, first = np.unique(corners, return_index=True)
+    own_uv[used] = corner_uv[first]
+    rows = np.column_stack([np.append(np.arange(count), corners), np.vstack([own_uv, corner_uv])])
+    kept, place = first_occurrences(rows)
+    return rows[kept, 0].astype(int), rows[kept, 1:], place[count:].reshape(-1, 3)
+
+
+def obj_files(path: Path, mesh: Mesh, unit: str = "mm") -> dict[Path, bytes]:
+    """Returns the content of the OBJ file at `path`, after that of its texture's image and MTL file.
+
+    `unit` is that of the file's coordinates: "mm", "cm", "m" or "in". Without a texture, vertex colours
+    follow the coordinates, as MeshLab, Blender and trimesh read them.
+    """
+    vertices, position = mesh.vertices / MM_PER_UNIT[unit], "v %.7f %.7f %.7f"
+    normals, numbers = _lines("vn %.4f %.4f %.4f", mesh.vertex_normals), mesh.faces + 1
+    if mesh.texture is None:
+        if mesh.colours is not None:
+            vertices, position = np.hstack([vertices, mesh.colours / 255]), position + " %.4f %.4f %.4f"
+        faces = _lines("f" + " %d//%d" * 3, numbers.repeat(2, axis=1))
+        return {path: (_lines(position, vertices) + normals + faces).encode()}
+    image, uv = texture_file(path), mesh.texture.uv.reshape(-1, 2)
+    library, (kept, place) = image.with_suffix(".mtl"), first_occurrences(uv)
+    text = [
+        f"mtllib {library.name}\n",
+        _lines(position, vertices),
+        _lines(f"vt {_UV_FORMAT}", uv[kept]),
+        normals,
+        "usemtl texture\n",
+        _lines("f" + " %d/%d/%d" * 3, np.stack([numbers, place.reshape(-1, 3) + 1, numbers], axis=2)),
+    ]
+    return {
+        image: encode_png(mesh.texture.image),
+        library: f"newmtl texture\nKa 1 1 1\nKd 1 1 1\nKs 0 0 0\nmap_Kd {image.name}\n".encode(),
+        path: "".join(text).encode(),
+    }
+
+
+def _lines(row_format: str, table: Array) -> str:
+    return (row_format + "\n") * len(table) % tuple(table.ravel().tolist())
 
 
 def write_ply(path: Path, mesh: Mesh) -> None:
-    write_file(path, encode_ply(mesh))
+    """Writes the `ply_files`. Each appears whole, and the mesh after its image."""
+    _write(ply_files(path, mesh))
+
+
+def write_obj(path: Path, mesh: Mesh, unit: str = "mm") -> None:
+    """Writes the `obj_files`. Each appears whole, and the mesh after what it refers to."""
+    _write(obj_files(path, mesh, unit))
+
+
+def _write(files: Mapping[Path, bytes]) -> None:
+    for path, content in files.items():
+        write_file(path, content)

@@ -71,10 +71,24 @@ def test_other_units_are_caught_and_the_remedy_works(tmp_path, unit, mm, word):
     assert np.allclose(read_model(path, unit).mesh.bounds, PART.bounds, atol=1e-3)
 
 
-def test_one_unit_does_not_spoil_the_millimetre_files_beside_it(tmp_path):
+@pytest.mark.parametrize("unit", [None, "m", "mm"])
+def test_a_folder_may_mix_metres_and_millimetres(tmp_path, unit):
     save(tmp_path / "obj_01.stl", 1 / 1000), save(tmp_path / "obj_02.stl")
-    with pytest.raises(InputError, match=r"obj_02\.stl.*--unit"):
-        read_models(tmp_path, [1, 2], "m")
+    save(tmp_path / "obj_03.glb", 1 / 1000), save(tmp_path / "obj_04.glb")
+    for model in read_models(tmp_path, [1, 2, 3, 4], unit).values():
+        assert np.allclose(model.mesh.bounds, PART.bounds, atol=1e-3)
+
+
+def test_a_size_that_several_units_would_explain_is_refused(tmp_path):
+    save(tmp_path / "obj_01.stl", 1.5 / PART.diameter), save(tmp_path / "obj_02.stl")
+    with pytest.raises(InputError, match=r"obj_01\.stl.*--unit m makes it 1500 mm; --unit in makes it 38 mm"):
+        read_models(tmp_path, [1, 2])
+
+
+def test_glb_is_in_metres_whatever_the_files_beside_it_are_in(tmp_path):
+    save(tmp_path / "obj_01.stl", 1 / 25.4), save(tmp_path / "obj_02.glb", 1 / 1000)
+    for model in [*read_models(tmp_path, [1, 2], "in").values(), read_model(tmp_path / "obj_02.glb")]:
+        assert np.allclose(model.mesh.bounds, PART.bounds, atol=1e-3)
 
 
 @pytest.mark.parametrize(

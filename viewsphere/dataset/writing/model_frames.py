@@ -9,13 +9,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.dataset.formats.layout import Layout
-from viewsphere.dataset.models import Models, encoded, found_symmetries, leading_models
+from viewsphere.dataset.models import Models, found_symmetries, leading_models, model_files
 from viewsphere.dataset.tables import Entry, truth_entry
 from viewsphere.dataset.views import Instance
 from viewsphere.dataset.writing.manifest import SharedFiles
@@ -23,9 +23,11 @@ from viewsphere.dataset.writing.sources import shape_fingerprint
 from viewsphere.dataset.writing.staging import WORK_FOLDER
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.texture import Texture
 from viewsphere.geometry.transforms import invert, rigid
 from viewsphere.io.mesh_files import read_mesh
 from viewsphere.registration.model_alignment import same_object, same_shape
+from viewsphere.registration.same_model import same_model
 
 _MOTIONS: dict[tuple[str, str, bool], Array | None] = {}
 """Registrations are cached, since each sensor of a recording brings the same meshes and asks twice."""
@@ -41,7 +43,7 @@ class LeadingModel(NamedTuple):
         """Registers the two models. Returns T_other_self, or None if no fit is good and unambiguous."""
         exact = self.is_cad and other.is_cad
         if (key := (shape_fingerprint(self.mesh), shape_fingerprint(other.mesh), exact)) not in _MOTIONS:
-            T = same_shape(self.mesh, other.mesh)
+            T = same_model(self.mesh, other.mesh)
             if T is None and not exact:
                 T = same_object(self.mesh, other.mesh, found_symmetries(other.mesh))
             _MOTIONS[key] = T
@@ -55,9 +57,10 @@ def kept_copy(root: Path, fingerprint: str) -> Path:
 
 def keep_model(files: SharedFiles, model: LeadingModel) -> None:
     if not (path := kept_copy(files.root, shape_fingerprint(model.mesh))).exists():
-        np.savez(
-            copy := io.BytesIO(), vertices=model.mesh.vertices, faces=model.mesh.faces, is_cad=model.is_cad
-        )
+        arrays: dict[str, Any] = {"vertices": model.mesh.vertices, "faces": model.mesh.faces}
+        if texture := model.mesh.texture:
+            arrays |= {"image": texture.image, "uv": texture.uv}
+        np.savez(copy := io.BytesIO(), is_cad=model.is_cad, **arrays)
         files.changes[path] = copy.getvalue()
 
 
@@ -65,7 +68,8 @@ def kept_model(root: Path, fingerprint: str) -> LeadingModel | None:
     """Reads the kept copy with this fingerprint. Returns None if it is gone or damaged."""
     damage = OSError, ValueError, KeyError, IndexError, EOFError, zipfile.BadZipFile
     with suppress(*damage), np.load(kept_copy(root, fingerprint)) as kept:
-        if shape_fingerprint(mesh := Mesh(kept["vertices"], kept["faces"])) == fingerprint:
+        texture = Texture(kept["image"], kept["uv"]) if "uv" in kept else None
+        if shape_fingerprint(mesh := Mesh(kept["vertices"], kept["faces"], texture=texture)) == fingerprint:
             return LeadingModel(mesh, bool(kept["is_cad"]))
     return None
 
@@ -95,15 +99,16 @@ def put_models(files: SharedFiles, layout: Layout, models: Models) -> SharedMode
         has_cad = not files.is_ours(cad_file)
         leading = shared.leading[obj_id] = LeadingModel(_read(cad_file, mesh), True) if has_cad else own
         if (T := own.motion_to(leading)) is None:
-            raise _another_model(cad_file, obj_id, own.is_cad)
+            raise _another_model(cad_file, obj_id, own, leading)
         if not np.array_equal(T, np.eye(4)):
             shared.motions[obj_id], scan = T, scan and scan.transformed(T)
         if own.is_cad and not has_cad:
-            files.put(cad_file, encoded(mesh))
-            files.derived.discard(cad_file)
-            files.changes[cad_file] = encoded(mesh)  # no longer a stand-in, even if it is the same mesh
+            for path, content in model_files(cad_file, mesh).items():
+                (files.put if path == cad_file else files.replace)(path, content)
+                files.derived.discard(path)
+                files.changes[path] = content  # no longer a stand-in, even if it is the same mesh
         if scan:
-            files.replace(scan_file, encoded(scan))
+            _replace(files, scan_file, scan)
         described = files.descriptions.get(obj_id)
         was = described.made_from.get("model") if described else None
         if (cad_file if leading.is_cad else scan_file) in files.changes or was not in (
@@ -118,7 +123,17 @@ def put_models(files: SharedFiles, layout: Layout, models: Models) -> SharedMode
 
 
 def _read(path: Path, likely: Mesh) -> Mesh:
-    return likely if path.read_bytes() == encoded(likely) else read_mesh(path)
+    written = model_files(path, likely).items()
+    return (
+        likely
+        if all(file.is_file() and file.read_bytes() == data for file, data in written)
+        else read_mesh(path)
+    )
+
+
+def _replace(files: SharedFiles, path: Path, mesh: Mesh) -> None:
+    for file, content in model_files(path, mesh).items():
+        files.replace(file, content)
 
 
 def _move_reconstruction(files: SharedFiles, path: Path, scan: LeadingModel, cad: LeadingModel) -> None:
@@ -129,11 +144,17 @@ def _move_reconstruction(files: SharedFiles, path: Path, scan: LeadingModel, cad
             " an id of its own."
         )
     if not np.array_equal(T, np.eye(4)):
-        files.replace(path, encoded(scan.mesh.transformed(T)))
+        _replace(files, path, scan.mesh.transformed(T))
 
 
-def _another_model(path: Path, obj_id: int, is_cad: bool) -> InputError:
-    if is_cad:
+def _another_model(path: Path, obj_id: int, own: LeadingModel, theirs: LeadingModel) -> InputError:
+    if own.is_cad and same_shape(own.mesh, theirs.mesh) is not None:
+        return InputError(
+            f"{path} has the shape of the object {obj_id} being added, but another texture. Annotate the"
+            f" recording with --models {path.parent}, or give the new object an id of its own; or, to replace"
+            " the model, remove this file, annotate all its recordings again and build them in one command."
+        )
+    if own.is_cad:
         return InputError(
             f"{path} is another model than the object {obj_id} being added. Give the new object an id of its"
             " own; or, to replace the model, remove this file and build all its recordings in one command."
