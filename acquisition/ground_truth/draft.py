@@ -19,8 +19,8 @@ from viewsphere.geometry.transforms import invert, rigid
 from viewsphere.io.cad import CadModel
 from viewsphere.io.documents import validate
 from viewsphere.io.files import digest, write_file
-from viewsphere.io.mesh_files import encode_ply, read_mesh
-from viewsphere.registration.model_alignment import same_shape
+from viewsphere.io.mesh_files import encode_ply, ply_files, read_mesh, texture_file, texture_fingerprint
+from viewsphere.registration.same_model import same_model
 
 UNDO_STEPS = 50
 
@@ -34,7 +34,7 @@ class Draft:
         self.instances = list(before.instances)
         self.history, self.undone = list(before.history), list(before.undone)
         self.is_undo_or_redo = False
-        self.new_meshes: dict[str, tuple[Mesh, bytes]] = {}
+        self.new_meshes: dict[str, Mesh] = {}
 
     def add(self, placement: Placement) -> Placement:
         """Adds an instance under the lowest free id, and returns it."""
@@ -94,14 +94,14 @@ class Draft:
         return self._read(str(self.models[obj_id].cad or self.models[obj_id].reconst))
 
     def use_cad(self, obj_id: int, model: CadModel) -> None:
-        """Poses are carried over to the same shape in any frame. Another shape makes them unconfirmed.
+        """Poses follow the same model into any frame. Another shape or texture makes them unconfirmed.
 
         Raises InputError if that would befall the user's own poses.
         """
         old, name = self.models.get(obj_id), self._keep(obj_id, "cad", model.mesh)
         origin = model.T_model_cad[:3, 3]
         if old and old.cad != name:
-            if old.cad and (T_new_old := same_shape(self.mesh(obj_id), model.mesh)) is not None:
+            if old.cad and (T_new_old := same_model(self.mesh(obj_id), model.mesh)) is not None:
                 self.reframe(obj_id, T_new_old)
             else:
                 self._outdate_poses(obj_id, model.source)
@@ -114,7 +114,7 @@ class Draft:
         if any(instance.obj_id == obj_id and instance.protected for instance in self.instances):
             earlier = self.models[obj_id].source or "its reconstruction"
             raise InputError(
-                f"Object {obj_id} has edited or accepted poses of another shape ({earlier}) than {file}."
+                f"Object {obj_id} has edited or accepted poses of another model ({earlier}) than {file}."
                 " Check --models, or release them first: `viewsphere edit accept RECORDING all --release`."
             )
         self.instances = [p.outdated(MODEL_CHANGED) if p.obj_id == obj_id else p for p in self.instances]
@@ -160,13 +160,13 @@ class Draft:
             self._update(obj_id, reconst=name, fused_at=fused_at)
 
     def _read(self, name: str) -> Mesh:
-        return self.new_meshes[name][0] if name in self.new_meshes else read_mesh(self.folder / name)
+        return self.new_meshes[name] if name in self.new_meshes else read_mesh(self.folder / name)
 
     def _keep(self, obj_id: int, kind: str, mesh: Mesh) -> str:
         """Names a mesh by its content, so that earlier annotations stay whole until they are replaced."""
-        content = encode_ply(mesh)
-        name = f"obj_{obj_id:02d}-{kind}-{digest(content)[:12]}.ply"
-        self.new_meshes[name] = mesh, content
+        content = [encode_ply(mesh), *([texture_fingerprint(mesh.texture)] if mesh.texture else [])]
+        name = f"obj_{obj_id:02d}-{kind}-{digest(*content)[:12]}.ply"
+        self.new_meshes[name] = mesh
         return name
 
 
@@ -188,7 +188,8 @@ def revising(recording: Recording) -> Iterator[Draft]:
             after = after.anchored(anchors_of(recording))
         names = _mesh_names(after)
         for name in names & set(draft.new_meshes):
-            write_file(folder / name, draft.new_meshes[name][1], durable=True)
+            for file, content in ply_files(folder / name, draft.new_meshes[name]).items():
+                write_file(file, content, durable=True)
         write_file(
             folder / "annotations.json", after.model_dump_json(indent=1, exclude_none=True), durable=True
         )
@@ -196,6 +197,7 @@ def revising(recording: Recording) -> Iterator[Draft]:
         # Meshes that undo can no longer reach, and whatever an interrupted change left behind.
         for file in [*folder.glob("obj_*-*-*.ply"), *folder.glob(".*.partial.*")]:
             if file.name not in names:
+                texture_file(file).unlink(missing_ok=True)
                 file.unlink()
 
 
