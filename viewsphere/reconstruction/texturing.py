@@ -61,6 +61,8 @@ class _Photograph:
     """A view's image of the model, and what it shows of each vertex."""
 
     rgb: Array
+    depth: Array
+    """The model's rendered depth, or 0 where it is hidden or at an outline."""
     K: Array
     T_camera_model: Array
     ratings: Array
@@ -125,7 +127,7 @@ def _photograph(mesh: Mesh, normals: Array, view: PosedView, texel_mm: float) ->
     facing = np.einsum("nk,nk->n", normals, unit(invert(T)[:3, 3] - mesh.vertices)).clip(0)
     blur_mm = _blur_px(rgb) * np.maximum(in_camera[:, 2], 1) / K[0, 0]
     ratings = (is_seen * np.sqrt(fade) * facing / blur_mm).astype(np.float32)
-    return _Photograph(rgb, K, T, ratings, sample_image(rgb, pixels))
+    return _Photograph(rgb, depth * is_clear, K, T, ratings, sample_image(rgb, pixels))
 
 
 def _blur_px(rgb: Array) -> float:
@@ -169,18 +171,18 @@ def _blended(
     mesh: Mesh, layout: Unwrapping, photographs: Sequence[_Photograph], weights: Array, gains: Array
 ) -> Array:
     """Returns the uint8 RGB of each of the layout's points."""
+    step = _STEP_DIAMETERS * mesh.diameter
 
     def contribution(index: int) -> tuple[Array, Array, Array]:
         photograph, corner_weights = photographs[index], weights[index][mesh.faces]
-        # A face with a hidden corner may be partly hidden.
-        is_whole = (photograph.ratings[mesh.faces] > 0).all(1)
-        texels = np.flatnonzero((is_whole & corner_weights.any(1))[layout.faces])
+        texels = np.flatnonzero(corner_weights.any(1)[layout.faces])
         points = layout.points[texels]
+        in_camera = apply(photograph.T_camera_model, points)
+        pixels = project_pinhole(photograph.K, in_camera)
+        is_seen = np.abs(sample_image(photograph.depth, pixels) - in_camera[:, 2]) < step
         shares = mesh.interpolate(corner_weights[..., None], layout.faces[texels], points).clip(0)
-        rgb = sample_image(
-            photograph.rgb, project_pinhole(photograph.K, apply(photograph.T_camera_model, points))
-        )
-        return texels, shares, (rgb + _DARK_LEVEL) * gains[index] - _DARK_LEVEL
+        rgb = (sample_image(photograph.rgb, pixels) + _DARK_LEVEL) * gains[index] - _DARK_LEVEL
+        return texels, shares * is_seen[:, None], rgb
 
     sums, totals = np.zeros(layout.points.shape), np.zeros((len(layout.points), 1))
     for texels, shares, rgb in parallel_map(contribution, range(len(photographs))):
