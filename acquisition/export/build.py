@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from statistics import median
 from typing import Literal
 
 from viewsphere.acquisition.export.destinations import (
     check_dataset_folder,
     check_ground_truth_stays,
     check_sequences,
+    choose_splits,
     sequence_ids,
 )
 from viewsphere.acquisition.export.pose_errors import pose_errors_text
@@ -20,9 +22,10 @@ from viewsphere.acquisition.recording.rig_calibration import calibration_of
 from viewsphere.acquisition.recording.store import Recording, Sensor, StoredView
 from viewsphere.acquisition.recording.undistortion import Undistorter
 from viewsphere.calibration.rig.result import RigCalibration
-from viewsphere.dataset.formats import LayoutName
-from viewsphere.dataset.formats.layout import POSE_ERRORS, layout_named
+from viewsphere.dataset.formats import LayoutName, Split
+from viewsphere.dataset.formats.layout import POSE_ERRORS, POSE_SOURCES, layout_named
 from viewsphere.dataset.models import ModelInfo, leading_models, read_models_info
+from viewsphere.dataset.pose_sources import InstanceSource, PoseSources
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
 from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.errors import FitError, InputError
@@ -65,6 +68,7 @@ class BuiltRecording:
     annotations: Annotations | None
     sequences: list[BuiltSequence] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    split: Split = "test"
     symmetry_notes: dict[int, str] = field(default_factory=dict)
     """Each object's symmetries in the dataset, in words."""
 
@@ -76,6 +80,9 @@ def build_dataset(
     *,
     crop: Crop = None,
     replace_others: bool = False,
+    split: Split | None = None,
+    keep_background: bool = False,
+    depth_gt: bool | None = None,
 ) -> list[BuiltRecording]:
     """Poses, undistorts and crops recordings into a dataset, with one sequence for each of their sensors.
 
@@ -88,35 +95,47 @@ def build_dataset(
         format: "tless" or "bop".
         crop: The images' (width, height) in pixels, or "full". By default the sizes are those of T-LESS.
         replace_others: Whether a sequence of other images may be replaced, or ground truth by none.
+        split: "train", "val" or "test", for the scenes. By default a scene stays in the split in which the
+            dataset has it, and a new one is a test. Objects always go to "train".
+        keep_background: Whether an object's images keep their background, which otherwise fades to black.
+        depth_gt: Whether to add `depth_gt/`, the depth with the models drawn over it. By default it is added
+            if no sensor has depth, or the depth misses a part.
 
     Returns:
         For each recording, its `sequences` with their poses and gaps, and the `notices` for the user.
 
     Raises:
-        InputError: If a file of the user's would be lost, or poses for an earlier model would be left.
+        InputError: If a file of the user's would be lost, poses for an earlier model would be left, or a
+            scene would be in two splits.
         FitError: If a recording cannot be calibrated, or none of its views can be posed.
     """
     opened, out, layout = [Recording.open(r) for r in recordings], Path(out), layout_named(format)
     # Whatever can refuse the job does so before anything is written.
     check_dataset_folder(out, layout)
-    check_sequences(opened, out, layout, replace_others)
-    jobs = [BuiltRecording(r, calibration_of(r), load_annotations(r)) for r in opened]
-    pending = [sequence for recording in opened for sequence in sequence_ids(recording)]
+    splits = choose_splits(opened, out, layout, split)
+    check_sequences(opened, splits, out, layout, replace_others)
+    jobs = [
+        BuiltRecording(r, calibration_of(r), load_annotations(r), split=own)
+        for r, own in zip(opened, splits, strict=True)
+    ]
+    pending = [sequence for built in jobs for sequence in sequence_ids(built.recording, built.split)]
     for built in jobs:
         if not replace_others:
-            check_ground_truth_stays(built.recording, built.annotations, out, layout)
+            check_ground_truth_stays(built.recording, built.split, built.annotations, out, layout)
         if built.annotations:
             built.annotations.check_current()
-        for sequence in sequence_ids(built.recording):
-            _writer(built, sequence, out, format, pending).check()
+        for sequence in sequence_ids(built.recording, built.split):
+            _writer(built, sequence, out, format, pending, depth_gt).check()
     for built in jobs:
         poses = RecordingPoses(built.recording, built.calibration)
         built.notices += built.calibration.all_notices() + _annotation_notices(built, poses)
-        for sequence in sequence_ids(built.recording):
+        for sequence in sequence_ids(built.recording, built.split):
             pending.remove(sequence)
-            writer = _writer(built, sequence, out, format, pending)
+            writer = _writer(built, sequence, out, format, pending, depth_gt)
             try:
-                built.sequences.append(_SequenceJob(built, poses, sequence, writer, crop).run())
+                built.sequences.append(
+                    _SequenceJob(built, poses, sequence, writer, crop, keep_background).run()
+                )
             except FitError as error:
                 built.notices.append(str(error))
         if not built.sequences:
@@ -135,11 +154,18 @@ def _symmetry_notes(annotations: Annotations, out: Path, format: LayoutName) -> 
 
 
 def _writer(
-    built: BuiltRecording, sequence: SequenceId, out: Path, format: LayoutName, pending: list[SequenceId]
+    built: BuiltRecording,
+    sequence: SequenceId,
+    out: Path,
+    format: LayoutName,
+    pending: list[SequenceId],
+    depth_gt: bool | None,
 ) -> SequenceWriter:
     annotations = built.annotations
     models, symmetries = (annotations.models, annotations.symmetries) if annotations else ({}, {})
-    return SequenceWriter(out, format, sequence, models, symmetries, about_to_write=set(pending))
+    return SequenceWriter(
+        out, format, sequence, models, symmetries, about_to_write=set(pending), depth_gt=depth_gt
+    )
 
 
 def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[str]:
@@ -184,12 +210,15 @@ class _SequenceJob:
         sequence: SequenceId,
         writer: SequenceWriter,
         crop: Crop,
+        keep_background: bool,
     ) -> None:
         recording, sensor = built.recording, sequence.sensor
         self._built, self._poses, self._sensor, self._writer = built, poses, sensor, writer
         self._meshes = leading_models(built.annotations.models) if built.annotations else {}
         default = _default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
         self._crop = None if crop == "full" else crop or default
+        self._is_object = recording.manifest.kind == "object"
+        self._fades = self._is_object and not keep_background
         self._undistorter = Undistorter(recording, built.calibration, sensor)
         self._result = BuiltSequence(sequence, writer.folder)
 
@@ -209,9 +238,20 @@ class _SequenceJob:
             if not result.poses:
                 raise FitError(f"{self._sensor}: no view can be used. {next(iter(result.gaps.values()), '')}")
             self._writer.attach(POSE_ERRORS, pose_errors_text(result.poses, views, self._built.annotations))
+            self._writer.attach(POSE_SOURCES, self._pose_sources().model_dump_json(indent=1) + "\n")
         result.reused = len(self._writer.reused)
         self._built.notices += self._notices()
         return result
+
+    def _pose_sources(self) -> PoseSources:
+        built, bars = self._built, [pose.error_mm or 0 for pose in self._result.poses.values()]
+        placements = built.annotations.placements if built.annotations else ()
+        return PoseSources(
+            kind="object" if self._is_object else "scene",
+            scale=built.calibration.scale_statement(),
+            camera_error_mm=(round(median(bars), 4), round(max(bars), 4)),
+            instances=tuple(InstanceSource.model_validate(each, from_attributes=True) for each in placements),
+        )
 
     def _write_if_firm(self, stored: StoredView, pose: FramePose, frame: LoadedFrame) -> None:
         if pose.has_enough_markers:
@@ -238,11 +278,7 @@ class _SequenceJob:
         view = replace(
             view, instances=tuple(Instance(obj_id, view.T_camera_world @ T) for obj_id, T in placed)
         )
-        return (
-            fade_background(view, self._meshes)
-            if masked and placed and self._result.id.split == "train"
-            else view
-        )
+        return fade_background(view, self._meshes) if masked and placed and self._fades else view
 
     def _notices(self) -> list[str]:
         result, name, notices = self._result, self._sensor, []
@@ -259,7 +295,7 @@ class _SequenceJob:
             notices.append(
                 f"{name}: {borrowed} views show too few markers, and borrow another sensor's pose."
             )
-        if result.id.split == "train" and (cut := sum(map(self._is_cut, result.views.values()))):
+        if self._is_object and (cut := sum(map(self._is_cut, result.views.values()))):
             notices.append(f"{name}: the object does not fit the image in {cut} views. Try a larger --crop.")
         return notices
 

@@ -19,6 +19,7 @@ def pose_errors_text(
 ) -> str:
     """A line for each view. `objects_mm` joins each instance's bar and the camera's as independent errors."""
     lines = ["# viewsphere pose errors, format 1. error_mm is a 95% bound; see docs/calibration.md."]
+    lines.append(_truth_line(annotations))
     for number, pose in poses.items():
         own = annotations.error_bars(views[number].flipped, number) if annotations else []
         totals = [None if bar is None else round(math.hypot(bar, pose.error_mm or 0), 4) for bar in own]
@@ -33,5 +34,18 @@ def pose_errors_text(
 
 def made_from_frames(folder: Path, frames: Iterable[StoredFrame]) -> bool:
     """Whether the sequence in `folder` was built from any of these frames."""
-    quoted = set(read_text(folder / POSE_ERRORS).split('"')) if (folder / POSE_ERRORS).exists() else set()
+    quoted = set(_text(folder).split('"'))
     return any(frame.checksum[:_CHECKSUM_DIGITS] in quoted for frame in frames)
+
+
+def made_from_truth(folder: Path, annotations: Annotations | None) -> bool:
+    """Whether the sequence in `folder` was built with the ground truth that these annotations now hold."""
+    return _truth_line(annotations) in _text(folder).splitlines()
+
+
+def _truth_line(annotations: Annotations | None) -> str:
+    return f"# ground truth: {annotations.fingerprint if annotations else 'none'}"
+
+
+def _text(folder: Path) -> str:
+    return read_text(folder / POSE_ERRORS) if (folder / POSE_ERRORS).exists() else ""

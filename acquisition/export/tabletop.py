@@ -84,6 +84,10 @@ def _depth_sensor(recording: Recording, name: str | None) -> str:
 
 
 def _raw_cloud(recording: Recording, sensor: str, stored: StoredFrame, colour: bool) -> Cloud:
+    if recording.manifest.sensors[sensor].camera_is_guess:
+        raise InputError(
+            f"{recording.path} has no camera file, which raw frames need. Import it again with --camera."
+        )
     images = LoadedFrame(recording, sensor, stored)
     if (depth := images.depth()) is None:
         raise InputError(f"{recording.path / stored.rgb}: the frame has no depth.")

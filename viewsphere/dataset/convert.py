@@ -4,11 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from viewsphere.dataset.checking.staleness import stale_faults
+from viewsphere.dataset.checksums import changed_images_message, mismatches, read_checksums
 from viewsphere.dataset.formats.protocol import ConversionTarget, format_named
 from viewsphere.dataset.links import check_no_data_outside
 from viewsphere.dataset.reader import open_dataset
+from viewsphere.dataset.sequence import Sequence
 from viewsphere.errors import InputError
 from viewsphere.io.files import staged_folder
+from viewsphere.io.images import read_grey
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Conversion:
     """A sentence for each thing that the source lacks, and so the result too."""
     links_left_out: list[Path]
     """The further files and folders that were not copied, because they are links out of the dataset."""
+    notices: list[str]
+    """A sentence for each thing that the format could not hold, or had to choose."""
 
 
 def convert_dataset(
@@ -35,7 +40,7 @@ def convert_dataset(
     Args:
         source: The folder of a T-LESS or BOP dataset. It is only read.
         out: A new or empty folder outside `source`.
-        format: The name of the format to write, such as "tless" or "bop".
+        format: "tless", "bop", "foundationpose", "yolo", "colmap" or "nerfstudio".
         follow_links: Whether to read through links that lead out of `source`. Without it, an image, table or
             model behind such a link is refused, and any other file is left out.
 
@@ -43,8 +48,9 @@ def convert_dataset(
         The numbers of sequences and views, and what is missing or was left out.
 
     Raises:
-        InputError: If the format is unknown, `out` is in use, a file is corrupt or behind a link, or a
-            sequence's poses were made for another model than the dataset now has.
+        InputError: If the format is unknown, `out` is in use, a file is corrupt or behind a link, a
+            sequence's poses were made for another model than the dataset now has, or no sequence has what the
+            format needs.
     """
     dataset, writer, out = open_dataset(source), format_named(format), Path(out)
     if out.resolve().is_relative_to(dataset.root.resolve()):
@@ -54,8 +60,25 @@ def convert_dataset(
     missing = dataset.missing
     if stale := stale_faults(dataset, masks=False):
         raise InputError(stale[0])
+    notices = [line for sequence in dataset.sequences for line in _changed_images(sequence)]
     with staged_folder(out) as folder:
-        target = ConversionTarget(folder, out.resolve(), follow_links)
+        target = ConversionTarget(folder, out.resolve(), follow_links, notices=notices)
         writer.write(dataset, target)
-    views = sum(map(len, dataset.sequences))
-    return Conversion(len(dataset.sequences), views, missing, target.links_left_out)
+    counts = {each: len(each) - len(target.left_out.get(each, ())) for each in dataset.sequences}
+    sequences = sum(bool(count) or each not in target.left_out for each, count in counts.items())
+    return Conversion(sequences, sum(counts.values()), missing, target.links_left_out, notices)
+
+
+def _changed_images(sequence: Sequence) -> list[str]:
+    """Names the images that differ from their checksums, since the copy gets new ones that would hide this.
+
+    Raises InputError for one that no longer decodes: that was damaged, and not edited.
+    """
+    listed = read_checksums(sequence.folder)
+    images = {name: crc for name, crc in listed.items() if name.startswith(("rgb/", "depth/"))}
+    changed = mismatches(sequence.folder, images)[0]
+    for name in changed:
+        read_grey(sequence.folder / name)
+    return (
+        [f"{changed_images_message(sequence.folder, changed)} It is converted as it is."] if changed else []
+    )

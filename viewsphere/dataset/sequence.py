@@ -7,7 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from viewsphere.dataset.formats.layout import INFO_TABLE, Layout, is_number
+from viewsphere.dataset.formats.layout import (
+    CHECKSUMS,
+    DEPTH_GT_FOLDERS,
+    INFO_TABLE,
+    POSE_SOURCES,
+    SUMMARY,
+    Layout,
+    is_number,
+)
+from viewsphere.dataset.pose_sources import PoseSources, read_pose_sources
 from viewsphere.dataset.tables import Entry, read_cameras, read_truths, read_visibility
 from viewsphere.dataset.views import Instance, PosedView, SequenceId
 from viewsphere.errors import InputError
@@ -80,6 +89,22 @@ class Sequence:
         """The ids of the objects that the views show."""
         return sorted({truth["obj_id"] for number in self.numbers for truth in self.truths.get(number, ())})
 
+    @cached_property
+    def pose_sources(self) -> PoseSources | None:
+        """What `build` has noted of the recording, or None for a sequence from elsewhere."""
+        return read_pose_sources(self.path(POSE_SOURCES))
+
+    @property
+    def is_scene(self) -> bool:
+        """Whether the number is a scene's. In train it is an object's, unless `build` noted otherwise."""
+        return self.id.split != "train" or bool(self.pose_sources and self.pose_sources.kind == "scene")
+
+    @property
+    def has_depth_gt(self) -> bool:
+        """Whether the sequence holds depth that is drawn from its ground truth, and viewsphere drew it."""
+        is_ours = self.path(CHECKSUMS).exists() or self.path(SUMMARY).exists()
+        return is_ours and all(self.path(name).is_dir() for name in DEPTH_GT_FOLDERS)
+
     @property
     def has_camera_poses(self) -> bool:
         return any(camera.get("cam_R_w2c") for camera in self.cameras.values())
@@ -87,12 +112,12 @@ class Sequence:
     @cached_property
     def colour_files(self) -> dict[int, Path]:
         """The path of each colour image, by view number. Grey images stand in where there are none."""
-        return _numbered_images(self.path("rgb")) or _numbered_images(self.path("gray"))
+        return numbered_images(self.path("rgb")) or numbered_images(self.path("gray"))
 
     @cached_property
     def depth_files(self) -> dict[int, Path]:
         """The path of each depth image, by view number."""
-        return _numbered_images(self.path("depth"))
+        return numbered_images(self.path("depth"))
 
     @cached_property
     def numbers(self) -> list[int]:
@@ -174,7 +199,8 @@ def main_sensor(sequences: Iterable[Sequence]) -> str:
     return min(sequences, key=rank).id.sensor
 
 
-def _numbered_images(folder: Path) -> dict[int, Path]:
+def numbered_images(folder: Path) -> dict[int, Path]:
+    """Finds a folder's images by view number. Raises InputError if a view has two."""
     found: dict[int, Path] = {}
     for path in list_files(folder, IMAGE_SUFFIXES) if folder.is_dir() else ():
         if is_number(path.stem) and found.setdefault(int(path.stem), path) != path:

@@ -1,6 +1,6 @@
 """Silhouettes of single instances, and how much of each is visible, by BOP's definition."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -89,6 +89,16 @@ def render_patch(mesh: Mesh, T_camera_model: Array, K: Array, limit: Window) -> 
     left, top, right, bottom = projected_window(mesh, T_camera_model, K, limit)
     drawn = render([(mesh, T_camera_model)], windowed(K, left, top), (right - left, bottom - top))
     return Patch(left, top, drawn.depth)
+
+
+def render_together(placed: Sequence[tuple[Mesh, Array]], K: Array, size: Size) -> tuple[Patch, Array]:
+    """Renders (mesh, T_camera_model) pairs in the window of the image where they can appear.
+
+    Returns their depth, and for each of its pixels the index of the nearest mesh, or -1.
+    """
+    left, top, right, bottom = enclosing(projected_window(*pair, K, (0, 0, *size)) for pair in placed)
+    drawn = render(placed, windowed(K, left, top), (right - left, bottom - top))
+    return Patch(left, top, drawn.depth), drawn.instance
 
 
 def ray_lengths(K: Array, window: Window) -> Array:

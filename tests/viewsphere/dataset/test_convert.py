@@ -50,7 +50,8 @@ def test_the_real_image_has_the_toolkits_visibility_and_survives_the_round_trip(
         assert found["bbox_obj"] == pytest.approx(reference["bbox_obj"], abs=2)
     convert_dataset(tmp_path / "bop", tmp_path / "back", "tless")
     before, after = contents(real_image), contents(tmp_path / "back")
-    assert before.keys() == after.keys()
+    added = {"checksums.sfv", "test_primesense/20/checksums.sfv", "dataset_info.md", "viewsphere.json"}
+    assert before.keys() | added == after.keys()
     for name in before:
         assert before[name] == after[name] or read_table(real_image / name) == read_table(
             tmp_path / "back" / name

@@ -83,5 +83,5 @@ main()
     root = Path(viewsphere.__file__).parents[1]
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, cwd=root)
     assert run.returncode == 0, run.stderr
-    assert re.search(r"tless\|bop\S*\|lists", run.stdout)
+    assert re.search(r"tless, bop,.*lists\.", run.stdout, re.DOTALL)
     assert (tmp_path / "out/test-primesense-0.txt").exists()

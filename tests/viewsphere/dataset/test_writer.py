@@ -35,7 +35,8 @@ def test_the_tless_layout_as_pyyaml_and_pillow_read_it(tless):
         assert np.allclose(entry["cam_t_m2c"], instance.T_camera_model[:3, 3])
         v, u = np.nonzero(np.isfinite(boxes.cast(boxes.HALVES[entry["obj_id"]], instance.T_camera_model)))
         assert np.allclose(entry["obj_bb"], [u.min(), v.min(), np.ptp(u), np.ptp(v)], atol=3)
-    assert sorted(contents(tless / "test_canon/01")) == ["gt.yml", "info.yml", "rgb/0000.jpg", "rgb/0001.jpg"]
+    files = ["checksums.sfv", "gt.yml", "info.yml", "rgb/0000.jpg", "rgb/0001.jpg"]
+    assert sorted(contents(tless / "test_canon/01")) == files
     assert yaml.safe_load((tless / "train_primesense/01/info.yml").read_text())[1]["mode"] == 1
     described = json.loads((tless / "models_cad/models_info.json").read_text())["1"]
     assert described["diameter"] == pytest.approx(np.linalg.norm([60, 40, 24]))

@@ -7,7 +7,7 @@ import typer
 
 from viewsphere.cli.app import DATASET, JsonFlag, app, note_all, print_json
 from viewsphere.cli.commands.annotate import print_symmetries
-from viewsphere.dataset.formats import LayoutName
+from viewsphere.dataset.formats import LayoutName, Split
 
 if TYPE_CHECKING:
     from viewsphere.acquisition.export.build import BuiltRecording, Crop
@@ -55,6 +55,20 @@ def build(
     out: Annotated[Path, typer.Option("--out", "-o", help="The dataset, new or to extend.")],
     format: Annotated[LayoutName, typer.Option(case_sensitive=False, help="The layout.")] = "tless",
     crop: Annotated[str | None, typer.Option(help="WIDTHxHEIGHT or full; T-LESS's sizes by default.")] = None,
+    split: Annotated[
+        Split | None,
+        typer.Option(case_sensitive=False, help="The scenes' split; where they are already, or else test."),
+    ] = None,
+    keep_background: Annotated[
+        bool, typer.Option("--keep-background", help="Do not fade an object's images to black.")
+    ] = False,
+    depth_gt: Annotated[
+        bool | None,
+        typer.Option(
+            "--depth-gt/--no-depth-gt",
+            help="Add depth drawn from the ground truth; by default where depth misses a part or is absent.",
+        ),
+    ] = None,
     replace: Annotated[
         bool,
         typer.Option("--replace", help="Replace a sequence of other images, or its ground truth by none."),
@@ -72,7 +86,16 @@ def build(
     report = report or out / "report.html"
     if not out.is_file():  # which `build_dataset` refuses in better words
         check_build_report(report)
-    built = build_dataset(recordings, out, format, crop=size, replace_others=replace)
+    built = build_dataset(
+        recordings,
+        out,
+        format,
+        crop=size,
+        replace_others=replace,
+        split=split,
+        keep_background=keep_background,
+        depth_gt=depth_gt,
+    )
     write_build_report(report, built)
     notices = [notice for one in built for notice in one.notices]
     note_all(notices)

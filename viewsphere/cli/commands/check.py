@@ -39,6 +39,8 @@ def check(
         for kind, lines in (("notice", result.notices), ("fault", result.faults)):
             for line in lines:
                 print(f"{kind}: {line}")
+        if result.checksums_verified:
+            print(f"{result.checksums_verified} files match their checksums.")
         counts = len(result.sequences), sum(result.sequences.values()), len(result.faults)
         print(
             "{}. Sequences: {}, views: {}, faults: {}.".format("Passed" if result.ok else "Failed", *counts)

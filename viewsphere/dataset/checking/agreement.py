@@ -1,16 +1,14 @@
 """Captured minus rendered depth: the T-LESS paper's check of its ground truth (its Table 1)."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
-from viewsphere.geometry.camera import windowed
-from viewsphere.geometry.masks import Patch, enclosing, projected_window
+from viewsphere.geometry.masks import Patch, render_together
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.render import render
 
 OUTLIER_MM = 50.0
 """Larger differences are dropped, as in the paper: most are clutter that hides the object."""
@@ -73,12 +71,9 @@ def depth_difference(view: PosedView, captured: Array, models: Mapping[int, Mesh
     """
     shown = [index for index, instance in enumerate(view.instances) if instance.obj_id in models]
     placed = [(models[view.instances[i].obj_id], view.instances[i].T_camera_model) for i in shown]
-    left, top, right, bottom = enclosing(projected_window(*p, view.K, (0, 0, *view.size)) for p in placed)
-    drawn = render(placed, windowed(view.K, left, top), (right - left, bottom - top))
-    seen = captured[top:bottom, left:right]
-    return Patch(left, top, seen - drawn.depth), np.where(
-        seen > 0, np.array([*shown, -1])[drawn.instance], -1
-    )
+    drawn, owner = render_together(placed, view.K, view.size)
+    seen = Patch(0, 0, captured).within(drawn.window)
+    return replace(drawn, values=seen - drawn.values), np.where(seen > 0, np.array([*shown, -1])[owner], -1)
 
 
 def differences_by_instance(

@@ -9,16 +9,21 @@ from typing import NamedTuple
 
 from viewsphere.annotation.tracking.observations import Observation
 from viewsphere.dataset.checking.agreement import OUTLIER_MM, Differences, differences_by_instance
+from viewsphere.dataset.checking.integrity import check_checksums, check_depth_gt
 from viewsphere.dataset.checking.pose_check import PoseCheck
 from viewsphere.dataset.checking.result import CheckResult, as_fault
 from viewsphere.dataset.checking.staleness import stale_faults
-from viewsphere.dataset.formats.bop.checks import check_targets
+from viewsphere.dataset.depth_survey import DepthSurvey
+from viewsphere.dataset.formats.bop.checks import check_multiview_targets, check_targets
+from viewsphere.dataset.formats.bop.multiview import MULTIVIEW_TARGETS
 from viewsphere.dataset.formats.layout import (
     MODEL_KINDS,
     MODELS_INFO,
+    POSE_SOURCES,
 )
-from viewsphere.dataset.models import read_models_info
+from viewsphere.dataset.models import leading_models, read_models_info
 from viewsphere.dataset.occlusion import depth_donor
+from viewsphere.dataset.pose_sources import read_pose_sources
 from viewsphere.dataset.reader import Dataset, open_dataset
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.views import PosedView
@@ -62,11 +67,13 @@ def check_dataset(path: Path | str | Dataset) -> CheckResult:
             models = _read_models(dataset, sequence, result)
             modelled = {obj_id for meshes in models.values() for obj_id in meshes}
             poses = PoseCheck(sequence, {obj_id: shape_of(obj_id) for obj_id in modelled})
+            _report_unseen(sequence, leading_models(models), result)
             for kind, differences in _check_images(sequence, models, poses, result).items():
                 pooled[sequence.id.sensor, kind] += differences
             _report_poses(poses, depth_donor(sequence, dataset.sequences) is not None, result)
             if dataset.has_models(sequence):
                 dataset.layout.check_labels(dataset, sequence, result)
+            check_depth_gt(sequence, result)
     for kind in MODEL_KINDS:
         with as_fault(result.faults):
             read_models_info(dataset.layout.models_folder(dataset.root, kind))
@@ -74,7 +81,10 @@ def check_dataset(path: Path | str | Dataset) -> CheckResult:
         with as_fault(result.faults):
             check_targets(dataset, targets)
     with as_fault(result.faults):
+        check_multiview_targets(dataset, dataset.root / MULTIVIEW_TARGETS)
+    with as_fault(result.faults):
         result.faults += stale_faults(dataset)
+    check_checksums(dataset.root, result)
     result.depth_by_sensor = [{"sensor": s, "model": k, **d.summary()} for (s, k), d in pooled.items()]
     for rows in (result.depth_by_sensor, result.depth_by_instance):
         rows.sort(key=lambda row: -row["median_abs_mm"] if row["pixels"] else -OUTLIER_MM)
@@ -92,6 +102,8 @@ def _shape_of(dataset: Dataset, obj_id: int) -> Model:
 def _check_tables(sequence: Sequence, result: CheckResult) -> None:
     result.faults += sequence.missing
     result.sequences[sequence.name] = len(sequence)
+    with as_fault(result.faults):
+        read_pose_sources(sequence.path(POSE_SOURCES))
     if gaps := set(range(min(max(sequence.cameras, default=0), MAX_VIEWS))) - sequence.cameras.keys():
         first = sequence.layout.without_view_zero if 0 in gaps else ""
         result.notices.append(f"{sequence.name}: the numbers leave out {spans(gaps)}.{first}")
@@ -128,6 +140,15 @@ def _check_size(dataset: Dataset, obj_id: int, kind: str) -> None:
     stated = read_models_info(path.parent).get(obj_id, {}).get("diameter", diameter)
     if abs(stated - diameter) > _DIAMETER_TOLERANCE * diameter:
         raise InputError(f"{path}: the diameter is {diameter:.1f} mm, but {MODELS_INFO} says {stated:g}.")
+
+
+def _report_unseen(sequence: Sequence, models: dict[int, Mesh], result: CheckResult) -> None:
+    if unseen := DepthSurvey(sequence, models).unseen:
+        result.unseen_by_depth[sequence.name] = unseen
+        result.notices.append(
+            f"{sequence.name}: the depth of object {', '.join(map(str, unseen))} is largely missing or false,"
+            " as on glass, bare metal or black. Their rows of the depth table do not measure their poses."
+        )
 
 
 class _Examined(NamedTuple):

@@ -30,6 +30,10 @@ class CheckResult:
     """Each stretch of views in which the images contradict an instance's pose. Each is a fault too."""
     tolerance_mm: dict[str, float] = field(default_factory=dict)
     """For each sequence, how far a pose must be off to count as wrong, given its sensor's noise."""
+    unseen_by_depth: dict[str, list[int]] = field(default_factory=dict)
+    """For each sequence that has any, the ids of the objects whose depth is largely missing or false."""
+    checksums_verified: int = 0
+    """The number of files that match their checksums."""
 
     @property
     def ok(self) -> bool:

@@ -48,11 +48,14 @@ def stale_faults(dataset: Dataset, *, masks: bool = True) -> list[str]:
                 f" {dataset.model_file(obj_id)}. Annotate its recording with that model, and build it again."
                 for obj_id in stale_objects(sequence, _leading(dataset, sequence.obj_ids))
             ]
-            has_masks = masks and drawn_from and sequence.path(INFO_TABLE).exists()
-            if has_masks and changed(drawn_from, mask_sources(sequence.truths)):
+            drawn = ["masks"] * sequence.path(INFO_TABLE).exists() + [
+                "depth_gt images"
+            ] * sequence.has_depth_gt
+            if masks and drawn and drawn_from and changed(drawn_from, mask_sources(sequence.truths)):
                 faults.append(
-                    f"{sequence.name}: its masks were drawn for other poses than {dataset.layout.truth_table}"
-                    " now holds. `viewsphere convert --format bop` draws them again."
+                    f"{sequence.name}: its {' and '.join(drawn)} were drawn for other poses than"
+                    f" {dataset.layout.truth_table} now holds."
+                    f" `viewsphere convert --format {dataset.format}` draws them again."
                 )
     with suppress(InputError):
         faults += _stale_descriptions(dataset)

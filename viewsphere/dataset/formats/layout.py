@@ -27,11 +27,15 @@ DEPTH_UNIT_MM = 0.1
 MODEL_KINDS = ("cad", "reconst", "eval")
 """An object may have a CAD model, a reconstruction, and an evenly meshed model for scoring."""
 MODELS_INFO = "models_info.json"
-POSE_ERRORS = "pose_errors.yml"
+POSE_ERRORS, POSE_SOURCES = "pose_errors.yml", "pose_sources.json"
 INFO_TABLE, COCO_FILE = "scene_gt_info.json", "scene_gt_coco.json"
 MASK_FOLDERS = ("mask", "mask_visib")
 LABEL_FILES = (INFO_TABLE, COCO_FILE, *MASK_FOLDERS)
 """BOP's labels, which follow from poses and models. They are read from any layout that carries them."""
+DEPTH_GT_FOLDERS = ("depth_gt", "depth_gt_mask")
+"""The depth that the sensor should have measured, and the mask of its pixels that are drawn from models."""
+CHECKSUMS, SUMMARY = "checksums.sfv", ".summary.json"
+ONBOARDING_FOLDER = "onboarding_static"
 _SPLIT = re.compile(r"(train|val|test)(?:_(.+))?")
 
 MasksOfView = Callable[[PosedView], "list[InstanceMasks]"]
@@ -115,19 +119,25 @@ class Layout(DatasetFormat):
         files: "SharedFiles",
         sequences: "list[Sequence]",
         fresh: "list[Sequence]",
-        title: str,
         *,
         extend: bool,
     ) -> None:
-        """Updates the files that describe the whole dataset.
+        """Updates the layout's own files that describe the whole dataset.
 
         Args:
             files: Gathers the changes.
             sequences: All of the dataset's sequences.
             fresh: Those that have just been written.
-            title: The name of the dataset's folder.
             extend: Whether lists that came with the dataset take in the fresh sequences, or stay as they are.
         """
+
+    def excerpts(self, sequence: "Sequence", sequences: "list[Sequence]") -> dict[str, list[int]]:
+        """The folders that repeat views of this one of the dataset's sequences, with those views' numbers."""
+        return {}
+
+    def how_to_score(self, title: str, main_sensor: str) -> str:
+        """The last section of the card, for a dataset whose folder has this title."""
+        return "\n## Scoring\n\n    viewsphere evaluate poses THIS_FOLDER RESULTS.csv\n"
 
 
 def layout_named(name: str) -> Layout:

@@ -1,5 +1,6 @@
 """What `convert` asks of a dataset format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,6 +11,7 @@ from viewsphere.errors import InputError
 
 if TYPE_CHECKING:
     from viewsphere.dataset.reader import Dataset
+    from viewsphere.dataset.sequence import Sequence
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,18 @@ class ConversionTarget:
     """
     links_left_out: list[Path] = field(default_factory=list)
     """Such a format adds the links that it did not follow, and the user is told of them."""
+    notices: list[str] = field(default_factory=list)
+    """A sentence for each thing about the copy that the user should know."""
+    left_out: "dict[Sequence, set[int]]" = field(default_factory=dict)
+    """The numbers of the views that the format cannot hold, as `leave_out` enters them."""
+
+    def leave_out(self, sequence: "Sequence", numbers: Iterable[int], cause: str) -> None:
+        """Notes that these views of a sequence, if there are any, are not in the copy."""
+        from viewsphere.dataset.sequence import spans  # which builds on this module
+
+        if views := set(numbers):
+            self.left_out.setdefault(sequence, set()).update(views)
+            self.notices.append(f"{sequence.name}: left out {spans(views)}: {cause}.")
 
 
 class DatasetFormat(Protocol):

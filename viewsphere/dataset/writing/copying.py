@@ -10,32 +10,49 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
-from viewsphere.dataset.formats.layout import LABEL_FILES, MODEL_KINDS, Layout
+from viewsphere.dataset.checksums import checksums_text, read_checksums
+from viewsphere.dataset.formats.layout import (
+    CHECKSUMS,
+    DEPTH_GT_FOLDERS,
+    LABEL_FILES,
+    MODEL_KINDS,
+    ONBOARDING_FOLDER,
+    POSE_ERRORS,
+    POSE_SOURCES,
+    Layout,
+)
 from viewsphere.dataset.formats.protocol import ConversionTarget
 from viewsphere.dataset.links import lies_outside
+from viewsphere.dataset.models import copy_model_file
+from viewsphere.dataset.pose_sources import PoseSources
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import write_table
+from viewsphere.dataset.writing.derived import DERIVED_FILES, drawn_from, write_derived
 from viewsphere.dataset.writing.descriptions import put_model_descriptions
+from viewsphere.dataset.writing.excerpts import planned_excerpts, write_excerpt
 from viewsphere.dataset.writing.ledger import LEDGER, checksums, claim, is_as_written
 from viewsphere.dataset.writing.manifest import MANIFEST, SharedFiles
+from viewsphere.dataset.writing.overview import put_overview
 from viewsphere.dataset.writing.sources import (
     SOURCES,
     SequenceSources,
-    mask_sources,
     model_sources,
     sequence_sources,
     shape_fingerprint,
 )
 from viewsphere.dataset.writing.staging import WORK_FOLDER
-from viewsphere.io.files import copy_file
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.io.files import copy_file, digest
+from viewsphere.io.mesh_files import texture_file
 from viewsphere.parallel import parallel_map
 
 
 def copy_dataset(dataset: Dataset, layout: Layout, target: ConversionTarget) -> None:
     """Writes all of `dataset` into the target's folder, in `layout`."""
     root, shared = target.folder, SharedFiles(dataset.root)
-    done = {dataset.root / name for name in (MANIFEST, SOURCES, WORK_FOLDER)} | shared.derived
+    done = {dataset.root / name for name in (MANIFEST, SOURCES, CHECKSUMS, WORK_FOLDER)} | shared.derived
+    done |= {ledger.parent for ledger in dataset.root.glob(f"{ONBOARDING_FOLDER}/*/{LEDGER}")}
     for kind in MODEL_KINDS:
         _copy_models(dataset, kind, root, layout, done)
     copies = [copy_sequence(dataset, each, root, layout, with_provenance=True) for each in dataset.sequences]
@@ -44,10 +61,16 @@ def copy_dataset(dataset: Dataset, layout: Layout, target: ConversionTarget) -> 
     write_shared_files(dataset, files, layout, copies, target.final_path.name)
 
 
-def copy_model(dataset: Dataset, obj_id: int, kind: str, source: Path, root: Path, layout: Layout) -> None:
-    """Copies `source`, which is the dataset's model of this object and kind, into the dataset at `root`."""
-    copy = copy_file(source, layout.model_file(root, kind, obj_id))
+def copy_model(
+    dataset: Dataset, obj_id: int, kind: str, source: Path, root: Path, layout: Layout
+) -> list[Path]:
+    """Copies `source`, which is the dataset's model of this object and kind, into the dataset at `root`.
+
+    Returns the images of its texture, which are copied with it.
+    """
+    images = copy_model_file(source, copy := layout.model_file(root, kind, obj_id))
     layout.adapt_model(copy, partial(dataset.model, obj_id, kind))
+    return images
 
 
 def copy_sequence(
@@ -61,15 +84,31 @@ def copy_sequence(
     folder = layout.sequence_folder(root, sequence.id)
     folder.mkdir(parents=True)
     written = _copy_views(dataset, sequence, folder, layout)
-    copy, labels = Sequence(sequence.id, folder, layout), {}
+    copy = Sequence(sequence.id, folder, layout)
     copy.truths = sequence.truths
-    if layout.stores_labels and dataset.has_models(sequence):
-        occlusion = dataset.occlusion(sequence)
-        # Depth is read from the source, so that a message names the user's own file.
-        labels = layout.write_labels(copy, lambda view: occlusion.masks(sequence[view.number]))
     if with_provenance:
-        _copy_provenance(dataset, sequence, copy, written, labels)
+        notes = (sequence.folder / name for name in (POSE_ERRORS, POSE_SOURCES))
+        own = (path for path in notes if path.is_file() and not lies_outside(path, dataset.root))
+        written += [copy_file(path, folder / path.name) for path in own]
+    elif sequence.pose_sources:
+        written.append(folder / POSE_SOURCES)
+        written[-1].write_text(PoseSources(kind=sequence.pose_sources.kind).model_dump_json())
+    models = {obj_id: dataset.model(obj_id) for obj_id in sequence.obj_ids if dataset.has_models(sequence)}
+    depth_gt = sequence.has_depth_gt or (False if with_provenance else None)
+    sums = write_derived(copy, models, dataset.sequences, depth_gt=depth_gt, source=sequence)
+    if with_provenance and not models:  # the labels are then carried along as they are
+        listed = read_checksums(sequence.folder).items()
+        sums |= {name: crc for name, crc in listed if name.partition("/")[0] in DERIVED_FILES}
+    sums = _with_checksums_file(folder, sums | checksums(folder, written))
+    if with_provenance:
+        _copy_provenance(sequence, copy, models, sums)
     return copy
+
+
+def _with_checksums_file(folder: Path, sums: dict[str, int]) -> dict[str, int]:
+    """Writes the folder's checksums, and returns them together with that file's own."""
+    (folder / CHECKSUMS).write_bytes(checksums_text(sums).encode())
+    return sums | checksums(folder, [folder / CHECKSUMS])
 
 
 def write_shared_files(
@@ -79,7 +118,9 @@ def write_shared_files(
     if layout.derives_models:
         obj_ids = filter(dataset.model_file, dataset.model_ids(("cad", "reconst")))
         put_model_descriptions(files, layout, {obj_id: dataset.model(obj_id) for obj_id in obj_ids})
-    layout.put_index(files, copies, copies, title, extend=False)
+    for folder, sequence, numbers in planned_excerpts(files.root, copies, copies):
+        claim(folder, _with_checksums_file(folder, write_excerpt(sequence, numbers, folder)))
+    put_overview(files, layout, copies, copies, title, extend=False)
     if files.written or files.descriptions:
         files.put_sources()
     for path, content in files.changes.items():
@@ -89,30 +130,32 @@ def write_shared_files(
 
 def _copy_models(dataset: Dataset, kind: str, root: Path, layout: Layout, done: set[Path]) -> None:
     folder = dataset.layout.models_folder(dataset.root, kind)
-    for path in sorted(set(filter(Path.is_file, folder.glob("*"))) - done):
-        done.add(path)
+    paths, images = sorted(set(filter(Path.is_file, folder.glob("*"))) - done), set()
+    for path in paths:
         if model := re.fullmatch(r"obj_([0-9]{1,6})\.ply", path.name, re.IGNORECASE):
-            copy_model(dataset, int(model[1]), kind, path, root, layout)
-        else:
-            copy_file(path, layout.models_folder(root, kind) / path.name)
+            images.update(copy_model(dataset, int(model[1]), kind, path, root, layout))
+            done.add(path)
+    for path in set(paths) - done:
+        copy = layout.models_folder(root, kind) / path.name
+        if path.resolve() not in {image.resolve() for image in images} and not copy.exists():
+            copy_file(path, copy)
+    done.update(paths)
 
 
 def _copy_provenance(
-    dataset: Dataset, sequence: Sequence, copy: Sequence, written: list[Path], labels: Mapping[str, int]
+    sequence: Sequence, copy: Sequence, models: Mapping[int, Mesh], sums: Mapping[str, int]
 ) -> None:
-    """`written` are the copy's images and tables, and `labels` the checksums of its labels."""
+    """`models` is empty unless each object has one. `sums` are the checksums of the copy's files."""
     if (sequence.folder / LEDGER).exists():
         # What the user has edited stays theirs in the copy, so that no later build replaces it.
         tables = [(each.camera_table, each.truth_table) for each in (sequence.layout, copy.layout)]
         edited = {new for old, new in zip(*tables, strict=True) if not is_as_written(sequence.folder, old)}
-        unedited = checksums(copy.folder, (path for path in written if path.name not in edited))
-        claim(copy.folder, {**unedited, **labels})
+        claim(copy.folder, {name: crc for name, crc in sums.items() if name not in edited})
     if (sequence.folder / SOURCES).exists():
         sources = sequence_sources(sequence.folder)
-        if dataset.has_models(sequence):
-            named = {i: dataset.model(i) for i in sequence.obj_ids if str(i) in sources.models}
-            masks = mask_sources(sequence.truths) if labels else {}
-            sources = SequenceSources(models=model_sources(named), masks=masks)
+        if models:
+            named = {i: mesh for i, mesh in models.items() if str(i) in sources.models}
+            sources = SequenceSources(models=model_sources(named), masks=drawn_from(copy))
         (copy.folder / SOURCES).write_text(sources.model_dump_json())
 
 
@@ -149,7 +192,7 @@ def _copy_the_rest(
     for sequence in dataset.sequences:
         moved[sequence.folder] = layout.sequence_folder(root, sequence.id)
         tables = (dataset.layout.camera_table, dataset.layout.truth_table)
-        labels = LABEL_FILES if dataset.has_models(sequence) else ()
+        labels = [*LABEL_FILES, *DEPTH_GT_FOLDERS * sequence.has_depth_gt] * dataset.has_models(sequence)
         done |= {sequence.folder / LEDGER, *map(sequence.path, (*tables, *labels))}
         done |= {*sequence.colour_files.values(), *sequence.depth_files.values()}
     for parent, folders, names in os.walk(dataset.root, followlinks=True):
@@ -187,6 +230,9 @@ def _inherited(dataset: Dataset, shared: SharedFiles, root: Path, layout: Layout
             dataset.layout.model_file(dataset.root, kind, obj_id),
             layout.model_file(root, kind, obj_id),
         )
-        if old in shared.written and new.exists():
-            files.written[new] = shared.written[old]
+        for source, copy in ((old, new), (texture_file(old), texture_file(new))):
+            if source in shared.written and copy.exists():
+                # A textured model names its image, so its copy can differ from it.
+                is_edited = shared.is_edited(source)
+                files.written[copy] = shared.written[source] if is_edited else (digest(copy.read_bytes()),)
     return files

@@ -8,7 +8,7 @@ import numpy as np
 
 from viewsphere.dataset.formats.bop.remesh import evenly_sampled
 from viewsphere.dataset.formats.layout import MODELS_INFO, Layout
-from viewsphere.dataset.models import ModelInfo, describe_model, encoded, read_models_info
+from viewsphere.dataset.models import ModelInfo, describe_model, model_files, read_models_info
 from viewsphere.dataset.tables import Entry, json_lines
 from viewsphere.dataset.writing.manifest import SharedFiles
 from viewsphere.dataset.writing.sources import DescriptionSources, shape_fingerprint
@@ -76,7 +76,8 @@ def _put_derived_models(
     for obj_id, mesh in meshes.items():
         stand_in, eval_file = (layout.model_file(files.root, kind, obj_id) for kind in ("cad", "eval"))
         if layout.derives_models and (obj_id in new_models or not files.exists(stand_in)):
-            files.derive(stand_in, encoded(mesh))
+            for path, content in model_files(stand_in, mesh).items() if files.is_ours(stand_in) else ():
+                files.derive(path, content)
         if obj_id in new_models if eval_file.exists() else layout.derives_models:
             to_sample[eval_file] = mesh
     sampled = parallel_map(lambda mesh: encode_ply(evenly_sampled(mesh)), to_sample.values())

@@ -8,17 +8,15 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.dataset.checking.staleness import stale_objects
-from viewsphere.dataset.formats.layout import LABEL_FILES
-from viewsphere.dataset.occlusion import Occlusion, depth_donor
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, write_table
+from viewsphere.dataset.writing.derived import DERIVED_FILES, drawn_from, write_derived
 from viewsphere.dataset.writing.ledger import LEDGER, check_unedited, checksums
 from viewsphere.dataset.writing.model_frames import LeadingModel, SharedModels, kept_model, transfer_poses
 from viewsphere.dataset.writing.sources import (
     SOURCES,
     SequenceSources,
-    mask_sources,
     model_sources,
     sequence_sources,
     shape_fingerprint,
@@ -37,22 +35,21 @@ class SequenceUpdate:
     """The 4×4 transform T_new_old of each model that has changed, by object id."""
 
     def stage(self, stage: Stage, dataset: Dataset, meshes: Mapping[int, Mesh]) -> Sequence:
-        """Puts the sequence into an open stage, with its poses and BOP's labels for the new `meshes`."""
+        """Puts the sequence into an open stage, with its poses and labels for the new `meshes`."""
         old, layout = self.sequence, dataset.layout
-        drawable = all(obj_id in meshes or dataset.model_file(obj_id) for obj_id in old.obj_ids)
-        stage.take_over_all_but(layout.truth_table, SOURCES, *LABEL_FILES)
+        known = (i for i in old.obj_ids if i in meshes or dataset.model_file(i))
+        shown = {obj_id: meshes.get(obj_id) or dataset.model(obj_id) for obj_id in known}
+        stage.take_over_all_but(layout.truth_table, SOURCES, *DERIVED_FILES)
         truths: Table[list[Entry]] = Table()
         for number, entries in old.truths.items():
             K = np.reshape(old.cameras[number]["cam_K"], (3, 3))
             truths[number] = transfer_poses(entries, K, self.motions, meshes)
-        staged, masks = Sequence(old.id, stage.folder, layout), {}
+        staged = Sequence(old.id, stage.folder, layout)
         write_table(table := staged.path(layout.truth_table), truths)
         stage.record("carried poses", checksums(stage.folder, [table]))
-        if layout.stores_labels and drawable:
-            donor = depth_donor(staged, dataset.sequences)
-            occlusion = Occlusion(staged, lambda obj_id: meshes.get(obj_id) or dataset.model(obj_id), donor)
-            stage.record("redrawn labels", layout.write_labels(staged, occlusion.masks))
-            masks = mask_sources(truths)
+        redrawn = write_derived(staged, shown, dataset.sequences, depth_gt=old.has_depth_gt)
+        stage.record("redrawn labels", redrawn)
+        masks = drawn_from(staged)
         models = sequence_sources(old.folder).models | model_sources({i: meshes[i] for i in self.motions})
         stage.write(
             SOURCES, {SOURCES: SequenceSources(models=models, masks=masks).model_dump_json().encode()}

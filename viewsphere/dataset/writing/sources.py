@@ -12,6 +12,7 @@ from viewsphere.dataset.tables import Entry
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.documents import Schema, read_json, validate
 from viewsphere.io.files import digest
+from viewsphere.io.mesh_files import texture_fingerprint
 from viewsphere.provenance import Sources
 
 SOURCES = ".provenance.json"
@@ -27,7 +28,7 @@ class SequenceSources(Schema):
     models: dict[str, Fingerprint] = {}
     """By object id, the shape to which its poses refer."""
     masks: Sources = {}
-    """Under "poses", the ground truth from which BOP's labels were drawn."""
+    """Under "poses", the ground truth from which BOP's labels and `depth_gt` were drawn."""
 
 
 class DescriptionSources(Schema):
@@ -65,8 +66,12 @@ def dataset_sources(root: Path) -> DatasetSources:
 
 @lru_cache(64)
 def shape_fingerprint(mesh: Mesh) -> str:
-    """A hash of the triangles, which is the same in memory and in any PLY, with or without colours."""
-    return digest(np.rint(mesh.vertices * _UNITS_PER_MM).astype(np.int64)[mesh.faces])
+    """A hash of the triangles, which is the same in memory and in any PLY, with or without colours.
+
+    A texture counts, since it can fix a pose that the shape leaves open.
+    """
+    texture = [texture_fingerprint(mesh.texture)] if mesh.texture else []
+    return digest(np.rint(mesh.vertices * _UNITS_PER_MM).astype(np.int64)[mesh.faces], *texture)
 
 
 def model_sources(meshes: Mapping[int, Mesh]) -> Sources:

@@ -13,7 +13,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from isal.isal_zlib import crc32
 
-from viewsphere.dataset.formats.layout import POSE_ERRORS
+from viewsphere.dataset.checksums import checksums_text
+from viewsphere.dataset.formats.layout import CHECKSUMS, POSE_ERRORS
 from viewsphere.dataset.writing.ledger import (
     CONVERTED,
     LEDGER,
@@ -90,7 +91,7 @@ class Stage:
             ):
                 if folder != self.folder:
                     for name in files:
-                        _link(folder / name, self._vacated(name))
+                        link_or_copy(folder / name, self._vacated(name))
                 self.record(key, files)
                 return True
         return False
@@ -101,7 +102,7 @@ class Stage:
             kept = {name: crc for name, crc in files.items() if name.split("/")[0] not in names}
             for name in kept:
                 if (self._target / name).exists():
-                    _link(self._target / name, self._vacated(name))
+                    link_or_copy(self._target / name, self._vacated(name))
             if kept:
                 self.record(key, kept)
 
@@ -138,13 +139,18 @@ class Stage:
         kept = {name for files in self._done.values() for name in files} | {LEDGER}
         for name in file_names(self.folder) - kept:
             (self.folder / name).unlink()
+        for folder in self.folder.glob("*/"):
+            with suppress(OSError):
+                folder.rmdir()
 
     def seal(self) -> None:
         """Completes the folder: all that could fail for want of space happens here."""
+        sums = {name: crc for files in self._done.values() for name, crc in files.items()}
+        self.write(CHECKSUMS, {CHECKSUMS: checksums_text(sums).encode()})
         self.forget_unrecorded()
         ours = {name for files in self._sources[self._target].values() for name in files}
         if CONVERTED in self._sources[self._target]:
-            ours.add(POSE_ERRORS)  # which `convert` copies along like any other file
+            ours.add(POSE_ERRORS)  # which `convert` once copied along like any other file
         check_unedited(self._target)  # a build can take long
         additions, staged = file_names(self._target) - ours, file_names(self.folder)
         for name in sorted(additions & staged):
@@ -153,10 +159,7 @@ class Stage:
                     f"{self._target / name} was not written by `build`, and is kept. Move it away first."
                 )
         for name in additions - staged:
-            _link(self._target / name, self._vacated(name))  # somebody's own additions
-        for folder in self.folder.glob("*/"):
-            with suppress(OSError):
-                folder.rmdir()
+            link_or_copy(self._target / name, self._vacated(name))  # somebody's own additions
         write_ledger(self.folder, self._done)
 
     def publish(self) -> None:
@@ -200,7 +203,9 @@ class Stage:
         return path
 
 
-def _link(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path) -> None:
+    """Gives a file a second name, in a staged folder. Makes that name's parents."""
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
         os.link(source, target)
     except OSError:  # exFAT and some network shares have no hard links

@@ -10,18 +10,21 @@ from typing import Self
 import numpy as np
 
 from viewsphere.dataset.formats import LayoutName
-from viewsphere.dataset.formats.layout import DEPTH_UNIT_MM, find_layout, layout_named, split_name
+from viewsphere.dataset.formats.layout import CHECKSUMS, DEPTH_UNIT_MM, find_layout, layout_named, split_name
 from viewsphere.dataset.models import Models, leading_models
-from viewsphere.dataset.occlusion import Occlusion, depth_donor
+from viewsphere.dataset.occlusion import depth_sibling
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, camera_entry, truth_entry, write_table
 from viewsphere.dataset.views import PosedView, SequenceId
+from viewsphere.dataset.writing.derived import drawn_from, write_derived
 from viewsphere.dataset.writing.descriptions import put_model_descriptions
+from viewsphere.dataset.writing.excerpts import planned_excerpts, remove_if_empty, write_excerpt
 from viewsphere.dataset.writing.ledger import check_unedited, checksums
 from viewsphere.dataset.writing.manifest import SharedFiles
 from viewsphere.dataset.writing.model_frames import SharedModels, keep_model, put_models, transfer_poses
 from viewsphere.dataset.writing.model_updates import SequenceUpdate, drop_unused_copies, plan_updates
+from viewsphere.dataset.writing.overview import put_overview
 from viewsphere.dataset.writing.sources import SOURCES, SequenceSources, mask_sources, model_sources
 from viewsphere.dataset.writing.staging import Stage, dataset_lock
 from viewsphere.errors import InputError
@@ -51,6 +54,8 @@ class SequenceWriter:
             Reconstructions go under "reconst".
         symmetries: Symmetries by object id, in place of those that would be detected.
         about_to_write: Sequences that the caller will write next, whose poses need no transfer.
+        depth_gt: Whether to add `depth_gt/`, the depth with the models drawn over it. By default it is added
+            if no sensor has depth, or the depth misses a part.
 
     Attributes:
         folder: The folder that the sequence will have.
@@ -73,8 +78,9 @@ class SequenceWriter:
         symmetries: Mapping[int, Symmetries] | None = None,
         *,
         about_to_write: Collection[SequenceId] = (),
+        depth_gt: bool | None = None,
     ) -> None:
-        self._about_to_write = about_to_write
+        self._about_to_write, self._depth_gt = about_to_write, depth_gt
         self._root, self._layout = Path(root), layout_named(format)
         self._sequence, self._models = sequence, models or {}
         self._meshes, self._symmetries = leading_models(self._models), symmetries or {}
@@ -164,7 +170,7 @@ class SequenceWriter:
 
     def _stage_tables(self, shared: SharedModels) -> Sequence:
         """Completes the staged sequence, with poses and labels for the dataset's models."""
-        self._stage.forget("tables", "labels", SOURCES)
+        self._stage.forget("tables", "labels", SOURCES, CHECKSUMS)
         self._stage.forget_unrecorded()
         staged, meshes = Sequence(self._sequence, self._stage.folder, self._layout), shared.meshes
         truths: Table[list[Entry]] = Table() if shared.motions else self._truths
@@ -178,11 +184,10 @@ class SequenceWriter:
             write_table(path, table)
         self._stage.record("tables", checksums(self._stage.folder, tables))
         staged.cameras, staged.truths = self._cameras, truths
-        shown, masks = {i: meshes[i] for i in staged.obj_ids if i in meshes}, {}
-        if self._layout.stores_labels and 0 < len(shown) == len(staged.obj_ids):
-            self._label(staged, shown)
-            masks = mask_sources(truths)
-        self.attach(SOURCES, SequenceSources(models=model_sources(shown), masks=masks).model_dump_json())
+        shown = {i: meshes[i] for i in staged.obj_ids if i in meshes}
+        self._label(staged, shown)
+        sources = SequenceSources(models=model_sources(shown), masks=drawn_from(staged))
+        self.attach(SOURCES, sources.model_dump_json())
         self._stage.seal()
         return staged
 
@@ -192,15 +197,23 @@ class SequenceWriter:
         """All is on disk before anything is renamed, so a full disk changes nothing."""
         dataset, stages = Dataset(self._root, self._layout), [self._stage]
         with ExitStack() as cleanup, ExitStack() as renames:
-            self._describe(files, shared)
-            fresh = [staged]
-            for update in updates:
-                stages.append(stage := Stage(self._root, update.sequence.folder))
+
+            def opened(target: Path) -> Stage:
+                stages.append(stage := Stage(self._root, target))
                 cleanup.callback(stage.close, keep_for_resuming=False)
                 stage.open()
-                fresh.append(update.stage(stage, dataset, shared.meshes))
-            title = self._root.resolve().name
-            self._layout.put_index(files, [*self._others(), staged], fresh, title, extend=True)
+                return stage
+
+            self._describe(files, shared)
+            fresh = [staged]
+            fresh += [each.stage(opened(each.sequence.folder), dataset, shared.meshes) for each in updates]
+            sequences = list({each.id: each for each in (*self._others(), *fresh)}.values())
+            excerpts = list(planned_excerpts(self._root, fresh, sequences))
+            for folder, sequence, numbers in excerpts:
+                stage = opened(folder)
+                stage.record("excerpt", write_excerpt(sequence, numbers, stage.folder))
+                stage.seal()
+            put_overview(files, self._layout, sequences, fresh, self._root.resolve().name, extend=True)
             for model in shared.leading.values():
                 keep_model(files, model)
             files.put_sources()
@@ -210,6 +223,8 @@ class SequenceWriter:
                 stage.publish()
         with suppress(OSError):  # the sequence is published, whatever becomes of this
             drop_unused_copies(Dataset(self._root, self._layout))
+            for folder in (folder for folder, _, numbers in excerpts if not numbers):
+                remove_if_empty(folder)
         self.reframed, self.mended = set(shared.motions), [each.sequence.name for each in updates]
 
     def _describe(self, files: SharedFiles, shared: SharedModels) -> None:
@@ -221,13 +236,13 @@ class SequenceWriter:
         put_model_descriptions(files, self._layout, shared.meshes, shared.replaced, symmetries, by)
 
     def _label(self, staged: Sequence, meshes: Mapping[int, Mesh]) -> None:
-        donor = depth_donor(staged, self._others())
-        inputs: list[object] = [self._stage.fingerprint, model_sources(meshes)]
-        if donor:
-            inputs += [dict(donor.cameras), [path.stat().st_size for path in donor.depth_files.values()]]
+        others = self._others()
+        inputs: list[object] = [self._stage.fingerprint, model_sources(meshes), self._depth_gt]
+        if meshes and (sibling := depth_sibling(staged, others)):
+            sizes = [path.stat().st_size for path in sibling.depth_files.values()]
+            inputs += [dict(sibling.cameras), mask_sources(sibling.truths), sizes]
         if not self._stage.reuse(key := f"labels {cache_key(*inputs)}"):
-            occlusion = Occlusion(staged, meshes.__getitem__, donor)
-            self._stage.record(key, self._layout.write_labels(staged, occlusion.masks))
+            self._stage.record(key, write_derived(staged, meshes, others, depth_gt=self._depth_gt))
 
     def _others(self) -> list[Sequence]:
         return [other for other in Dataset(self._root, self._layout).sequences if other.id != self._sequence]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from viewsphere.dataset.checking.result import CheckResult, as_fault
 from viewsphere.dataset.formats.bop.index import read_targets
+from viewsphere.dataset.formats.bop.multiview import read_multiview_targets
 from viewsphere.dataset.formats.layout import COCO_FILE, INFO_TABLE, LABEL_FILES, MASK_FOLDERS, mask_name
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence, main_sensor, spans
@@ -51,3 +52,14 @@ def check_targets(dataset: Dataset, path: Path) -> None:
         scene = scenes.get(target["scene_id"])
         if not scene or target["im_id"] not in scene.cameras:
             raise InputError(f"{path}: there is no image {target['im_id']} in scene {target['scene_id']}.")
+
+
+def check_multiview_targets(dataset: Dataset, path: Path) -> None:
+    """Does as `check_targets`. A sensor of which the dataset has no test scene is passed over."""
+    scenes = {(scene.id.sensor, scene.id.number): scene for scene in dataset.select("test")}
+    sensors = {sensor for sensor, _ in scenes}
+    for target in read_multiview_targets(path):
+        for sensor, number in target["im_id"]:
+            scene = scenes.get((sensor, target["scene_id"]))
+            if sensor in sensors and (not scene or number not in scene.cameras):
+                raise InputError(f"{path}: {sensor} has no image {number} in scene {target['scene_id']}.")

@@ -1,4 +1,4 @@
-"""The files at the top of a BOP dataset: targets, cameras, a description, and the hook for bop_toolkit."""
+"""The files at the top of a BOP dataset: targets, cameras, and the hook for bop_toolkit."""
 
 import json
 from collections import Counter
@@ -8,6 +8,11 @@ from pathlib import Path
 from pydantic import BaseModel, Field, RootModel
 
 from viewsphere.dataset.formats.bop import sitecustomize
+from viewsphere.dataset.formats.bop.multiview import (
+    MULTIVIEW_TARGETS,
+    multiview_targets,
+    read_multiview_targets,
+)
 from viewsphere.dataset.sequence import Sequence, main_sensor
 from viewsphere.dataset.tables import Entry
 from viewsphere.dataset.writing.manifest import SharedFiles
@@ -17,28 +22,15 @@ from viewsphere.io.documents import read_json, validate
 LOCALIZATION, DETECTION = "bop19", "bop24"
 """BOP names each task's targets file after the year of the challenge that defined it."""
 
-_DESCRIPTION = """\
-# {title}
-
-A 6D-pose dataset in the BOP layout, written by viewsphere. Lengths are millimetres. Images are
-undistorted, and each has its own `cam_K`. Pixel centres lie at integers, in `cam_K` and in the masks;
-bop_toolkit's OpenGL renderer draws the same masks if 0.5 is added to cx and cy.
-
-| Split | Sequences |
-|---|---|
-{splits}
-
-## Scoring
-
-    viewsphere evaluate poses THIS_FOLDER RESULTS.csv
-
+TOOLKIT_USAGE = """
 Or with bop_toolkit, unedited. `{name}` is this folder's name, in small letters and digits only:
 
     PYTHONPATH=THIS_FOLDER/bop_toolkit python scripts/eval_bop19_pose.py \\
         --results_path RESULTS_FOLDER --result_filenames METHOD_{name}-test.csv
 
 That scores the sensor "{sensor}". For another, name the file `METHOD_{name}-test-SENSOR.csv` and add
-`--targets_filename test_targets_bop19_SENSOR.json`.
+`--targets_filename test_targets_bop19_SENSOR.json`. The toolkit's OpenGL renderer draws the same masks as
+those here if 0.5 is added to cx and cy.
 """
 
 
@@ -61,40 +53,45 @@ def read_targets(path: Path) -> list[Entry]:
     return targets
 
 
-def put_index(
-    files: SharedFiles, sequences: list[Sequence], fresh: list[Sequence], title: str, *, extend: bool
-) -> None:
-    """Updates the targets, the camera files, the description and the toolkit's hook.
+def put_index(files: SharedFiles, sequences: list[Sequence], fresh: list[Sequence], *, extend: bool) -> None:
+    """Updates the targets, the camera files and the toolkit's hook.
 
     `fresh` are those of `sequences` that have just been labelled. Targets that came with the dataset are
-    kept; with `extend`, those of the fresh sequences join them.
+    kept; with `extend`, those of the fresh sequences join them. Ours forget a scene that has been removed.
     """
-    main = main_sensor(sequences)
+    main, tests = main_sensor(sequences), [s for s in sequences if s.id.split == "test"]
     for task in (LOCALIZATION, DETECTION):
         plain = targets_file(files.root, task)
-        for sensor in sorted({s.id.sensor for s in fresh if s.id.split == "test"}):
+        for sensor in sorted({s.id.sensor for s in (*tests, *fresh)}):
             given = sensor == main and not files.is_ours(plain)
             path = plain if given else targets_file(files.root, task, sensor)
-            scenes = [s for s in fresh if (s.id.split, s.id.sensor) == ("test", sensor)]
-            numbers = {scene.id.number for scene in scenes}
-            targets = [target for target in read_targets(path) if target["scene_id"] not in numbers]
-            targets += [target for scene in scenes for target in _targets(scene, task)]
-            if (targets or path.exists()) and (extend or files.is_ours(path)):
-                lines = ",".join(f"\n  {json.dumps(t)}" for t in sorted(targets, key=lambda t: t["scene_id"]))
-                (files.derive if files.is_ours(path) else files.put)(path, f"[{lines}\n]\n")
+            scenes = [s for s in tests if s.id.sensor == sensor]
+            if extend or files.is_ours(path):
+                new = {s.id.number: list(_targets(s, task)) for s in scenes if s in fresh}
+                _update_targets(files, path, read_targets(path), new, scenes)
         _derive_copy(files, targets_file(files.root, task, main), plain)
+    if files.is_ours(path := files.root / MULTIVIEW_TARGETS):
+        numbers = {s.id.number for s in fresh if s in tests}
+        new = {n: multiview_targets([s for s in tests if s.id.number == n], main) for n in numbers}
+        _update_targets(files, path, read_multiview_targets(path), new, tests)
     for sequence in sorted(fresh, key=lambda s: s.id.split == "test"):
         path = _camera_file(files.root, sequence.id.sensor)
         if len(sequence) and (sequence.id.split == "test" or not files.exists(path)):
             files.derive(path, json.dumps(_camera(sequence), indent=1) + "\n")
     _derive_copy(files, _camera_file(files.root, main), _camera_file(files.root, ""))
     files.derive(files.root / "bop_toolkit" / "sitecustomize.py", Path(sitecustomize.__file__).read_bytes())
-    splits = Counter(f"{s.id.split}_{s.id.sensor}".rstrip("_") for s in sequences)
-    rows = "\n".join(f"| {split} | {count} |" for split, count in sorted(splits.items()))
-    name = sitecustomize.plain(title) or "dataset"
-    text = _DESCRIPTION.format(title=title, splits=rows, name=name, sensor=main)
-    files.derive(files.root / "dataset_info.md", text)
-    files.put_manifest(main)
+
+
+def _update_targets(
+    files: SharedFiles, path: Path, earlier: list[Entry], new: dict[int, list[Entry]], scenes: list[Sequence]
+) -> None:
+    """Replaces the targets of the scenes in `new`. `scenes` are all that the file may name."""
+    is_ours, present = files.is_ours(path), {scene.id.number for scene in scenes}
+    kept = [t for t in earlier if t["scene_id"] not in new and (t["scene_id"] in present or not is_ours)]
+    targets = sorted(kept + [t for each in new.values() for t in each], key=lambda t: t["scene_id"])
+    if targets != earlier:
+        lines = ",".join(f"\n  {json.dumps(target)}" for target in targets)
+        (files.derive if is_ours else files.put)(path, f"[{lines}\n]\n")
 
 
 def _derive_copy(files: SharedFiles, source: Path, copy: Path) -> None:

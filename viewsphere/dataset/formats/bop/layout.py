@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from viewsphere.dataset.formats.bop import checks, index, labels
+from viewsphere.dataset.formats.bop import checks, index, labels, onboarding, sitecustomize
 from viewsphere.dataset.formats.layout import Layout
 
 
@@ -22,6 +22,11 @@ class BopLayout(Layout):
     check_labels = staticmethod(checks.check_labels)
     write_labels = staticmethod(labels.write_labels)
     put_index = staticmethod(index.put_index)
+    excerpts = staticmethod(onboarding.onboarding_views)
+
+    def how_to_score(self, title: str, main_sensor: str) -> str:
+        toolkit = index.TOOLKIT_USAGE.format(name=sitecustomize.plain(title) or "dataset", sensor=main_sensor)
+        return super().how_to_score(title, main_sensor) + toolkit
 
     def models_folder(self, root: Path, kind: str) -> Path:
         """BOP keeps CAD models in "models", except in its own copy of T-LESS."""

@@ -1,0 +1,1 @@
+"""The formats that are only written, each for one family of methods, and what they share."""
