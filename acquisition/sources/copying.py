@@ -8,6 +8,7 @@ from pathlib import Path
 
 from viewsphere import limits
 from viewsphere.acquisition.recording.store import Recording, Sensor, StoredFrame, frame_checksum
+from viewsphere.acquisition.sources.depth_arrays import read_depth_array
 from viewsphere.acquisition.sources.protocol import (
     ChoosingSource,
     FrameSource,
@@ -16,7 +17,8 @@ from viewsphere.acquisition.sources.protocol import (
     SourceInfo,
 )
 from viewsphere.errors import InputError
-from viewsphere.io.images import ImageFile, Size, encode_image, read_image_bytes, size_of
+from viewsphere.io.heif import HEIF_SUFFIXES
+from viewsphere.io.images import ImageFile, Size, encode_image, read_image_bytes, read_rgb, size_of
 from viewsphere.parallel import parallel_map
 from viewsphere.progress import report
 
@@ -69,6 +71,7 @@ def copy_frames(
         return CopiedFrame(StoredFrame.model_validate(fields), frame.time, frame.name, index)
 
     copied: list[CopiedFrame] = []
+    is_further_sensor = any(number >= first for number in recording.views(repaired=False))
     with ExitStack() as stack:
         if times and isinstance(source, ChoosingSource):
             frames = source.frames_at(sorted(times))
@@ -80,7 +83,18 @@ def copy_frames(
         while batch := list(islice(numbered, FRAMES_AT_A_TIME)):
             if batch[-1][0] >= limits.MAX_VIEWS:
                 raise InputError(f"{info.name}: a recording takes up to {limits.MAX_VIEWS:,} views.")
-            report("Importing", len(copied), max(info.frame_count or 0, len(copied) + len(batch)))
+            last, place = batch[-1][1], batch[-1][0] - first
+            if (
+                last.index not in (None, place)
+                and is_further_sensor
+                and not (times and last.time is not None)
+            ):
+                raise InputError(
+                    f"{info.name}: the frames that were chosen cannot be matched to the other sensors' views,"
+                    " since not all have times. Import every frame of each sensor, or into a new folder."
+                )
+            done = batch[0][1].index or len(copied)
+            report("Importing", done, max(info.frame_count or 0, done + len(batch)))
             copied += parallel_map(copy, batch)
     report("Importing", len(copied), len(copied))
     return copied
@@ -100,9 +114,15 @@ def _checked_files(frame: SourceFrame, sensor: Sensor) -> dict[str, ImageFile]:
 
 def _checked_file(image: SourceImage, name: str, size: Size, depth: bool) -> ImageFile:
     if isinstance(image, Path):
-        return ImageFile(image, read_image_bytes(image, size, depth=depth))
+        # HEIC is slow to decode, and few tools read it or .npy, so a recording holds their pixels instead.
+        if image.suffix.lower() == ".npy":
+            name, image = str(image), read_depth_array(image)
+        elif image.suffix.lower() in HEIF_SUFFIXES and not depth:
+            image = read_rgb(image, size)
+        else:
+            return ImageFile(image, read_image_bytes(image, size, depth=depth))
     if isinstance(image, ImageFile):
-        (image.raw_depth if depth else image.grey)(size)
+        image.check(size, depth=depth)
         return image
     if size_of(image) != size:
         raise InputError(f"{name}: the image is {image.shape[1]}×{image.shape[0]}, not {size[0]}×{size[1]}.")

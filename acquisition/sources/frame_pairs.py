@@ -48,11 +48,14 @@ def pair_frames(colours: Sequence[Path], depths: Sequence[Path]) -> list[Pair]:
         partners = dict(enumerate(range(len(depths))))
     if partners is None:
         raise InputError(
-            f"{colours[0].parents[1]}: {len(colours)} colour and {len(depths)} depth images, and their names"
+            f"{colours[0].parent}: {len(colours)} colour and {len(depths)} depth images, and their names"
             f" do not tell which go together ({colours[0].name}, {depths[0].name}, ...). Give each pair the"
             " same name."
         )
-    return _merged(colours, depths, partners, _depth_is_faster(of_colour, of_depth))
+    has_spares = False
+    if both_are_times and of_colour and of_depth:
+        has_spares = depth_is_faster(*_on_one_scale(of_colour, of_depth))
+    return _merged(colours, depths, partners, has_spares)
 
 
 def _by_name(colours: Sequence[str], depths: Sequence[str]) -> _Partners | None:
@@ -94,6 +97,27 @@ def match_times(times: Sequence[float], others: Sequence[float]) -> _Partners | 
     return nearest or in_order
 
 
+def nearest_in_time(times: Sequence[float], others: Sequence[float]) -> _Partners:
+    """For the index of each time, that of the other stream's frame of the same moment, if it has one.
+
+    Both streams are on one clock, in any order. They need not be in step, so partners may be up to half a
+    frame interval apart. The neighbour of a lost frame is further away than that.
+    """
+    own, own_index = np.unique(times, return_index=True)
+    other, other_index = np.unique(others, return_index=True)
+    if not (len(own) and len(other)):
+        return {}
+    partner, mutual = _mutually_nearest(own, other)
+    near = mutual & (np.abs(other[partner] - own) < min(_interval(own), _interval(other)) / 2)
+    return dict(sorted(zip(own_index[near].tolist(), other_index[partner[near]].tolist(), strict=True)))
+
+
+def _mutually_nearest(colour: Array, depth: Array) -> tuple[Array, Array]:
+    """Each colour frame's nearest depth frame, and whether it is that frame's nearest too."""
+    partner = np.searchsorted((depth[1:] + depth[:-1]) / 2, colour)
+    return partner, np.searchsorted((colour[1:] + colour[:-1]) / 2, depth)[partner] == np.arange(len(colour))
+
+
 def _by_order(colour: Array, depth: Array) -> _Partners | None:
     """Pairs the frames of separate clocks or counters in turn, if neither has a gap that the other lacks."""
     if len(colour) != len(depth) or len(colour) < 2:
@@ -123,8 +147,7 @@ def _interval(stamps: Array) -> float:
 def _nearest(colour: Array, depth: Array) -> _Partners | None:
     """Frames that are each other's nearest, and as far apart as the other pairs. None if too few are."""
     interval = min(_interval(colour), _interval(depth))
-    partner = np.searchsorted((depth[1:] + depth[:-1]) / 2, colour)
-    mutual = np.searchsorted((colour[1:] + colour[:-1]) / 2, depth)[partner] == np.arange(len(colour))
+    partner, mutual = _mutually_nearest(colour, depth)
     delay = depth[partner] - colour
     near = mutual & (np.abs(delay) < _MOST_APART * interval)
     # Streams that have nothing to do with each other are this near by chance, in two cases of three.
@@ -137,15 +160,13 @@ def _nearest(colour: Array, depth: Array) -> _Partners | None:
     return {int(index): int(partner[index]) for index in np.flatnonzero(near)}
 
 
-def _depth_is_faster(of_colour: Stamps | None, of_depth: Stamps | None) -> bool:
-    if not (of_colour and of_depth and of_colour.are_times and of_depth.are_times):
-        return False
-    colour, depth = _on_one_scale(of_colour, of_depth)
+def depth_is_faster(colour: Array, depth: Array) -> bool:
+    """Whether depth runs at a higher rate, so that a lone depth frame is no sign of a lost colour frame."""
     return len(colour) > 3 and _interval(depth) < _FASTER * _interval(colour)
 
 
 def _merged(
-    colours: Sequence[Path], depths: Sequence[Path], partners: _Partners, depth_is_faster: bool
+    colours: Sequence[Path], depths: Sequence[Path], partners: _Partners, has_spares: bool
 ) -> list[Pair]:
     """All views in order. A depth frame whose colour was lost keeps its place, so later views keep their
     numbers.
@@ -155,7 +176,7 @@ def _merged(
 
     def add_lone_depths(before: int) -> None:
         lone = (index for index in range(next_depth, before) if index not in paired)
-        pairs.extend((None, depths[index]) for index in lone if not depth_is_faster)
+        pairs.extend((None, depths[index]) for index in lone if not has_spares)
 
     for index, colour in enumerate(colours):
         if (partner := partners.get(index)) is not None:

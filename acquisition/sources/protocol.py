@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol, Self, runtime_checkable
+from typing import Protocol, Self, runtime_checkable
 
 from viewsphere import limits
 from viewsphere.arrays import Array
@@ -14,12 +14,12 @@ from viewsphere.io.images import ImageFile, Size
 SourceImage = Path | ImageFile | Array
 """An image file, the bytes of one, or pixels.
 
-A file is stored as it is, under the suffix of its path. Pixels are stored without loss: colour is uint8 RGB,
-and depth is uint16 or float32.
+A file is stored as it is, under the suffix of its path, but for HEIC and .npy. Pixels are stored without
+loss: colour is uint8 RGB or grey, and depth is uint16 or float32.
 """
 
-Readout = Literal["down", "left", "up", "right"]
-"""The way in which a rolling shutter moves across the image. "down" means that the top row is read first."""
+DEFAULT_VIEWS = 100
+"""A video or a bag gives up to so many frames: one for every few degrees of a walk round a scene."""
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,17 @@ class SourceOptions:
     """A bag's topic of depth images, or "none" to leave depth out."""
     info_topic: str | None = None
     """A bag's `CameraInfo` topic for the colour images, or "none" to leave it out."""
+    depth_scale: float | None = None
+    """Millimetres per depth unit, where the user knows better than a bag whose depth has to be registered."""
 
     def __post_init__(self) -> None:
         if self.views is not None and not 1 <= self.views <= limits.MAX_VIEWS:
             raise InputError(f"--views {self.views}: a recording takes 1 to {limits.MAX_VIEWS:,} views.")
+
+    def refuse_topics(self, path: Path) -> None:
+        """Raises InputError if a topic is named, for a source that has none."""
+        if (self.rgb_topic, self.depth_topic, self.info_topic) != (None, None, None):
+            raise InputError(f"{path} is not a bag. Leave out --rgb-topic, --depth-topic and --info-topic.")
 
 
 @dataclass(frozen=True)
@@ -55,9 +62,7 @@ class SourceInfo:
     depth_scale: float | None = None
     """Millimetres per depth unit, if the source states them. Only `--depth-scale` overrides them."""
     frame_count: int | None = None
-    """About how many frames there are, if that is known. It is only for reporting progress."""
-    readout: Readout = "down"
-    """It differs from "down" where the frames are turned, as a video's rotation tag asks."""
+    """How many frames the source has, with those that it leaves out, if that is known."""
     notices: list[str] = field(default_factory=list)
     """Sentences that the user should read. The source may add to them until its last frame is read."""
 

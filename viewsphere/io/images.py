@@ -22,10 +22,11 @@ from viewsphere.arrays import Array
 from viewsphere.errors import InputError
 from viewsphere.geometry.resampling import Window
 from viewsphere.io.files import read_bytes, write_file
+from viewsphere.io.heif import HEIF_SUFFIXES, decode_heif, open_heif, stored_size
 from viewsphere.io.png import encode_png
 from viewsphere.io.png_decoding import decode_png, pixel_bytes
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".pgm", ".ppm", *HEIF_SUFFIXES)
 Size = tuple[int, int]
 """An image's size is its width and its height, in pixels."""
 
@@ -36,6 +37,7 @@ _HEADER_READERS = (
     BmpImagePlugin.BmpImageFile,
     PpmImagePlugin.PpmImageFile,
     WebPImagePlugin.WebPImageFile,
+    open_heif,
 )
 """`Image.open` would apply Pillow's limit on size, which is the host program's and may be below ours."""
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
@@ -76,19 +78,22 @@ class ImageFile:
                 continue
         else:
             raise InputError(f"{self.path}: not an image, or a corrupt one.")
-        if image.width * image.height > limits.MAX_IMAGE_PIXELS or max(image.size) > limits.MAX_IMAGE_SIDE:
-            raise InputError(
-                f"{self.path}: {image.width}×{image.height} is past the limit of"
-                f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
-            )
+        check_size_limit(image.size, self.path)
         return image
+
+    def check(self, size: Size, *, depth: bool = False) -> None:
+        """Refuses a file that is cut short or of another size. It is decoded only to name such a fault."""
+        header = self.header()
+        is_whole = self.data.endswith(_ENDINGS.get(header.format or "", b""))
+        if header.size != size or not is_whole or (depth and header.mode[0] not in "IF"):
+            (self.raw_depth if depth else self.grey)(size)
 
     def rgb(self, size: Size | None = None) -> Array:
         """uint8 (height, width, 3), whatever the file's depth and channels."""
         return self._decode(cv2.IMREAD_COLOR_RGB, size)
 
     def grey(self, size: Size | None = None) -> Array:
-        return self._decode(cv2.IMREAD_GRAYSCALE, size)
+        return to_grey(self._decode(cv2.IMREAD_GRAYSCALE, size))
 
     def values(self, size: Size | None = None, needed: Window | None = None) -> Array:
         """One channel with its stored values and type: raw depth, labels or a mask."""
@@ -104,21 +109,24 @@ class ImageFile:
         values = self.values(size, needed)
         if values.dtype.itemsize == 1:
             raise InputError(f"{self.path}: 8-bit values cannot be depth. Save depth as a 16-bit PNG.")
-        if values.dtype == np.uint16:
-            return values
-        return np.where(np.isfinite(values) & (values > 0), values, 0).astype(np.float32)
+        return clean_depth(values)
 
     def _decode(self, flags: int, size: Size | None, needed: Window | None = None) -> Array:
-        data, stored = self.data, self.header().size
+        data, header = self.data, self.header()
+        stored = stored_size(header)
         # A calibration describes the sensor's own pixel order, and a camera that looks down tags its
         # pictures at random. So the EXIF turn counts only where the stored size is not the camera's.
-        if size is None or stored == size:
+        is_turned = size not in (None, stored)
+        if not is_turned:
             flags |= cv2.IMREAD_IGNORE_ORIENTATION
         is_plain = pixel_bytes(data) == _FRAME_PIXEL_BYTES.get(flags, 0)
         try:
-            image = (
-                decode_png(data, needed) if is_plain else cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            )
+            if header.format == "HEIF":
+                image = decode_heif(header, upright=is_turned)
+            elif is_plain:
+                image = decode_png(data, needed)
+            else:
+                image = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
         except cv2.error:
             image = None
         if image is None:
@@ -128,9 +136,27 @@ class ImageFile:
         return image
 
 
+def check_size_limit(size: Size, name: Path | str) -> None:
+    """Raises InputError if an image of this width and height is past our limits."""
+    if size[0] * size[1] > limits.MAX_IMAGE_PIXELS or max(size) > limits.MAX_IMAGE_SIDE:
+        raise InputError(
+            f"{name}: {size[0]}×{size[1]} is past the limit of"
+            f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
+        )
+
+
+def clean_depth(values: Array) -> Array:
+    """uint16 as it is. Any other type becomes float32, with 0 for NaN, infinity and negative values."""
+    if values.dtype == np.uint16:
+        return values
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = values.astype(np.float32, copy=False)
+    return np.where(np.isfinite(values) & (values > 0), values, np.float32(0))
+
+
 def image_size(path: Path) -> Size:
     """Width and height as stored, without decoding."""
-    return ImageFile.read(path).header().size
+    return stored_size(ImageFile.read(path).header())
 
 
 def size_of(image: Array) -> Size:
@@ -139,12 +165,9 @@ def size_of(image: Array) -> Size:
 
 
 def read_image_bytes(path: Path, size: Size, *, depth: bool = False) -> bytes:
-    """The file as it is. It is decoded only if its header or its end looks wrong, to name the fault."""
+    """The file as it is. Raises InputError as `ImageFile.check` does."""
     file = ImageFile.read(path)
-    header = file.header()
-    is_whole = file.data.endswith(_ENDINGS.get(header.format or "", b""))
-    if header.size != size or not is_whole or (depth and header.mode[0] not in "IF"):
-        (file.raw_depth if depth else file.grey)(size)
+    file.check(size, depth=depth)
     return file.data
 
 

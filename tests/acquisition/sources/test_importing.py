@@ -108,7 +108,7 @@ def write(name, content):
         (lambda: [put(f"depth/{n}.png", 5, (32, 24)) for n in (1, 2, 10)], [], "1.png: the image is 32×24"),
         (lambda: shutil.rmtree("mes vues/rgb"), [], "rgb: no such folder"),
         (lambda: put("rgb/2.jpg", 2), [], "2.png are one view's images"),
-        (lambda: [p.rename(p.with_suffix(".npy")) for p in Path().glob("*/depth/*")], [], "1.npy: this kind"),
+        (lambda: [p.rename(p.with_suffix(".exr")) for p in Path().glob("*/depth/*")], [], "1.exr: this kind"),
         (lambda: [put(f"{k}/{k}{n}.png", 1) for k in ("rgb", "depth") for n in ("a", k * 2, len(k) * "b")]
          + [put(f"rgb/x{n}.png", 1) for n in "abc"] + [put(f"depth/y{n}.png", 1) for n in "ab"], [],
          "do not tell which go together"),
