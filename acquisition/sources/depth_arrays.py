@@ -15,7 +15,7 @@ _FARTHEST_METRES = 30
 def read_depth_array(path: Path) -> Array:
     """A .npy file as uint16, or as float32 with 0 for none. A pickle is never loaded."""
     try:
-        values = np.lib.format.open_memmap(path, "r")
+        values: Array = np.lib.format.open_memmap(path, "r")
     except Exception as error:  # the header is Python text, and its parser raises many kinds
         raise InputError(f"{path}: not a NumPy array of numbers, or one that is cut short.") from error
     values = values.squeeze() if values.ndim > 2 else values

@@ -86,5 +86,6 @@ def _tracks(container: InputContainer) -> dict[str, av.VideoStream]:
     named = {
         track.metadata.get("title", ""): track for track in container.streams.video if track.codec_context
     }
-    is_kinect = any(key.startswith("K4A_") for each in (container, *named.values()) for key in each.metadata)
+    tags = [*container.metadata, *(tag for track in named.values() for tag in track.metadata)]
+    is_kinect = any(tag.startswith("K4A_") for tag in tags)
     return {name: named[name] for name in ("COLOR", "DEPTH", "IR") if is_kinect and name in named}

@@ -42,7 +42,8 @@ class RosBag(PairedStreams):
         self._path, available, notices = bag.path, image_topics(bag), list[str]()
         colour = colour_topic(bag, available, options.rgb_topic)
         depth = depth_topic(bag, available, colour, options.depth_topic)
-        self._topics = topics = (colour, depth) if depth else (colour,)
+        topics: tuple[ImageTopic, ...] = (colour, depth) if depth else (colour,)
+        self._topics = topics
         if len(available) > len(topics):
             notices.append(f"the images are those of {' and '.join(topic.name for topic in topics)}.")
         samples = [self._sample(bag, topic) for topic in topics]

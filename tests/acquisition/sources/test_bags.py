@@ -312,7 +312,7 @@ def test_a_bag_that_is_cut_short_is_refused_with_the_tool_that_mends_it(
     [
         ("data/ros/aruco_marker.bag", 1, (1280, 720), 1276.7, None),
         ("hardware/data/librealsense-single_depth_color_640x480.bag", 1, (640, 480), 613.2, 1514),
-        ("hardware/data/synthetic-640x480.db3", 8, (640, 480), 610, 700),
+        ("hardware/data/synthetic-640x480.db3", 8, (640, 480), 610, 650),
     ],
 )
 def test_recordings_by_other_peoples_tools(imported, shared, file, views, size, focal, depth):

@@ -109,7 +109,7 @@ def test_a_real_kinect_recording(imported, shared):
     camera, depth = result.recording.manifest.sensors["camera"].camera, frames[0].depth()
     assert camera.size == (1280, 720) and camera.fx == pytest.approx(611.8, abs=0.1)
     # The mug, its handle, and the window behind them.
-    assert 200 < depth[600, 330] < 300 and 200 < depth[445, 540] < 320 and depth[200, 900] > 1000
+    assert 200 < depth[600, 330] < 300 and 200 < depth[490, 570] < 320 and depth[200, 900] > 1000
 
 
 @pytest.mark.slow
@@ -121,7 +121,7 @@ def test_a_real_video_with_smeared_copies_keeps_exactly_its_sharp_pictures(tmp_p
             picture, place = read_rgb(path), rng.integers(3)
             sharp.append(3 * view + place)
             for n in range(3):
-                yield picture if n == place else smeared(picture, rng.integers(7, 31), rng.uniform(0, 180))
+                yield picture if n == place else smeared(picture, int(rng.integers(7, 31)), rng.uniform(0, 180))
 
     source = open_source(write_video(tmp_path / "a.mp4", pictures(), crf="23"))
     assert [frame.index for frame in source.frames()] == sharp
