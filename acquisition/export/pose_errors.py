@@ -25,6 +25,9 @@ def pose_errors_text(
         totals = [None if bar is None else round(math.hypot(bar, pose.error_mm or 0), 4) for bar in own]
         if pose.borrowed_from:
             evidence = f'borrowed_from: "{pose.borrowed_from}"'
+        elif not pose.markers:  # from a trajectory
+            residual_px = json.dumps(pose.residual_px and round(pose.residual_px, 3))
+            evidence = f"given: true, residual_px: {residual_px}"
         else:
             evidence = f"residual_px: {pose.residual_px:.3f}, markers: {len(pose.markers)}"
         bars = f"error_mm: {pose.error_mm:.4f}, objects_mm: {json.dumps(totals)}"

@@ -74,6 +74,8 @@ def _caption(sequence: BuiltSequence, number: int) -> str:
     pose = sequence.poses[number]
     if pose.borrowed_from:
         return f"View {number}: ±{pose.error_mm:.2f} mm, borrowed from {pose.borrowed_from}"
+    if not pose.markers:
+        return f"View {number}: ±{pose.error_mm:.2f} mm, from the trajectory"
     return f"View {number}: ±{pose.error_mm:.2f} mm, {pose.residual_px:.2f} px on {len(pose.markers)} markers"
 
 
