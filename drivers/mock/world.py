@@ -15,7 +15,7 @@ from viewsphere.drivers.mock.optics import AMBIENT, LAMP, camera_rays, field_of_
 from viewsphere.drivers.mock.stage import CLOTH, FieldFaults, SimulatedStage, marker_table
 from viewsphere.geometry.camera import CameraModel, windowed
 from viewsphere.geometry.mesh import Mesh, join
-from viewsphere.geometry.render import render
+from viewsphere.geometry.render import Rendering, render, surface_points
 from viewsphere.geometry.transforms import apply
 from viewsphere.jit import kernel
 
@@ -104,12 +104,26 @@ class World:
         K, (width, height) = pinhole_over(rays, camera)
         samples = 1 if camera.fx > 2500 else 2 if camera.fx > 500 else 3
         fine_K, fine_size = windowed(K, 0, 0, samples), (width * samples, height * samples)
-        faces = render([(self._parts_mesh, T_camera_world)], fine_K, fine_size).face
+        drawn = render([(self._parts_mesh, T_camera_world)], fine_K, fine_size)
         lamp = LAMP @ T_camera_world[:3, :3]
-        rgba = _shade(faces, samples, self._face_normals, self._face_albedos, lamp)
+        albedos = self._albedos(drawn, fine_K, T_camera_world)
+        rgba = _shade(drawn.face, samples, self._face_normals, albedos, lamp)
         rgba = cv2.remap(rgba, _places(rays, K), None, cv2.INTER_LINEAR)
         hidden = cv2.cvtColor(rgba[..., 3] * grey[window], cv2.COLOR_GRAY2RGB)
         return grey, window, cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB) - hidden
+
+    def _albedos(self, drawn: Rendering, K: Array, T_camera_world: Array) -> Array:
+        """The albedo at each pixel that shows a part, row by row. A texture varies it within a face."""
+        shown, first = drawn.face >= 0, 0
+        albedos = self._face_albedos.take(drawn.face[shown], axis=0)
+        for part in self.parts:
+            last = first + len(part.mesh.faces)
+            if part.mesh.texture and (own := (drawn.face >= first) & (drawn.face < last)).any():
+                points = surface_points(drawn, own, K, T_camera_world @ part.T_world_model)
+                rgb = part.mesh.colours_at(drawn.face[own] - first, points, drawn.depth[own].mean() / K[0, 0])
+                albedos[own[shown]] = (rgb / 255) ** _DISPLAY_GAMMA
+            first = last
+        return albedos
 
     def _parts_window(self, camera: CameraModel, T_camera_world: Array) -> Window:
         corners = apply(T_camera_world, self._box_corners)
@@ -168,7 +182,7 @@ def _depth_along(rays: Array, K: Array, drawn: Array, faces: Array, normals: Arr
 def _shade(faces: Array, samples: int, normals: Array, albedos: Array, lamp: Array) -> Array:
     """RGB and coverage, averaged over `samples` × `samples` of the rendered faces."""
     rgba = np.zeros((faces.shape[0] // samples, faces.shape[1] // samples, 4), np.float32)
-    share = 1 / samples**2
+    share, shown = 1 / samples**2, 0
     for row in range(faces.shape[0]):
         for column in range(faces.shape[1]):
             face = faces[row, column]
@@ -177,6 +191,7 @@ def _shade(faces: Array, samples: int, normals: Array, albedos: Array, lamp: Arr
                 light = share * (AMBIENT + (1 - AMBIENT) * max(towards, 0.0))
                 i, j = row // samples, column // samples
                 for channel in range(3):
-                    rgba[i, j, channel] += light * albedos[face, channel]
+                    rgba[i, j, channel] += light * albedos[shown, channel]
                 rgba[i, j, 3] += share
+                shown += 1
     return rgba
