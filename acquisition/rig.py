@@ -1,12 +1,15 @@
 """A rig file: the sensors, the table and the field, and how strictly a capture checks its frames."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, Protocol
 
+from filelock import FileLock, Timeout
 from pydantic import Field
 
 from viewsphere import configs
@@ -122,6 +125,22 @@ class Rig:
     def folder(self) -> Path:
         """Where the file's relative paths start."""
         return self.path.absolute().parent
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Locks the rig. Opening a port resets its table, so a rig serves one program at a time.
+
+        Raises `InputError` if another program holds the lock.
+        """
+        file = self.path.resolve()
+        try:
+            lock = FileLock(file.with_name(f".{file.name}.lock"), thread_local=False).acquire(blocking=False)
+        except Timeout as error:
+            raise InputError(
+                f"{self.path} is in use by another capture, calibration or preview. End that one first."
+            ) from error
+        with lock:
+            yield
 
     def in_threads(self) -> "Rig":
         """Returns the same rig with its cameras in threads, as with `processes: false`."""

@@ -13,6 +13,6 @@ def ready_names(kind: Kind) -> list[str]:
 
 
 def ready_file(kind: Kind, name: str) -> Path:
-    if name not in ready_names(kind):
+    if name.lower() not in ready_names(kind):
         raise InputError(f"'{name}' is not among the ready {kind}: {', '.join(ready_names(kind))}.")
-    return Path(__file__).parent / kind / f"{name}.yaml"
+    return Path(__file__).parent / kind / f"{name.lower()}.yaml"

@@ -15,6 +15,7 @@ def driver_names(kind: Kind) -> list[str]:
 def driver_class(kind: Kind, name: str) -> Any:
     """A class with a `Settings` schema, built as `Driver(settings, context)`."""
     installed = entry_points(group=f"viewsphere.{kind}")
+    name = next((known for known in installed.names if known.lower() == name.lower()), name)
     if name not in installed.names:
         raise InputError(f"No driver '{name}' among the {kind}. Use one of: {', '.join(driver_names(kind))}.")
     try:

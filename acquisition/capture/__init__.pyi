@@ -4,4 +4,6 @@ from .controls import Request as Request
 from .measuring import MeasuredFrame as MeasuredFrame
 from .session import Session as Session
 from .session import capture as capture
+from .standing import CaptureProgress as CaptureProgress
+from .standing import progress_of as progress_of
 from .station import Station as Station

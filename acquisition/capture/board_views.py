@@ -36,7 +36,7 @@ def take_board_views(
     """Saves the frames that `picker` keeps into `folder`, and returns their files.
 
     It ends when the picker is done, or has kept none for `patience` seconds. `on_frame` hears what became of
-    each frame. Raises `InputError` if the folder holds images already, or if no frame was kept.
+    each frame. Raises `InputError` if the rig is in use, the folder holds images, or no frame was kept.
     """
     name, context = _sensor_name(rig, sensor), rig.context()
     if folder.exists() and list_files(folder, IMAGE_SUFFIXES):
@@ -44,6 +44,7 @@ def take_board_views(
     operator, clock = operator_in(context), context.clock
     files: list[Path] = []
     with ExitStack() as cleanup:
+        cleanup.enter_context(rig.reserved())
         camera = cleanup.enter_context(closing(CameraProcess(rig, name, clock)))
 
         def call(method: str, *arguments: Any, **options: float) -> Any:

@@ -16,7 +16,7 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import invert
 
-_NEAREST_DEGREES, FURTHEST_DEGREES = 2.0, 25.0
+_NEAREST_DEGREES, _FURTHEST_DEGREES = 2.0, 50.0
 """The range of angles between the two lines of sight. Beyond it, corners no longer look alike."""
 _FINEST_CELL, _MAX_CELLS = 0.5, 1000
 """The least millimetres per cell of the rectified pictures, and their most cells across."""
@@ -54,7 +54,7 @@ def triangulate_corners(field: MarkerField, camera: CameraModel, before: Picture
     centres = np.array([invert(T)[:3, 3] for _, T in (before, after)])
     sights = unit(middle - centres)
     apart = math.acos(min(sights[0] @ sights[1], 1))
-    if not _NEAREST_DEGREES < math.degrees(apart) < FURTHEST_DEGREES:
+    if not _NEAREST_DEGREES < math.degrees(apart) < _FURTHEST_DEGREES:
         return np.empty((0, 5))
     cell = max(float(np.linalg.norm(middle - centres[0])) / camera.fx, _FINEST_CELL, side / _MAX_CELLS)
     cells, across = 8 * math.ceil(side / cell / 8), unit(np.cross(*sights))
@@ -76,13 +76,14 @@ def _matches(old: Array, new: Array, seen: Array, reach: tuple[int, int]) -> Arr
     """(n, 2, 2): corners of `old`, each with its one clear match in `new` within `reach` columns and rows."""
     wide, high = reach[0] + _PATCH, reach[1] + _PATCH
     inner = np.zeros(old.shape, np.uint8)
-    inner[high:-high, wide:-wide] = seen[high:-high, wide:-wide]
+    inner[_PATCH:-_PATCH, wide:-wide] = seen[_PATCH:-_PATCH, wide:-wide]
+    new = cv2.copyMakeBorder(new, high, high, 0, 0, cv2.BORDER_REPLICATE)
     corners = cv2.goodFeaturesToTrack(old, _MOST_CORNERS, _CORNER_QUALITY, _PATCH, mask=inner, blockSize=5)
     found = []
     for x, y in [] if corners is None else corners.reshape(-1, 2).astype(int).tolist():
         patch = old[y - _PATCH : y + _PATCH + 1, x - _PATCH : x + _PATCH + 1]
         scores = cv2.matchTemplate(
-            new[y - high : y + high + 1, x - wide : x + wide + 1], patch, cv2.TM_CCOEFF_NORMED
+            new[y : y + 2 * high + 1, x - wide : x + wide + 1], patch, cv2.TM_CCOEFF_NORMED
         )
         _, best, _, (column, row) = cv2.minMaxLoc(scores)
         if best < _LEAST_CORRELATION or not (0 < column < 2 * reach[0] and 0 < row < 2 * reach[1]):

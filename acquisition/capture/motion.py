@@ -1,6 +1,6 @@
 """Turns the table to a plan's views, and keeps track of when it will have settled."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from viewsphere.acquisition.capture.bearing import AzimuthTracker
@@ -9,6 +9,8 @@ from viewsphere.acquisition.plan import View
 
 _RUN_UP_SECONDS = 1.5
 """The time that a spinning table gets to reach its speed."""
+_NAP_SECONDS = 0.2
+"""How often a wait for the spinning table asks whether it should end."""
 
 
 class TableMover:
@@ -58,12 +60,22 @@ class TableMover:
                 self.angle, self.slack_taken_up = station.table.angle(), False
                 self.restart_settling()
 
-    def time_of(self, angle: float, speed: float) -> float | None:
-        """When the spinning table will reach `angle`, from a reading shortly before. None if it is past."""
+    def time_of(self, angle: float, speed: float, interrupted: Callable[[], bool]) -> float | None:
+        """When the spinning table will reach `angle`, from a reading shortly before.
+
+        It is None if that is past, or if the wait for it is `interrupted`.
+        """
         clock = self._station.clock
-        for last_reading in (False, True):
+
+        def predicted() -> float:
             asked, at = clock.now(), self._station.table.angle()
-            moment = (asked + clock.now()) / 2 + (angle - at) / speed
-            if not last_reading:
-                clock.sleep(moment - _RUN_UP_SECONDS / 4 - clock.now())
+            return (asked + clock.now()) / 2 + (angle - at) / speed
+
+        shortly_before = predicted() - _RUN_UP_SECONDS / 4
+        while shortly_before - clock.now() > _NAP_SECONDS:
+            if interrupted():
+                return None
+            clock.sleep(_NAP_SECONDS)
+        clock.sleep(shortly_before - clock.now())
+        moment = predicted()
         return moment if moment >= clock.now() else None

@@ -8,6 +8,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.io.images import to_grey
 
@@ -32,7 +33,6 @@ Picture = tuple[Array, Array]
 """An image and its T_camera_world."""
 _LEAST_SINE = 0.05
 """The sine of the lowest elevation that is allowed for, 3°."""
-_MAD_TO_SIGMA = 1.48
 _GAIN_TOLERANCE = 0.02
 """The share by which a grey level may still differ once the lighting has been matched."""
 _LEAST_BLUR_PX, _BLUR_PER_CELL = 0.8, 0.6
@@ -57,7 +57,7 @@ def find_movement(
     if not seen.any():
         return None
     new = _lit_like(new, old, seen, _LIGHTING_SCALE / top.cell)
-    noise = float(np.median(np.abs(new - old)[seen][::16])) * _MAD_TO_SIGMA
+    noise = sigma_from_mad((new - old)[seen][::16])
     margin = max(_LEAST_CHANGE, _NOISE_FACTOR * noise)
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * max(round(tolerance / top.cell), 1) + 1,) * 2)
     parallaxes = top.parallaxes(before[1], after[1])

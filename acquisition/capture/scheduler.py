@@ -5,6 +5,7 @@ from functools import partial
 
 from viewsphere.acquisition.capture.bearing import AzimuthTracker, poses_of
 from viewsphere.acquisition.capture.checks import FaultError, Inspector
+from viewsphere.acquisition.capture.confirming import Confirmer
 from viewsphere.acquisition.capture.controls import Controls, Event, Request
 from viewsphere.acquisition.capture.estimate import spin_speed
 from viewsphere.acquisition.capture.ledger import Ledger
@@ -47,10 +48,12 @@ class Scheduler:
         self._azimuths = AzimuthTracker(self._config, plan, ledger.anchors, ledger.direction)
         self._mover = TableMover(station, self._azimuths)
         self._positioner = Positioner(station, plan, self._azimuths, self._mover, self._inspector)
-        self._watch = PartsWatch(station, plan, ledger)
+        self._progress = ledger.progress
+        self._watch = PartsWatch(station, ledger)
+        self._confirmer = Confirmer(ledger, self._positioner, self._watch)
         self._faults: list[str] = []
         """The messages of the faults since the last progress."""
-        self._flipped = ledger.last.flipped if ledger.last else False
+        self._flipped = ledger.progress.turned
         self._parts_in_doubt = ledger.begun
         self._ring: Ring | None = None
         self._spun: set[int] = set()
@@ -58,8 +61,8 @@ class Scheduler:
 
     @property
     def finished(self) -> bool:
-        unchecked = any(map(self._ledger.unfinished, self._plan.rings))
-        return not unchecked and not self._ledger.missing(self._plan.views)
+        rings, progress = self._plan.rings, self._progress
+        return not (any(map(progress.unfinished, rings)) or progress.missing(self._plan.views))
 
     def run(self) -> None:
         """Takes every view that the ledger lacks. Raises `CaptureStoppedError` if it is stopped first."""
@@ -69,17 +72,19 @@ class Scheduler:
             with self._ledger.when_full(self._ask_for_help):
                 try:
                     self._reopen()
-                    if self._plan.rings:
-                        self._work_on(self._next_ring())
-                    else:
-                        self._snapshot(self._ledger.missing(self._plan.views)[0])
+                    if ring := self._next_ring():
+                        self._work_on(ring)
+                    elif not self._plan.rings and (views := self._progress.missing(self._plan.views)):
+                        self._snapshot(views[0])
                 except (DeviceError, FaultError) as error:
                     self._recover(error)
 
-    def _next_ring(self) -> Ring:
+    def _next_ring(self) -> Ring | None:
         """A ring is finished before the jig moves, even if an earlier view is wanted again."""
-        if self._ring is None or not self._ledger.unfinished(self._ring):
-            self._ring = next(filter(self._ledger.unfinished, self._plan.rings))
+        progress = self._progress
+        if self._ring is None or not progress.unfinished(self._ring):
+            left = [ring for ring in self._plan.rings if progress.unfinished(ring)]
+            self._ring = next(filter(progress.unconfirmed, left), left[0] if left else None)
         return self._ring
 
     def _reopen(self) -> None:
@@ -115,6 +120,7 @@ class Scheduler:
         self._faults.clear()
         self._inspector.forget()
         self._azimuths.lose()
+        self._spun.clear()
         self._parts_in_doubt, self._positioner.elevation = True, None
 
     def _snapshot(self, view: View) -> None:
@@ -126,11 +132,15 @@ class Scheduler:
         self._finish(self._expose(_Take(view, 0.0)))
 
     def _work_on(self, ring: Ring) -> None:
-        if self._parts_in_doubt:
-            self._check_after_pause(ring)
-            self._parts_in_doubt = False
-        if ring.flipped != self._flipped:
+        if ring.flipped and not self._flipped:
+            if not self._ledger.begin_flip():
+                self._ring = None
+                return
             self._flip(ring, "Turn the object over, unless you have done so already.")
+        if self._parts_in_doubt:
+            if notice := self._confirmer.after_interruption(ring):
+                self._controls.tell(Event("notice", notice))
+            self._parts_in_doubt = False
         self._positioner.set_up(ring)
         if not self._azimuths.anchored(ring.index):
             azimuth, frames = self._positioner.look_from(ring.views[0])
@@ -141,7 +151,7 @@ class Scheduler:
             self._spin_through(ring)
         else:
             self._step_through(ring)
-        if not self._ledger.missing(ring.views) and not self._controls.interrupted:
+        if not self._progress.missing(ring.views) and not self._controls.interrupted:
             self._close(ring)
 
     def _flip(self, ring: Ring, request: str) -> None:
@@ -152,7 +162,10 @@ class Scheduler:
     def _seems_unturned(self, ring: Ring, frames: dict[str, MeasuredFrame]) -> bool:
         before = self._plan.rings[ring.index - 1]
         turned_here = ring.flipped and not before.flipped and before.elevation == ring.elevation
-        return turned_here and self._watch.on and not self._watch.moved_since(before.views[0], frames)
+        upright = self._progress.newest(before.views[0].number)
+        return bool(
+            turned_here and self._watch.on and upright and not self._watch.moved_since(upright, frames)
+        )
 
     def _step_through(self, ring: Ring) -> None:
         """Takes the missing views. The table goes on to the next while the last is checked.
@@ -161,7 +174,7 @@ class Scheduler:
         """
         cautious = bool(self._faults) or self._station.turned_by_hand
         take = None
-        for view in self._ledger.missing(ring.views):
+        for view in self._progress.missing(ring.views):
             self._mover.turn_to_view(view)
             if take:
                 self._finish(take)
@@ -177,17 +190,18 @@ class Scheduler:
 
     def _spin_through(self, ring: Ring) -> None:
         """Takes the missing views in one spin. One that goes by too soon is left to be stepped."""
-        views, station = self._ledger.missing(ring.views), self._station
+        views, station = self._progress.missing(ring.views), self._station
         if len(views) >= _FEWEST_VIEWS_TO_SPIN:
             assert station.table_info is not None
             speed = spin_speed(self._plan, station.infos, station.table_info)
             first = self._mover.angle_of(views[0])
             with self._mover.spinning(first, speed):
                 for view in views:
+                    angle = first + (view.azimuth or 0.0) - (views[0].azimuth or 0.0)
+                    moment = self._mover.time_of(angle, speed, lambda: self._controls.interrupted)
                     if self._controls.interrupted:
                         return
-                    angle = first + (view.azimuth or 0.0) - (views[0].azimuth or 0.0)
-                    if (moment := self._mover.time_of(angle, speed)) is not None:
+                    if moment is not None:
                         self._finish(self._expose(_Take(view, angle, moment)))
         self._spun.add(ring.index)
 
@@ -218,53 +232,20 @@ class Scheduler:
             stored[name] = take.written[name].model_copy(
                 update={"quality": measured.quality | seen, "skew": skew}
             )
-        self._ledger.commit(view, stored, self._azimuths.records())
+        self._ledger.commit(view, stored, self._azimuths.records(), self._confirmer.must_wait(view))
         self._azimuths.commit()
+        self._arranged = None
         self._faults.clear()
         self._report()
         quality = {name: frame.quality for name, frame in stored.items()}
         self._controls.tell(Event("view", f"View {view.number} is stored.", view.number, quality))
-        self._watch.note(view, frames)
+        self._watch.note(view, stored, frames)
 
     def _close(self, ring: Ring) -> None:
-        """Completes a ring, if its first view looks as it did and it agrees with the ring before."""
-        if self._watch.on:
-            last_attempt = len(self._faults) + 1 >= self._config.checks.attempts
-            if message := self._moved_since(ring.views[0]):
-                if last_attempt:  # Any of these may show the parts in either place.
-                    self._discard(ring.views[1:], message)
-                raise FaultError(message)
-            if message := self._watch.moved_before(ring):
-                self._discard(ring.views, message)
-                raise FaultError(message, final=True)
-        self._ledger.close(ring)
+        self._confirmer.after_ring(ring)
         self._faults.clear()
         self._controls.tell(Event("ring", f"Ring {ring.index + 1} of {len(self._plan.rings)} is complete."))
 
-    def _check_after_pause(self, next_ring: Ring) -> None:
-        last = self._ledger.last
-        if not self._watch.on or last is None or last.flipped != next_ring.flipped:
-            return
-        ring = self._plan.ring_of(last.number)
-        if (
-            ring is not next_ring
-            and not self._positioner.has_tilt_motor
-            and not self._ledger.unfinished(ring)
-        ):
-            self._positioner.elevation = None
-            if self._positioner.reason_to_tilt(ring):
-                return  # The jig has been tilted, so the check is left to the next ring's end.
-        self._positioner.set_up(ring)
-        if message := self._moved_since(last):
-            raise FaultError(message)
-
-    def _moved_since(self, view: View) -> str | None:
-        return self._watch.moved_since(view, self._positioner.look_from(view)[1])
-
-    def _discard(self, views: tuple[View, ...], reason: str) -> None:
-        self._ledger.discard(views, reason)
-        self._spun.clear()
-
     def _report(self) -> None:
         total = len(self._plan.views)
-        report("Capturing", len(self._ledger.stored - self._ledger.wanted_again), total)
+        report("Capturing", total - len(self._progress.missing(self._plan.views)), total)

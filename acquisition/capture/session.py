@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from viewsphere.acquisition.capture.estimate import CaptureCost, counted, estima
 from viewsphere.acquisition.capture.ledger import Ledger
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
 from viewsphere.acquisition.capture.scheduler import Scheduler
+from viewsphere.acquisition.capture.standing import CaptureProgress
 from viewsphere.acquisition.capture.station import Station
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
@@ -68,20 +69,27 @@ class Session(Controls):
         return self._station.look(only=only)
 
     @property
+    def progress(self) -> CaptureProgress:
+        """How far the capture has come. It is empty until `run` has read the recording."""
+        return self._ledger.progress
+
+    @property
     def stored(self) -> set[int]:
-        """The numbers of the views that the recording holds."""
-        return set(self._ledger.stored)
+        """The numbers of the views that the recording holds, with those that do not count yet."""
+        return self.progress.counted | self.progress.waiting
 
     def retake(self, view: int) -> None:
         """Takes the view with this number again, once the ring in hand is done.
 
-        The earlier frames stay on disk. Raises `InputError` if the plan has no such view, or if the object
-        has been turned over since.
+        The wish is stored, so it outlasts a stop. The earlier take counts until the new one is confirmed, and
+        its files stay on disk. Raises `InputError` if the plan has no such view, or if the view is upright
+        and the object has been turned over. Before `run`, the latter is left to `run`.
         """
-        if not 0 <= view < len(self.plan.views):
-            raise InputError(f"The plan has no view {view}, only 0 to {len(self.plan.views) - 1}.")
-        self._refuse_other_side([view])
-        self._ledger.wanted_again.add(view)
+        self._ledger.wish("retake", self._planned(view))
+
+    def keep(self, view: int) -> None:
+        """Withdraws the wish to retake this view. Raises `InputError` if the plan has no such view."""
+        self._ledger.wish("keep", self._planned(view))
 
     def run(self, *, dry: bool = False) -> Recording:
         """Takes the missing views, and returns the recording. With `dry`, it only makes the `estimate`.
@@ -90,11 +98,14 @@ class Session(Controls):
         begun with another set-up, and `CaptureStoppedError` if the capture is stopped.
         """
         ledger, station = self._ledger, self._station
-        with ledger.when_full(_give_up), ledger.held(), closing(station):
+        with ledger.when_full(_give_up), ledger.held(dry), closing(station):
             scheduler = Scheduler(station, self.plan, ledger, self)
-            self._refuse_other_side(view.number for view in ledger.missing(self.plan.views))
+            if lost := ledger.progress.lost:
+                views = f"{counted(len(lost), 'upright view')}, from view {min(lost)} on"
+                self.tell(Event("notice", f"Pictures are missing of {views}. The flip rules out a retake."))
             if scheduler.finished:
-                self.tell(Event("notice", f"{ledger.recording.path} has all its views already."))
+                state = "has no other view to take" if lost else "has all its views already"
+                self.tell(Event("notice", f"{ledger.recording.path} {state}."))
                 return ledger.recording
             station.open()
             self._state_cost()
@@ -108,14 +119,10 @@ class Session(Controls):
     def _prompt(self, message: str) -> None:
         self.ask(Request("step", message))
 
-    def _refuse_other_side(self, views: Iterable[int]) -> None:
-        turned = any(self.plan.views[number].flipped for number in self.stored)
-        for number in views:
-            if turned and not self.plan.views[number].flipped:
-                raise InputError(
-                    f"View {number} of {self._ledger.recording.path} cannot be taken any more, since the"
-                    " object has been turned over. Build without it, or start a new recording."
-                )
+    def _planned(self, view: int) -> int:
+        if not 0 <= view < len(self.plan.views):
+            raise InputError(f"The plan has no view {view}, only 0 to {len(self.plan.views) - 1}.")
+        return view
 
     def _state_cost(self) -> None:
         station, table = self._station, self.rig.config.table
@@ -123,7 +130,7 @@ class Session(Controls):
             raise InputError(
                 f"{self.rig.path}: a {station.table_info.model} table cannot spin. Step instead."
             )
-        left = len(self._ledger.missing(self.plan.views))
+        left = len(self._ledger.progress.missing(self.plan.views))
         settle = table.settle if table else 0
         self.estimate = estimate(self.plan, left, station.infos, station.table_info, settle)
         resumed = f"Resuming with {counted(len(self.stored), 'view')} stored. " if self.stored else ""

@@ -6,8 +6,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from viewsphere.acquisition.capture.camera_process import CameraProcess
 from viewsphere.acquisition.capture.measuring import Gauge, MeasuredFrame
 from viewsphere.acquisition.capture.operators import operator_in
@@ -82,13 +80,9 @@ class Station:
         self.close()
 
     def reserve(self) -> None:
-        """Locks the rig. Opening a port resets its table, so a rig serves one program at a time."""
+        """Locks the rig until `close`. Raises `InputError` if another program has it."""
         if self._pool is None:
-            try:
-                lock = FileLock(self.rig.folder / f".{self.rig.path.name}.lock", thread_local=False)
-                self._held.enter_context(lock.acquire(blocking=False))
-            except Timeout as error:
-                raise InputError(f"{self.rig.path} is in use by another capture or preview.") from error
+            self._held.enter_context(self.rig.reserved())
             self._pool = ThreadPoolExecutor(len(self.names))
 
     def open(self, *, tolerant: bool = False) -> None:
@@ -209,9 +203,10 @@ class Station:
         return {name: future.result() for name, future in exposure.items()}
 
     def _switched(self) -> list[str]:
-        """The sensors whose emitters take turns."""
-        emitters = [name for name in self._cameras if self.infos[name].has_depth]
-        return [name for name in emitters if self.infos[name].emitter_switch and len(emitters) > 1]
+        """The open sensors whose emitters take turns. They go on doing so when another of them has failed."""
+        emitters = [name for name, info in self.infos.items() if info.has_depth]
+        switches = [name for name in emitters if self.infos[name].emitter_switch and len(emitters) > 1]
+        return [name for name in switches if name in self._cameras]
 
     def _patience(self, moment: float) -> float:
         """The seconds to wait for a camera that exposes at `moment`."""

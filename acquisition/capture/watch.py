@@ -4,86 +4,134 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from viewsphere.acquisition.capture.crossings import FURTHEST_DEGREES, find_slide, triangulate_corners
+from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.free_space import find_vacated
 from viewsphere.acquisition.capture.ledger import Ledger
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
 from viewsphere.acquisition.capture.parts import Picture, find_movement
 from viewsphere.acquisition.capture.station import Station
-from viewsphere.acquisition.plan import Plan, Ring, View
+from viewsphere.acquisition.plan import Ring, View
+from viewsphere.acquisition.recording.journal import StoredFrame, StoredView
 from viewsphere.arrays import Array
+from viewsphere.geometry.camera import CameraModel
+from viewsphere.io.images import read_depth, read_rgb
 
 _AZIMUTHS = 6
-"""The number of views at which a ring is compared with the one before."""
-_REMEDY = "Put them back exactly, or start a new recording. If they have not, raise `parts_tolerance`."
+"""The number of views at which two rings are compared."""
+_Pair = tuple[StoredView, StoredView]
+"""Takes of two rings from one azimuth, the confirmed one first."""
 
 
 class PartsWatch:
-    """Each check gives a message for the operator, or None."""
+    """Each check gives a message that says what has moved, or None."""
 
-    def __init__(self, station: Station, plan: Plan, ledger: Ledger) -> None:
-        self._station, self._plan, self._ledger = station, plan, ledger
+    def __init__(self, station: Station, ledger: Ledger) -> None:
+        self._station, self._ledger = station, ledger
+        self._progress, self._plan = ledger.progress, ledger.progress.plan
         self._tolerance = station.rig.config.checks.parts_tolerance or 0.0
-        self.on = bool(self._tolerance and plan.rings)
+        self.on = bool(self._tolerance and self._plan.rings)
         self._sensor = station.names[0]
         """The sensor that is taken to ride on the jig."""
-        self._corners: dict[View, Array] = {}
-        self._poses: dict[tuple[View, str], Array | None] = {}
-        """The poses of sampled views, so that they need not be searched again."""
+        self._corners: dict[tuple[str, str], Array] = {}
+        self._poses: dict[str, Array | None] = {}
+        """The poses of sampled frames, by colour file, so that they need not be searched again."""
 
-    def moved_since(self, view: View, frames: Mapping[str, MeasuredFrame]) -> str | None:
-        """A message if the parts have moved since `view`, from whose place `frames` are taken."""
+    def moved_since(self, take: StoredView, frames: Mapping[str, MeasuredFrame]) -> str | None:
+        """A message if the parts have moved since a take, from whose place `frames` are taken."""
         assert self._station.field is not None
         for name, measured in frames.items():
-            before, camera = self._picture(view, name), self._ledger.recording.manifest.sensors[name].camera
-            if before and measured.T_camera_world is not None:
+            if (before := self._picture(take, name)) and measured.T_camera_world is not None:
                 after = measured.frame.rgb, measured.T_camera_world
-                if at := find_movement(self._station.field, camera, before, after, self._tolerance):
-                    return f"The parts have moved since view {view.number}: {_place(name, at)}. {_REMEDY}"
+                if at := find_movement(
+                    self._station.field, self._camera(name), before, after, self._tolerance
+                ):
+                    return f"The parts have moved since view {take.number}: {_place(name, at)}."
         return None
 
-    def note(self, view: View, frames: Mapping[str, MeasuredFrame]) -> None:
+    def partner_of(self, ring: Ring) -> Ring | None:
+        """The ring nearest in elevation that has confirmed views of the same side."""
+        others = (r for r in self._plan.rings if r is not ring and r.flipped == ring.flipped)
+        nearest_first = sorted(others, key=lambda other: abs(other.elevation - ring.elevation))
+        return next(filter(self._progress.confirmed, nearest_first), None)
+
+    def note(
+        self, view: View, stored: Mapping[str, StoredFrame], frames: Mapping[str, MeasuredFrame]
+    ) -> None:
         """Does a stored view's share of `moved_before` now, while the table settles."""
         if self.on and view in _samples(ring := self._plan.ring_of(view.number)):
-            self._poses |= {(view, name): measured.T_camera_world for name, measured in frames.items()}
-            if self._comparable(ring):
-                self._corners[view] = self._triangulated(view)
+            self._poses |= {stored[name].rgb: measured.T_camera_world for name, measured in frames.items()}
+            by_motor = self._station.table_info is not None and self._station.table_info.can_tilt
+            if not by_motor and not self._progress.confirmed(ring) and (pair := self._pair(view)):
+                self._triangulated(pair)
 
     def moved_before(self, ring: Ring) -> str | None:
-        """A message if the parts moved between the ring before and this one, while a hand was near."""
-        if not self._comparable(ring):
+        """A message if a new ring's takes show the parts elsewhere than another ring does.
+
+        Corners in colour show a slide of a few millimetres. Depth shows any longer one, and a part that was
+        added or taken away.
+        """
+        other, field = self.partner_of(ring), self._station.field
+        if (
+            other is None
+            or field is None
+            or not (pairs := list(filter(None, map(self._pair, _samples(ring)))))
+        ):
             return None
-        known, self._corners = self._corners, {}
-        corners = np.vstack(
-            [known[view] if view in known else self._triangulated(view) for view in _samples(ring)]
-        )
+        moved = f"The parts have moved since ring {other.index + 1}"
+        corners, self._corners = np.vstack([self._triangulated(pair) for pair in pairs]), {}
         if at := find_slide(corners, self._tolerance):
-            return f"The parts have moved since ring {ring.index}: {_place(self._sensor, at)}. {_REMEDY}"
+            return f"{moved}: {_place(self._sensor, at)}."
+        for name in self._station.names:
+            before, after = ([d for pair in pairs if (d := self._depth(pair[k], name))] for k in (0, 1))
+            if at := find_vacated(field, self._camera(name), before, after, self._tolerance):
+                return f"{moved}: {_place(name, at)}."
         return None
 
-    def _comparable(self, ring: Ring) -> bool:
-        before = self._plan.rings[max(ring.index - 1, 0)]
-        return (
-            before.flipped == ring.flipped and 0 < abs(before.elevation - ring.elevation) < FURTHEST_DEGREES
-        )
-
-    def _triangulated(self, view: View) -> Array:
-        assert self._station.field is not None
-        earlier = self._plan.views[view.number - len(self._plan.rings[0].views)]
-        camera = self._ledger.recording.manifest.sensors[self._sensor].camera
-        before, after = self._picture(earlier, self._sensor), self._picture(view, self._sensor)
-        return (
-            triangulate_corners(self._station.field, camera, before, after)
-            if before and after
-            else np.empty((0, 5))
-        )
-
-    def _picture(self, view: View, sensor: str) -> Picture | None:
-        if view.number not in self._ledger.stored:
+    def _pair(self, view: View) -> _Pair | None:
+        ring = self._plan.ring_of(view.number)
+        if (other := self.partner_of(ring)) is None:
             return None
-        image = self._ledger.colour(view, sensor)
-        if (T_camera_world := self._poses.get((view, sensor))) is None:
-            T_camera_world = self._station.gauges[sensor].locate(image)
+        earlier = self._progress.account.views.get(other.views[view.number - ring.views[0].number].number)
+        take = self._progress.newest(view.number)
+        return (earlier, take) if earlier and take and self._sensor in earlier.frames else None
+
+    def _triangulated(self, pair: _Pair) -> Array:
+        assert self._station.field is not None
+        key = pair[0].frames[self._sensor].rgb, pair[1].frames[self._sensor].rgb
+        if key not in self._corners:
+            before, after = (self._picture(take, self._sensor) for take in pair)
+            self._corners[key] = (
+                triangulate_corners(self._station.field, self._camera(self._sensor), before, after)
+                if before and after
+                else np.empty((0, 5))
+            )
+        return self._corners[key]
+
+    def _camera(self, sensor: str) -> CameraModel:
+        return self._ledger.recording.manifest.sensors[sensor].camera
+
+    def _picture(self, take: StoredView, sensor: str) -> Picture | None:
+        """A take's colour image and pose, unless the file is lost."""
+        frame = take.frames.get(sensor)
+        if frame is None or not (file := self._ledger.recording.path / frame.rgb).is_file():
+            return None
+        image = read_rgb(file, self._camera(sensor).size)
+        if (T_camera_world := self._poses.get(frame.rgb)) is None:
+            T_camera_world = self._poses[frame.rgb] = self._station.gauges[sensor].locate(image)
         return None if T_camera_world is None else (image, T_camera_world)
+
+    def _depth(self, take: StoredView, sensor: str) -> Picture | None:
+        """A take's depth in millimetres and its pose, if it has them."""
+        recording, frame = self._ledger.recording, take.frames.get(sensor)
+        scale = recording.manifest.sensors[sensor].depth_scale
+        if not (frame and frame.depth and scale and (file := recording.path / frame.depth).is_file()):
+            return None
+        if frame.rgb not in self._poses:
+            self._picture(take, sensor)
+        T_camera_world = self._poses.get(frame.rgb)
+        if T_camera_world is None:
+            return None
+        return read_depth(file, scale, self._camera(sensor).size), T_camera_world
 
 
 def _samples(ring: Ring) -> tuple[View, ...]:

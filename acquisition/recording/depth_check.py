@@ -10,7 +10,8 @@ import numpy as np
 
 from viewsphere.acquisition.recording.depth_pairing import pairing_repairs, probe_lags
 from viewsphere.acquisition.recording.depth_stream import DepthStream, streams_of
-from viewsphere.acquisition.recording.store import DepthRepair, Recording
+from viewsphere.acquisition.recording.journal import DepthRepair
+from viewsphere.acquisition.recording.store import Recording
 from viewsphere.calibration.depth.lag import Lags
 from viewsphere.calibration.depth.registration_fit import RegistrationFit, fit_registration
 from viewsphere.errors import FitError, InputError

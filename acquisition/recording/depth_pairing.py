@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from viewsphere.acquisition.recording.depth_stream import DepthStream
-from viewsphere.acquisition.recording.store import DepthRepair, StoredFrame, frame_checksum
+from viewsphere.acquisition.recording.journal import DepthRepair, StoredFrame, frame_checksum
 from viewsphere.calibration.depth.lag import Lags, likeliest_lags
 from viewsphere.calibration.depth.mismatch import PairEvidence, far_lag
 from viewsphere.errors import FitError

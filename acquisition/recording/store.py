@@ -3,41 +3,31 @@
 import errno
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from filelock import FileLock, Timeout
-from pydantic import AfterValidator, Field, StringConstraints
+from pydantic import Field
 
 from viewsphere import limits
-from viewsphere.calibration.depth.registration import Registration
+from viewsphere.acquisition.recording.journal import DepthRepair, SkippedFrame, ViewAccount
+from viewsphere.acquisition.recording.journal import SensorName as SensorName
+from viewsphere.acquisition.recording.journal import StoredFrame as StoredFrame
+from viewsphere.acquisition.recording.journal import StoredView as StoredView
+from viewsphere.acquisition.recording.journal import frame_checksum as frame_checksum
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY
 from viewsphere.calibration.markers.field import MarkerField, encode_field, read_field
 from viewsphere.calibration.rig.scale import MeasuredLength
 from viewsphere.errors import InputError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.io.documents import Schema, read_json, validate
-from viewsphere.io.files import digest, naming_failures, read_bytes, write_file
+from viewsphere.io.files import naming_failures, read_bytes, write_file
 
-# Sensor names become folder names, and parts of BOP result names, which cannot hold "_", "." or "-".
-SensorName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9]{1,40}$")]
-
-
-def _inside_recording(path: str) -> str:
-    if PurePosixPath(path).is_absolute() or ".." in PurePosixPath(path).parts or "\0" in path:
-        raise ValueError("a frame must lie inside the recording")
-    return path
-
-
-FramePath = Annotated[str, AfterValidator(_inside_recording)]
-
-
-def frame_checksum(rgb: bytes, depth: bytes | None = None) -> str:
-    """The checksum of a frame's files. It is stored in journals, so it must not change."""
-    return digest(rgb, depth)
+_DISCARDED = "the parts may have moved before it was taken. Resume the capture."
+_UNCONFIRMED = "the capture stopped before it had checked that the parts stayed put. Resume it."
 
 
 class Sensor(Schema):
@@ -64,73 +54,6 @@ class Manifest(Schema):
     """The width of loose markers, in millimetres. A field states its own sizes."""
     length: MeasuredLength | None = None
     """A length that the user measured on the printed field."""
-
-
-class StoredFrame(Schema):
-    """One sensor's files for one view, as paths inside the recording."""
-
-    rgb: FramePath
-    depth: FramePath | None = None
-    native_depth: FramePath | None = None
-    checksum: str
-    time: float | None = None
-    """The exposure's time in seconds: by the host's clock in a capture, by the source's in an import."""
-    skew: float | None = None
-    """Seconds from the view's nominal moment to the exposure, in a spinning capture."""
-    quality: dict[str, float] = {}
-    registration: Registration | None = None
-    """How to register the depth image to colour, if it is not stored so."""
-
-
-class StoredView(Schema):
-    """One line of the journal. A later line for the same view replaces the frames of the sensors it names."""
-
-    event: Literal["view"] = "view"
-    number: int = Field(ge=0, lt=limits.MAX_VIEWS)
-    elevation: float | None = None
-    """The planned elevation above the table in degrees, which is positive for a flipped object too."""
-    azimuth: float | None = None
-    flipped: bool = False
-    frames: dict[SensorName, StoredFrame]
-
-
-class Discard(Schema):
-    """A line of the journal: these views are not to be used, unless a later line stores them again."""
-
-    event: Literal["discard"] = "discard"
-    views: frozenset[int]
-    reason: str
-
-
-class SkippedFrame(Schema):
-    """A line of the journal: why a sensor has no frame for a view."""
-
-    event: Literal["unusable"] = "unusable"
-    sensor: str
-    number: int = Field(ge=0, lt=limits.MAX_VIEWS)
-    flipped: bool = False
-    cause: str
-
-
-class DepthRepair(Schema):
-    """A line of the journal: one sensor's frames, with their own depth image or a registration for it."""
-
-    event: Literal["depth_repair"] = "depth_repair"
-    sensor: str
-    changes: dict[int, StoredFrame | None]
-    """The new frames by view. None is for one whose depth was not found, which the sensor loses."""
-    reason: str
-
-    def applied_to(self, views: Mapping[int, StoredView]) -> dict[int, StoredView]:
-        """Returns the views as they are after this repair."""
-        repaired = dict(views)
-        for number, frame in self.changes.items():
-            if number in views and self.sensor in views[number].frames:
-                frames = {
-                    name: own for name, own in {**views[number].frames, self.sensor: frame}.items() if own
-                }
-                repaired[number] = views[number].model_copy(update={"frames": frames})
-        return {number: view for number, view in repaired.items() if view.frames}
 
 
 @dataclass(frozen=True)
@@ -230,7 +153,7 @@ class Recording:
                 raise InputError(f"{file}, line {number}: the journal is damaged.") from error
 
     def views(self, repaired: bool = True) -> dict[int, StoredView]:
-        """Reads the views from the journal.
+        """Reads the views that count. A captured one does once a later picture shows the parts unmoved.
 
         Args:
             repaired: Whether repairs of depth are applied. If not, the views are as they were taken.
@@ -241,34 +164,37 @@ class Recording:
         Raises:
             InputError: If the journal is damaged.
         """
-        views: dict[int, StoredView] = {}
+        return dict(sorted(self.account(repaired).views.items()))
+
+    def account(self, repaired: bool = True) -> ViewAccount:
+        """Reads which views count, and which wait for a check or a retake. See `views` for the rest."""
+        account = ViewAccount(self.path / "journal.jsonl", repaired)
         for event in self.events():
-            if event.get("event") == "discard":
-                discarded = validate(Discard, event, self.path / "journal.jsonl").views
-                views = {number: view for number, view in views.items() if number not in discarded}
-            elif event.get("event") == "depth_repair" and repaired:
-                views = validate(DepthRepair, event, self.path / "journal.jsonl").applied_to(views)
-            elif event.get("event") == "view":
-                view = validate(StoredView, event, self.path / "journal.jsonl")
-                if unknown := view.frames.keys() - self.manifest.sensors.keys():
-                    raise InputError(
-                        f"{self.path}: the journal names a sensor '{min(unknown)}' that it lacks."
-                    )
-                earlier = views[view.number].frames if view.number in views else {}
-                views[view.number] = view.model_copy(update={"frames": earlier | view.frames})
-        return dict(sorted(views.items()))
+            account.add(event)
+        for view in (*account.views.values(), *account.unconfirmed.values()):
+            if unknown := view.frames.keys() - self.manifest.sensors.keys():
+                raise InputError(f"{self.path}: the journal names a sensor '{min(unknown)}' that it lacks.")
+        return account
 
     def skipped(self) -> list[SkippedFrame]:
-        """Returns the frames that could not be used or that a repair left out, each with its cause."""
+        """Returns the frames that could not be used or that do not count, each with its cause."""
         found = (event for event in self.events() if event.get("event") == "unusable")
         skipped = [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
-        cause = "depth is out of step with colour, and this view's was not found."
-        for repair in self.repairs():
-            taken = self.views(repaired=False)
+        taken = self.account(repaired=False)
+        for takes, cause in ((taken.discarded, _DISCARDED), (taken.unconfirmed, _UNCONFIRMED)):
             skipped += [
-                SkippedFrame(sensor=repair.sensor, number=number, flipped=taken[number].flipped, cause=cause)
-                for number, frame in repair.changes.items()
-                if frame is None and number in taken
+                SkippedFrame(sensor=sensor, number=number, flipped=take.flipped, cause=cause)
+                for number, take in takes.items()
+                if number not in taken.views
+                for sensor in take.frames
+            ]
+        for repair in self.repairs():
+            skipped += [
+                SkippedFrame(
+                    sensor=repair.sensor, number=n, flipped=taken.views[n].flipped, cause=repair.cause
+                )
+                for n, frame in repair.changes.items()
+                if frame is None and n in taken.views
             ]
         return skipped
 
@@ -278,23 +204,38 @@ class Recording:
         return [validate(DepthRepair, event, self.path / "journal.jsonl") for event in found]
 
     def log(self, *events: Schema | Mapping[str, Any]) -> None:
-        """Appends events to the journal, and forces them to the disk.
+        """Appends events to the journal, and forces them to the disk. If that fails, none is added.
 
         Args:
             *events: One for each line. A view's files must be stored first.
         """
         records = (e.model_dump(exclude_none=True) if isinstance(e, Schema) else dict(e) for e in events)
         journal = self.path / "journal.jsonl"
-        with naming_failures(journal), journal.open("a+b") as file:
-            file.seek(max(file.tell() - 1, 0))
+        data = "".join(json.dumps(record) + "\n" for record in records).encode()
+        with naming_failures(journal), journal.open("a+b", buffering=0) as file:
+            end = file.tell()
+            file.seek(max(end - 1, 0))
             if file.read(1) not in (b"", b"\n"):
                 file.seek(0)
-                file.truncate(file.read().rfind(b"\n") + 1)
-            file.write("".join(json.dumps(record) + "\n" for record in records).encode())
-            file.flush()
-            os.fsync(file.fileno())
+                end = file.truncate(file.read().rfind(b"\n") + 1)
+            try:
+                while data:
+                    data = data[file.write(data) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(end)
+                raise
 
-    def store(self, sensor: str, kind: str, view: int, suffix: str, data: bytes, durable: bool = True) -> str:
+    def store(
+        self,
+        sensor: str,
+        kind: str,
+        view: int,
+        suffix: str,
+        data: bytes,
+        durable: bool = True,
+        avoid: Container[str] = (),
+    ) -> str:
         """Stores one raw file under a name that was not used before.
 
         Args:
@@ -304,12 +245,13 @@ class Recording:
             suffix: The file's suffix, with its dot.
             data: The file's bytes.
             durable: Whether the file is forced to the disk.
+            avoid: Names that are in use, though their files may be lost.
 
         Returns:
             The file's path inside the recording.
         """
         name, take = f"frames/{sensor}/{kind}/{view:04d}{suffix}", 1
-        while (self.path / name).exists():
+        while name in avoid or (self.path / name).exists():
             take += 1
             name = f"frames/{sensor}/{kind}/{view:04d}-{take}{suffix}"
         write_file(self.path / name, data, durable=durable)

@@ -1,4 +1,4 @@
-"""Seeded captures that suffer faults and are run again until they end.
+"""Seeded captures that suffer faults and a fumbling operator, and are run again until they end.
 
     python -m tests.acquisition.capture.fault_runs FIRST_SEED END_SEED
 
@@ -25,7 +25,8 @@ from pathlib import Path
 import cv2
 
 from tests.acquisition.capture import labs
-from viewsphere.acquisition.capture import camera_process, capture
+from tests.acquisition.capture.fumbling import Fumbler, Truth, record_truth
+from viewsphere.acquisition.capture import Session, camera_process, capture
 from viewsphere.acquisition.capture.worker import serve_and_exit
 from viewsphere.acquisition.plan import Plan
 from viewsphere.errors import ViewsphereError
@@ -35,7 +36,7 @@ TABLE_FAULTS = ("garble", "stall", "slip", "reset", "freeze", "unplug-table", "m
 HOST_FAULTS = ("kill", "full disk", "ctrl-c", "power cut")
 FAULTS = (*HOST_FAULTS, *CAMERA_FAULTS, *TABLE_FAULTS)
 CALLS_PER_VIEW = 5000
-MOST_STARTS = 12
+MOST_STARTS = 25
 STOPPED = 3
 
 
@@ -111,10 +112,11 @@ def fill_disk(chance, views):
     os.fsync = failing
 
 
-def attempt(rig, plan, out, fault, chance):
+def attempt(rig, plan, out, fault, chance, fumbles):
+    record_truth(rig)
     camera_process.start_worker = forked_worker
     faulthandler.register(signal.SIGUSR1)
-    left = len(plan.views) - len(labs.journal(out, "view"))
+    left = max(len(plan.views) - len(labs.journal(out, "view")), 1)
     if fault == "full disk":
         fill_disk(chance, left + 1)
     elif fault:
@@ -122,7 +124,7 @@ def attempt(rig, plan, out, fault, chance):
         number = signal.SIGINT if fault == "ctrl-c" else signal.SIGKILL
         signal_after(chance.randrange(CALLS_PER_VIEW * (left + 1)), number)
     try:
-        capture(rig, plan, out)
+        Fumbler(rig, out, chance, fumbles).run(lambda **hooks: Session(rig, plan, out, **hooks))
     except (ViewsphereError, KeyboardInterrupt):
         return STOPPED
     finally:
@@ -152,8 +154,15 @@ def scenario(seed, folder):
         for kind in kinds
         if kind not in HOST_FAULTS
     ]
-    lab = {"mishaps": mishaps, "forwards": chance.choice(["clockwise", "anticlockwise"])}
-    rig = labs.tiny_rig(folder / "lab", sensors, checks={"timeout": 0.7}, lab=lab, processes=True)
+    if chance.random() < 0.3:
+        mishaps.append({"kind": "nudge", "at": chance.randrange(moves + 2), "amount": chance.uniform(8, 12)})
+    lab = {"mishaps": mishaps, "forwards": chance.choice(["clockwise", "anticlockwise"]), "asks": True}
+    # Across a tilt by hand, these few colour pixels show no slide: that takes depth, or a motor to tilt back.
+    motor = sensors == ["canon"] or chance.random() < 0.15
+    table = {"settings": {"tilt": {"reference": 80}}} if motor else None
+    rig = labs.tiny_rig(
+        folder / "lab", sensors, table=table, checks={"timeout": 0.7}, lab=lab, processes=True
+    )
     return rig, plan, [kind for kind in kinds if kind in HOST_FAULTS]
 
 
@@ -161,10 +170,11 @@ def run(seed):
     """What struck, and how often the command had to be given."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         rig, plan, host_faults = scenario(seed, Path(scratch))
-        out, finished, struck = Path(scratch) / "rec", {}, []
+        out, finished, struck, counted = Path(scratch) / "rec", {}, [], set()
+        fumbles = Fumbler.deal(random.Random(f"{seed} fumbles"))
         for start, fault in itertools.zip_longest(range(1, MOST_STARTS + 1), host_faults):
             chance = random.Random(f"{seed} {start}")
-            process = Fork(lambda fault=fault, chance=chance: attempt(rig, plan, out, fault, chance))
+            process = Fork(lambda fault=fault, chance=chance: attempt(rig, plan, out, fault, chance, fumbles))
             try:
                 status = process.wait(300)
             except subprocess.TimeoutExpired:
@@ -180,13 +190,20 @@ def run(seed):
                     file.write('{"event": "view", "numb')
             before, finished = finished, labs.finished_files(out)
             assert before.items() <= finished.items(), "a finished view was changed"
+            counted = Truth(rig, out).check(counted)
             if status == 0:
                 break
         assert status == 0, labs.faults(out)[-3:]
-        labs.assert_whole_and_true(rig, plan, out, degrees=2 if plan.mode == "spinning" else 0.6)
+        labs.assert_whole_and_true(rig, plan, out, degrees=2 if plan.mode == "spinning" else 0.6, once=False)
+        struck += Fumbler.done(rig)
         tally = (rig.folder / ".simulation" / "struck").glob("*")
         struck += [file.name.split("-", 1)[1].rsplit("-", 1)[0] for file in tally]
-        return {"starts": start, "struck": sorted(set(struck))}
+        return {
+            "starts": start,
+            "takes": len(labs.journal(out, "view")),
+            "views": len(plan.views),
+            "struck": sorted(set(struck)),
+        }
 
 
 def warm_up():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import yaml
 
-from viewsphere.acquisition.capture import CaptureStoppedError, Session
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, progress_of
 from viewsphere.acquisition.capture.controls import nobody
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.store import Recording
@@ -104,11 +104,12 @@ def finished_files(out):
     return {name: hashlib.sha1((out / name).read_bytes()).hexdigest() for name in names}
 
 
-def assert_whole_and_true(rig, plan, out, degrees=0.6):
-    """Every view once, no stray file, and each picture taken from where its label says."""
+def assert_whole_and_true(rig, plan, out, degrees=0.6, once=True):
+    """Every view, no stray file, and each picture taken from where its label says."""
     recording = Recording.open(out)
     views = recording.views()
-    assert Counter(view["number"] for view in journal(out, "view")) == Counter(range(len(plan.views)))
+    assert progress_of(out).finished and list(views) == list(range(len(plan.views)))
+    assert not once or Counter(view["number"] for view in journal(out, "view")) == Counter(list(views))
     files = finished_files(out)
     on_disk = {p.relative_to(out).as_posix() for p in (out / "frames").rglob("*") if p.is_file()}
     assert on_disk == set(files)

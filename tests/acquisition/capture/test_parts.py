@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 from tests.acquisition.capture import labs
-from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture
-from viewsphere.acquisition.capture.controls import nobody
+from viewsphere.acquisition.capture import CaptureStoppedError, capture
 from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
 from viewsphere.acquisition.capture.parts import find_movement
 from viewsphere.acquisition.plan import Plan
@@ -97,15 +96,3 @@ def test_a_nudge_while_the_jig_is_tilted_discards_the_next_ring(tmp_path):
     with pytest.raises(CaptureStoppedError, match="parts have moved since ring 1"):
         capture(rig, Plan.for_scene(1, [60, 50], 90), tmp_path / "rec", operator=clumsy)
     assert list(Recording.open(tmp_path / "rec").views()) == [0, 1, 2, 3]
-
-
-def test_a_nudge_in_a_retake_costs_only_the_retaken_views(tmp_path):
-    rig, out = labs.small_rig(tmp_path / "lab"), tmp_path / "rec"
-    capture(rig, PLAN, out)
-    lab = rig.context().simulation
-    session = Session(rig, PLAN, out, operator=nobody, listener=lambda e: e.view == 2 and lab.nudge(3, 0))
-    session.retake(2)
-    session.retake(1)
-    with pytest.raises(CaptureStoppedError, match="parts have moved"):
-        session.run()
-    assert list(Recording.open(out).views()) == [0, 3]

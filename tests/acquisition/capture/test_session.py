@@ -10,6 +10,7 @@ import pytest
 
 from tests.acquisition.capture import labs
 from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture
+from viewsphere.acquisition.capture.board_views import take_board_views
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.store import Recording
@@ -107,6 +108,8 @@ def test_two_captures_share_neither_a_recording_nor_a_rig(begun, tmp_path):
                 capture(labs.tiny_rig(tmp_path / "other"), PLAN, out)
             with pytest.raises(InputError, match="in use by another"):
                 capture(rig, PLAN, tmp_path / "second")
+            with pytest.raises(InputError, match="in use by another"):
+                take_board_views(rig, None, None, tmp_path / "board")
             raise CaptureStoppedError("tried")
 
     with pytest.raises(CaptureStoppedError, match="tried"):

@@ -37,6 +37,7 @@ def capture(
     spin: Annotated[bool, typer.Option("--spin", help="Take the views while the table turns.")] = False,
     spin_speed: Annotated[float | None, typer.Option(help="Degrees per second; implies --spin.")] = None,
     retake: Annotated[str | None, typer.Option(help="Views to take again, as 3,17.")] = None,
+    keep: Annotated[str | None, typer.Option(help="Views that are not to be taken again after all.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only state views, time and disk.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -45,6 +46,7 @@ def capture(
     if len(kinds) > 1 or not (kinds or snapshots is not None or plan):
         raise typer.BadParameter("Give one of --object N, --scene N and --snapshots N.")
     rings, again = _numbers(elevations, float, "--elevations"), _numbers(retake, int, "--retake") or []
+    kept = _numbers(keep, int, "--keep") or []
     if snapshots is not None and (plan or rings or azimuth_step or spin or spin_speed or flip is not None):
         raise typer.BadParameter("--snapshots takes no plan, rings, flip or spinning.")
 
@@ -63,6 +65,8 @@ def capture(
     session = Session(rig, chosen, out, operator=ask, listener=show)
     for view in again:
         session.retake(view)
+    for view in kept:
+        session.keep(view)
     with stopping_cleanly("Stopped. The same command resumes the capture."):
         session.run(dry=dry_run)
     if as_json:
