@@ -1,4 +1,4 @@
-"""The camera pose of every frame of a recording: tracked, borrowed from another sensor, or a stated gap."""
+"""The camera pose of every frame of a recording: tracked, given, borrowed, or a stated gap."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from viewsphere.acquisition.recording.given_poses import GivenPose, stored_trajectory
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.rig_calibration import spread_indices, table_speed
 from viewsphere.acquisition.recording.store import Recording, StoredView
@@ -52,6 +53,8 @@ class FramePose(Schema):
     residual_px: float | None = None
     markers: tuple[int, ...] = ()
     borrowed_from: str | None = None
+    is_given: bool = False
+    """Whether a trajectory gave the pose. Its residual, if any, is then that of the scene's features."""
     problem: str | None = None
     """Why there is no pose."""
     unreadable: bool = False
@@ -63,8 +66,8 @@ class FramePose(Schema):
 
     @property
     def has_enough_markers(self) -> bool:
-        """Whether the pose stands on so many markers that another sensor's would be no better."""
-        return self.T_camera_world is not None and len(self.markers) >= _ENOUGH_MARKERS
+        """Whether the pose is given, or stands on so many markers that another sensor's is no better."""
+        return self.T_camera_world is not None and (self.is_given or len(self.markers) >= _ENOUGH_MARKERS)
 
     def with_zoom(self, zoom: Zoom) -> Self:
         """Records that the pose was found with this zoom, whose uncertainty widens its error bar."""
@@ -115,7 +118,38 @@ class RecordingPoses:
         return digest(self._fingerprint, [(number, pose.model_dump_json()) for number, pose in poses.items()])
 
     def track(self, sensor: str, visit: Visitor | None = None) -> dict[int, FramePose]:
-        """Each frame's pose from its own markers. `visit` gets each frame while it is still decoded."""
+        """Each frame's pose from its own markers or as given. `visit` gets each frame while it is decoded."""
+        trajectory = stored_trajectory(self.recording)
+        poses = (
+            self._given(sensor, trajectory.poses, visit) if trajectory else self._from_markers(sensor, visit)
+        )
+        self._own[sensor] = poses
+        return poses
+
+    def _given(
+        self, sensor: str, given: Mapping[int, GivenPose], visit: Visitor | None
+    ) -> dict[int, FramePose]:
+        def posed(view: StoredView) -> FramePose:
+            frame, own = view.frames[sensor], given.get(view.number)
+            if own and own.T_camera_world and own.error_mm < MAX_ERROR_MM:
+                evidence = own.model_dump(include={"T_camera_world", "error_mm", "residual_px"})
+                pose = FramePose(checksum=frame.checksum, is_given=True, **evidence)
+            else:
+                problem = (
+                    "the images do not bear out its pose" if own else "the trajectory has no pose for it"
+                )
+                pose = FramePose(
+                    checksum=frame.checksum, problem=f"{self.recording.path / frame.rgb}: {problem}."
+                )
+            if visit:
+                visit(view, pose, LoadedFrame(self.recording, sensor, frame))
+            return pose
+
+        views = [view for view in self.views.values() if sensor in view.frames]
+        poses = parallel_map(posed, views, f"Building {sensor}" if visit else "")
+        return {view.number: pose for view, pose in zip(views, poses, strict=True)}
+
+    def _from_markers(self, sensor: str, visit: Visitor | None) -> dict[int, FramePose]:
         file = self.recording.derived / f"poses-{sensor}.json"
         known = self._own.get(sensor, {})
         with suppress(InputError):
@@ -156,7 +190,6 @@ class RecordingPoses:
             sealed = _CameraPoseFile(seal=self._seal(poses), frames=poses)
             with self.recording.unless_read_only():
                 write_file(file, sealed.model_dump_json(exclude_defaults=True))
-        self._own[sensor] = poses
         return poses
 
     def _located(self, locator: Locator, frame: LoadedFrame, predicted: Array | None) -> FramePose:

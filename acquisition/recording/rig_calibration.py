@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from viewsphere.acquisition.recording.depth_check import check_depth
+from viewsphere.acquisition.recording.given_poses import stored_trajectory
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.model_sizes import read_model_sizes
 from viewsphere.acquisition.recording.store import Recording, StoredView
@@ -90,7 +91,10 @@ def reuse_calibration(file: Path | str, recordings: Sequence[Recording | Path | 
 def calibration_of(recording: Recording) -> RigCalibration:
     """The recording's calibration, at the scale that all its sources favour."""
     repairs = check_depth(recording)
-    calibration = _weighed(_solved_once(recording), [recording])
+    trajectory = stored_trajectory(recording)
+    calibration = (
+        trajectory.calibration(recording) if trajectory else _weighed(_solved_once(recording), [recording])
+    )
     return calibration.model_copy(update={"notices": (*repairs, *calibration.notices)})
 
 
@@ -216,6 +220,10 @@ class _ChosenFrame:
 def _shots(recordings: Sequence[Recording], view_count: int) -> list[Shot]:
     """Loads about this many views of each sensor, and detects their markers."""
     for recording in recordings:
+        if stored_trajectory(recording):
+            raise InputError(
+                f"{recording.path} has its poses from a trajectory, and no markers to calibrate."
+            )
         check_depth(recording)
     views = [list(recording.views().values()) for recording in recordings]
     speeds, fields = [table_speed(own) for own in views], [recording.field() for recording in recordings]

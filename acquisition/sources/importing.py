@@ -71,6 +71,10 @@ def import_folder(
     rgb_topic: str | None = None,
     depth_topic: str | None = None,
     info_topic: str | None = None,
+    trajectory: Path | str | None = None,
+    trajectory_direction: str | None = None,
+    trajectory_axes: str | None = None,
+    trajectory_unit: str | float | None = None,
 ) -> Imported:
     """Copies frames into a new recording, or adds a sensor or the flipped half to an existing one.
 
@@ -80,8 +84,8 @@ def import_folder(
         folder: A folder of pictures, a video, a ROS bag, a RealSense or Azure Kinect recording; or any
             `FrameSource`.
         out: The recording's folder, new or to add to.
-        camera: The camera file. Without one, the lens is the source's, else the one that the sensor has
-            in the recording. Failing those, calibration finds it from the markers.
+        camera: The camera file. Without one, the lens is the source's, else the sensor's in the
+            recording, else the trajectory's. Failing those, calibration finds it from the markers.
         kind: Whether the frames show one object, a scene, or separate snapshots.
         number: The object's or the scene's number in the dataset.
         field: The marker field's `.cfg` file. Without one, the markers are surveyed.
@@ -97,6 +101,12 @@ def import_folder(
         rgb_topic: A bag's colour topic, where it has several.
         depth_topic: A bag's depth topic, where it has several, or "none".
         info_topic: A bag's `CameraInfo` topic for the colour images, where it has several, or "none".
+        trajectory: Camera poses in place of markers: TUM lines, 4×4 matrices in a file or a folder,
+            `transforms.json`, or a COLMAP model. They are checked against the images, and refined.
+        trajectory_direction: "camera-to-world" or "world-to-camera". By default it is the format's.
+        trajectory_axes: The camera's axes in the trajectory: "opencv", "opengl" or "ros".
+        trajectory_unit: "m", "cm", "mm", "in", a number of millimetres, or "unknown" to have depth or the
+            `marker_size` give it.
 
     Returns:
         The recording, the number of frames stored, the views that were skipped with their causes, and
@@ -105,6 +115,7 @@ def import_folder(
     Raises:
         InputError: If no frame can be used, a file or an option is invalid, or the frames do not fit the
             existing recording. Nothing is changed then.
+        FitError: If the images contradict the trajectory, or nothing gives its scale. Nothing is changed.
     """
     out = Path(out)
     if not re.fullmatch(r"[A-Za-z0-9]{1,40}", sensor):
@@ -116,7 +127,11 @@ def import_folder(
     for option, value in (("--depth-scale", depth_scale), ("--marker-size", marker_size)):
         if value is not None and not 1e-4 <= value <= 1e4:
             raise InputError(f"{option} {value:g} is not a usable length in millimetres.")
-    options = SourceOptions(views, rgb_topic, depth_topic, info_topic)
+    if trajectory and field:
+        raise InputError("A trajectory takes the place of a field. Give either --trajectory or --field.")
+    if not trajectory and (trajectory_direction or trajectory_axes or trajectory_unit):
+        raise InputError("The options that say how to read a trajectory need --trajectory too.")
+    options = SourceOptions(views, rgb_topic, depth_topic, info_topic, depth_scale)
     source = open_source(Path(folder), options) if isinstance(folder, str | os.PathLike) else folder
     info = source.info()
     described = None if camera is None else read_camera_file(camera, camera_name, info.size, sensor=sensor)
@@ -126,6 +141,15 @@ def import_folder(
     existing = Recording.open(out) if (out / "recording.json").exists() else None
     inherited = existing.manifest if existing else None
     own = _sensor(info, described, depth_scale, inherited.sensors.get(sensor) if inherited else None)
+    given = None
+    if trajectory:
+        from viewsphere.acquisition.sources.trajectories import open_trajectory  # it brings SciPy
+
+        given = open_trajectory(
+            Path(trajectory), info.size, trajectory_direction, trajectory_axes, trajectory_unit
+        )
+        if own.camera_is_guess:
+            own = Sensor(camera=given.camera(), depth_scale=own.depth_scale)
     family = drawing.family.name if drawing else family or (inherited.family if inherited else None)
     manifest = validate(
         Manifest,
@@ -139,7 +163,7 @@ def import_folder(
     with ExitStack() as stack:
         if existing:
             stack.enter_context(existing.locked())
-            manifest = _merged(existing, manifest, drawing, sensor)
+            manifest = _merged(existing, manifest, drawing, sensor, given is not None)
         recording = existing or Recording.create(stack.enter_context(staged_folder(out)), manifest, drawing)
         run = ViewRun.of(recording, sensor, flipped)
         stack.enter_context(_undone_on_failure(recording, sensor))
@@ -153,10 +177,10 @@ def import_folder(
             )
         numbers, notices = run.numbers_for([frame.time for frame in copied])
         frames, skipped = _by_view(run, copied, numbers)
-        if family is None:
+        if family is None and (given is None or marker_size):
             shown = shown_family(recording, sensor, list(frames.values()))
             manifest = manifest.model_copy(update={"family": shown or DEFAULT_FAMILY})
-            notices.append(f"The markers are of the family {shown}." if shown else _NO_MARKERS)
+            notices += [f"The markers are of the family {shown}."] if shown else [_NO_MARKERS] * (not given)
         Recording.create(recording.path, manifest, None)
         recording.log(
             *(
@@ -165,6 +189,11 @@ def import_folder(
             ),
             *(StoredView(number=n, flipped=flipped, frames={sensor: frame}) for n, frame in frames.items()),
         )
+        if given:
+            by_view = {number: copied[index] for index, number in numbers.items()}
+            notices += given.pose(
+                Recording.open(recording.path), sensor, by_view, info.frame_count or len(copied)
+            )
     notices = [
         *info.notices,
         *(f"view {view} is skipped: {cause}" for view, cause in skipped.items()),
@@ -224,10 +253,18 @@ def _undone_on_failure(recording: Recording, sensor: str) -> Iterator[None]:
         raise
 
 
-def _merged(existing: Recording, new: Manifest, drawing: MarkerField | None, sensor: str) -> Manifest:
+def _merged(
+    existing: Recording, new: Manifest, drawing: MarkerField | None, sensor: str, has_trajectory: bool
+) -> Manifest:
     """The manifest with the new sensor. Raises InputError if anything else differs from the recording's."""
-    old = existing.manifest
+    from viewsphere.acquisition.recording.given_poses import stored_trajectory  # it brings SciPy
+
+    old, had_trajectory = existing.manifest, stored_trajectory(existing) is not None
     differences = {
+        f"has its poses from {'a trajectory' if had_trajectory else 'markers'}": had_trajectory
+        != has_trajectory,
+        "has its poses from one sensor's trajectory, and takes no other": had_trajectory
+        and sensor not in old.sensors,
         f"has a sensor that differs from '{sensor}' only in case": sensor not in old.sensors
         and sensor.casefold() in map(str.casefold, old.sensors),
         f"holds {old.kind} {old.number}": (old.kind, old.number) != (new.kind, new.number),

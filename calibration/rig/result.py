@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.depth.fit import DepthFit
+from viewsphere.calibration.markers.families import DEFAULT_FAMILY, marker_family
 from viewsphere.calibration.markers.field import MarkerField, parse_field
 from viewsphere.calibration.pose.uncertainty import DRAW_COUNT, CalibrationSamples
 from viewsphere.calibration.rig.extrinsics import Mounting, TableAxis
@@ -26,6 +27,7 @@ _SOURCE_NAMES = {
     "length": "the measured length",
     "depth": "depth",
     "models": "the CAD models",
+    "trajectory": "the trajectory as stated",
 }
 _NOTABLE_SCALE_ERROR = 0.003
 """A less certain scale gets a notice. At a distance of 650 mm, this share is 2 mm."""
@@ -85,13 +87,16 @@ class RigCalibration(Schema):
     format_version: Literal[1, 2] = 2
     """The version of the stored format. `read` migrates version 1."""
     field_cfg: str
-    """The calibrated field, as the text of a `.cfg` file. `field` is its parsed form."""
+    """The calibrated field, as the text of a `.cfg` file. `field` is its parsed form.
+
+    It is empty where a trajectory gives the poses.
+    """
     drawing: str | None = None
     """A digest of the field as drawn, or None for loose markers."""
     surveyed: bool
     """Whether bundle adjustment fitted the markers' poses. Otherwise they are as drawn."""
     scale_from: ScaleSource = "markers"
-    """What gave the scale: the markers' stated size, a measured length, depth or CAD models."""
+    """What gave the scale: the markers' stated size, a measured length, depth, CAD models or a trajectory."""
     scale: FieldScale = FieldScale()
     """The evidence for the scale, and its relative error."""
     length: MeasuredLength | None = None
@@ -119,7 +124,11 @@ class RigCalibration(Schema):
 
     @cached_property
     def field(self) -> MarkerField:
-        """The calibrated marker field, which defines the world frame."""
+        """The calibrated marker field, which defines the world frame. It is empty under a trajectory."""
+        if not self.field_cfg and not self.surveyed:
+            return MarkerField(
+                marker_family(DEFAULT_FAMILY), np.empty(0, int), np.empty(0), np.empty((0, 4, 4))
+            )
         return parse_field(self.field_cfg, Path("field_cfg"))
 
     @property
@@ -141,14 +150,16 @@ class RigCalibration(Schema):
 
     def scale_statement(self) -> str:
         """Returns a sentence on where the scale comes from, and how sure it is."""
-        size, stated = marker_size(self.field), self.scale.stated_marker_mm
         source, error = _SOURCE_NAMES[self.scale_from], f"±{self.scale.error:.2%}"
+        if not self.field:
+            return f"The scale comes from {source}, {error}."
+        size, stated = marker_size(self.field), self.scale.stated_marker_mm
         if stated and self.scale_from != "markers":
             return f"The field is {size / stated:.2%} of its stated size, {error}, going by {source}."
         return f"The scale comes from {source}, {error}: markers of {size:.2f} mm."
 
     def _scale_notices(self) -> list[str]:
-        if self.scale.error > _NOTABLE_SCALE_ERROR:
+        if self.field and self.scale.error > _NOTABLE_SCALE_ERROR:
             return [
                 f"The field's scale is known only to ±{self.scale.error:.1%}, and so is every distance."
                 " Measure between two markers for `calibrate rig --length`, or annotate CAD models."

@@ -18,7 +18,7 @@ from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.errors import FitError
 from viewsphere.io.documents import Schema
 
-ScaleSource = Literal["markers", "length", "depth", "models"]
+ScaleSource = Literal["markers", "length", "depth", "models", "trajectory"]
 _Mixture = Mapping[float, float]
 """The share of cases with each standard deviation."""
 _GRID = np.linspace(-0.3, 0.3, 12_001)

@@ -40,6 +40,8 @@ def misfit_of(
     drawing: MarkerField | None,
 ) -> str | None:
     """Says why a stored calibration does not fit these shots, or returns None if it does."""
+    if not calibration.field:
+        return "it has no markers"
     if drawing is not None and calibration.drawing != drawing_digest(drawing):
         return "it was made for another field"
     poses = {}

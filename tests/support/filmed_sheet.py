@@ -38,8 +38,10 @@ def sheet(columns=7, rows=5):
 
 @cache
 def _print():
-    """In linear light, with x to the right and y upwards."""
+    """In linear light, with x to the right and y upwards. A pattern lies within the markers."""
     paper, side = np.full((2 * _HALF_MM * _PER_MM,) * 2, 0.7, np.float32), MARKER_MM * _PER_MM
+    blotches = np.random.default_rng(0).uniform(0.1, 0.7, (18, 34)).astype(np.float32)
+    paper[310:490, 230:570] = cv2.resize(blotches, (340, 180), interpolation=cv2.INTER_CUBIC).clip(0.02)
     for marker_id, (x, y) in zip(sheet().ids, sheet().T_world_marker[:, :2, 3], strict=True):
         left, top = (round((_HALF_MM + at - MARKER_MM / 2) * _PER_MM) for at in (x, -y))
         cells = np.where(sheet().family.cells(marker_id), 0.7, 0.04)
@@ -67,6 +69,12 @@ def picture(path, seconds, camera=PHONE, readout=0.0, by_columns=False, seed=0):
     light = cv2.resize(cv2.GaussianBlur(light, (0, 0), 1.2), camera.size, interpolation=cv2.INTER_AREA)
     grey = 255 * light ** (1 / 2.2) + np.random.default_rng(seed).normal(0, 2, light.shape)
     return cv2.cvtColor(grey.clip(0, 255).round().astype(np.uint8), cv2.COLOR_GRAY2RGB)
+
+
+def depth_picture(T_camera_world, camera=PHONE):
+    """In whole millimetres."""
+    T = invert(T_camera_world)
+    return np.rint(-T[2, 3] / (_rays(camera)[::2, ::2] @ T[2, :3])).clip(0, 5000).astype(np.uint16)
 
 
 def walk(seed, shake_degrees=1.0, distance=430, elevations=(35, 70), roll=0):

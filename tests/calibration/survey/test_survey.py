@@ -93,7 +93,7 @@ def test_a_wrong_lens_is_refined(exact):
 def test_a_misprint_lies_inside_the_bar_and_a_measured_length_mends_field_and_depth():
     sensor = SENSOR.changed(depth_slope=1, depth_offset_mm=0)
     world = turntable_world(field=drawing(), faults=FieldFaults(scale=0.98))
-    shots = shots_of(world, rings(step=120), sensor)
+    shots = shots_of(world, rings(), sensor)
     unmended = solved(shots)
     assert abs(marker_size(unmended.field) / marker_size(world.field) - 1) < unmended.scale.error
     assert "Measure between two markers" in unmended.all_notices()[0]
@@ -103,7 +103,7 @@ def test_a_misprint_lies_inside_the_bar_and_a_measured_length_mends_field_and_de
     mended = solved(shots, length=length)
     assert shape_error(mended.field, world.field) < 0.05
     assert mended.sensors["camera"].depth.before_mm < 0.3
-    assert errors_and_bars(mended, shots, rings(step=120))[0].max() < 0.1
+    assert errors_and_bars(mended, shots, rings())[0].max() < 0.1
     assert not mended.all_notices()
     assert mended.scale_statement().startswith("The field is 98.00% of its stated size")
 

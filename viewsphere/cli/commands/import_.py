@@ -25,6 +25,19 @@ def import_(
     field: Annotated[
         Path | None, typer.Option(help="The field's .cfg. Without it, the markers are surveyed.")
     ] = None,
+    trajectory: Annotated[
+        Path | None,
+        typer.Option(help="Camera poses in place of markers: TUM, matrices, transforms.json or COLMAP."),
+    ] = None,
+    trajectory_direction: Annotated[
+        str | None, typer.Option(help="camera-to-world or world-to-camera; by default the format's.")
+    ] = None,
+    trajectory_axes: Annotated[
+        str | None, typer.Option(help="The camera's axes: opencv, opengl or ros; by default the format's.")
+    ] = None,
+    trajectory_unit: Annotated[
+        str | None, typer.Option(help="m, cm, mm, in, a number of millimetres, or unknown.")
+    ] = None,
     family: Annotated[str | None, typer.Option(help="The markers' family; by default the one seen.")] = None,
     marker_size: Annotated[
         float | None, typer.Option(min=1, help="The markers' printed width in mm. It rescales a field.")
@@ -58,7 +71,8 @@ def import_(
         folder, out, camera=camera, kind="scene" if object_ is None else "object", number=number, field=field,
         family=family, marker_size=marker_size, sensor=sensor, camera_name=camera_name,
         depth_scale=depth_scale, flipped=flipped, views=views, rgb_topic=rgb_topic, depth_topic=depth_topic,
-        info_topic=info_topic,
+        info_topic=info_topic, trajectory=trajectory, trajectory_direction=trajectory_direction,
+        trajectory_axes=trajectory_axes, trajectory_unit=trajectory_unit,
     )  # fmt: skip
     note_all(result.notices)
     if as_json:

@@ -29,7 +29,7 @@ def calibration_section(calibration: RigCalibration) -> dict:
     }
     return {
         "of": calibration,
-        "field": _field_map(calibration),
+        "field": _field_map(calibration) if calibration.field else None,
         "depth": depth_charts,
         "baselines": baselines,
     }

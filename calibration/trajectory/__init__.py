@@ -1,0 +1,1 @@
+"""Camera poses that are given, checked and refined against the features of the scene."""
