@@ -9,25 +9,25 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.calibration.markers.edges import EdgeTable
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
-from viewsphere.calibration.markers.field import UNIT_CORNERS
-from viewsphere.calibration.markers.quads import (
-    find_quads,
-    fit_to_edges,
-    homographies,
-    shortest_sides,
-    to_pixels,
-)
+from viewsphere.calibration.markers.outlines import find_quads
+from viewsphere.calibration.markers.quads import corners_of, fit_to_edges, homographies, outside_of
 from viewsphere.calibration.markers.reading import decode_words, read_words
 from viewsphere.io.images import to_grey
 
 _WORKING_PIXELS = 2_200_000
 """A larger image is halved for the first search. Edges are always measured in the whole one."""
-_MAX_QUADS = 20_000
-_SQUARE = UNIT_CORNERS[:, :2]
-_USUAL_WINDOW, _WIDE_WINDOW, _NARROW_WINDOW, _FINE_WINDOW = 15, 31, 7, 11
-"""The adaptive threshold's window in pixels: for usual markers, large ones, crowded ones and tiny ones."""
+_LEAST_SIDE_PX = 16
+_STAGES = ((0, 14), (1, 30), (0, 6), (-1, 10))
+"""The searches for usual markers, large ones, crowded ones and tiny ones. Each has its number of further
+halvings, and the width in pixels of the window whose mean brightness gives the threshold."""
+_DARKER_BY = 5
+"""Ink lies more grey levels than this below the local mean, which the noise on plain paper does not."""
+_DARKER_BY_CONTRAST = 1 / 12
+"""Once markers are found, ink must also be darker by this share of the faintest one's contrast. The later
+searches then pass over the texture of tables and carpets. The first search is not affected."""
 _LEAST_EDGE_SHARE, _SELF_CHECKING_BITS = 0.8, 36
 """A marker with a shorter code is trusted only if this share of its cell edges is found."""
+_QUARTER_TURNS = np.array([[[c, -s, 0], [s, c, 0], [0, 0, 1]] for c, s in ((1, 0), (0, 1), (-1, 0), (0, -1))])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,8 @@ def detect_markers(
 ) -> list[Detection]:
     """Finds the markers of one family in a uint8 RGB or grey `image`.
 
-    `family` is "bch", "simple", either with "-standard", or an OpenCV dictionary such as "DICT_6X6_250". With
-    the field's `ids`, only those are reported, and more wrong bits can be corrected.
+    `family` is "bch", "simple", either with "-standard", "aprilgrid", or an OpenCV dictionary such as
+    "DICT_6X6_250". With the field's `ids`, only those are reported, and more wrong bits can be corrected.
 
     Returns a `Detection` for each, sorted by id, with its four corners in pixels. Raises `InputError` for an
     unknown family.
@@ -57,43 +57,63 @@ def detect_markers(
 
 
 def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator[list[Detection]]:
-    """All that is found so far, after each of several ever costlier searches. Callers may stop early."""
-    shrink = 1
-    while grey.size > _WORKING_PIXELS * shrink**2:
-        shrink *= 2
-    stages = [(shrink, _USUAL_WINDOW), (2 * shrink, _WIDE_WINDOW), (shrink, _NARROW_WINDOW)] + [
-        (shrink // 2, _FINE_WINDOW)
-    ] * (shrink > 1)
+    """All that is found so far, after each of several searches. Callers may stop early."""
+    pyramid, working_level = _Pyramid(grey), 0
+    while grey.size > _WORKING_PIXELS * 4**working_level:
+        working_level += 1
     found: list[Detection] = []
-    for factor, window in stages:
-        if min(grey.shape) >= 16 * factor:
-            small = cv2.resize(grey, None, fx=1 / factor, fy=1 / factor, interpolation=cv2.INTER_AREA)
-            quads = (find_quads(small, window)[:_MAX_QUADS] + 0.5) * factor - 0.5
-            known = np.reshape([marker.corners for marker in found], (-1, 4, 2))
-            gaps = np.abs(np.subtract.outer(quads.mean(1) @ [1, 1j], known.mean(1) @ [1, 1j]))
-            quads = quads[(gaps > shortest_sides(known) / 2).all(1)]
-            found = sorted(found + _identify(grey, quads, family, ids), key=lambda marker: marker.id)
+    known, contrasts = np.empty((0, 4, 2)), np.empty(0)
+    for further, window in _STAGES:
+        if (level := working_level + further) < 0:
+            continue
+        if min(grey.shape) >= _LEAST_SIDE_PX << level:
+            darker_by = max(_DARKER_BY, int(min(contrasts.tolist(), default=0) * _DARKER_BY_CONTRAST))
+            quads = pyramid.quads(level, window, darker_by, known, family.touches_at_corners)
+            new_ids, corners, new_contrasts = _identify(grey, quads, family, ids)
+            found = sorted([*found, *map(Detection, new_ids.tolist(), corners)], key=lambda marker: marker.id)
+            known, contrasts = np.concatenate([known, corners]), np.concatenate([contrasts, new_contrasts])
         yield found
 
 
-def _identify(grey: Array, quads: Array, family: Family, ids: Array | None) -> list[Detection]:
-    """Fits each quad to its outline, decodes it, and fits those that have an id to all their cell edges."""
+class _Pyramid:
+    """An image and its halvings, each made when it is first needed."""
+
+    def __init__(self, grey: Array) -> None:
+        self._levels = [grey]
+
+    def __getitem__(self, level: int) -> Array:
+        while len(self._levels) <= level:
+            self._levels.append(
+                cv2.resize(self._levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            )
+        return self._levels[level]
+
+    def quads(self, level: int, window: int, darker_by: int, known: Array, thinned: bool) -> Array:
+        """The dark quads at one level, apart from the `known` ones. Both are in pixels of the whole image."""
+        limits = cv2.blur(self[level + 1], (window // 2, window // 2))
+        cv2.subtract(limits, darker_by, limits)
+        factor = 2**level
+        quads = find_quads(self[level], limits, (known + 0.5) / factor - 0.5, thinned)
+        return outside_of((quads + 0.5) * factor - 0.5, known)
+
+
+def _identify(grey: Array, quads: Array, family: Family, ids: Array | None) -> tuple[Array, Array, Array]:
+    """Fits each quad to its outline, decodes it, and fits those that have an id to all their cell edges.
+
+    Returns the markers' ids, corners and contrasts.
+    """
+    nothing = np.empty(0, int), quads[:0], np.empty(0)
     if not len(quads):
-        return []
-    H, outlines = homographies(quads), EdgeTable.of(family, [None] * len(quads))
-    for _ in range(2):
-        H, _ = fit_to_edges(grey, H, outlines, wide=True)
-    words, plausible = read_words(grey, H, family)
+        return nothing
+    H, _ = fit_to_edges(grey, homographies(quads), EdgeTable.of(family, [None] * len(quads)), wide=True)
+    words, contrasts = read_words(grey, H, family)
+    plausible = np.flatnonzero(contrasts)
     decoded, turns = decode_words(words[plausible], family, ids)
-    corners = to_pixels(H[plausible][decoded >= 0], _SQUARE)
-    decoded, turns = decoded[decoded >= 0].tolist(), turns[decoded >= 0]
-    if not decoded:
-        return []
-    H = homographies(corners[np.arange(len(decoded))[:, None], (np.arange(4) - turns[:, None]) % 4])
-    table = EdgeTable.of(family, decoded)
-    for _ in range(2):
-        H, share = fit_to_edges(grey, H, table, wide=False)
-    refined = to_pixels(H, _SQUARE)
+    if not (is_read := decoded >= 0).any():
+        return nothing
+    decoded, read = decoded[is_read], plausible[is_read]
+    upright = H[read] @ _QUARTER_TURNS[turns[is_read]]
+    H, share = fit_to_edges(grey, upright, EdgeTable.of(family, decoded.tolist()), wide=False)
     # A small dictionary decodes almost any pattern, so the edges must also lie where that id puts them.
     trusted = (share > _LEAST_EDGE_SHARE) | (family.codes[0].size >= _SELF_CHECKING_BITS)
-    return [Detection(*marker) for *marker, keep in zip(decoded, refined, trusted, strict=True) if keep]
+    return decoded[trusted], corners_of(H[trusted]), contrasts[read[trusted]]

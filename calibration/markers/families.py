@@ -12,7 +12,7 @@ from viewsphere.errors import InputError
 _BCH_GENERATOR, _BCH_MASK, _SIMPLE_MASK = 0x1DB2777, 0x8F80B8750, 0x6DC269C27
 """ARToolKitPlus's generator polynomial of its BCH(36, 12) code, and the masks that it XORs on."""
 _ARTOOLKIT_BORDERS = {"bch": 1, "simple": 1, "bch-standard": 3, "simple-standard": 3}
-DEFAULT_FAMILY = "bch"
+DEFAULT_FAMILY, APRILGRID = "bch", "aprilgrid"
 
 
 def pack_bits(cells: Array) -> Array:
@@ -30,6 +30,8 @@ class Family:
     """bool (ids, n, n): the data cells of each id, True for white."""
     border: int
     """Width of the black border, in cells."""
+    touches_at_corners: bool = False
+    """Whether black squares touch each marker's corners, as on an AprilGrid."""
 
     @property
     def side(self) -> int:
@@ -65,12 +67,17 @@ def marker_family(name: str) -> Family:
         words = _bch_words() if key.startswith("bch") else _simple_words()
         codes = (words[:, None] >> np.arange(35, -1, -1) & 1).astype(bool).reshape(-1, 6, 6)
         return Family(key, codes, _ARTOOLKIT_BORDERS[key])
+    if key == APRILGRID:
+        # Kalibr prints the 36h11 codes with a border of two cells, and upright where OpenCV turns them over.
+        return Family(
+            key, marker_family("DICT_APRILTAG_36H11").codes[:, ::-1, ::-1], 2, touches_at_corners=True
+        )
     if key.startswith("dict_") and hasattr(cv2.aruco, key.upper()):
         dictionary = cv2.aruco.getPredefinedDictionary(getattr(cv2.aruco, key.upper()))
         side = dictionary.markerSize + 2
         images = [dictionary.generateImageMarker(i, side) for i in range(len(dictionary.bytesList))]
         return Family(key.upper(), np.array(images)[:, 1:-1, 1:-1] > 0, 1)
-    known = ", ".join(_ARTOOLKIT_BORDERS)
+    known = ", ".join([*_ARTOOLKIT_BORDERS, APRILGRID])
     raise InputError(
         f"Unknown marker family '{name}'. Use {known}, or an OpenCV dictionary such as DICT_6X6_250."
     )

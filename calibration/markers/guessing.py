@@ -9,7 +9,7 @@ from viewsphere.calibration.markers.families import Family, marker_family
 from viewsphere.io.images import to_grey
 
 _CANDIDATES = (
-    "bch", "simple", "bch-standard", "simple-standard",
+    "bch", "simple", "bch-standard", "simple-standard", "aprilgrid",
     "DICT_4X4_1000", "DICT_5X5_1000", "DICT_6X6_1000", "DICT_7X7_1000",
     "DICT_ARUCO_ORIGINAL", "DICT_ARUCO_MIP_36H12",
     "DICT_APRILTAG_16H5", "DICT_APRILTAG_25H9", "DICT_APRILTAG_36H10", "DICT_APRILTAG_36H11",

@@ -24,7 +24,9 @@ def test_codes_are_those_that_artoolkitplus_publishes():
     assert pack_bits(marker_family("bch").codes[[1, 100]]).tolist() == [0x8F9D0A027, 0x89C72312F]
 
 
-@pytest.mark.parametrize("family", ["bch", "simple", "bch-standard", "simple-standard", "DICT_5X5_100"])
+@pytest.mark.parametrize(
+    "family", ["bch", "simple", "bch-standard", "simple-standard", "DICT_5X5_100", "aprilgrid"]
+)
 @pytest.mark.parametrize("turns", range(4))
 def test_id_and_corners_under_perspective(family, turns):
     random = np.random.default_rng(turns)
@@ -32,6 +34,35 @@ def test_id_and_corners_under_perspective(family, turns):
     (found,) = detect_markers(printed(family, 57, corners), family)
     assert found.id == 57
     assert np.abs(found.corners - corners).max() < 0.12
+
+
+@pytest.mark.parametrize("size", [(321, 243), (219, 175)])
+def test_odd_sizes_and_a_marker_near_the_images_edge(size):
+    (found,) = detect_markers(printed("bch", 57, SQUARE, size))
+    assert np.abs(found.corners - SQUARE).max() < 0.12
+    assert detect_markers(np.zeros((3, 500), np.uint8)) == []
+
+
+def test_a_marker_in_deep_shadow_is_found_beside_a_bright_one():
+    lit, shaded = printed("bch", 57, SQUARE), printed("bch", 58, SQUARE / 2) // 7
+    assert [marker.id for marker in detect_markers(np.hstack([lit, shaded]))] == [57, 58]
+
+
+def test_aprilgrid_codes_stand_as_kalibr_prints_them():
+    assert pack_bits(marker_family("aprilgrid").codes[:2]).tolist() == [0xD5D628584, 0xD97F18B49]
+
+
+@pytest.mark.parametrize("name", ["0.jpg", "1.jpg"])
+def test_real_aprilgrids(shared, cli, name):
+    (result,) = cli("detect", shared / "data/aprilgrid" / name, "--family", "AprilGrid", "--json").json
+    assert [marker["id"] for marker in result["markers"]] == list(range(36))
+
+
+def test_phone_pictures_give_as_many_markers_as_aruco(shared):
+    stock = StockAruco(marker_family("DICT_6X6_250"), range(250))
+    images = [read_grey(file) for file in sorted((shared / "data/phone_box/rgb").iterdir())[::4]]
+    ours = sum(len(detect_markers(image, "DICT_6X6_250")) for image in images)
+    assert 20 * len(images) >= ours >= sum(len(stock.detect(image)) for image in images) > 150
 
 
 def test_texture_holds_no_marker():

@@ -36,6 +36,7 @@ def test_one_short_code_is_no_evidence_however_often_it_is_seen():
     ("folder", "family"),
     [
         ("phone_box/rgb", "DICT_6X6_1000"),
+        ("aprilgrid", "aprilgrid"),
         ("desk/rgb", "DICT_APRILTAG_36H11"),
         ("tless/test_primesense/05/rgb", "bch"),
         ("mosd/rgb", None),

@@ -11,7 +11,7 @@ from viewsphere.errors import InputError
 def detect(
     images: Annotated[list[Path], typer.Argument(help="Image files.")],
     family: Annotated[
-        str, typer.Option(help="bch, simple, bch-standard, simple-standard, or as DICT_6X6_250.")
+        str, typer.Option(help="bch, simple, their -standard forms, aprilgrid, or as DICT_6X6_250.")
     ] = "bch",
     draw: Annotated[Path | None, typer.Option(help="A folder for pictures of what was found.")] = None,
     as_json: JsonFlag = False,
