@@ -105,10 +105,8 @@ def _require_views(count: int, board: Board, skipped: Mapping[str, str]) -> None
     example = next((f" ({name}: {reason})" for name, reason in skipped.items()), "")
     remedy = _VARY_VIEWS
     if not count:
-        remedy = (
-            f"Check that the board has {board.columns}x{board.rows} inner corners, one fewer than squares"
-        )
-        remedy += f", and {board.dictionary} markers." if board.dictionary else "; for ChArUco add --charuco."
+        remedy = f"Check that the board has {board.description}."
+        remedy += "" if board.dictionary else " For a board with markers, add --charuco or --grid."
     raise FitError(
         f"Too few views: {count} of {count + len(skipped)} images are usable{example}, and at least"
         f" {MIN_VIEWS} are needed. {remedy}"

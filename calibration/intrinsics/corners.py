@@ -1,5 +1,6 @@
 """Finds a board's corners in an image."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,8 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.grid_board import GridBoard
 from viewsphere.calibration.intrinsics.saddles import linked_saddles
-from viewsphere.calibration.intrinsics.subpixel import refine_corners
+from viewsphere.calibration.intrinsics.subpixel import refine_corners, unbent_corners
+from viewsphere.calibration.markers.detect import detect_markers
 from viewsphere.io.images import to_grey
 
 MIN_CORNERS = 8
@@ -36,8 +39,10 @@ class BoardDetection:
 
 
 def find_board(image: Array, board: Board) -> BoardDetection:
-    """Finds the board in an RGB or grey image. A checkerboard must be whole; ChArUco may be cut off."""
+    """Finds the board in an RGB or grey image. A checkerboard must be whole; others may be cut off."""
     grey = to_grey(image)
+    if isinstance(board, GridBoard):
+        return _find_grid(grey, board)
     return _find_charuco(grey, board) if board.dictionary else _find_checkerboard(grey, board)
 
 
@@ -143,13 +148,30 @@ def _find_charuco(grey: Array, board: Board) -> BoardDetection:
             continue
         rough = np.full((len(board.points), 2), np.nan)
         rough[ids.ravel()] = (pixels.reshape(-1, 2) + 0.5) * 2**halvings - 0.5
-        corners = refine_corners(grey, rough, board)
-        seen = board.points[np.isfinite(corners[:, 0]), :2]
-        if len(seen) >= max(MIN_CORNERS, len(ids) / 2) and _spans_plane(seen / board.square):
+        if _gives_a_pose(corners := refine_corners(grey, rough, board), board, len(ids)):
             return BoardDetection(corners)
     return BoardDetection(None)
 
 
-def _spans_plane(places: Array) -> bool:
-    """Whether the corners lie in more than one line, as a pose needs."""
-    return bool(np.linalg.eigvalsh(np.cov(places.T))[0] > _LEAST_VARIANCE_ACROSS)
+def _find_grid(grey: Array, board: GridBoard) -> BoardDetection:
+    found = detect_markers(grey, board.family, board.marker_ids)
+    sightings, places = Counter(marker.id for marker in found), board.marker_corner_ids
+    corners = np.full((len(board.points), 2), np.nan)
+    for marker in found:
+        if sightings[marker.id] == 1:  # else one of them is not on the board
+            corners[places[marker.id - board.first_id]] = marker.corners
+    count = int(np.isfinite(corners[:, 0]).sum())
+    if count >= MIN_CORNERS:
+        # Only an AprilGrid has corners at which two black squares meet.
+        corners = (
+            refine_corners(grey, corners, board) if board.is_aprilgrid else unbent_corners(corners, board)
+        )
+    return BoardDetection(corners if _gives_a_pose(corners, board, count) else None)
+
+
+def _gives_a_pose(corners: Array, board: Board, tried: int) -> bool:
+    """Whether enough of the `tried` corners of a partly seen board remain, and in more than one line."""
+    seen = board.points[np.isfinite(corners[:, 0]), :2] / board.square
+    if len(seen) < max(MIN_CORNERS, tried / 2):
+        return False
+    return bool(np.linalg.eigvalsh(np.cov(seen.T))[0] > _LEAST_VARIANCE_ACROSS)

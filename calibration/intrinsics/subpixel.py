@@ -12,7 +12,10 @@ from scipy.spatial.distance import cdist
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.grid_board import GridBoard
 from viewsphere.calibration.intrinsics.saddles import sample_with_slopes
+from viewsphere.calibration.markers.field import UNIT_CORNERS
+from viewsphere.calibration.markers.quads import to_pixels
 from viewsphere.jit import kernel
 
 _ARM = 0.3
@@ -31,8 +34,10 @@ _WARP_RIDGE = np.diag([1e-9] * 2 + [1e-4] * 3 + [1e-2] * 4 + [1e-9])
 """
 _CHARUCO_BAND = 0.4
 """Just under half of what a marker leaves of its square, so that the band stays clear of the marker."""
+_GAP_SHARE = 0.7
+"""So much of an AprilGrid's gap or border is used, which stays clear of the blur at its far end."""
 _COVERED_MEDIANS, _LEAST_ASYMMETRY_LIMIT = 3, 0.1
-"""A ChArUco corner counts as covered past this many times the median asymmetry, and past the floor."""
+"""A corner between markers counts as covered past this many median asymmetries, and past the floor."""
 _BAND_SQUARES, _BAND_PX = 0.03, 3.5
 """Together, the half-width of the band along an edge. It holds the blurred edge, and little else."""
 _ITERATIONS = 25
@@ -53,11 +58,23 @@ def _local_warps(corners: Array, places: Array) -> Array:
     return np.ascontiguousarray(np.linalg.solve(gram, weighted @ corners[nearest])[:, :5])
 
 
+def _symmetric_surroundings(board: Board) -> tuple[float, float]:
+    """The millimetres that count as a square, and the widest band along an edge in such squares."""
+    if isinstance(board, GridBoard):
+        # At an AprilGrid's corner, the edges are as long as the gap, and the ink is as wide as the border.
+        square = _GAP_SHARE * min(board.gap, board.marker_size) / _ARM
+        border = board.marker_size * board.family.border / board.family.side
+        return square, min(_WIDEST_BAND, _GAP_SHARE * border / square)
+    if board.dictionary:
+        return board.square, _CHARUCO_BAND * (1 - board.marker_size / board.square)
+    return board.square, _WIDEST_BAND
+
+
 def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
     """The (n, 2) `rough` corners to a fraction of a pixel. NaN stays, and marks where no corner shows."""
     seen = np.isfinite(rough[:, 0])
-    corners, places = rough[seen], board.points[seen, :2] / board.square
-    band = _CHARUCO_BAND * (1 - board.marker_size / board.square) if board.dictionary else _WIDEST_BAND
+    square, band = _symmetric_surroundings(board)
+    corners, places = rough[seen], board.points[seen, :2] / square
     warps = _local_warps(corners, places)
     margin = np.abs(warps[:, :2]).max() + 8
     left, top = np.maximum(corners.min(0) - margin, 0).astype(int)
@@ -71,6 +88,25 @@ def refine_corners(grey: Array, rough: Array, board: Board) -> Array:
     refined = np.full_like(rough, np.nan)
     refined[seen] = np.where(asymmetry[:, None] < limit, corners + np.array([left, top]), np.nan)
     return refined
+
+
+def unbent_corners(corners: Array, board: GridBoard) -> Array:
+    """The (n, 2) `corners` of whole markers, less the error of having fitted each with a homography.
+
+    A lens bends a marker, which a homography cannot follow. The local warp through the neighbouring corners
+    can, so the error is measured by fitting a homography to that warp. NaN stays.
+    """
+    seen = np.isfinite(corners[:, 0])
+    warps, unbent = np.zeros((len(corners), 5, 2)), corners.copy()
+    warps[seen] = _local_warps(corners[seen], board.points[seen, :2] / board.square)
+    inside = np.indices((4, 4)).reshape(2, -1).T / 4 - 3 / 8
+    places = np.vstack([UNIT_CORNERS[:, :2] * [1, -1], inside])
+    s, t = places.T
+    for own in board.marker_corner_ids[seen[board.marker_corner_ids[:, 0]]]:
+        bent = np.column_stack([s, t, s * s, s * t, t * t]) @ warps[own].mean(0)
+        H, _ = cv2.findHomography(inside, bent[4:])
+        unbent[own] += bent[:4] - to_pixels(H[None], places[:4])[0]
+    return unbent
 
 
 @kernel

@@ -12,6 +12,8 @@ import numpy as np
 
 from viewsphere import limits
 from viewsphere.arrays import Array
+from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.board_files import read_board, states_a_board
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY, Family, marker_family
 from viewsphere.errors import InputError
 from viewsphere.geometry.transforms import apply, is_rotation, nearest_rotation, rigid
@@ -23,8 +25,8 @@ UNIT_CORNERS = np.array([[-0.5, 0.5, 0], [0.5, 0.5, 0], [0.5, -0.5, 0], [-0.5, -
 _FORMAT_VERSION = 1
 _NUMBERS_PER_MARKER = 16
 """An id, a width, a centre and a 3×4 matrix."""
-_MAX_MM = 1e6
-"""No field is a kilometre wide."""
+_LEAST_MM, _MAX_MM = 1, 1e6
+"""A smaller marker is one stated in metres, and no field is a kilometre wide."""
 _ROTATION_TOLERANCE = 0.03
 """A rotation matrix that was rounded to two decimals still passes."""
 
@@ -116,7 +118,7 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
             raise InputError(f"{name} is not in family {codes.name} (ids 0 to {len(codes.codes) - 1}).")
         if marker_id in seen:
             raise InputError(f"{name} is listed twice. Each marker of a field needs its own id.")
-        if size < 1:
+        if size < _LEAST_MM:
             raise InputError(f"{name} is {size:g} wide. Give widths and positions in millimetres.")
         if not is_rotation(matrix[:, :3], tolerance=_ROTATION_TOLERANCE):
             raise InputError(f"{name} has a matrix that is not a rotation.")
@@ -126,11 +128,12 @@ def parse_field(text: str, path: Path, family: str | None = None) -> MarkerField
 
 
 def read_field(path: Path | str, family: str | None = None) -> MarkerField:
-    """Reads an ARToolKit multi-marker `.cfg` file, whose lengths are millimetres.
+    """Reads an ARToolKit multi-marker `.cfg` file, or a board's file. Their lengths are millimetres.
 
     Args:
-        path: The file.
+        path: A `.cfg` file, or the YAML of a ChArUco board, a grid board or Kalibr's AprilGrid.
         family: The markers' family. By default it is the one that the file's comment names, else "bch".
+            A board's file always names its own.
 
     Returns:
         The markers with their ids, sizes and poses in the world.
@@ -139,7 +142,26 @@ def read_field(path: Path | str, family: str | None = None) -> MarkerField:
         InputError: If the file is malformed or of a newer format, or if an id is repeated or not in the
             family.
     """
-    return parse_field(read_text(Path(path)), Path(path), family)
+    if not states_a_board(text := read_text(Path(path))):
+        return parse_field(text, Path(path), family)
+    field = board_field(read_board(path), path)
+    if family and marker_family(family).name != field.family.name:
+        raise InputError(f"{path} is a board of {field.family.name} markers, not {family}. Give no family.")
+    return field
+
+
+def board_field(board: Board, source: Path | str = "The board") -> MarkerField:
+    """A board's markers as a field. The world's origin is the board's centre, with x right and y up."""
+    if not board.dictionary:
+        raise InputError(f"{source}: a checkerboard has no markers, so it cannot be a field.")
+    if board.marker_size < _LEAST_MM:
+        raise InputError(
+            f"{source}: its markers are {board.marker_size:g} wide. Give lengths in millimetres."
+        )
+    T_world_marker = np.tile(np.eye(4), (len(board.marker_ids), 1, 1))
+    T_world_marker[:, :2, 3] = (board.marker_centres - board.extent.mean(0)) * [1, -1]
+    sizes = np.full(len(T_world_marker), float(board.marker_size))
+    return MarkerField(board.family, board.marker_ids, sizes, T_world_marker)
 
 
 def scaled(field: MarkerField, factor: float) -> MarkerField:

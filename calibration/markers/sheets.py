@@ -186,19 +186,20 @@ def field_sheets(table: TableShape, field: MarkerField, paper: str = "a4") -> by
     return encode_pdf(pages + ([] if on_plate.all() else _rim_pages(table, field.subset(~on_plate), paper)))
 
 
+def fits_on(board: Board, paper: str) -> bool:
+    return bool((np.sort(np.ptp(board.extent, axis=0)) <= np.sort(printable(paper))).all())
+
+
 def board_sheet(board: Board, paper: str = "a4") -> bytes:
     """A one-page PDF, headed by the options that `calibrate intrinsics` needs for it."""
     size = np.ptp(board.extent, axis=0)
     upright = size[1] > size[0]
     size = size[::-1] if upright else size
-    if (size > printable(paper)).any():
+    if not fits_on(board, paper):
         raise InputError(
             f"A {size[0]:g}×{size[1]:g} mm board does not fit on a page. {_LARGER_PAPER} or smaller squares."
         )
-    options = f"--board {board.columns}x{board.rows} --square {board.square:g}"
-    if board.dictionary:
-        options += f" --charuco {board.dictionary} --marker {board.marker_size:g}"
-    page = Page(paper, options, size)
+    page = Page(paper, board.options, size)
     squares = np.vstack([corner + pitch * cell_squares(ink) for corner, pitch, ink in board.black_grids()])
     squares -= board.extent.mean(0)
     page.fill(squares[..., ::-1] if upright else squares * [1, -1])

@@ -13,7 +13,7 @@ import trimesh
 import yaml
 from PIL import Image
 
-from tests.bad_input import camera_forms
+from tests.bad_input import board_forms, camera_forms
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.rig import load_rig
@@ -71,6 +71,12 @@ def _cameras(cli):
 
 def _field(cli):
     write_file(Path("field.cfg"), encode_field(FIELD.subset(np.arange(3))))
+
+
+def _fields(cli):
+    _field(cli)
+    for name, text in board_forms.FORMS.items():
+        write_file(Path(name), text)
 
 
 def _ready(kind, *names):
@@ -229,7 +235,7 @@ def _read_camera(file):
 _TLESS, _BOP = _dataset("tless"), _dataset("bop")
 TARGETS = [
     Target("camera files", 1300, _cameras, "*", _read_camera),
-    Target("fields", 500, _field, "*", read_field),
+    Target("fields", 500, _fields, "*", read_field),
     Target("rigs", 800, _rigs, "*.yaml", _use_rig),
     Target(
         "plans", 500, _ready("plans", "tless-object", "tless-scene"), "*.yaml", lambda f: Plan.load(f).views

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from viewsphere.cli.app import JsonFlag, calibrate, note, print_json
+from viewsphere.cli.board_options import BoardSize, Charuco, FirstId, Gap, Grid, Legacy, MarkerSide, Square
 from viewsphere.errors import InputError
 
 if TYPE_CHECKING:
@@ -14,28 +15,26 @@ if TYPE_CHECKING:
 def intrinsics(
     output: Annotated[Path, typer.Option("--output", "-o", help="The ROS camera_info YAML file to write.")],
     images: Annotated[list[Path] | None, typer.Argument(help="Pictures of the board, or folders.")] = None,
-    board: Annotated[
-        str, typer.Option(help="Inner corners across and down: one fewer than squares.")
-    ] = "9x6",
-    square: Annotated[float, typer.Option(help="The side of a square.")] = 25,
-    charuco: Annotated[
-        str | None, typer.Option(metavar="DICTIONARY", help="For a ChArUco board, such as DICT_5X5_1000.")
-    ] = None,
-    marker: Annotated[
-        float | None, typer.Option(help="A ChArUco marker's side. Default: 0.7 squares.")
-    ] = None,
+    board: BoardSize = "9x6",
+    square: Square = 25,
+    charuco: Charuco = None,
+    grid: Grid = None,
+    marker: MarkerSide = None,
+    gap: Gap = None,
+    legacy: Legacy = False,
+    first_id: FirstId = 0,
     rig: Annotated[Path | None, typer.Option(help="Take the pictures live from this rig.")] = None,
     sensor: Annotated[str | None, typer.Option(help="Which of the rig's cameras.")] = None,
     views: Annotated[int, typer.Option(min=4, max=500, help="How many live views to take, at least.")] = 20,
     report: Annotated[bool, typer.Option(help="Write an HTML report beside the camera file.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
-    """Calibrate a lens from a checkerboard or ChArUco board. The lens model is chosen by cross-validation."""
+    """Calibrate a lens from a checkerboard, ChArUco board or grid of markers. It chooses the lens model."""
     if bool(images) == bool(rig):
         raise typer.BadParameter("Give either images or --rig.")
-    if (marker is not None and not charuco) or (sensor and not rig):
-        raise typer.BadParameter("--marker goes with --charuco, and --sensor with --rig.")
-    from viewsphere.calibration.intrinsics.board import parse_board
+    if (marker is not None and not (charuco or grid)) or (sensor and not rig):
+        raise typer.BadParameter("--marker goes with --charuco or --grid, and --sensor with --rig.")
+    from viewsphere.calibration.intrinsics.board_files import board_from_options
     from viewsphere.calibration.intrinsics.calibrate import calibrate_intrinsics
     from viewsphere.calibration.intrinsics.result import IntrinsicCalibration
     from viewsphere.io.images import IMAGE_SUFFIXES
@@ -49,7 +48,7 @@ def intrinsics(
 
         page_output = report_output(page, "intrinsics.html")
     check_outputs(IntrinsicCalibration.output(output), page_output)
-    target = parse_board(board, square, charuco, marker)
+    target = board_from_options(board, square, charuco, grid, marker, gap, legacy, first_id)
     if rig:
         images = _take_live(rig, sensor, target, views, output.with_name(f"{output.stem}-images"))
     result = calibrate_intrinsics(images or [], target)
