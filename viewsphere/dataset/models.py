@@ -12,7 +12,7 @@ from viewsphere.dataset.tables import Entry, read_table
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.documents import validate
 from viewsphere.io.files import copy_file, read_bytes, write_file
-from viewsphere.io.mesh_files import encode_ply, ply_files, read_mesh, texture_file, write_ply
+from viewsphere.io.mesh_files import ply_files, read_mesh, texture_file, write_ply
 from viewsphere.io.meshes.ply import TEXTURE_COMMENT, split_header, texture_images
 from viewsphere.symmetry.detection import Symmetries, find_symmetries
 
@@ -20,8 +20,7 @@ Models = Mapping[str, Mapping[int, Mesh]]
 """A dataset's meshes by kind and object id, as {"cad": {obj_id: mesh}, "reconst": {...}}."""
 
 # Each sensor of a recording brings the same meshes.
-encoded, found_symmetries = lru_cache(64)(encode_ply), lru_cache(64)(find_symmetries)
-model_files = lru_cache(64)(ply_files)
+model_files, found_symmetries = lru_cache(64)(ply_files), lru_cache(64)(find_symmetries)
 
 
 class ModelInfo(Symmetries):

@@ -2,7 +2,8 @@
 
 Each view is rated at each vertex: by how many millimetres its blur covers there, and by whether the vertex is
 in plain sight and has the colour that most views give it. A texel is the mean of the views with weights that
-fall steeply with that rating. So one or two views decide it, and they fade into each other without a seam.
+fall steeply with that rating. So one or two views decide its detail. Their light is first evened out to
+that of the median view, so that shadows and exposure leave no seam where one view gives way to the next.
 """
 
 from collections.abc import Sequence
@@ -17,6 +18,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import project_pinhole, windowed
 from viewsphere.geometry.mesh import Mesh, unit
 from viewsphere.geometry.render import render
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.texture import Texture, sample_image
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.io.images import size_of, to_grey
@@ -50,6 +52,8 @@ _LEAST_WEIGHT = 0.03
 """A view whose weight is below this share of the best one's is left out."""
 _OUTLIER_RATIO = 1.6
 """Shading changes a colour by less than this factor. A highlight, a hand or the background does by more."""
+_LIGHT_CELL_DIAMETERS, _LIGHT_NEIGHBOURS = 0.04, 8
+"""A view's light is averaged over cells of this size, and interpolated from this many of them."""
 _FILL_VERTICES, _FILL_NEIGHBOURS = 1000, 40
 """What no view shows gets the mean colour of its nearest neighbours in a sample of the seen vertices."""
 _DARK_LEVEL = 20.0
@@ -90,10 +94,11 @@ def textured(mesh: Mesh, views: Sequence[PosedView]) -> Mesh:
     photographs = list(
         parallel_map(lambda view: _photograph(mesh, normals, view, texel_mm), chosen, "Texturing")
     )
-    weights, gains = _weights_and_gains(photographs)
+    weights, offsets = _weights_and_offsets(photographs)
     if not weights.any():
         return mesh
     layout = unwrap(mesh, normals, texel_mm)
+    gains = _gains(mesh, normals, photographs, offsets)
     texels = _blended(mesh, layout, photographs, weights, gains)
     return replace(mesh, texture=Texture(texels[layout.nearest], layout.uv))
 
@@ -145,8 +150,8 @@ def _blur_px(rgb: Array) -> float:
     return float(np.clip(_REBLUR_PX / np.sqrt(max(min(ratios) ** 2 - 1, 1e-6)), *_BLUR_RANGE_PX))
 
 
-def _weights_and_gains(photographs: Sequence[_Photograph]) -> tuple[Array, Array]:
-    """Returns each view's weight at each vertex, and the RGB factors that even out its exposure."""
+def _weights_and_offsets(photographs: Sequence[_Photograph]) -> tuple[Array, Array]:
+    """Returns each view's weight at each vertex, and the logarithm of its RGB over the median view's."""
     ratings = np.array([each.ratings for each in photographs])
     levels = np.log(np.array([each.colours for each in photographs]) + np.float32(_DARK_LEVEL))
     order = levels.sum(2).argsort(0)
@@ -164,7 +169,26 @@ def _weights_and_gains(photographs: Sequence[_Photograph]) -> tuple[Array, Array
     misfits = np.abs(offsets - exposures[:, None]).max(2) / np.float32(np.log(_OUTLIER_RATIO))
     ratings /= np.sqrt(1 + misfits**2)
     weights = (ratings / np.maximum(ratings.max(0), 1e-30)) ** _STEEPNESS
-    return np.maximum(weights - _LEAST_WEIGHT, 0), np.exp(-exposures)
+    return np.maximum(weights - _LEAST_WEIGHT, 0), offsets
+
+
+def _gains(mesh: Mesh, normals: Array, photographs: Sequence[_Photograph], offsets: Array) -> Array:
+    """Returns each view's RGB factors at each vertex. They undo its `offsets`, smoothed over the surface."""
+    spacing = _LIGHT_CELL_DIAMETERS * mesh.diameter
+    _, first, cell = np.unique(OrientedPoints(mesh.vertices, normals).cells(spacing), True, True)
+    # Sides that face different ways have different light, so the normals count towards the distance.
+    places = np.hstack([mesh.vertices / spacing, 2 * normals])
+    distances, near = scipy.spatial.KDTree(places[first]).query(places, range(1, _LIGHT_NEIGHBOURS + 1))
+    shares, near = np.exp(-(distances**2) / 2).astype(np.float32), near.clip(max=len(first) - 1)
+    rows = np.arange(len(places)).repeat(_LIGHT_NEIGHBOURS)
+    spread = scipy.sparse.csr_array((shares.ravel(), (rows, near.ravel())), (len(places), len(first)))
+    gains = np.empty_like(offsets)
+    for gain, own, photograph in zip(gains, offsets, photographs, strict=True):
+        # What differs in hue is something in front of the surface, and not its light.
+        trust = photograph.ratings * (np.ptp(own, axis=1) < np.log(_OUTLIER_RATIO))
+        sums = spread @ np.column_stack([np.bincount(cell, trust * each) for each in (*own.T, 1)])
+        gain[:] = np.exp(-sums[:, :3] / np.maximum(sums[:, 3:], 1e-12))
+    return gains
 
 
 def _blended(
@@ -174,15 +198,16 @@ def _blended(
     step = _STEP_DIAMETERS * mesh.diameter
 
     def contribution(index: int) -> tuple[Array, Array, Array]:
-        photograph, corner_weights = photographs[index], weights[index][mesh.faces]
-        texels = np.flatnonzero(corner_weights.any(1)[layout.faces])
+        photograph = photographs[index]
+        texels = np.flatnonzero(weights[index][mesh.faces].any(1)[layout.faces])
         points = layout.points[texels]
         in_camera = apply(photograph.T_camera_model, points)
         pixels = project_pinhole(photograph.K, in_camera)
         is_seen = np.abs(sample_image(photograph.depth, pixels) - in_camera[:, 2]) < step
-        shares = mesh.interpolate(corner_weights[..., None], layout.faces[texels], points).clip(0)
-        rgb = (sample_image(photograph.rgb, pixels) + _DARK_LEVEL) * gains[index] - _DARK_LEVEL
-        return texels, shares * is_seen[:, None], rgb
+        at_vertices = np.column_stack([weights[index], gains[index]])
+        shares, gain = np.hsplit(mesh.interpolate(at_vertices[mesh.faces], layout.faces[texels], points), [1])
+        rgb = (sample_image(photograph.rgb, pixels) + _DARK_LEVEL) * gain - _DARK_LEVEL
+        return texels, shares.clip(0) * is_seen[:, None], rgb
 
     sums, totals = np.zeros(layout.points.shape), np.zeros((len(layout.points), 1))
     for texels, shares, rgb in parallel_map(contribution, range(len(photographs))):
