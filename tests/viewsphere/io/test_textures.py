@@ -88,6 +88,12 @@ def test_each_form_shows_the_image_the_right_way_up(tmp_path, name, content):
     assert len(mesh.vertices) == 4 and {*map(tuple, mesh.colours)} == {RED, GREEN, BLUE, WHITE}
 
 
+def test_an_obj_beside_an_image_needs_its_materials(tmp_path):
+    with pytest.raises(InputError, match=r"MTL file is missing or empty.*print\.png"):
+        read(tmp_path, "a.obj", OBJ, mtl="")
+    assert read(tmp_path, "a.obj", OBJ, mtl="newmtl print\nKd 1 0 0").texture is None
+
+
 def test_several_materials_become_one_texture(tmp_path):
     IMAGE.rotate(180).resize((50, 20), Image.NEAREST).save(tmp_path / "other.png")
     more = "".join(f"v {x + left} {y} 0\n" for left in (50, 100) for x, y, _ in CORNERS)
@@ -150,9 +156,10 @@ def test_no_image_is_read_from_outside_the_folder(tmp_path, name):
         (lambda d: d["accessors"][0].update(count=10**12), "Decimate"),
         (lambda d: d["accessors"][1].pop("bufferView"), "sparse"),
         (lambda d: d["nodes"].extend([{}] * 3000), "nodes; the limit"),
+        (lambda d: d["bufferViews"].extend(d["bufferViews"] * 999), "more data than it holds"),
         (lambda d: d["images"][0].update(bufferView=0), "not an image"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_glb_that_would_be_misread_is_refused(tmp_path, change, cause):
     with pytest.raises(InputError, match=cause):

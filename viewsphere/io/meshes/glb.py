@@ -49,6 +49,13 @@ def read_glb(data: bytes, path: Path) -> Mesh:
         data[_HEADER.size + json_length : length],
     )
     _check_geometry(document, path)
+    # trimesh copies each view and each accessor, however many of them cover the same bytes.
+    for kind, size in (("bufferViews", "byteLength"), ("accessors", "count")):
+        if (
+            sum(abs(each[size]) for each in document[kind] if kind != "accessors" or "bufferView" in each)
+            > length
+        ):
+            raise ValueError("it announces more data than it holds")
     text = json.dumps(_geometry_alone(document)).encode()
     header = _HEADER.pack(magic, version, _HEADER.size + len(text) + len(chunks), len(text), b"JSON")
     scene: Any = trimesh.load_scene(io.BytesIO(header + text + chunks), "glb", process=False)

@@ -1,5 +1,6 @@
 """Reading Wavefront OBJ meshes, with the diffuse textures of their MTL files."""
 
+import codecs
 import io
 import re
 from pathlib import Path
@@ -10,9 +11,10 @@ import numpy as np
 
 from viewsphere import limits
 from viewsphere.arrays import Array
+from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh, join, welded
-from viewsphere.io.files import read_bytes
-from viewsphere.io.images import ImageFile
+from viewsphere.io.files import list_files, read_bytes
+from viewsphere.io.images import IMAGE_SUFFIXES, ImageFile
 from viewsphere.io.meshes.checks import check_face_count, check_triangles, tidy_text
 from viewsphere.io.meshes.materials import (
     PLAIN_GREY,
@@ -50,6 +52,8 @@ def read_obj(data: bytes, path: Path) -> Mesh:
     check_face_count(announced := sum(line.startswith(b"f ") for line in lines), path)
     lines = _with_absolute_indices(lines)
     described = _read_libraries(lines, path)
+    if not described:
+        _check_no_texture_is_lost(lines, path)
     groups = _faces_by_material(lines) if described else {}
     maps = {
         name: _diffuse_map(described[name][b"map_kd"])
@@ -112,12 +116,22 @@ def _read_libraries(lines: list[bytes], path: Path) -> dict[bytes, dict[bytes, b
     files = (find_beside(name, path, may_be_renamed=True) for name in names[:_MOST_LIBRARIES])
     for file in dict.fromkeys(file for file in files if file and file.suffix.lower() == ".mtl"):
         current: dict[bytes, bytes] = {}
-        for line in _statements(read_bytes(file, limits.MAX_TEXT_BYTES).removeprefix(b"\xef\xbb\xbf")):
+        for line in _statements(read_bytes(file, limits.MAX_TEXT_BYTES).removeprefix(codecs.BOM_UTF8)):
             keyword, _, rest = line.partition(b" ")
             current = materials.setdefault(rest, {}) if keyword == b"newmtl" else current
             current[keyword.lower()] = rest
     # Some exporters write a single material, and no `usemtl`.
     return materials | {b"": next(iter(materials.values()))} if len(materials) == 1 else materials
+
+
+def _check_no_texture_is_lost(lines: list[bytes], path: Path) -> None:
+    """Refuses a mesh without its MTL file if all else says that it has a texture."""
+    keywords = {line.partition(b" ")[0] for line in lines}
+    if {b"mtllib", b"usemtl", b"vt"} <= keywords and (images := list_files(path.parent, IMAGE_SUFFIXES)):
+        raise InputError(
+            f"{path}: its MTL file is missing or empty, so a texture such as {images[0].name} would be lost."
+            " Copy that file beside it, or remove the line `mtllib` if the model has no texture."
+        )
 
 
 def _faces_by_material(lines: list[bytes]) -> dict[tuple[bytes, bool], list[bytes]]:
