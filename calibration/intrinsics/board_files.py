@@ -12,7 +12,6 @@ from viewsphere.calibration.markers.families import APRILGRID
 from viewsphere.errors import InputError
 from viewsphere.io.documents import Schema, parse_yaml, read_text, validate
 
-_BOARD_KEY = re.compile(r"""(^|[{,])[ \t]*["']?(board|target_type)["']?[ \t]*:""", re.MULTILINE)
 _LARGEST_METRES = 2
 """No board has a larger tag or square, so a larger number is not in metres."""
 
@@ -95,8 +94,8 @@ _FORMS: dict[str | None, type[_CharucoFile | _GridFile | _KalibrAprilGrid | _Kal
 
 
 def states_a_board(text: str) -> bool:
-    """Whether this is the text of a board file, and not of a `.cfg` field."""
-    return bool(_BOARD_KEY.search(re.sub("#.*", "", text)))
+    """Whether this text has keys, as a board file does and a `.cfg` field does not."""
+    return bool(re.search(r'":|:\s', re.sub("#.*", "", text)))
 
 
 def read_board(path: Path | str) -> Board:
@@ -108,7 +107,7 @@ def read_board(path: Path | str) -> Board:
     document = parse_yaml(read_text(Path(path)), Path(path))
     kind = validate(_BoardKind, document, path)
     if not (form := _FORMS.get(kind.board or kind.target_type)):
-        raise InputError(f"{path}: it names no board. Add `board: charuco` or `board: grid`.")
+        raise InputError(f"{path}: it names no board. Add `board: charuco`, `board: grid` or `target_type`.")
     return validate(form, document, path).as_board(str(path))
 
 

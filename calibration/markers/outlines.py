@@ -38,6 +38,8 @@ def find_quads(grey: Array, limits: Array, ignored: Array, thinned: bool) -> Arr
     if thinned:
         dark = cv2.erode(dark, np.ones((3, 3), np.uint8))
     quads = _traced_quads(dark.ravel(), dark.view(np.uint64)) - _FRAME_PX
+    # With two corners on the image's edge, it is the edge that makes a quad of a dark background.
+    quads = quads[((quads < 1) | (quads > np.subtract(grey.shape[::-1], 3))).any(2).sum(1) < 2]
     return quads + np.sign(quads - quads.mean(1, keepdims=True)) if thinned else quads
 
 

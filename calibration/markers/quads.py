@@ -1,6 +1,5 @@
 """Fitting each quadrilateral's homography to its edges."""
 
-import cv2
 import numpy as np
 
 from viewsphere.arrays import Array
@@ -32,10 +31,25 @@ def outside_of(quads: Array, known: Array) -> Array:
     return quads[(gaps > np.abs(known_corners - known_corners[:, [1, 2, 3, 0]]).min(1) / 2).all(1)]
 
 
+@kernel
 def homographies(quads: Array) -> Array:
-    """For each quad, the 3×3 homography from marker widths to pixels."""
-    square = _SQUARE.astype(np.float32)
-    return np.reshape([cv2.getPerspectiveTransform(square, q) for q in quads.astype(np.float32)], (-1, 3, 3))
+    """For each quad, the 3×3 homography from marker widths to pixels, in closed form.
+
+    Scaled by their depths, the four corners form a parallelogram, which is a linear image of the square.
+    """
+    H = np.zeros((len(quads), 3, 3))
+    for i, quad in enumerate(quads):
+        for k in range(4):
+            # A corner's depth is in proportion to the area of the triangle of the other three.
+            a, b, c = quad[(k + 1) % 4], quad[(k + 2) % 4], quad[(k + 3) % 4]
+            depth = (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+            for row, value in enumerate((quad[k, 0], quad[k, 1], 1.0)):
+                for column, factor in enumerate((4 * _SQUARE[k, 0], 4 * _SQUARE[k, 1], 1.0)):
+                    H[i, row, column] += depth * value * factor
+        scale = 1 / H[i, 2, 2]
+        for entry in range(9):
+            H[i, entry // 3, entry % 3] *= scale
+    return H
 
 
 @kernel
@@ -89,15 +103,15 @@ def _step(H: Array, starts: Array, lines: Array, bias_precision: float) -> Array
         step[:] = 0
         for sigma in _SIGMAS_PX:
             system[:] = 0
-            for row in rows:
-                residual = -row[9]
+            for i in range(len(rows)):
+                residual = -rows[i, 9]
                 for a in range(9):
-                    residual += row[a] * step[a]
+                    residual += rows[i, a] * step[a]
                 weight = _robust_weight(residual, sigma)
                 for a in range(9):
-                    weighted = weight * row[a]
-                    for b in range(10):
-                        system[a, b] += weighted * row[b]
+                    weighted = weight * rows[i, a]
+                    for b in range(a, 10):
+                        system[a, b] += weighted * rows[i, b]
             for a in range(9):
                 system[a, a] += _STEP_PRECISION if a < 8 else bias_precision
             solve_positive_definite(system, step)

@@ -96,6 +96,7 @@ def test_json_and_capitals_give_the_same_field(tmp_path, text):
         (CHARUCO.replace("20", "40"), "smaller than its square"),
         (CHARUCO.replace("DICT_6X6_250", "DICT_9X9"), "Unknown marker family"),
         (CHARUCO.replace("5x7", "5 by 7"), "Give the squares across and down"),
+        (CHARUCO.replace("board: charuco", ""), "names no board"),
         (CHARUCO + "gap: 5", "unknown key 'gap'"),
         (CHARUCO + "format_version: 2", "newer"),
         (GRID + "first_id: 240", "too few markers"),

@@ -5,6 +5,8 @@ import pytest
 from tests.support.stock import StockAruco
 from viewsphere.calibration import detect_markers, read_field
 from viewsphere.calibration.markers.families import marker_family, pack_bits
+from viewsphere.calibration.markers.field import UNIT_CORNERS
+from viewsphere.calibration.markers.quads import homographies
 from viewsphere.io.images import read_grey, read_rgb, write_image
 
 SQUARE = np.array([[110, 70], [210, 70], [210, 170], [110, 170]])
@@ -63,6 +65,12 @@ def test_phone_pictures_give_as_many_markers_as_aruco(shared):
     images = [read_grey(file) for file in sorted((shared / "data/phone_box/rgb").iterdir())[::4]]
     ours = sum(len(detect_markers(image, "DICT_6X6_250")) for image in images)
     assert 20 * len(images) >= ours >= sum(len(stock.detect(image)) for image in images) > 150
+
+
+def test_homographies_are_opencvs():
+    quad = np.float32(SQUARE + np.random.default_rng(0).uniform(-30, 30, (4, 2)))
+    theirs = cv2.getPerspectiveTransform(np.float32(UNIT_CORNERS[:, :2]), quad)
+    assert np.allclose(homographies(quad[None].astype(float))[0], theirs)
 
 
 def test_texture_holds_no_marker():
