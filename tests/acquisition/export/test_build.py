@@ -210,6 +210,9 @@ def test_an_object_extends_the_dataset_and_fades_to_black(copy, cli):
         lit = view.rgb().any(2)
         assert lit[inside].all()
         assert lit.sum() < 3 * inside.sum()
+    assert "for scenes" in cli("build", copy / "object", "-o", copy / "set", "--split", "val", status=1).err
+    cli("build", copy / "object", "-o", copy / "set", "--keep-background")
+    assert all(view.rgb().any(2).mean() > 0.9 for view in open_dataset(copy / "set").views("train"))
 
 
 def test_a_sequence_from_other_images_is_replaced_only_when_asked(copy, cli):
@@ -274,3 +277,16 @@ def test_calibrate_rig_is_stored_for_later_recordings(copy, cli):
     assert "does not fit" in cli("calibrate", "rig", other.path, "--use", copy / "rig.json", status=1).err
     shutil.copy(copy / "rig.json", other.path / "prior-calibration.json")
     assert "no longer fits" in cli("build", other.path, "-o", copy / "set").err
+
+
+def test_a_scene_stays_in_its_split_and_never_lies_in_two(copy, cli):
+    before = contents(copy / "set")
+    assert "two splits" in cli("build", copy / "rec", "-o", copy / "set", "--split", "train", status=1).err
+    assert contents(copy / "set") == before
+    for sensor in SENSORS:
+        (copy / f"set/test_{sensor}").rename(copy / f"set/train_{sensor}")
+    cli("build", copy / "rec", "-o", copy / "set")
+    assert all(each.id.split == "train" and each.is_scene for each in open_dataset(copy / "set").sequences)
+    image = Path("kinect/01/rgb/0003.png")
+    assert (copy / f"set/train_{image}").read_bytes() == before[Path(f"test_{image}")]
+    assert "| scene 1 (train) | 0 | 3 | none | none | none |" in (copy / "set/dataset_info.md").read_text()

@@ -15,6 +15,10 @@ OUTLIER_MM = 50.0
 _BIN_MM = 0.02
 """The histogram from which the median is read resolves a fifth of the stored depth's unit."""
 _BINS = round(OUTLIER_MM / _BIN_MM) + 1
+_EVEN_RATIOS, _FAR_RATIO = 1.05, 3.0
+"""Depth in another unit is a multiple of the true one: the ratio's quartiles differ by less than the first
+factor. Depth that is seen through a part or in it varies, and stays within the second.
+"""
 
 
 @dataclass
@@ -84,3 +88,17 @@ def differences_by_instance(
     compared = instance >= 0
     values, owners = difference.values[compared], instance[compared]
     return {int(index): Differences.of(values[owners == index]) for index in np.unique(owners)}
+
+
+def suggests_another_unit(view: PosedView, models: Mapping[int, Mesh]) -> bool | None:
+    """Whether depth that is far from the models looks scaled, and not like what lies behind glass.
+
+    The result is None if the view has no depth on any of them.
+    """
+    captured = view.depth() if view.depth else np.zeros(view.size[::-1], np.float32)
+    difference, instance = depth_difference(view, captured, models)
+    seen = Patch(0, 0, captured).within(difference.window)[instance >= 0]
+    if not len(seen):
+        return None
+    low, middle, high = np.quantile(seen / (seen - difference.values[instance >= 0]), [0.25, 0.5, 0.75])
+    return bool(high < _EVEN_RATIOS * low or not 1 / _FAR_RATIO < middle < _FAR_RATIO)

@@ -8,12 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from viewsphere.annotation.tracking.observations import Observation
-from viewsphere.dataset.checking.agreement import OUTLIER_MM, Differences, differences_by_instance
+from viewsphere.dataset.checking.agreement import (
+    OUTLIER_MM,
+    Differences,
+    differences_by_instance,
+    suggests_another_unit,
+)
 from viewsphere.dataset.checking.integrity import check_checksums, check_depth_gt
 from viewsphere.dataset.checking.pose_check import PoseCheck
 from viewsphere.dataset.checking.result import CheckResult, as_fault
 from viewsphere.dataset.checking.staleness import stale_faults
-from viewsphere.dataset.depth_survey import DepthSurvey
+from viewsphere.dataset.depth_survey import DepthSurvey, evenly_spaced
 from viewsphere.dataset.formats.bop.checks import check_multiview_targets, check_targets
 from viewsphere.dataset.formats.bop.multiview import MULTIVIEW_TARGETS
 from viewsphere.dataset.formats.layout import (
@@ -41,7 +46,8 @@ _SMALLEST_MM = 1.0
 _DIAMETER_TOLERANCE = 0.1
 """A stated diameter may be off by this share, since it may be that of another kind of model."""
 _LEAST_INLIER_SHARE = 0.1
-"""If a smaller share of the pixels is within `OUTLIER_MM`, a unit is wrong."""
+"""If a smaller share of the pixels is within `OUTLIER_MM`, a unit is wrong or the parts are glass."""
+_VIEWS_ASKED_FOR_UNIT = 9
 
 
 def check_dataset(path: Path | str | Dataset) -> CheckResult:
@@ -147,7 +153,7 @@ def _report_unseen(sequence: Sequence, models: dict[int, Mesh], result: CheckRes
         result.unseen_by_depth[sequence.name] = unseen
         result.notices.append(
             f"{sequence.name}: the depth of object {', '.join(map(str, unseen))} is largely missing or false,"
-            " as on glass, bare metal or black. Their rows of the depth table do not measure their poses."
+            " as on glass, bare metal or black. If a pose passes, its row of the depth table says nothing."
         )
 
 
@@ -205,12 +211,21 @@ def _check_images(
     if empty:
         lines = result.faults if len(empty) == len(sequence) else result.notices
         lines.append(f"{sequence.name}: the depth image is empty in {spans(empty)}.")
-    if any(total.pixels < _LEAST_INLIER_SHARE * total.compared for total in totals.values()):
+    apart = (kind for kind, total in totals.items() if total.pixels < _LEAST_INLIER_SHARE * total.compared)
+    if any(_is_in_another_unit(sequence, models[kind]) for kind in apart):
         result.faults.append(
             f"{sequence.name}: depth and ground truth are over {OUTLIER_MM:g} mm apart nearly everywhere."
             " Check depth_scale, and that models and poses are in millimetres."
         )
     return totals
+
+
+def _is_in_another_unit(sequence: Sequence, models: dict[int, Mesh]) -> bool:
+    verdicts = []
+    for number in evenly_spaced(sequence.numbers, _VIEWS_ASKED_FOR_UNIT):
+        with suppress(InputError):  # a corrupt image is among the faults already
+            verdicts.append(suggests_another_unit(sequence[number], models))
+    return verdicts.count(True) >= verdicts.count(False)
 
 
 def _report_poses(poses: PoseCheck, has_depth_donor: bool, result: CheckResult) -> None:

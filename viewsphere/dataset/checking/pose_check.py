@@ -22,6 +22,7 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.tables import Entry
 from viewsphere.dataset.views import PosedView
+from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.registration.search.model import Model
 
@@ -33,6 +34,8 @@ avoids comparing all pairs in a sequence of moving things.
 """
 _LEAST_UNCLEAR_VIEWS = 3
 """Something without a model can hide an instance from fewer views than this."""
+_NEIGHBOURING = 1.5
+"""A view's neighbours look from directions at most so many times as far from its own as the nearest does."""
 
 
 class _ViewObservation(NamedTuple):
@@ -42,6 +45,8 @@ class _ViewObservation(NamedTuple):
     position: int
     """The instance's index in that view's list."""
     observation: Observation
+    direction: Array
+    """The unit vector from the model's origin towards the camera, in the model's frame."""
 
 
 class _Track(NamedTuple):
@@ -94,7 +99,9 @@ class PoseCheck:
 
     def add(self, view: PosedView, observations: Mapping[int, Observation]) -> None:
         for index, observation in observations.items():
-            instance, one = view.instances[index], _ViewObservation(view.number, index, observation)
+            instance = view.instances[index]
+            direction = unit(invert(instance.T_camera_model)[:3, 3])
+            one = _ViewObservation(view.number, index, observation, direction)
             poses, points = self._world_poses[instance.obj_id], np.full(3, np.nan)
             if view.T_camera_world is not None:
                 T_world_model = invert(view.T_camera_world) @ instance.T_camera_model
@@ -114,7 +121,7 @@ class PoseCheck:
         for obj_id, poses in self._world_poses.items():
             for _, seen in poses:
                 if len(seen) > 1:
-                    tracks.append(_Track(obj_id, seen, True))
+                    tracks.append(_Track(obj_id, _with_depth_weighed(seen), True))
                 else:
                     moving[obj_id, seen[0].position] += seen
         return tracks + [_Track(obj_id, seen, False) for (obj_id, _), seen in moving.items()]
@@ -157,6 +164,7 @@ class PoseCheck:
                     continue
                 else:
                     is_missed = len(segment.views) >= _LEAST_UNCLEAR_VIEWS and not has_depth_donor
+                    is_missed = is_missed and not _is_hidden_from_there(track, segment)
                     has_jumped = self._scene_is_static and not track.is_static
                     is_fault = has_jumped or (is_missed and usual_support(observations) > CLEAR_SUPPORT)
                 yield UnconfirmedPose(
@@ -182,3 +190,31 @@ class PoseCheck:
         """Whether it is a fault that no view shows this instance. A lone image can hide one rightly."""
         is_in_most_views = len(track.seen) > max(len(self.sequence) / 2, 1)
         return track.is_static or self._scene_is_static or is_in_most_views
+
+
+def _with_depth_weighed(seen: list[_ViewObservation]) -> list[_ViewObservation]:
+    """Depth behind a part does not show it absent, if depth misses it even where its contour is plain."""
+    shown = [
+        one.observation for one in seen if one.observation.is_conclusive and one.observation.shows_contour
+    ]
+    if sum(each.depth_residual_mm is None for each in shown) <= len(shown) / 2:
+        return seen
+    unclear = Observation(Presence.UNCLEAR)
+    return [
+        one._replace(observation=unclear) if one.observation.presence is Presence.ABSENT else one
+        for one in seen
+    ]
+
+
+def _is_hidden_from_there(track: _Track, segment: TrackSegment) -> bool:
+    """Whether the first or last views look from where the instance is missed at another time too.
+
+    That happens where a ring of views closes behind a thing without a model. A part that was taken away, or
+    put down late, is seen from there while it stands.
+    """
+    outermost = track.seen[0 if segment.views.start == 0 else segment.views[-1]]
+    others = [one for index, one in enumerate(track.seen) if index not in segment.views]
+    gaps = np.linalg.norm([one.direction - outermost.direction for one in others], axis=1)
+    neighbours = (one for one, gap in zip(others, gaps, strict=True) if gap <= _NEIGHBOURING * gaps.min())
+    is_at_an_end = segment.views.start == 0 or segment.views.stop == len(track.seen)
+    return is_at_an_end and any(one.observation.presence is Presence.UNCLEAR for one in neighbours)

@@ -30,7 +30,8 @@ from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.camera import windowed
 from viewsphere.geometry.masks import projected_window
-from viewsphere.io.images import Size, encode_image
+from viewsphere.io.images import Size
+from viewsphere.io.png import encode_png
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import pose_of
 
@@ -103,10 +104,5 @@ def _write_image(scene: StillScene, view: PosedView, K: Array, size: Size, stem:
     if window.changes_nothing:
         return write_colour(scene.sequence, view, stem, PNG_OR_JPEG)
     rgb, alpha = window.colour(view.rgb()), window.values(np.full(view.size[::-1], 255, np.uint8))
-    if not alpha.all():
-        content = bytes(cv2.imencode(".png", np.dstack([rgb[..., ::-1], alpha]))[1])
-        return write_bytes(stem.with_suffix(".png"), content)
-    suffix = (
-        ".jpg" if scene.sequence.colour_files[view.number].suffix.lower() in (".jpg", ".jpeg") else ".png"
-    )
-    return write_bytes(stem.with_suffix(suffix), encode_image(rgb, suffix))
+    content = encode_png(rgb) if alpha.all() else cv2.imencode(".png", np.dstack([rgb[..., ::-1], alpha]))[1]
+    return write_bytes(stem.with_suffix(".png"), bytes(content))
