@@ -84,15 +84,17 @@ class Occlusion:
 
         return [corrected(label, masks) for label, masks in enumerate(by_bop, start=1)]
 
-    def ground_truth_depth(self, view: PosedView) -> tuple[Array, Array]:
+    def ground_truth_depth(self, view: PosedView) -> tuple[Array, Patch]:
         """The measured depth in millimetres, with the visible parts of the instances drawn over it.
 
         It also returns the mask of the pixels that are drawn.
         """
-        depth, image = self._measured(view), (0, 0, *view.size)
+        depth = self._measured(view)
         drawn, owner = self._nearest_visible(view, depth)
-        is_drawn = owner.within(image) > 0
-        return np.where(is_drawn, drawn.within(image), depth), is_drawn
+        left, top, right, bottom = drawn.window
+        is_drawn = replace(owner, values=owner.values > 0)
+        np.copyto(depth[top:bottom, left:right], drawn.values, where=is_drawn.values)
+        return depth, is_drawn
 
     def _placed(self, view: PosedView) -> list[tuple[Mesh, Array]]:
         return [(self._models[instance.obj_id], instance.T_camera_model) for instance in view.instances]
@@ -107,4 +109,7 @@ class Occlusion:
     def _nearest_visible(self, view: PosedView, depth: Array) -> tuple[Patch, Patch]:
         """Returns the instances' depth, and 1 + the index of the one that each pixel shows, or 0."""
         drawn, owner = render_together(self._placed(view), view.K, view.size)
-        return drawn, replace(drawn, values=np.where(self.survey.hidden(view, drawn, depth), 0, owner + 1))
+        owner += 1
+        if view.depth or self._scene:
+            owner[self.survey.hidden(view, drawn, depth)] = 0
+        return drawn, replace(drawn, values=owner)

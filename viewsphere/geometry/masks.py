@@ -13,6 +13,7 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import NEAR_MM, render
 from viewsphere.geometry.transforms import apply
 from viewsphere.io.images import Size, size_of
+from viewsphere.io.png import encode_png
 
 VISIBILITY_TOLERANCE_MM = 15.0
 """A surface counts as visible up to this far behind the captured one."""
@@ -60,6 +61,11 @@ class Patch:
         """Returns x, y, width and height of a mask's true pixels, the last row and column included."""
         x, y, width, height = cv2.boundingRect(self.values.view(np.uint8))
         return [self.left + x, self.top + y, width, height]
+
+
+def encode_mask(mask: Patch, size: Size) -> bytes:
+    """Returns the PNG file of a boolean mask in an image of this size: 255 inside it, and 0 elsewhere."""
+    return encode_png(Patch(mask.left, mask.top, mask.values * np.uint8(255)).within((0, 0, *size)))
 
 
 def overlap(a: Window, b: Window) -> Window:

@@ -13,6 +13,7 @@ import trimesh
 import yaml
 from PIL import Image
 
+from tests.manual import commands
 from tests.viewsphere.dataset import boxes
 from tests.viewsphere.dataset.test_pose_check import built_with_true_poses
 from viewsphere import InputError, Mesh, SequenceId, convert_dataset, open_dataset, render
@@ -249,3 +250,10 @@ def test_a_dataset_without_poses_is_refused_and_nothing_is_left(tmp_path, format
     with pytest.raises(InputError, match="this format needs"):
         convert_dataset(tmp_path / "set", tmp_path / "out", format)
     assert [path.name for path in tmp_path.iterdir()] == ["set"]
+
+
+def test_the_manuals_commands_export_every_sensor(cli, tless, monkeypatch):
+    monkeypatch.chdir(tless.rename(tless.with_name("dataset")).parent)
+    assert [arguments[-1] for arguments in commands("exports.md")] == EXPORTS
+    for arguments in commands("exports.md"):
+        assert "Wrote 10 views in 3 sequences" in cli(*arguments).out

@@ -120,3 +120,14 @@ def test_the_samples_of_the_first_release_still_open_and_extend(tmp_path, format
     assert boxes.write(root, format, views=map(boxes.view, range(2)), models={}).reused == {0}
     if format == "bop":
         assert "test_targets_bop19.json" in json.loads((root / "viewsphere.json").read_text())["derived"]
+
+
+def test_the_sample_with_checksums_and_drawn_depth_still_opens_and_extends(tmp_path):
+    root = shutil.copytree(SAMPLES / "tless-2", tmp_path / "sample")
+    [scene] = open_dataset(root).sequences
+    result = check_dataset(root)
+    assert scene.is_scene and scene.has_depth_gt and result.ok and result.checksums_verified == 9
+    boxes.write(root, views=[boxes.view(0)])
+    card = (root / "dataset_info.md").read_text()
+    assert "| scene 5 (train) | 0 | 0 | 1 | 1 | none | 0.10, 0.10 | 0.20, 0.20 |" in card
+    assert "| webcam | RGB | 160×120 | 330 | 1 |" in card

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
 from isal.isal_zlib import crc32
 
 from viewsphere.dataset.depth_survey import DepthSurvey, evenly_spaced
@@ -18,6 +17,7 @@ from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.summary import stored_fractions, summarise
 from viewsphere.dataset.writing.ledger import checksums
 from viewsphere.dataset.writing.sources import mask_sources
+from viewsphere.geometry.masks import encode_mask
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.images import quantise_depth
 from viewsphere.io.png import encode_png
@@ -81,9 +81,10 @@ def _write_depth_gt(staged: Sequence, source: Sequence, occlusion: Occlusion) ->
 
     def draw(number: int) -> dict[str, int]:
         depth, is_drawn = occlusion.ground_truth_depth(source[number])
-        images, written = (quantise_depth(depth, DEPTH_UNIT_MM), is_drawn * np.uint8(255)), {}
-        for folder, image in zip(DEPTH_GT_FOLDERS, images, strict=True):
-            name, content = f"{folder}/{staged.layout.image_name(number, '.png')}", encode_png(image)
+        images = encode_png(quantise_depth(depth, DEPTH_UNIT_MM)), encode_mask(is_drawn, source.size)
+        written = {}
+        for folder, content in zip(DEPTH_GT_FOLDERS, images, strict=True):
+            name = f"{folder}/{staged.layout.image_name(number, '.png')}"
             (staged.folder / name).write_bytes(content)
             written[name] = crc32(content)
         return written

@@ -12,9 +12,8 @@ from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.tables import Entry, Table, write_table
 from viewsphere.dataset.views import PosedView
 from viewsphere.dataset.writing.ledger import checksums
-from viewsphere.geometry.masks import LEAST_VISIBLE, InstanceMasks, Patch
+from viewsphere.geometry.masks import LEAST_VISIBLE, InstanceMasks, Patch, encode_mask
 from viewsphere.io.images import Size
-from viewsphere.io.png import encode_png
 from viewsphere.parallel import parallel_map
 
 
@@ -30,8 +29,7 @@ def write_labels(sequence: Sequence, masks_of: MasksOfView) -> dict[str, int]:
         for index, (instance, masks) in enumerate(zip(view.instances, masks_of(view), strict=True)):
             for folder, mask in zip(folders, (masks.in_image, masks.visible), strict=True):
                 name = f"{folder.name}/{mask_name(number, index)}"
-                white = Patch(mask.left, mask.top, mask.values * np.uint8(255))
-                content = encode_png(white.within((0, 0, *view.size)))
+                content = encode_mask(mask, view.size)
                 (sequence.folder / name).write_bytes(content)
                 written[name] = crc32(content)
             infos.append(_info(masks))

@@ -15,7 +15,6 @@ from viewsphere.dataset.formats.exports.images import (
     PNG,
     Reprojection,
     encode_depth_mm,
-    encode_mask,
     image_corners,
     write_bytes,
     write_colour,
@@ -33,7 +32,7 @@ from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.sequence import Sequence
 from viewsphere.dataset.writing.staging import link_or_copy
 from viewsphere.geometry.camera import windowed
-from viewsphere.geometry.masks import LEAST_VISIBLE
+from viewsphere.geometry.masks import LEAST_VISIBLE, Patch, encode_mask
 from viewsphere.geometry.transforms import invert
 from viewsphere.io.images import Size
 from viewsphere.io.mesh_files import obj_files
@@ -125,7 +124,7 @@ class _SequenceExport:
             images.append(write_bytes(self._scratch / "depth_gt" / name, encode_depth_mm(drawn)))
         masks = self._occlusion.masks(view, depth)
         whole = (each.visible.within((0, 0, *view.size)).view(np.uint8) for each in masks)
-        encoded = [encode_mask(canvas.values(mask)) for mask in whole]
+        encoded = [encode_mask(Patch(0, 0, canvas.values(mask)), self._size) for mask in whole]
         return _ExportedView(images, encoded, [each.visible_fraction for each in masks])
 
     def _folder_of(self, track: Track) -> Path:

@@ -47,10 +47,6 @@ def encode_depth_mm(depth: Array) -> bytes:
     return encode_png(quantise_depth(depth, 1.0))
 
 
-def encode_mask(mask: Array) -> bytes:
-    return encode_png(mask * np.uint8(255))
-
-
 def image_corners(size: Size) -> Array:
     """The homogeneous (3, 2) centres of the first and the last pixel."""
     return np.array([[0, size[0] - 1], [0, size[1] - 1], [1, 1]], float)

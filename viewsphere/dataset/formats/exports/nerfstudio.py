@@ -8,7 +8,6 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.dataset.formats.exports.images import (
     PNG_OR_JPEG,
-    encode_mask,
     write_bytes,
     write_colour,
     write_depth_mm,
@@ -24,6 +23,7 @@ from viewsphere.dataset.formats.exports.scenes import (
 from viewsphere.dataset.formats.protocol import ConversionTarget
 from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.tables import Entry
+from viewsphere.geometry.masks import Patch, encode_mask
 from viewsphere.geometry.transforms import invert
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import pose_of
@@ -65,7 +65,9 @@ def _write_frames(dataset: Dataset, scene: StillScene, folder: Path) -> list[Ent
             for masks in occlusion.masks(view, depth):
                 left, top, right, bottom = masks.visible.window
                 shown[top:bottom, left:right] |= masks.visible.values
-            paths["mask_path"] = write_bytes(folder / "masks" / name, encode_mask(shown))
+            paths["mask_path"] = write_bytes(
+                folder / "masks" / name, encode_mask(Patch(0, 0, shown), view.size)
+            )
         (fx, _, cx), (_, fy, cy), _ = with_corner_origin(view.K).tolist()
         T_world_camera = in_metres(invert(pose_of(view)) @ _T_OPENCV_OPENGL)
         camera = {"fl_x": fx, "fl_y": fy, "cx": cx, "cy": cy, "w": view.size[0], "h": view.size[1]}
