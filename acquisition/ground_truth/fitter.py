@@ -127,7 +127,7 @@ class Fitter:
             findings.append(self.snap(wanted, start))
             if findings[-1].confirmed:
                 return findings[-1]
-        return findings[0]
+        return max(findings, key=lambda found: bool(found.fit and found.fit.contour_residual_px is not None))
 
     def worst_views(self, placement: Placement, sensor: str | None) -> list[ViewMisfit]:
         views = (view for view in self._scene(placement).views if sensor in (None, view.sensor))

@@ -27,7 +27,7 @@ _SLIP = 4.0
 """A pair that is off by this many times a click's error is a mistake."""
 _TRIED_ROTATIONS, _REFINED_ROTATIONS = 2000, 16
 """So many rotations lie about 15° apart. The best of them are refined."""
-_MOST_POSES = 3
+_MOST_POSES = 2
 
 
 class Ray(NamedTuple):
@@ -62,6 +62,8 @@ def poses_from_pairs(model: Model, points: Array, rays: Sequence[Ray]) -> list[A
     This is PnP for any number of views. The unknowns are the pose's six, and the residuals are reprojection
     errors, scaled to millimetres at the model. There is no prior. The starts are many rotations, each with
     the translation that brings the points nearest to their rays. Points in one plane may fit two poses.
+    One view hardly fixes the distance, so a pose is followed by the one that stands on the plane z = 0,
+    if the clicks allow that too.
 
     Raises InputError if the points are too few or lie on one line, and FitError if no pose fits them.
     """
@@ -74,9 +76,21 @@ def poses_from_pairs(model: Model, points: Array, rays: Sequence[Ray]) -> list[A
     misses = np.array([np.linalg.norm(_residuals_mm(T, points, rays), axis=1) for T in poses])
     if not len(poses) or misses.max(1).min() > _SLIP * click_mm:
         raise FitError("No pose fits all these pairs. One of them is on different points: click them again.")
-    costs = np.square(misses).sum(1)
-    likely = poses[[i for i in np.argsort(costs) if costs[i] < costs.min() + (_SLIP * click_mm) ** 2]]
-    return list(likely[distinct(likely, model.landmarks, _SLIP * click_mm, _MOST_POSES)])
+    costs, apart = np.square(misses).sum(1), _SLIP * click_mm
+    minima = poses[np.argsort(costs)]
+    minima = minima[distinct(minima, model.landmarks, apart, _MOST_POSES)]
+    both = (pose for T in minima for pose in (T, _on_table(model, T, rays[0].view)))
+    likely = np.array(
+        [T for T in both if np.square(_residuals_mm(T, points, rays)).sum() < costs.min() + apart**2]
+    )
+    return list(likely[distinct(likely, model.landmarks, apart)])
+
+
+def _on_table(model: Model, T_world_model: Array, view: PosedView) -> Array:
+    """Slides a pose along the view's line of sight until its lowest point is at z = 0."""
+    sight = apply(T_world_model, model.centre) - invert(pose_of(view))[:3, 3]
+    lowest = apply(T_world_model, model.mesh.hull_vertices)[:, 2].min()
+    return rigid(None, -lowest / min(sight[2], -1.0) * sight) @ T_world_model
 
 
 def _lines(rays: Sequence[Ray]) -> tuple[Array, Array, Array]:

@@ -25,12 +25,17 @@ def _editor(recording: Path) -> "Editor":
     return Editor(recording)
 
 
-def _triple(text: str, option: str) -> list[float]:
+def _numbers(text: str) -> list[float]:
+    """None at all, unless each word is a finite number."""
     try:
         numbers = [float(word) for word in text.split(",")]
     except ValueError:
-        numbers = []
-    if len(numbers) != 3 or not all(map(math.isfinite, numbers)):
+        return []
+    return numbers if all(map(math.isfinite, numbers)) else []
+
+
+def _triple(text: str, option: str) -> list[float]:
+    if len(numbers := _numbers(text)) != 3:
         raise typer.BadParameter("give three numbers, as in 0,0,12.5", param_hint=option)
     return numbers
 
@@ -60,6 +65,44 @@ def add(
     if models is not None:
         editor.load_models(models, [obj_id], unit)
     editor.add(obj_id, pose, flipped)
+    show_instances(editor.annotations, as_json)
+
+
+@edit.command()
+def place(
+    recording: RecordingPath,
+    obj_id: Annotated[int, typer.Argument(help="The object's id.")],
+    clicks: Annotated[
+        list[str],
+        typer.Option(
+            "--click",
+            metavar="VIEW,X,Y[,MX,MY,MZ]",
+            help="A pixel on the part in each of two views; or four or more, each with its model point.",
+        ),
+    ],
+    sensor: Annotated[str | None, typer.Option(help="Whose undistorted views; the first by default.")] = None,
+    instance: Annotated[int | None, typer.Option(help="The instance to place; else one is added.")] = None,
+    models: Annotated[Path | None, typer.Option(help=MODELS_HELP)] = None,
+    unit: Unit = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Place an instance from pixels that show it, and snap it. It needs no depth."""
+    from viewsphere.acquisition.ground_truth.fitter import Click
+
+    rows = [_numbers(text) for text in clicks]
+    if {len(row) for row in rows} not in ({3}, {6}) or not all(row[0].is_integer() for row in rows):
+        raise typer.BadParameter(
+            "give each as 12,340,250, or each as 12,340,250,-20,15,8", param_hint="--click"
+        )
+    editor = _editor(recording)
+    if models is not None:
+        editor.load_models(models, [obj_id], unit)
+    sensor = sensor or next(iter(editor.recording.manifest.sensors), "")
+    pixels = [Click(sensor, int(view), x, y) for view, x, y, *_ in rows]
+    if len(rows[0]) == 3:
+        editor.place_at_clicks(obj_id, pixels, instance)
+    else:
+        editor.place_by_pairs(obj_id, [row[3:] for row in rows], pixels, instance)
     show_instances(editor.annotations, as_json)
 
 

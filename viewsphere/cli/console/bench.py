@@ -2,10 +2,13 @@
 
 import threading
 from abc import ABC, abstractmethod
+from functools import lru_cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 from viewsphere.acquisition.capture import MeasuredFrame
-from viewsphere.acquisition.rig import Rig
+from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.cli.console.folder import stamp
 from viewsphere.cli.console.jobs import Job, Jobs
 from viewsphere.drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import InputError
@@ -20,7 +23,7 @@ class Activity(ABC):
     gives_way = False
 
     def __init__(self, rig: Rig) -> None:
-        self.rig = rig
+        self.rig, self.settings = rig, settings_of(rig)
         self.stopping = threading.Event()
         self.job: Job | None = None
 
@@ -33,6 +36,10 @@ class Activity(ABC):
     @property
     def running(self) -> bool:
         return self.job is None or not self.job.ended.is_set()
+
+    @property
+    def turns_table(self) -> bool:
+        return False
 
     @property
     def error(self) -> str | None:
@@ -57,7 +64,11 @@ class Bench:
     def __init__(self, jobs: Jobs) -> None:
         self.devices: dict[str, tuple[dict[str, CameraInfo], TableInfo | None]] = {}
         """What each rig's devices last told of themselves, by `settings_of` the rig."""
-        self._jobs, self._lock = jobs, threading.Lock()
+        self.released = False
+        """Whether the user has freed the rig for a terminal, so that no page may open it unasked."""
+        self.device_changes = 0
+        """How often the live view has lost a device, or found it again."""
+        self._jobs, self._lock = jobs, threading.RLock()
         self._current: Activity | None = None
         self._latest: dict[type, Any] = {}
         self._count, self._closed = 0, False
@@ -81,6 +92,7 @@ class Bench:
                 )
             if before:
                 before.stop()
+            self.released = False
 
             def work() -> Any:
                 if before and before.job:
@@ -92,6 +104,19 @@ class Bench:
             self._current = self._latest[type(activity)] = activity
             return activity.job
 
+    def start_unasked(self, activity: Activity) -> None:
+        """Starts what no button has asked for, unless the rig is released or doing something that matters."""
+        with self._lock:
+            before = self.current
+            if not self.released and not (before and (before.turns_table or not before.gives_way)):
+                self.start(activity)
+
+    def release(self) -> None:
+        with self._lock:
+            if (activity := self.current) and activity.gives_way:
+                activity.stop()
+            self.released = True
+
     def close(self) -> None:
         with self._lock:
             self._closed, activity = True, self.current
@@ -101,5 +126,16 @@ class Bench:
 
 
 def settings_of(rig: Rig) -> str:
-    """A key that changes whenever the rig file's settings do."""
-    return f"{rig.path} {rig.config.model_dump_json()}"
+    """A key that changes whenever the rig file does, or a camera file or the field that it names."""
+    named = (rig.config.field, *(sensor.camera for sensor in rig.config.sensors.values()))
+    return stamp(rig.path, *(rig.file(name) for name in named if name))
+
+
+def rig_at(file: Path) -> Rig:
+    """The rig as it is on disk now. Pages ask several times a second."""
+    return _loaded(file, stamp(file))
+
+
+@lru_cache(maxsize=4)
+def _loaded(file: Path, _stamp: str) -> Rig:
+    return load_rig(file)

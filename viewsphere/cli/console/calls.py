@@ -8,15 +8,28 @@ from typing import Any, TypeVar
 from pydantic import ConfigDict, ValidationError, validate_call
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
+from viewsphere.acquisition.ground_truth.authors import ConflictError
 from viewsphere.cli.console.folder import OutsideError
 from viewsphere.cli.console.jobs import Job, explain
 from viewsphere.errors import InputError
 
 MAX_REQUEST_BYTES = 1 << 16
 _PATIENCE_SECONDS = 0.5
+_STATUS: dict[type, int] = {OutsideError: 403, ConflictError: 409}
+_WANTED = {
+    "int": "a whole number",
+    "float": "a number",
+    "finite_number": "a number",
+    "greater_than_equal": "{ge:g} or more",
+    "greater_than": "more than {gt:g}",
+    "less_than_equal": "{le:g} or less",
+    "less_than": "less than {lt:g}",
+    "missing": "a value",
+}
+"""What to give instead, by the start of the type of pydantic's error."""
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -45,17 +58,28 @@ def _endpoint(method: Callable[..., Any]) -> Callable[[Request], Any]:
             arguments = await _arguments(request)
             return await run_in_threadpool(lambda: _response(checked(**arguments)))
         except ValidationError as error:
-            problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}." for p in error.errors()[:5])
-            return JSONResponse({"error": " ".join(problems)}, 400)
+            return _json({"error": " ".join(dict.fromkeys(map(_in_words, error.errors()[:5])))}, 400)
         except Exception as error:
-            return _json({"error": explain(error)}, 403 if isinstance(error, OutsideError) else 400)
+            return _json({"error": explain(error)}, _STATUS.get(type(error), 400))
 
     return endpoint
 
 
+def _in_words(problem: Any) -> str:
+    """A sentence on one wrong argument, named as a form would name it."""
+    *_, name = ("request", *(part for part in problem["loc"] if isinstance(part, str)))
+    wanted = next((words for kind, words in _WANTED.items() if problem["type"].startswith(kind)), None)
+    cause = problem["msg"].removeprefix("Value error, ")
+    if wanted:
+        typed = problem["input"] if isinstance(problem["input"], int | float | str) else ""
+        given = "" if typed == "" else f", not “{typed!s:.40}”"
+        cause = f"give {wanted.format(**problem.get('ctx', {}))}{given}"
+    return f"{name.replace('_', ' ').capitalize()}: {cause}."
+
+
 async def _arguments(request: Request) -> dict[str, Any]:
     if request.method != "POST":
-        return dict(request.query_params)
+        return {name: value for name, value in request.query_params.items() if name != "token"}
     # A form on another page cannot send this type, even in a browser that states no origin.
     if request.headers.get("content-type", "").partition(";")[0] != "application/json":
         raise InputError("Send the arguments as application/json.")

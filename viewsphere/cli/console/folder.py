@@ -1,23 +1,45 @@
 """The folder that the console was given: what it holds, and the refusal of everything outside it."""
 
 import os
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from viewsphere.acquisition.sources.registry import (
+    BAG_SUFFIXES,
+    COLOUR_FOLDERS,
+    VIDEO_SUFFIXES,
+    looks_like_source,
+)
 from viewsphere.dataset.formats.layout import find_layout
 from viewsphere.errors import InputError
 from viewsphere.io.cad import STEP_SUFFIXES
-from viewsphere.io.files import natural_key
+from viewsphere.io.files import digest, natural_key
 from viewsphere.io.mesh_files import MESH_SUFFIXES
 
 SEARCH_DEPTH, SEARCHED_FOLDERS = 3, 2000
-_KINDS = ("rigs", "recordings", "datasets", "models", "plans", "poses")
+_KINDS = ("rigs", "recordings", "datasets", "models", "plans", "poses", "sources", "files")
+_RIG_NAME = re.compile(r"rig(?![a-z]).*\.ya?ml")
+_SMALL_FILES = (".yaml", ".yml", ".json", ".xml", ".cfg", ".txt", ".csv", ".log", ".npy", ".npz")
+"""What may be a camera file, a field or a trajectory."""
+_LISTED_FILES = 200
+_FRAME_FOLDERS = (*COLOUR_FOLDERS, "depth")
 
 
 class OutsideError(InputError):
     """A path, or a link on the way to it, leaves the console's folder."""
+
+
+def stamp(*files: Path) -> str:
+    """Changes when one of the files does."""
+    states = []
+    for file in files:
+        with suppress(OSError):
+            state = file.stat()
+            states.append((file, state.st_ino, state.st_size, state.st_mtime_ns))
+    return digest(states)[:12]
 
 
 class Folder:
@@ -51,6 +73,12 @@ class Folder:
                             todo.append(path)
         return top
 
+    def output(self, name: str, kind: str) -> Path:
+        """As `sealed`, for a recording or a dataset that is to be written."""
+        if self.inside(name) == self.root:
+            raise InputError(f"Give the {kind} a name of its own.")
+        return self.sealed(name)
+
     def name(self, path: Path) -> str:
         return path.relative_to(self.root).as_posix()
 
@@ -67,10 +95,13 @@ class Folder:
                 paths = sorted(self._visible(folder), key=natural_key)
                 things = list(_things(folder, paths))
                 for kind, path in things:
-                    if self.name(path) not in found[kind]:
+                    if self.name(path) not in found[kind] and (
+                        kind != "files" or len(found[kind]) < _LISTED_FILES
+                    ):
                         found[kind].append(self.name(path))
                 if depth < SEARCH_DEPTH and not {kind for kind, _ in things} & {"recordings", "datasets"}:
-                    todo.extend((path, depth + 1) for path in paths if path.is_dir())
+                    frames = _FRAME_FOLDERS if ("sources", folder) in things else ()
+                    todo.extend((p, depth + 1) for p in paths if p.name.lower() not in frames and p.is_dir())
         return found
 
     def _visible(self, folder: Path) -> Iterator[Path]:
@@ -88,14 +119,26 @@ def _things(folder: Path, paths: list[Path]) -> Iterator[tuple[str, Path]]:
         yield "datasets", folder
         yield from (("models", path) for path in paths if path.name.startswith("models") and path.is_dir())
     else:
+        with suppress(InputError, OSError):
+            if looks_like_source(folder):
+                yield "sources", folder
         if any(path.suffix.lower() in MESH_SUFFIXES + STEP_SUFFIXES for path in paths):
             yield "models", folder
+        yield from (
+            ("rigs", path) for path in sorted(paths, key=_plain_first) if _RIG_NAME.fullmatch(path.name)
+        )
         for path in paths:
+            if path.suffix.lower() in _SMALL_FILES:
+                yield "files", path
+            elif path.suffix.lower() in (*VIDEO_SUFFIXES, *BAG_SUFFIXES):
+                yield "sources", path
             if path.suffix.lower() in (".yaml", ".yml", ".json"):
                 place = f"{folder.name}/{path.stem}".lower()
                 yield from ((kind, path) for kind in ("plans", "poses") if kind[:-1] in place)
-                if path.name.startswith("rig") and path.suffix != ".json":
-                    yield "rigs", path
+
+
+def _plain_first(path: Path) -> bool:
+    return path.stem != "rig"
 
 
 def _is_dataset(folder: Path) -> bool:

@@ -1,8 +1,9 @@
-"""Keeps other web pages away from the console, and the console's page away from everything else."""
+"""Keeps other accounts and web pages away from the console, and its page away from everything else."""
 
 import re
+import secrets
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -14,9 +15,11 @@ _HEADERS = {
         " frame-ancestors 'none'"
     ),
     "cross-origin-resource-policy": "same-origin",
+    "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
     "cache-control": "no-cache",
 }
+_LOCKED = "Open the address that the console printed when it last started, with the token at its end."
 
 
 def refusal(headers: Headers, path: str) -> str | None:
@@ -32,8 +35,13 @@ def refusal(headers: Headers, path: str) -> str | None:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    """Every call must carry the token. The page's own files are no secret, so that it can ask for it.
+
+    The token is no cookie, since a browser would send that to other accounts' servers on localhost too.
+    """
+
+    def __init__(self, app: ASGIApp, token: str) -> None:
+        self._app, self._token = app, token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -43,6 +51,13 @@ class Guard:
                     headers.setdefault(name, value)
             await send(message)
 
-        reason = refusal(Headers(scope=scope), scope["path"])
-        answer = JSONResponse({"error": reason}, 403) if reason else self._app
+        answer = self._app
+        if reason := refusal(Headers(scope=scope), scope["path"]):
+            answer = JSONResponse({"error": reason}, 403)
+        elif scope["path"].startswith("/api/") and not self._has_token(scope):
+            answer = JSONResponse({"error": _LOCKED}, 401)
         await answer(scope, receive, send_with_headers)
+
+    def _has_token(self, scope: Scope) -> bool:
+        given = QueryParams(scope["query_string"]).get("token", "")
+        return secrets.compare_digest(given.encode(), self._token.encode())

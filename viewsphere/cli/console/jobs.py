@@ -3,14 +3,18 @@
 import itertools
 import logging
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
+from viewsphere.acquisition.ground_truth.authors import ConflictError
 from viewsphere.errors import InputError, ViewsphereError
 from viewsphere.io.files import describe_failure
 from viewsphere.progress import reporting_to
 
 _KEPT = 30
+serial_numbers = itertools.count(time.time_ns() // 1_000_000)
+"""They start from the time, so that a page cannot mistake a restarted console's for those that it knows."""
 
 
 def explain(error: Exception) -> str:
@@ -29,6 +33,7 @@ class Job:
         self.ended = threading.Event()
         self.progress: tuple[str, int, int] | None = None
         self.error: str | None = None
+        self.is_conflict = False
         self._result: Any = None
 
     def run(self, work: Callable[[], Any]) -> None:
@@ -36,13 +41,13 @@ class Job:
             with reporting_to(self._note):
                 self._result = work()
         except Exception as error:
-            self.error = explain(error)
+            self.error, self.is_conflict = explain(error), isinstance(error, ConflictError)
         finally:
             self.ended.set()
 
     def collect(self) -> Any:
         if self.error:
-            raise ViewsphereError(self.error)
+            raise (ConflictError if self.is_conflict else ViewsphereError)(self.error)
         return self._result
 
     def _note(self, description: str, done: int, total: int) -> None:
@@ -52,7 +57,6 @@ class Job:
 class Jobs:
     def __init__(self) -> None:
         self._jobs: dict[int, Job] = {}
-        self._ids = itertools.count(1)
         self._lock = threading.Lock()
 
     def start(self, title: str, work: Callable[[], Any], key: str = "", *, shared: bool = False) -> Job:
@@ -65,7 +69,7 @@ class Jobs:
                 raise InputError(f"“{running.title}” is still running. Wait for it to end.")
             for old in [job for job in self._jobs.values() if job.ended.is_set()][:-_KEPT]:
                 del self._jobs[old.id]
-            job = Job(next(self._ids), title, key)
+            job = Job(next(serial_numbers), title, key)
             self._jobs[job.id] = job
         threading.Thread(target=job.run, args=(work,), daemon=True).start()
         return job

@@ -20,6 +20,8 @@ PALETTE = (
 )  # fmt: skip
 """The instances' colours, in these pictures and on the page."""
 _LIVE_WIDTH = 800
+_LARGEST_TEXTURE = 2048
+"""Every WebGL 2 takes a texture of so many pixels a side."""
 _TABLE_MM = 2.0
 _REPORT_POLICY = (
     "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
@@ -76,11 +78,21 @@ def lightened(scene: Mesh) -> Mesh:
 
 
 def packed(mesh: Mesh) -> Response:
-    """Little-endian: three uint32 counts, then that many float32 vertices, uint32 faces and uint8 colours."""
-    colours = np.zeros((0, 3)) if mesh.colours is None else mesh.colours
-    parts = [mesh.vertices.astype("<f4"), mesh.faces.astype("<u4"), colours.astype(np.uint8)]
+    """Little-endian: four uint32 counts, then that many rows of each of the arrays that are named below.
+
+    A textured mesh has three vertices of its own for each face, and its image follows as a JPEG.
+    """
+    vertices, faces, uv, image = mesh.vertices, mesh.faces, np.zeros((0, 2)), b""
+    colours = np.zeros((0, 3)) if mesh.colours is None or mesh.texture else mesh.colours
+    if mesh.texture:
+        vertices, faces = vertices[faces].reshape(-1, 3), np.arange(faces.size).reshape(-1, 3)
+        shrink = min(_LARGEST_TEXTURE / max(mesh.texture.image.shape), 1)
+        picture = cv2.resize(mesh.texture.image, None, fx=shrink, fy=shrink, interpolation=cv2.INTER_AREA)
+        uv, image = mesh.texture.uv.reshape(-1, 2), encode_image(picture, ".jpg", 90)
+    parts = [vertices.astype("<f4"), faces.astype("<u4"), uv.astype("<f4"), colours.astype(np.uint8)]
     counts = np.array([len(part) for part in parts], "<u4")
-    return Response(b"".join(p.tobytes() for p in (counts, *parts)), media_type="application/octet-stream")
+    content = b"".join(part.tobytes() for part in (counts, *parts)) + image
+    return Response(content, media_type="application/octet-stream")
 
 
 def report(file: Path) -> Response:

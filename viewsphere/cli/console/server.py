@@ -1,10 +1,12 @@
 """The console's server, on the loopback interface."""
 
 import mimetypes
+import secrets
 import socket
 import threading
 from pathlib import Path
 from typing import Self
+from urllib.parse import urlencode
 
 import uvicorn
 from starlette.applications import Starlette
@@ -19,38 +21,53 @@ from viewsphere.cli.console.jobs import Jobs
 from viewsphere.cli.console.pages.browse import BrowsePage
 from viewsphere.cli.console.pages.calibration import CalibrationPage
 from viewsphere.cli.console.pages.capture import CapturePage
+from viewsphere.cli.console.pages.edit import EditPage
+from viewsphere.cli.console.pages.export import ExportPage
+from viewsphere.cli.console.pages.import_ import ImportPage
 from viewsphere.cli.console.pages.lab import LabPage
 from viewsphere.cli.console.pages.review import ReviewPage
 from viewsphere.cli.console.pages.rig import RigPage
+from viewsphere.cli.console.reviewing import OpenReviews
 from viewsphere.errors import InputError
 
 LOOPBACK = "127.0.0.1"
+_SHORTEST_TOKEN = 16
 # Windows often calls it plain text, which a browser will not run.
 mimetypes.add_type("text/javascript", ".js")
 
 
 class Server:
-    """Serves in the background from `with` on. Leaving it stops a capture, and with that the table."""
+    """Serves in the background from `with` on. Leaving it stops a capture, and with that the table.
 
-    def __init__(self, path: Path | str, port: int = 0) -> None:
+    `url` is the address to open. It holds the `token`, which is random unless one is given.
+    """
+
+    def __init__(self, path: Path | str, port: int = 0, token: str | None = None) -> None:
+        if token and len(token) < _SHORTEST_TOKEN:
+            raise InputError(f"The token could be guessed. Give it at least {_SHORTEST_TOKEN} characters.")
+        self.token = token or secrets.token_hex(_SHORTEST_TOKEN)
         folder, jobs = Folder(Path(path)), Jobs()
+        reviews = OpenReviews(folder, jobs)
         self._bench = bench = Bench(jobs)
         pages = {
             "lab": LabPage(folder, jobs, bench),
             "rig": RigPage(folder, bench),
             "calibration": CalibrationPage(folder, jobs, bench),
             "capture": CapturePage(folder, bench),
-            "review": ReviewPage(folder, jobs),
+            "import": ImportPage(folder, jobs),
+            "review": ReviewPage(reviews, jobs),
+            "edit": EditPage(folder, reviews, jobs),
+            "export": ExportPage(folder, jobs),
             "browse": BrowsePage(folder),
         }
         routes = [route for name, page in pages.items() for route in routes_of(name, page)]
         files = Mount("/", StaticFiles(directory=Path(__file__).parent / "static", html=True))
         config = uvicorn.Config(
-            Guard(Starlette(routes=[*routes, files])), log_level="error", lifespan="off", ws="none",
-            proxy_headers=False, server_header=False, timeout_graceful_shutdown=3,
+            Guard(Starlette(routes=[*routes, files]), self.token), log_level="error", lifespan="off",
+            ws="none", proxy_headers=False, server_header=False, timeout_graceful_shutdown=3,
         )  # fmt: skip
         self._socket = _listen(port)
-        self.url = "http://{}:{}/".format(*self._socket.getsockname())
+        self.url = "http://{}:{}/?{}".format(*self._socket.getsockname(), urlencode({"token": self.token}))
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=([self._socket],), daemon=True)
 

@@ -1,18 +1,13 @@
 import shutil
-from contextlib import ExitStack, contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.acquisition.capture.labs import small_rig
-from tests.viewsphere.cli.console.chromium import LAPTOP, find_chromium, launched
+from tests.viewsphere.cli.console.chromium import PATIENCE_MS, Console, find_chromium, launched
 from viewsphere.acquisition.capture import capture
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.plan import Plan
-from viewsphere.cli.console.server import Server
-
-PATIENCE_MS = 240_000
-"""A loaded machine may have to compile the kernels first."""
 
 
 @pytest.fixture(scope="package")
@@ -26,27 +21,9 @@ def browser():
 
 @pytest.fixture
 def console(browser):
-    """`console(folder, place)` gives a page of a new server. No page may throw, or ask another host."""
-    strays, thrown = [], []
-
-    @contextmanager
-    def visit(folder, place):
-        # Without a graphics card every pixel costs, so the screen is coarse.
-        screen = {"viewport": LAPTOP, "device_scale_factor": 0.5}
-        with Server(folder) as server, browser.new_context(base_url=server.url, **screen) as context:
-            context.set_default_timeout(PATIENCE_MS)
-            context.on("request", lambda sent: sent.url.startswith(server.url) or strays.append(sent.url))
-            context.on("console", lambda said: "Security Policy" in said.text and strays.append(said.text))
-            # A plain Error is a message for the user; any other kind is a fault in the page's code.
-            context.on("weberror", lambda e: e.error.name == "Error" or thrown.append(e.error.stack))
-            page = context.new_page()
-            page.goto(f"/{place}")
-            yield page
-
-    with ExitStack() as opened:
-        yield lambda folder, place="": opened.enter_context(visit(folder, place))
-    assert strays == []
-    assert thrown == []
+    """`console(folder, place)` starts a server, and gives a page of it."""
+    with Console(browser) as started:
+        yield started
 
 
 @pytest.fixture(scope="package")

@@ -8,22 +8,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.acquisition.capture.labs import small_rig
-from tests.viewsphere.cli.console.users import edit, get, post, press, saved, showing
+from tests.viewsphere.cli.console.users import edit, get, on_screen, post, press, saved, showing
 from viewsphere.acquisition.capture import capture
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.ground_truth.editor import Editor
 from viewsphere.acquisition.plan import Plan
 from viewsphere.cli.console.server import Server
-from viewsphere.geometry.camera import project_pinhole
-from viewsphere.geometry.transforms import angle_between, apply
-
-
-def on_screen(page, view, point):
-    """Where a point of the world lies, while the pane shows the whole image."""
-    box = page.get_by_label("Image with outlines").bounding_box()
-    pane, size = np.array([box["width"], box["height"]]), np.array(view["size"])
-    pixel = project_pinhole(np.array(view["K"]), apply(np.array(view["T"]), point))
-    return ([box["x"], box["y"]] + pane / 2 + (pane / size).min() * (pixel + 0.5 - size / 2)).tolist()
+from viewsphere.geometry.transforms import angle_between
 
 
 def drag(page, start, end, key=None):
@@ -52,7 +43,7 @@ def test_instances_are_picked_dragged_added_removed_and_accepted(console, annota
     press(page, "All", "Models")
     page.keyboard.press("ArrowLeft")
     showing(page, "primesense 5 colour")
-    view = page.request.post("/api/review/open", data={"path": "scene-1"}).json()["sensors"][0]["views"][5]
+    view = post(console.server, "review/open", path="scene-1").json["sensors"][0]["views"][5]
 
     # The middle of the highest large face that looks up, which nothing hides from above.
     start, mesh = editor.placement(1).pose, editor.annotations.mesh(1).transformed(editor.placement(1).pose)
@@ -81,6 +72,7 @@ def test_instances_are_picked_dragged_added_removed_and_accepted(console, annota
     page.get_by_label("Object", exact=True).fill("1")
     press(page, "Place by clicking")
     expect(page.get_by_role("dialog")).to_have_count(0)
+    press(page, "By hand")
     page.mouse.click(*on_screen(page, view, (120, 30, 0)))
     expect(rows).to_have_count(3)
     assert editor.placement(1).pose[:2, 3] == pytest.approx([120, 30], abs=1)
@@ -146,9 +138,10 @@ def test_look_alikes_are_stepped_through_and_back(annotated):
     start = Editor(annotated / "scene-1").placement(2).pose
     with Server(annotated / "scene-1") as server:
         assert get(server, "lab/contents").json["recordings"] == ["."]
+        sender = {"path": ".", "author": "a page"}
         poses = [
             np.array(next(instance["T"] for instance in answer.json["instances"] if instance["id"] == 2))
-            for answer in (post(server, "review/step", path=".", instance=2, by=by) for by in (1, -1))
+            for answer in (post(server, "edit/step", by=sender, instance=2, way=way) for way in (1, -1))
         ]
     assert angle_between(start, poses[0]) > 45
     assert angle_between(start, poses[1]) < 3

@@ -6,10 +6,11 @@ from typing import Any, Literal
 import numpy as np
 from starlette.responses import Response
 
+from viewsphere.acquisition.ground_truth.authors import ConflictError
 from viewsphere.arrays import Array
 from viewsphere.cli.console import pictures
 from viewsphere.cli.console.calls import acts, reads
-from viewsphere.cli.console.folder import Folder
+from viewsphere.cli.console.folder import Folder, stamp
 from viewsphere.dataset.checking.agreement import differences_by_instance
 from viewsphere.dataset.overlays import draw_difference
 from viewsphere.dataset.reader import Dataset, open_dataset
@@ -25,7 +26,8 @@ class BrowsePage:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self._open: tuple[str, Dataset] | None = None
-        self._sealed: set[Sequence] = set()
+        self._stamps: dict[Sequence, str] = {}
+        """Of the sequences that have been read. None of them has a link that leads out of the folder."""
         self._masking = threading.Lock()
 
     @acts
@@ -45,11 +47,17 @@ class BrowsePage:
         return {
             "views": [{"number": n, "angles": _angles(sequence[n])} for n in sequence.numbers],
             "missing": sequence.missing + lacking,
+            "stamp": self._stamps.get(sequence),
         }
 
     @reads
-    def view(self, path: str, name: str, view: int) -> dict[str, Any]:
-        dataset, sequence, posed = self._view(path, name, view)
+    def stamp(self, path: str, name: str) -> str:
+        """The calls below take it as `at`, so that a page cannot mix the poses and images of two builds."""
+        return _stamp_of(*self._sequence(path, name))
+
+    @reads
+    def view(self, path: str, name: str, view: int, at: str = "") -> dict[str, Any]:
+        dataset, sequence, posed = self._view(path, name, view, at)
         fractions = dict(enumerate(sequence.visible_fractions.get(view, ())))
         instances = [
             {
@@ -68,17 +76,22 @@ class BrowsePage:
         }
 
     @reads
-    def agreement(self, path: str, name: str, view: int) -> dict[int, float | None]:
+    def agreement(self, path: str, name: str, view: int, at: str = "") -> dict[int, float | None]:
         """Each instance's median distance from the captured depth."""
-        dataset, _, posed = self._view(path, name, view)
+        dataset, _, posed = self._view(path, name, view, at)
         found = differences_by_instance(posed, pictures.depth_of(posed), self._meshes(dataset, posed))
         return {index: differences.summary()["median_abs_mm"] for index, differences in found.items()}
 
     @reads
     def picture(
-        self, path: str, name: str, view: int, layer: Literal["colour", "depth", "difference", "masks"]
+        self,
+        path: str,
+        name: str,
+        view: int,
+        layer: Literal["colour", "depth", "difference", "masks"],
+        at: str = "",
     ) -> Response:
-        dataset, sequence, posed = self._view(path, name, view)
+        dataset, sequence, posed = self._view(path, name, view, at)
         if layer == "colour":
             return pictures.jpeg(posed.rgb())
         if layer == "masks":
@@ -89,13 +102,13 @@ class BrowsePage:
         return pictures.jpeg(draw_difference(posed, posed.rgb(), depth, self._meshes(dataset, posed)))
 
     @reads
-    def model(self, path: str, obj_id: int) -> Response:
+    def model(self, path: str, obj_id: int, at: str = "") -> Response:
         return pictures.packed(self._mesh(self._dataset(path), obj_id))
 
     def _dataset(self, path: str) -> Dataset:
         if (opened := self._open) is None or opened[0] != path:
             self._open = opened = path, open_dataset(self._folder.inside(path))
-            self._sealed = set()
+            self._stamps = {}
         return opened[1]
 
     def _first(self, dataset: Dataset) -> str:
@@ -105,20 +118,25 @@ class BrowsePage:
         return min(likely, key=lambda s: (not s.path("depth").exists(), not s.path("rgb").exists())).name
 
     def _sequence(self, path: str, name: str) -> tuple[Dataset, Sequence]:
+        """As it is on disk now."""
         dataset = self._dataset(path)
-        for sequence in dataset.sequences:
-            if sequence.name == name:
-                self._seal(sequence)
-                return dataset, sequence
-        raise InputError(f"{path} has no sequence {name}.")
+        if (sequence := next((each for each in dataset.sequences if each.name == name), None)) is None:
+            raise ConflictError(f"{path} has no sequence {name}.")
+        if sequence in self._stamps and self._stamps[sequence] != _stamp_of(dataset, sequence):
+            self._open = None
+            return self._sequence(path, name)
+        self._seal(dataset, sequence)
+        return dataset, sequence
 
-    def _seal(self, sequence: Sequence) -> None:
-        if sequence not in self._sealed:
+    def _seal(self, dataset: Dataset, sequence: Sequence) -> None:
+        if sequence not in self._stamps:
             self._folder.sealed(sequence.folder)
-            self._sealed.add(sequence)
+            self._stamps[sequence] = _stamp_of(dataset, sequence)
 
-    def _view(self, path: str, name: str, number: int) -> tuple[Dataset, Sequence, PosedView]:
+    def _view(self, path: str, name: str, number: int, at: str) -> tuple[Dataset, Sequence, PosedView]:
         dataset, sequence = self._sequence(path, name)
+        if at and at != _stamp_of(dataset, sequence):
+            raise ConflictError(f"{name} has changed on disk.")
         if number not in sequence:
             raise InputError(f"{name} has no image {number}.")
         return dataset, sequence, sequence[number]
@@ -134,7 +152,7 @@ class BrowsePage:
     def _masks(self, dataset: Dataset, sequence: Sequence, view: PosedView) -> dict[int, Array]:
         """The visible part of each instance, by its place in the view."""
         for related in dataset.select(sequence.id.split, None, sequence.id.number):
-            self._seal(related)  # one of them may lend its depth
+            self._seal(dataset, related)  # one of them may lend its depth
         meshes = self._meshes(dataset, view)
         if sequence.path("mask_visib").is_dir() or len(meshes) == len({i.obj_id for i in view.instances}):
             with self._masking:  # the first call may fuse the scene, which once is enough
@@ -147,6 +165,12 @@ class BrowsePage:
             for index, i in enumerate(view.instances)
             if i.obj_id in meshes
         }
+
+
+def _stamp_of(dataset: Dataset, sequence: Sequence) -> str:
+    """Changes with the sequence's tables and images, and when a sequence or a model is added or replaced."""
+    files = (entry for folder in (dataset.root, sequence.folder) for entry in sorted(folder.glob("[!.]*")))
+    return stamp(*files, *sorted(dataset.root.glob("models*/*")))
 
 
 def _angles(view: PosedView) -> list[float] | None:

@@ -8,16 +8,18 @@ from typing import Annotated, Any
 from pydantic import Field
 from starlette.responses import Response
 
-from viewsphere.acquisition.recording.rig_calibration import calibration_of
+from viewsphere.acquisition.recording.rig_calibration import calibration_of, uses_stored_calibration
 from viewsphere.acquisition.recording.store import Recording
-from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.acquisition.rig import Rig
+from viewsphere.acquisition.rig_editing import name_camera_file
 from viewsphere.calibration.intrinsics.board import parse_board
 from viewsphere.cli.console import pictures
-from viewsphere.cli.console.bench import Bench
+from viewsphere.cli.console.bench import Bench, rig_at
 from viewsphere.cli.console.board_run import BoardRun, WatchedPicker, images_folder
 from viewsphere.cli.console.calls import acts, reads
 from viewsphere.cli.console.folder import Folder
 from viewsphere.cli.console.jobs import Job, Jobs
+from viewsphere.cli.console.reviewing import frames_stamp
 from viewsphere.errors import InputError
 
 
@@ -27,7 +29,7 @@ class CalibrationPage:
 
     @reads
     def sensors(self, rig: str) -> list[dict[str, Any]]:
-        loaded = load_rig(self._folder.inside(rig))
+        loaded = rig_at(self._folder.inside(rig))
         return [self._describe(loaded, name) for name in loaded.config.sensors]
 
     @acts
@@ -48,18 +50,20 @@ class CalibrationPage:
         if taken := _taken(file):
             raise InputError(f"{taken.name} exists already, and is kept. Choose another name.")
         picker = WatchedPicker(parse_board(board, square, charuco or None, marker), views)
-        self._bench.start(BoardRun(load_rig(self._folder.inside(rig)), sensor, picker, file))
+        self._bench.start(BoardRun(rig_at(self._folder.inside(rig)), sensor, picker, file))
 
     @reads
-    def state(self) -> dict[str, Any] | None:
-        if (run := self._bench.latest(BoardRun)) is None:
+    def state(self, rig: str) -> dict[str, Any] | None:
+        """The last lens calibration, if it was of this rig."""
+        run = self._bench.latest(BoardRun)
+        if run is None or run.rig.path != self._folder.inside(rig):
             return None
-        picker, named = run.picker, run.rig.config.sensors.get(run.sensor)
+        picker = run.picker
         return {
             "id": run.job and run.job.id,
             "sensor": run.sensor,
             "out": self._folder.name(run.out),
-            "in_use": bool(named and named.camera and run.rig.file(named.camera).resolve() == run.out),
+            "in_use": _camera_file(rig_at(run.rig.path), run.sensor) == run.out,
             "report": self._folder.name(run.out.with_suffix(".html")) if run.written else None,
             "running": run.running,
             "fitting": run.fitting,
@@ -85,17 +89,30 @@ class CalibrationPage:
         self._run().stop()
 
     @acts
+    def use(self, rig: str, sensor: str, file: str) -> None:
+        name_camera_file(rig_at(self._folder.inside(rig)), sensor, self._folder.inside(file))
+
+    @reads
+    def stamp(self, path: str) -> str:
+        """Changes when the recording's calibration may have."""
+        return frames_stamp(self._folder.inside(path))
+
+    @acts
     def survey(self, path: str) -> Job:
         """The calibration that `build` will use for this recording, as a report."""
         recording = Recording.open(self._folder.sealed(path))
 
-        def work() -> str:
+        def work() -> dict[str, Any]:
             from viewsphere.cli.reports.calibration import write_calibration_report  # loads slowly
 
             page = recording.derived / "rig-calibration.html"
             page.unlink(missing_ok=True)  # derived/ holds nothing of the user's
             write_calibration_report(page, calibration_of(recording))
-            return self._folder.name(page)
+            return {
+                "report": self._folder.name(page),
+                "is_stored": uses_stored_calibration(recording),
+                "missing": _missing_frames(recording),
+            }
 
         return self._jobs.start(
             f"Calibrating from {recording.path.name}", work, str(recording.derived), shared=True
@@ -107,8 +124,7 @@ class CalibrationPage:
         return run
 
     def _describe(self, rig: Rig, sensor: str) -> dict[str, Any]:
-        named = rig.config.sensors[sensor].camera
-        file = rig.file(named).resolve() if named else None
+        named, file = rig.config.sensors[sensor].camera, _camera_file(rig, sensor)
         own = file if file and file.is_relative_to(self._folder.root) else None
 
         def choices() -> Iterator[Path]:
@@ -122,6 +138,21 @@ class CalibrationPage:
             "report": self._folder.name(page) if page and page.exists() else None,
             "out": self._folder.name(next(choice for choice in choices() if not _taken(choice))),
         }
+
+
+def _camera_file(rig: Rig, sensor: str) -> Path | None:
+    named = rig.config.sensors[sensor].camera if sensor in rig.config.sensors else None
+    return rig.file(named).resolve() if named else None
+
+
+def _missing_frames(recording: Recording) -> dict[str, list[int]]:
+    """For each sensor that lacks some, the views whose images are not on disk."""
+    missing: dict[str, list[int]] = {}
+    for number, view in recording.views().items():
+        for sensor, frame in view.frames.items():
+            if not all((recording.path / name).is_file() for name in (frame.rgb, frame.depth) if name):
+                missing.setdefault(sensor, []).append(number)
+    return missing
 
 
 def _taken(camera_file: Path) -> Path | None:

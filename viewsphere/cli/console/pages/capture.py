@@ -1,6 +1,6 @@
 """Planning, running and steering a capture."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from shutil import disk_usage
@@ -8,22 +8,22 @@ from typing import Any
 
 from starlette.responses import Response
 
-from viewsphere.acquisition.capture import Station
+from viewsphere.acquisition.capture import Station, progress_of
 from viewsphere.acquisition.capture.estimate import estimate, readable_size
+from viewsphere.acquisition.capture.setup import check_same_setup
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.store import Recording, StoredView
-from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.acquisition.rig import Rig
 from viewsphere.cli.console import pictures
-from viewsphere.cli.console.bench import Activity, Bench, settings_of
+from viewsphere.cli.console.bench import Activity, Bench, rig_at, settings_of
 from viewsphere.cli.console.calls import acts, reads
-from viewsphere.cli.console.capturing import Capturing, stored_grades
+from viewsphere.cli.console.capturing import Capturing
 from viewsphere.cli.console.folder import Folder
 from viewsphere.cli.console.jobs import Job
-from viewsphere.cli.console.reviewing import frames_stamp
+from viewsphere.cli.console.view_sphere import capture_stamp, progress_on_disk, sphere_of
 from viewsphere.configs import ready_names
 from viewsphere.errors import InputError
-from viewsphere.io.documents import validate
 
 
 class Inquiry(Activity):
@@ -38,7 +38,7 @@ class Inquiry(Activity):
     def run(self) -> None:
         with closing(Station(self.rig, poses=False, prompt=lambda _: None)) as station:
             station.open()
-            self._bench.devices[settings_of(self.rig)] = dict(station.infos), station.table_info
+            self._bench.devices[self.settings] = dict(station.infos), station.table_info
 
 
 class CapturePage:
@@ -50,54 +50,79 @@ class CapturePage:
         """A ready plan or a plan file."""
         return Plan.load(name if name in ready_names("plans") else self._folder.inside(name)).model_dump()
 
-    @reads
-    def begun(self, out: str) -> dict[str, Any] | None:
-        """The plan of a recording that can be resumed."""
-        file = self._folder.inside(Path(out) / "plan.yaml")
-        return Plan.load(file).model_dump() if file.is_file() else None
+    @acts
+    def unfinished(self, recordings: list[str]) -> list[dict[str, Any]]:
+        """Those of the recordings whose capture can still go on."""
+        current = self._bench.current
+        folders = {name: self._folder.inside(name) for name in recordings}
+        return [
+            {"out": name, "stored": counts[0], "views": counts[1]}
+            for name, folder in folders.items()
+            if not (isinstance(current, Capturing) and current.out == folder)
+            and (counts := _counts_if_unfinished(folder, capture_stamp(folder)))
+        ]
 
     @acts
     def inquire(self, rig: str) -> Job:
-        return self._bench.start(Inquiry(load_rig(self._folder.inside(rig)), self._bench))
+        return self._bench.start(Inquiry(rig_at(self._folder.inside(rig)), self._bench))
 
     @acts
-    def outlook(self, rig: str, plan: dict[str, Any], out: str) -> dict[str, Any]:
-        """What the plan still has to take into `out`. Its cost is None until the devices have been open."""
-        loaded, chosen, folder = self._job(rig, plan, out)
-        grades = stored_grades(folder, loaded.config.checks)
-        infos, table = self._bench.devices.get(settings_of(loaded), ({}, None))
-        cost = None
-        if infos.keys() == loaded.config.sensors.keys():
-            left = sum(view.number not in grades for view in chosen.views)
-            needed = estimate(
-                chosen, left, infos, table, loaded.config.table.settle if loaded.config.table else 0
-            )
-            free = disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-            cost = {
-                "seconds": needed.seconds, "size": readable_size(needed.size), "free": readable_size(free),
-                "fits": needed.size < free, "sensors": needed.sensors,
-            }  # fmt: skip
-        return _sphere(chosen, grades) | {"cost": cost, "out": self._folder.name(folder)}
+    def outlook(
+        self, rig: str, plan: dict[str, Any], out: str, snapshots: int | None = None
+    ) -> dict[str, Any]:
+        """What is on disk in `out`, and what is still to take. A recording that was begun has its own plan.
+
+        Only its number of `snapshots` can be raised.
+        """
+        loaded, folder = rig_at(self._folder.inside(rig)), self._folder.output(out, "recording")
+        progress, refusal = progress_on_disk(folder), None
+        chosen = progress.plan if progress else Plan.model_validate(plan)
+        if progress and 0 < chosen.snapshots < (snapshots or 0):
+            chosen = Plan.model_validate(chosen.model_dump() | {"snapshots": snapshots})
+        if progress:
+            try:
+                check_same_setup(Recording.open(folder), loaded, chosen)
+            except InputError as error:
+                refusal = str(error)
+        elif (folder / "recording.json").exists():
+            refusal = f"{out} was imported, so nothing can be captured into it. Choose another name."
+        left = len(progress.missing(chosen.views) if progress else chosen.views)
+        return sphere_of(chosen, progress, loaded.config.checks) | {
+            "out": self._folder.name(folder),
+            "begun": progress is not None,
+            "refusal": refusal,
+            "cost": self._cost(loaded, chosen, left, folder),
+        }
 
     @acts
-    def start(self, rig: str, plan: dict[str, Any], out: str, retake: list[int] | None = None) -> None:
-        self._bench.start(Capturing(*self._job(rig, plan, out), retake or []))
+    def start(
+        self, rig: str, plan: Plan, out: str, retake: list[int] | None = None, keep: list[int] | None = None
+    ) -> None:
+        """`keep` withdraws the wish to retake those views."""
+        run = Capturing(rig_at(self._folder.inside(rig)), plan, self._folder.output(out, "recording"))
+        for view in retake or ():
+            run.session.retake(view)
+        for view in keep or ():
+            run.session.keep(view)
+        self._bench.start(run)
 
     @reads
     def state(self) -> dict[str, Any] | None:
+        """The last capture of this console. Its views are given while it runs; `outlook` reads them after."""
         if (run := self._bench.latest(Capturing)) is None:
             return None
-        cost = run.session.estimate
-        return _sphere(run.plan, run.grades) | {
+        cost, running = run.session.estimate, run.running
+        # The session has read the recording by the time that it has an estimate.
+        progress = run.session.progress if cost or not running else progress_on_disk(run.out)
+        return (sphere_of(run.plan, progress, run.rig.config.checks) if running else {}) | {
             "id": run.job and run.job.id,
+            "rig": self._folder.name(run.rig.path),
             "out": self._folder.name(run.out),
-            "plan": run.plan.model_dump(),
-            "running": run.running,
+            "running": running,
             "paused": run.session.paused,
             "waiting": run.prompt is not None,
             "stopping": run.stopping.is_set(),
             "error": run.error,
-            "retakes": sorted(run.retakes.copy()),
             "last_view": run.last_view,
             "seconds_per_view": cost.seconds / cost.views if cost and cost.views else None,
             "log": list(run.log.copy()),
@@ -116,62 +141,73 @@ class CapturePage:
         self._running().confirm(prompt)
 
     @acts
+    def photograph(self) -> None:
+        if prompt := self._running().prompt:
+            prompt.wants_stills = True
+
+    @acts
     def stop(self) -> None:
         self._running().stop()
 
     @acts
-    def retake(self, view: int) -> None:
-        self._running().retake(view)
+    def retake(self, view: int, wanted: bool = True) -> None:
+        session = self._running().session
+        (session.retake if wanted else session.keep)(view)
 
     @reads
     def view(self, out: str, view: int) -> dict[str, Any]:
-        frames = self._stored(out, view)[1].frames
+        frames = self._stored(out, view).frames
         return {
             name: {"quality": frame.quality, "checksum": frame.checksum} for name, frame in frames.items()
         }
 
     @reads
     def picture(self, out: str, view: int, sensor: str, at: str = "") -> Response:
-        recording, stored = self._stored(out, view)
-        if sensor not in stored.frames:
+        if (frame := self._stored(out, view).frames.get(sensor)) is None:
             raise InputError(f"View {view} has no frame of {sensor}.")
-        self._folder.inside(recording.path / stored.frames[sensor].rgb)
-        return pictures.jpeg(
-            pictures.live_size(LoadedFrame(recording, sensor, stored.frames[sensor]).rgb()), 85
-        )
+        self._folder.inside(Path(out) / frame.rgb)
+        rgb = LoadedFrame(Recording.open(self._folder.inside(out)), sensor, frame).rgb()
+        return pictures.jpeg(pictures.live_size(rgb), 85)
 
-    def _job(self, rig: str, plan: dict[str, Any], out: str) -> tuple[Rig, Plan, Path]:
-        folder = self._folder.sealed(out) if self._folder.inside(out) != self._folder.root else None
-        if folder is None:
-            raise InputError("Give the recording a name, such as scene-1.")
-        return load_rig(self._folder.inside(rig)), validate(Plan, plan, "The plan"), folder
+    def _cost(self, rig: Rig, plan: Plan, views: int, folder: Path) -> dict[str, Any]:
+        """Time and disk, or why they are `unknown`. The devices are asked once for each state of the rig."""
+        bench, settings = self._bench, settings_of(rig)
+        infos, table = bench.devices.get(settings, ({}, None))
+        if infos.keys() != rig.config.sensors.keys():
+            if (asked := bench.latest(Inquiry)) and asked.settings == settings:
+                return {"unknown": asked.error}
+            if views:
+                bench.start_unasked(Inquiry(rig, bench))
+            return {
+                "unknown": "The rig is released, so its devices were not asked." if bench.released else None
+            }
+        needed = estimate(plan, views, infos, table, rig.config.table.settle if rig.config.table else 0)
+        free = disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        return {
+            "seconds": needed.seconds, "size": readable_size(needed.size), "free": readable_size(free),
+            "fits": needed.size < free, "sensors": needed.sensors,
+        }  # fmt: skip
 
     def _running(self) -> Capturing:
         if not isinstance(activity := self._bench.current, Capturing):
             raise InputError("No capture is running.")
         return activity
 
-    def _stored(self, out: str, view: int) -> tuple[Recording, StoredView]:
-        for name in ("recording.json", "journal.jsonl"):
+    def _stored(self, out: str, view: int) -> StoredView:
+        for name in ("recording.json", "journal.jsonl", "plan.yaml"):
             self._folder.inside(Path(out) / name)
-        folder = self._folder.inside(out)
-        recording, views = _read(folder, frames_stamp(folder))
-        if (stored := views.get(view)) is None:
+        progress = progress_on_disk(self._folder.inside(out))
+        if not (stored := progress and progress.newest(view)):
             raise InputError(f"{out} has no view {view} yet.")
-        return recording, stored
+        return stored
 
 
-@lru_cache(maxsize=1)
-def _read(folder: Path, _stamp: str) -> tuple[Recording, dict[int, StoredView]]:
-    recording = Recording.open(folder)
-    return recording, recording.views()
-
-
-def _sphere(plan: Plan, grades: dict[int, int]) -> dict[str, Any]:
-    """A character for each view: its grade, or a dot while it is missing."""
-    return {
-        "rings": [
-            {"elevation": r.elevation, "flipped": r.flipped, "views": len(r.views)} for r in plan.rings
-        ],
-        "grades": "".join(str(grades.get(view.number, ".")) for view in plan.views),
-    }
+@lru_cache(maxsize=2000)
+def _counts_if_unfinished(folder: Path, _stamp: str) -> tuple[int, int] | None:
+    """The views stored, and the views in all."""
+    with suppress(InputError):  # a damaged recording says so when it is chosen
+        if (progress := progress_of(folder)) and (
+            progress.missing(progress.plan.views) or not (progress.finished or progress.lost)
+        ):
+            return len(progress.counted | progress.waiting), len(progress.plan.views)
+    return None

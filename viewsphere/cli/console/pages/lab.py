@@ -1,5 +1,7 @@
 """What all pages share: the folder's contents, and the work in progress."""
 
+import time
+from dataclasses import asdict
 from typing import Any
 
 from starlette.responses import Response
@@ -24,6 +26,7 @@ class LabPage:
         ready = {"ready_rigs": ready_names("rigs"), "ready_plans": ready_names("plans")}
         return {
             "name": self._folder.root.name,
+            "root": str(self._folder.root),
             "palette": pictures.PALETTE,
             **self._folder.contents(),
             **ready,
@@ -31,15 +34,18 @@ class LabPage:
 
     @reads
     def status(self) -> dict[str, Any]:
-        activity = self._bench.current
-        prompt = activity.prompt if isinstance(activity, Capturing) else None
+        """Asking keeps the cameras looking while a capture waits for the operator."""
+        activity, prompt = self._bench.current, None
+        if isinstance(activity, Capturing):
+            activity.watched, prompt = time.monotonic(), activity.prompt
         running = [
             job for job in self._jobs.running if not (activity and activity.gives_way and job is activity.job)
         ]
         return {
             "jobs": [{"id": job.id, "title": job.title, "progress": job.progress} for job in running],
-            "activity": activity.title if activity else None,
-            "prompt": prompt and {"number": prompt[0], "kind": prompt[1].kind, "message": prompt[1].message},
+            "activity": activity and activity.title,
+            "turning": bool(activity and activity.turns_table),
+            "prompt": prompt and asdict(prompt),
         }
 
     @reads

@@ -12,13 +12,14 @@ from starlette.responses import Response
 
 from viewsphere.acquisition.capture import MeasuredFrame
 from viewsphere.acquisition.capture.checks import flaws
+from viewsphere.acquisition.capture.station import TABLE
 from viewsphere.acquisition.doctor import examine
-from viewsphere.acquisition.rig import Rig, load_rig
+from viewsphere.acquisition.rig import Rig
 from viewsphere.arrays import Array
 from viewsphere.calibration.markers.detect import Detection, search_in_stages
 from viewsphere.calibration.markers.drawing import draw_detections
 from viewsphere.cli.console import pictures
-from viewsphere.cli.console.bench import Activity, Bench
+from viewsphere.cli.console.bench import Activity, Bench, rig_at, settings_of
 from viewsphere.cli.console.calls import acts, reads
 from viewsphere.cli.console.capturing import Capturing
 from viewsphere.cli.console.folder import Folder
@@ -35,10 +36,26 @@ _CAPTURE_REFRESH_SECONDS = 1.0
 
 class Examination(Activity):
     title = "Checking the rig"
-    findings: list[dict[str, str]] | None = None
+
+    def __init__(self, rig: Rig, bench: Bench) -> None:
+        super().__init__(rig)
+        self.findings: list[dict[str, str]] | None = None
+        self._bench, self._device_changes = bench, 0
+
+    @property
+    def turns_table(self) -> bool:
+        return True
 
     def run(self) -> None:
+        self._device_changes = self._bench.device_changes
         self.findings = [asdict(finding) for finding in examine(self.rig)]
+
+    def still_holds(self, settings: str, preview: Preview | None) -> bool:
+        """Whether the rig's files are as they were, and no device has come or gone."""
+        found_fault = any(finding["state"] == "fault" for finding in self.findings or ())
+        if preview and preview.failures and not found_fault:
+            self.findings = None
+        return (self.settings, self._device_changes) == (settings, self._bench.device_changes)
 
 
 class RigPage:
@@ -48,31 +65,38 @@ class RigPage:
         self._drawing = threading.Lock()
 
     @acts
-    def watch(self, rig: str) -> None:
+    def watch(self, rig: str, unasked: bool = False) -> None:
         """Starts the live view, afresh if it is on."""
-        self._bench.start(Preview(load_rig(self._folder.inside(rig)), self._bench))
+        start = self._bench.start_unasked if unasked else self._bench.start
+        start(Preview(rig_at(self._folder.inside(rig)), self._bench))
 
     @acts
     def release(self) -> None:
-        if isinstance(activity := self._bench.current, Preview):
-            activity.stop()
+        self._bench.release()
 
     @reads
-    def live(self) -> dict[str, Any]:
-        """Asking keeps the live view on."""
-        activity, checked = self._bench.current, self._bench.latest(Examination)
-        if isinstance(activity, Preview | Capturing):
-            activity.watched = time.monotonic()
-        preview, ended = activity if isinstance(activity, Preview) else None, self._bench.latest(Preview)
-        names = activity.rig.config.sensors if isinstance(activity, Preview | Capturing) else ()
+    def live(self, rig: str) -> dict[str, Any]:
+        """What is known of this rig, and nothing of any other. Asking keeps its live view on."""
+        file, activity = self._folder.inside(rig), self._bench.current
+        own = activity if isinstance(activity, Preview | Capturing) and activity.rig.path == file else None
+        if own:
+            own.watched = time.monotonic()
+        preview = own if isinstance(own, Preview) else None
+        try:
+            settings, fault = settings_of(rig_at(file)), None
+        except InputError as error:
+            settings, fault = "", str(error)
+        checked, last = self._bench.latest(Examination), self._bench.latest(Preview)
         return {
-            "activity": activity.title if activity else None,
-            "rig": self._folder.name(activity.rig.path) if activity else None,
+            "activity": activity and activity.title,
+            "other_rig": activity and activity.rig.path != file and self._folder.name(activity.rig.path),
             "previewing": preview is not None,
-            "error": ended.error if ended and not activity else None,
-            "sensors": [_sensor(activity, name) for name in names if activity],
-            "table": _table(preview) if preview else None,
-            "findings": checked.findings if checked else None,
+            "released": self._bench.released,
+            "fault": fault,
+            "error": last.error if last and last.settings == settings else None,
+            "sensors": [_sensor(own, name) for name in own.rig.config.sensors] if own else [],
+            "table": preview and _table(preview),
+            "findings": checked.findings if checked and checked.still_holds(settings, preview) else None,
         }
 
     @reads
@@ -92,12 +116,18 @@ class RigPage:
         return shown[2]
 
     @acts
-    def jog(self, degrees: Annotated[float, Field(ge=-360, le=360)]) -> None:
-        self._preview().jog(degrees)
+    def jog(self, rig: str, degrees: Annotated[float, Field(ge=-360, le=360)]) -> None:
+        self._preview(rig).jog(degrees)
 
     @acts
-    def spin(self) -> None:
-        self._preview().spin()
+    def spin(self, rig: str) -> None:
+        self._preview(rig).spin()
+
+    @acts
+    def halt(self) -> None:
+        """Ends a spin or a jog, and leaves a capture alone."""
+        if isinstance(activity := self._bench.current, Preview):
+            activity.halt()
 
     @acts
     def stop(self) -> None:
@@ -108,35 +138,47 @@ class RigPage:
             activity.stop()
 
     @acts
-    def tilt(self, elevation: Annotated[float, Field(gt=0, le=90)]) -> None:
-        self._preview().tilt(elevation)
+    def tilt(self, rig: str, elevation: Annotated[float, Field(gt=0, le=90)]) -> None:
+        self._preview(rig).tilt(elevation)
 
     @acts
-    def photograph(self) -> None:
-        self._preview().photograph()
+    def photograph(self, rig: str) -> None:
+        self._preview(rig).photograph()
 
     @acts
     def doctor(self, rig: str) -> Job:
-        return self._bench.start(Examination(load_rig(self._folder.inside(rig))))
+        return self._bench.start(Examination(rig_at(self._folder.inside(rig)), self._bench))
 
-    def _preview(self) -> Preview:
-        if not isinstance(activity := self._bench.current, Preview):
-            raise InputError("This needs the live view. Start it first.")
+    def _preview(self, rig: str) -> Preview:
+        activity = self._bench.current
+        if not isinstance(activity, Preview) or activity.rig.path != self._folder.inside(rig):
+            raise InputError(f"This needs the live view of {rig}. Start it first.")
         return activity
 
 
-def _sensor(activity: Activity, name: str) -> dict[str, Any]:
-    shot, preview = activity.shots.get(name), activity if isinstance(activity, Preview) else None
-    info = activity.infos.get(name)
-    problems = [preview.problems[name]] if preview and name in preview.problems else []
+def _sensor(activity: Preview | Capturing, name: str) -> dict[str, Any]:
+    """`stale` says that the last picture no longer shows what is so. Its figures are then left out."""
+    shot, info = activity.shots.get(name), activity.infos.get(name)
+    if isinstance(activity, Preview):
+        failure, still = activity.failures.get(name), activity.stills.get(name)
+        problem, stale = failure or activity.problems.get(name), bool(failure) or activity.is_outdated(name)
+    else:
+        prompt, problem, still = activity.prompt, None, None
+        stale = bool(prompt and not (prompt.cameras_work and info and info.streams))
+    quality = shot.quality if shot and not stale else {}
     return {
         "name": name,
         "model": info and f"{info.model}, {info.size[0]}×{info.size[1]}",
         "still": bool(info and not info.streams),
+        "age": still and round(time.monotonic() - still.time),
         "time": shot and shot.time,
+        "stale": stale,
         "has_depth": bool(shot and shot.frame.depth is not None),
-        "quality": shot.quality if shot else {},
-        "problems": problems + (flaws(shot.quality, activity.rig.config.checks) if shot else []),
+        "quality": quality,
+        "problems": [
+            *filter(None, [problem]),
+            *(flaws(quality, activity.rig.config.checks) if quality else ()),
+        ],
     }
 
 
@@ -148,8 +190,8 @@ def _table(preview: Preview) -> dict[str, Any]:
         "can_spin": bool(motor and info and info.can_spin),
         "can_tilt": bool(motor and info and (info.can_tilt or preview.station.lab)),
         "angle": preview.angle,
-        "moving": preview.spinning or bool(preview.to_turn),
-        "problem": preview.problems.get("table"),
+        "moving": preview.turns_table,
+        "problem": preview.failures.get(TABLE),
     }
 
 

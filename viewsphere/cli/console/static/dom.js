@@ -1,5 +1,7 @@
 // Builds the page from elements and text nodes, never from markup, so that every name stays text.
 
+import { reworded } from "./wording.js";
+
 function build(element, properties, children) {
   for (const [name, value] of Object.entries(properties ?? {})) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -37,8 +39,27 @@ export function refill(element, data, children) {
   if (focused) [...element.querySelectorAll("button")].find((b) => b.textContent === focused)?.focus();
 }
 
-export const button = (label, onclick, { kind = "", ...properties } = {}) =>
-  h(kind ? `button.${kind}` : "button", { type: "button", onclick, ...properties }, label);
+/** Ignores the second click of a double click, and any click while `work` is still under way. */
+function singly(work) {
+  let busy = false;
+  return async (event) => {
+    if (busy || event.detail > 1) return;
+    busy = true;
+    try {
+      await work(event);
+    } finally {
+      busy = false;
+    }
+  };
+}
+
+/** `once` is for what must not be done twice, such as starting the rig. */
+export const button = (label, onclick, { kind = "", once = false, ...properties } = {}) =>
+  h(
+    kind ? `button.${kind}` : "button",
+    { type: "button", onclick: once ? singly(onclick) : onclick, ...properties },
+    label,
+  );
 
 export const field = (label, control, hint) =>
   h("label.field", null, h("span", null, label), control, hint && h("small", null, hint));
@@ -47,6 +68,18 @@ export const input = (value, properties) =>
   h("input", { value, spellcheck: "false", autocomplete: "off", ...properties });
 
 export const numberInput = (value, properties) => input(value, { type: "number", step: "any", ...properties });
+
+/** A text box that offers `values`, and its list. */
+export function suggesting(id, values, value) {
+  const list = h(
+    "datalist",
+    { id },
+    values.map((value) => h("option", { value })),
+  );
+  return [input(value ?? "", { list: id }), list];
+}
+
+export const checkbox = (control, label) => h("label.check", null, control, label);
 
 /** Each choice is a value, or [value, label]. The choice that stands is kept where it still exists. */
 export function setChoices(element, choices, value = element.value) {
@@ -71,7 +104,12 @@ export const segments = (label, choices, value, onchoose) =>
     ),
   );
 
-export const note = (kind, ...children) => h(`p.note.${kind}`, null, ...children);
+export const note = (kind, ...children) =>
+  h(
+    `p.note.${kind}`,
+    null,
+    children.map((child) => (typeof child === "string" ? reworded(child) : child)),
+  );
 
 export const facts = (pairs) =>
   h(
@@ -97,7 +135,7 @@ export function dialog(title, children, actions = {}) {
       box.close();
     } catch (error) {
       if (!box.open) throw error;
-      fill(problem, error.message).hidden = false;
+      fill(problem, reworded(error.message)).hidden = false;
     } finally {
       for (const each of buttons) each.disabled = false;
     }
@@ -107,7 +145,7 @@ export function dialog(title, children, actions = {}) {
     { "aria-label": title, onclose: () => box.remove() },
     h(
       "form",
-      { onsubmit },
+      { onsubmit, oninput: () => (problem.hidden = true) },
       h("h2", null, title),
       children,
       problem,
@@ -130,13 +168,9 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 
 export const rgb = (colour) => `rgb(${colour.join(" ")})`;
 
-/** From "75, 45". */
-export function numbers(text, what) {
-  const values = text
+/** From "75, 45". The server says what is wrong with a word that is no number. */
+export const words = (text) =>
+  text
     .replaceAll("−", "-")
     .split(/[\s,;]+/)
-    .filter(Boolean)
-    .map(Number);
-  if (!values.every(Number.isFinite)) throw new Error(`${what}: give numbers separated by commas.`);
-  return values;
-}
+    .filter(Boolean);

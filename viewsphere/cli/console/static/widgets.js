@@ -1,22 +1,40 @@
 // Parts that several pages use.
 
 import { address, post } from "./api.js";
-import { button, emptyState, field, h, select } from "./dom.js";
+import { button, emptyState, field, h, select, setChoices } from "./dom.js";
 
-/** The page's choice among `names`, and a list for changing it. */
-export function chooser({ place, reopen }, key, label, names, cleared = {}) {
-  const value = names.includes(place[key]) ? place[key] : names[0];
-  const onchange = (event) => reopen({ [key]: event.target.value, ...cleared });
-  const choices = names.map((name) => [name, name === "." ? "this folder" : name]);
-  return [value, field(label, select(choices, { onchange }, value))];
+/** The page's choice among the lab's things of a `kind`, and a list for changing it, which follows the disk. */
+export function chooser(page, key, label, kind, cleared = {}) {
+  const { lab, place, reopen } = page;
+  const value = (place[key] = lab[kind].includes(place[key]) ? place[key] : lab[kind][0]);
+  const choices = () => lab[kind].map((name) => [name, name === "." ? "this folder" : name]);
+  const list = select(choices(), { onchange: () => reopen({ [key]: list.value, ...cleared }) }, value);
+  page.onlab.push(() => (lab[kind].includes(value) ? setChoices(list, choices()) : reopen(cleared)));
+  return [value, field(label, list)];
+}
+
+/** Tells whether the lab has nothing of a `kind`. If so, the page opens again as soon as it has. */
+export function lacks(page, kind) {
+  if (page.lab[kind].length) return false;
+  page.onlab.push(() => page.lab[kind].length && page.reopen({}));
+  return true;
+}
+
+/** What was last stored under `name` for this lab's folder, and a function that stores it. */
+export function memory({ lab }, name, storage = localStorage) {
+  const key = `${name} ${lab.root}`;
+  return [JSON.parse(storage.getItem(key)) ?? {}, (values) => storage.setItem(key, JSON.stringify(values))];
 }
 
 /** The list shows only where there is a choice. */
 export function rigChooser(page) {
   page.place.rig = page.lab.rigs.includes(page.place.rig) ? page.place.rig : sessionStorage.getItem("rig");
-  const [rig, list] = chooser(page, "rig", "Rig", page.lab.rigs);
-  sessionStorage.setItem("rig", (page.place.rig = rig));
-  return [rig, page.lab.rigs.length > 1 && list];
+  const [rig, list] = chooser(page, "rig", "Rig", "rigs");
+  const showIfChoice = () => (list.hidden = page.lab.rigs.length < 2);
+  sessionStorage.setItem("rig", rig);
+  page.onlab.push(showIfChoice);
+  showIfChoice();
+  return [rig, list];
 }
 
 export function noRig({ lab, reopen }) {
@@ -40,24 +58,35 @@ export function noRig({ lab, reopen }) {
       field("Start from", ready),
       button("Write rig.yaml", async () => reopen({ rig: await post("lab/init", { rig: ready.value }) }), {
         kind: "primary",
+        once: true,
       }),
     ),
+    h("a", { href: "#import" }, "Or import pictures that were taken without a rig"),
   );
 }
 
-/** An image that changes without a flicker, and skips pictures while one is still on its way. */
+/**
+ * An image that changes without a flicker. While one picture is on its way, only the newest waits for it.
+ * The picture of another `subject` is hidden meanwhile, so that it does not pass for this one's.
+ */
 export function liveImage(label) {
   const element = h("img", { alt: label, hidden: true });
-  let loading = false,
-    shown = null;
+  let wanted = null,
+    asked = null,
+    loading = false;
+  const load = () => {
+    if (loading || wanted.url === asked?.url) return;
+    [loading, asked, element.src] = [true, wanted, wanted.url];
+  };
   element.onload = element.onerror = (event) => {
     loading = false;
-    element.hidden = event.type === "error";
+    element.hidden = event.type === "error" || asked.subject !== wanted.subject;
+    load();
   };
-  const show = (url) => {
-    if (loading || url === shown) return;
-    loading = true;
-    element.src = shown = url;
+  const show = (url, subject) => {
+    if (subject !== wanted?.subject) element.hidden = true;
+    wanted = { url, subject };
+    load();
   };
   return { element, show };
 }
@@ -76,7 +105,7 @@ export function onKeys(signal, keys) {
       const action =
         keys[`${event.altKey ? "Alt+" : ""}${control}${event.shiftKey && key !== "?" ? "Shift+" : ""}${key}`];
       const typing =
-        target.matches("input:not([type=range], [type=checkbox]), select, textarea") ||
+        target.matches(":is(input:not([type=range], [type=checkbox]), select, textarea):enabled") ||
         document.querySelector("dialog");
       if (!action || typing || (["Enter", " "].includes(key) && target.matches("a, button, summary"))) return;
       event.preventDefault();

@@ -1,16 +1,22 @@
 // Looking through a T-LESS or BOP dataset.
 
-import { address, folded, get, post } from "../api.js";
+import { Conflict, Offline, address, folded, get, poll, post } from "../api.js";
 import { button, counted, emptyState, field, fill, fixed, h, note, refill, rgb, select } from "../dom.js";
 import { SELECTED, layerButtons, layerLegend, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadJson, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane } from "../viewer/panes.js";
 import { IDENTITY, enclosing, origin } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
-import { chooser, onKeys } from "../widgets.js";
+import { chooser, lacks, onKeys } from "../widgets.js";
+import { exportDialog } from "./browse-export.js";
 
 const LAYERS = ["colour", "masks", "depth", "difference"];
 const SETTLE_MILLISECONDS = 250;
+
+/** A conflict means that the dataset has changed, which `follow` deals with. */
+function unlessConflict(error) {
+  if (!(error instanceof Conflict)) throw error;
+}
 
 class Browser {
   selected = null;
@@ -29,7 +35,7 @@ class Browser {
     [this.pane, this.stepper] = [new ImagePane(page.signal), new Stepper(() => this.showView())];
     Object.assign(this.pane, { showsAxes: false, onclick: ({ item }) => this.select(item?.index ?? null) });
     const first = dataset.sequences.includes(page.place.sequence) ? page.place.sequence : dataset.first;
-    this.sequences = select(dataset.sequences, { onchange: () => this.open() }, first);
+    this.sequences = select(dataset.sequences, { onchange: () => this.open(this.#sameView()) }, first);
     const parts = (this.parts = {
       bar: h(".bar"),
       legend: h(".over"),
@@ -46,6 +52,8 @@ class Browser {
         datasetList,
         field("Sequence", this.sequences),
         h("span.quiet", null, `${dataset.format}, ${counted(dataset.sequences.length, "sequence")}`),
+        h(".spacer"),
+        button("Export…", () => exportDialog(page, path)),
       ),
       h(".card.viewer", null, parts.bar, h(".holder", null, this.pane.element, parts.legend), this.stepper.element),
       h("aside.card", null, parts.count, parts.table, parts.pose, parts.missing, this.stepper.map),
@@ -61,14 +69,26 @@ class Browser {
     });
   }
 
+  /** Another sensor's sequence of the same scene has the same views. */
+  #sameView() {
+    const scene = (name) => name.match(/^[a-z]+|\/\d+/g)?.join();
+    return scene(this.name ?? "") === scene(this.sequences.value) ? this.stepper.view?.number : 0;
+  }
+
+  /** A build, or anything else that changes the sequence on disk, opens it again at the same view. */
+  async follow() {
+    const { path, name, stamp } = this;
+    if (stamp && stamp !== (await get("browse/stamp", { path, name }).catch(unlessConflict))) this.page.reopen({});
+  }
+
   async open(number) {
     const name = this.sequences.value;
-    const { views, missing } = await get("browse/sequence", { path: this.path, name }).catch((error) => ({
-      views: [],
-      missing: [error.message],
-    }));
+    const { views, missing, stamp } = await get("browse/sequence", { path: this.path, name }).catch((error) => {
+      if (error instanceof Offline) throw error;
+      return { views: [], missing: [error.message] };
+    });
     if (name !== this.sequences.value) return;
-    Object.assign(this, { name, selected: null });
+    Object.assign(this, { name, stamp, selected: null });
     fill(
       this.parts.missing,
       missing.length > 0 &&
@@ -93,10 +113,12 @@ class Browser {
     this.parts.table.querySelector("[aria-selected=true]")?.scrollIntoView({ block: "nearest" });
   }
 
-  showView = folded(async () => {
-    const { path, name } = this,
+  showView = folded(() => this.#showView().catch(unlessConflict));
+
+  async #showView() {
+    const { path, name, stamp: at } = this,
       { view } = this.stepper;
-    const url = (what, { number }, more) => address(`browse/${what}`, { path, name, view: number, ...more });
+    const url = (what, { number }, more) => address(`browse/${what}`, { path, name, view: number, at, ...more });
     clearTimeout(this.#settling);
     if (!view) {
       this.shown = null;
@@ -106,9 +128,11 @@ class Browser {
     const shown = await this.#json(url("view", view)),
       layer = usableLayer(this.layer, LAYERS, shown.has_depth);
     const mesh = ({ obj_id, has_model }) =>
-      has_model && this.#mesh(address("browse/model", { path, obj_id })).catch(reportError);
+      has_model && this.#mesh(address("browse/model", { path, obj_id, at })).catch(reportError);
     const [picture, ...meshes] = await Promise.all([
-      this.#picture(url("picture", view, { layer })).catch(reportError),
+      this.#picture(url("picture", view, { layer }))
+        .catch(unlessConflict)
+        .catch(reportError),
       ...shown.instances.map(mesh),
     ]);
     Object.assign(this, { shown, meshes, agreement: {} });
@@ -120,7 +144,7 @@ class Browser {
     this.draw();
     if (shown.has_depth) {
       this.#settling = setTimeout(async () => {
-        const agreement = await this.#json(url("agreement", view));
+        const agreement = (await this.#json(url("agreement", view)).catch(unlessConflict)) ?? {};
         if (this.shown === shown) this.set({ agreement });
       }, SETTLE_MILLISECONDS);
     }
@@ -128,7 +152,7 @@ class Browser {
       picture && { K: shown.K, T: IDENTITY, size: shown.size, picture },
       `${name} ${view.number} ${layer}`,
     );
-  });
+  }
 
   draw() {
     const { parts, shown, selected, agreement } = this,
@@ -231,7 +255,7 @@ class Browser {
 }
 
 export async function browse(page) {
-  if (!page.lab.datasets.length) {
+  if (lacks(page, "datasets")) {
     return fill(
       page.root,
       emptyState(
@@ -246,8 +270,18 @@ export async function browse(page) {
       ),
     );
   }
-  const [path, list] = chooser(page, "path", "Dataset", page.lab.datasets, { view: "", sequence: "" });
+  const [path, list] = chooser(page, "path", "Dataset", "datasets", { view: "", sequence: "" });
   fill(page.root, h(".toolbar", null, list));
-  const dataset = await post("browse/open", { path });
-  if (!page.signal.aborted) await new Browser(page, path, dataset, list).open(Number(page.place.view));
+  let dataset;
+  try {
+    dataset = await post("browse/open", { path });
+  } catch (error) {
+    if (error instanceof Offline) throw error;
+    const again = button("Try again", () => page.reopen({}));
+    return page.root.append(emptyState("This dataset cannot be opened", note("fault", error.message), again));
+  }
+  if (page.signal.aborted) return;
+  const browser = new Browser(page, path, dataset, list);
+  poll(page.signal, 1000, () => browser.follow());
+  await browser.open(Number(page.place.view));
 }

@@ -1,8 +1,9 @@
 // A lens from live views of a board; the field and the depth from a recording.
 
-import { address, get, poll, post } from "../api.js";
+import { Offline, address, get, poll, post } from "../api.js";
 import {
   button,
+  counted,
   emptyState,
   field,
   fill,
@@ -15,7 +16,7 @@ import {
   select,
   setChoices,
 } from "../dom.js";
-import { chooser, liveImage, noRig, reportFrame, rigChooser } from "../widgets.js";
+import { chooser, lacks, liveImage, noRig, reportFrame, rigChooser } from "../widgets.js";
 
 const VERDICTS = {
   "no board": ["gap", "No board in view"],
@@ -24,6 +25,16 @@ const VERDICTS = {
   kept: ["ok", "Kept. Now another place"],
 };
 const DICTIONARIES = ["DICT_4X4_1000", "DICT_5X5_1000", "DICT_6X6_1000", "DICT_7X7_1000", "DICT_APRILTAG_36H11"];
+
+const STORED =
+  "These figures are of a stored calibration, which fits this recording. They were measured when it was made, perhaps on another recording.";
+const GROWING_MILLISECONDS = 60000;
+
+const missingNote = ([sensor, views]) =>
+  note(
+    "fault",
+    `${sensor}: the images of ${counted(views.length, "view")} are missing from the disk (${views.slice(0, 8).join(", ")}${views.length > 8 ? ", …" : ""}). Put them back, or capture them again.`,
+  );
 
 function lensForm(rig, onsensor) {
   const controls = {
@@ -62,18 +73,18 @@ function lensForm(rig, onsensor) {
   return { element, controls, values };
 }
 
-function outcome(run) {
+function outcome(rig, run) {
   if (run?.error) return note("fault", run.error);
   if (!run?.report) return null;
-  return note(
-    "ok",
-    `Wrote ${run.out}. `,
-    run.in_use ? "The rig uses it." : `To use it, name it as the camera of ${run.sensor} in the rig file.`,
-  );
+  const use = () => post("calibration/use", { rig, sensor: run.sensor, file: run.out });
+  return [
+    note("ok", `Wrote ${run.out}. `, run.in_use ? "The rig uses it." : "The rig does not use it yet."),
+    !run.in_use && button("Use it in the rig", use, { kind: "primary", title: `Names it in ${rig}`, once: true }),
+  ];
 }
 
 async function lens(page, side, stage) {
-  if (!page.lab.rigs.length) return fill(stage, noRig(page));
+  if (lacks(page, "rigs")) return fill(stage, noRig(page));
   const [rig, rigList] = rigChooser(page),
     [actions, advice, coverage, verdict] = [h(".stack"), h(".stack"), h(".coverage"), h(".verdict")];
   let sensors = [],
@@ -88,17 +99,18 @@ async function lens(page, side, stage) {
   side.append(h(".card.stack", null, rigList, form.element, actions), advice);
 
   poll(page.signal, 150, async () => {
-    const run = await get("calibration/state"),
+    const run = await get("calibration/state", { rig }),
       running = Boolean(run?.running);
-    if (seen !== `${run?.id} ${running}`) {
-      sensors = await get("calibration/sensors", { rig });
+    if (!running || !sensors.length) sensors = await get("calibration/sensors", { rig });
+    const state = JSON.stringify([run?.id, running, sensors.map(({ name, out }) => [name, out])]);
+    if (seen !== state) {
       setChoices(
         form.controls.sensor,
         sensors.map((sensor) => sensor.name),
         run?.sensor,
       );
       form.controls.out.value = running ? run.out : chosen().out;
-      seen = `${run?.id} ${running}`;
+      seen = state;
     }
     form.element.disabled = running;
     const own = run?.sensor === chosen().name ? run : null,
@@ -108,15 +120,15 @@ async function lens(page, side, stage) {
         ? h(
             ".row.even",
             null,
-            button("Cancel", () => post("calibration/cancel"), { disabled: run.fitting }),
+            button("Cancel", () => post("calibration/cancel"), { disabled: run.fitting, once: true }),
             button("Finish now", () => post("calibration/finish"), {
               kind: "primary",
               disabled: run.fitting || run.kept < 4,
             }),
           )
-        : button("Start", () => post("calibration/start", form.values()), { kind: "primary" }),
+        : button("Start", () => post("calibration/start", form.values()), { kind: "primary", once: true }),
     );
-    refill(advice, [running, own?.kept, own?.error, own?.report], () =>
+    refill(advice, [running, own?.kept, own?.error, own?.report, own?.in_use], () =>
       running
         ? [
             h(
@@ -131,9 +143,9 @@ async function lens(page, side, stage) {
               run.advice.map((line) => h("p", null, line)),
             ),
           ]
-        : outcome(own),
+        : outcome(rig, own),
     );
-    refill(stage, [running, run?.fitting, report, chosen().name], () => {
+    refill(stage, [running, run?.fitting, report, chosen()], () => {
       if (running) return run.fitting ? emptyState("Fitting the lens…") : watching;
       return report
         ? reportFrame(report, "Lens report")
@@ -166,7 +178,7 @@ async function lens(page, side, stage) {
 }
 
 async function survey(page, side, stage) {
-  if (!page.lab.recordings.length) {
+  if (lacks(page, "recordings")) {
     return fill(
       stage,
       emptyState(
@@ -176,7 +188,7 @@ async function survey(page, side, stage) {
       ),
     );
   }
-  const [path, list] = chooser(page, "path", "Recording", page.lab.recordings);
+  const [path, list] = chooser(page, "path", "Recording", "recordings");
   side.append(
     h(
       ".card.stack",
@@ -189,12 +201,25 @@ async function survey(page, side, stage) {
       ),
     ),
   );
-  fill(stage, emptyState("Calibrating…"));
-  try {
-    fill(stage, reportFrame(await post("calibration/survey", { path }), "Rig report"));
-  } catch (error) {
-    fill(stage, emptyState("This recording gives no calibration", note("fault", error.message)));
-  }
+  const notes = side.appendChild(h(".stack"));
+  let known = null;
+  poll(page.signal, 2000, async () => {
+    const stamp = await get("calibration/stamp", { path });
+    if (stamp === known) return;
+    fill(notes);
+    fill(stage, emptyState("Calibrating…"));
+    try {
+      const { report, is_stored, missing } = await post("calibration/survey", { path });
+      fill(stage, reportFrame(report, "Rig report"));
+      fill(notes, is_stored && note("gap", STORED), Object.entries(missing).map(missingNote));
+    } catch (error) {
+      if (error instanceof Offline) throw error;
+      fill(stage, emptyState("This recording gives no calibration", note("fault", error.message)));
+    }
+    known = stamp;
+    // A recording that is still growing is not calibrated again at every view.
+    if (stamp !== (await get("calibration/stamp", { path }))) return GROWING_MILLISECONDS;
+  });
 }
 
 export function calibration(page) {

@@ -1,7 +1,8 @@
-// The form that makes a plan.
+// The form that makes a plan. It shows what was typed, or else the own plan of the recording that it names.
 
 import { get } from "../api.js";
-import { field, h, input, numberInput, numbers, select } from "../dom.js";
+import { field, h, numberInput, select, suggesting, words } from "../dom.js";
+import { memory } from "../widgets.js";
 
 const SNAPSHOTS = "snapshots";
 const READY = {
@@ -10,102 +11,135 @@ const READY = {
   "tless-object-upper": "Object, upper side only",
 };
 
-export class PlanForm {
-  #plan = null;
-  #namedByUser = false;
+const asTyped = ({ number, elevations = [], azimuth_step, mode, snapshots }) => ({
+  number,
+  elevations: elevations.join(", "),
+  azimuth_step,
+  mode,
+  snapshots,
+});
 
-  constructor(lab, onchange) {
+export class PlanForm {
+  /** The text of each control, the plan that it started from as `base`, and whether the user chose `out`. */
+  #typed;
+  #remember;
+  #recorded = null;
+
+  constructor(page, onchange) {
+    const { lab } = (this.page = page);
+    [this.#typed, this.#remember] = memory(page, "plan", sessionStorage);
     const ready = lab.ready_plans.toSorted((a, b) => b.startsWith("tless-scene") - a.startsWith("tless-scene"));
     const choices = [
       ...ready.map((name) => [name, READY[name] ?? name]),
       ...lab.plans,
       [SNAPSHOTS, "Snapshots, without the table"],
     ];
-    this.recordings = lab.recordings;
-    this.source = select(choices, { onchange: () => this.load().then(onchange) });
-    this.number = numberInput(1, { min: 0, step: 1, oninput: () => this.#suggestName() });
-    this.elevations = h("textarea", { rows: 2, spellcheck: "false" });
-    this.step = numberInput(5);
-    this.snapshots = numberInput(20, { min: 1, step: 1 });
-    this.mode = select([
-      ["stepped", "Stops for each view"],
-      ["spinning", "Keeps turning"],
-    ]);
-    this.out = input("", {
-      list: "recordings",
-      oninput: () => (this.#namedByUser = true),
-      onchange: () => this.resume(this.out.value).then(onchange),
+    this.source = select(choices, { onchange: () => this.load().then(onchange) }, this.#typed.source);
+    const [out, recordings] = suggesting("recordings", lab.recordings);
+    const controls = (this.controls = {
+      number: numberInput("", { min: 0, step: 1 }),
+      elevations: h("textarea", { rows: 2, spellcheck: "false" }),
+      azimuth_step: numberInput(""),
+      snapshots: numberInput("", { min: 1, step: 1 }),
+      mode: select([
+        ["stepped", "Stops for each view"],
+        ["spinning", "Keeps turning"],
+      ]),
+      out,
     });
-    this.numberField = field("Number", this.number);
+    for (const [name, control] of Object.entries(controls)) {
+      control.addEventListener("input", () => {
+        this.#type({ [name]: control.value, namedByUser: name === "out" || this.#typed.namedByUser });
+        onchange();
+      });
+    }
+    this.numberField = field("Number", controls.number);
     this.ringFields = h(
       ".stack",
       null,
-      field("Elevations, °", this.elevations, "Negative ones are taken with the object turned over."),
-      h(".row", null, field("Step, °", this.step), field("The table", this.mode)),
+      field("Elevations, °", controls.elevations, "Negative ones are taken with the object turned over."),
+      h(".row", null, field("Step, °", controls.azimuth_step), field("The table", controls.mode)),
     );
-    this.snapshotField = field("Arrangements", this.snapshots);
+    this.snapshotField = field("Arrangements", controls.snapshots);
+    this.begun = h("p.quiet", null, "This recording was begun with the plan shown.");
     this.element = h(
       "fieldset.stack",
-      { oninput: (event) => event.target !== this.source && onchange() },
+      null,
       field("Plan", this.source),
       this.ringFields,
       this.snapshotField,
-      h(".row", null, this.numberField, field("Recording", this.out)),
-      h(
-        "datalist",
-        { id: "recordings" },
-        lab.recordings.map((value) => h("option", { value })),
-      ),
+      h(".row", null, this.numberField, field("Recording", out)),
+      recordings,
+      this.begun,
     );
   }
 
-  /** Fills in the chosen plan, for the first number that has no recording yet. */
+  /** What was typed before a reload, or else the first plan. */
+  async restore() {
+    if (this.#typed.base) this.#draw();
+    else await this.load();
+  }
+
+  /** Fills in the chosen plan. */
   async load() {
-    const name = this.source.value;
-    const plan =
-      name === SNAPSHOTS ? { kind: "snapshots", snapshots: 20, number: 1 } : await get("capture/plan", { name });
-    while (this.recordings.includes(`${plan.kind}-${plan.number}`)) plan.number += 1;
-    this.#namedByUser = false;
-    this.show(plan);
-    this.#suggestName();
+    const source = this.source.value;
+    const base =
+      source === SNAPSHOTS
+        ? { kind: SNAPSHOTS, snapshots: 20, number: 1 }
+        : await get("capture/plan", { name: source });
+    this.#typed = { ...asTyped(base), source, base };
+    this.next();
   }
 
-  /** Takes over the plan of a recording that was begun. Tells whether there is one. */
-  async resume(out) {
-    const plan = await get("capture/begun", { out });
-    if (plan) this.show(plan, out);
-    return Boolean(plan);
+  /** Keeps the typed plan, for the first number that has no recording yet. */
+  next() {
+    let number = Number(this.#typed.number) || 1;
+    while (this.page.lab.recordings.includes(`${this.#typed.base.kind}-${number}`)) number += 1;
+    this.#recorded = null;
+    this.#type({ number, namedByUser: false });
   }
 
-  show(plan, out) {
-    const snapshots = plan.kind === "snapshots";
-    if (out) [this.out.value, this.source.value] = [out, snapshots ? SNAPSHOTS : `tless-${plan.kind}`];
-    this.#plan = plan;
-    this.number.value = plan.number;
-    this.numberField.firstChild.textContent = { scene: "Scene no.", object: "Object no." }[plan.kind] ?? "Number";
-    [this.ringFields.hidden, this.snapshotField.hidden] = [snapshots, !snapshots];
-    if (snapshots) this.snapshots.value = plan.snapshots;
-    else
-      [this.elevations.value, this.step.value, this.mode.value] = [
-        plan.elevations.join(", "),
-        plan.azimuth_step,
-        plan.mode,
-      ];
+  name(out) {
+    if (out !== this.#typed.out) this.#type({ out, namedByUser: true });
+  }
+
+  /** The plan of the recording that is named, or null if there is none yet. */
+  showRecorded(plan) {
+    const isNew = plan && !this.#recorded;
+    this.#recorded = plan;
+    if (isNew && plan.kind === SNAPSHOTS) this.#typed.snapshots = plan.snapshots;
+    this.#draw();
   }
 
   get values() {
-    const changes =
-      this.#plan.kind === "snapshots"
-        ? { snapshots: this.snapshots.valueAsNumber }
-        : {
-            elevations: numbers(this.elevations.value, "Elevations"),
-            azimuth_step: this.step.valueAsNumber,
-            mode: this.mode.value,
-          };
-    return { plan: { ...this.#plan, ...changes, number: this.number.valueAsNumber }, out: this.out.value.trim() };
+    const { base, number, elevations, azimuth_step, mode, snapshots, out } = this.#typed;
+    const changes = base.kind === SNAPSHOTS ? { snapshots } : { elevations: words(elevations), azimuth_step, mode };
+    const extended = this.#recorded?.kind === SNAPSHOTS && { snapshots: Number(snapshots) };
+    return { plan: { ...base, ...changes, number }, out: out.trim(), ...extended };
   }
 
-  #suggestName() {
-    if (!this.#namedByUser) this.out.value = `${this.#plan.kind}-${this.number.value}`;
+  #type(changes) {
+    const typed = Object.assign(this.#typed, changes);
+    if (!typed.namedByUser) typed.out = `${typed.base.kind}-${typed.number}`;
+    this.#remember(typed);
+    this.#draw();
+  }
+
+  #draw() {
+    const [typed, recorded] = [this.#typed, this.#recorded],
+      { kind } = recorded ?? typed.base;
+    // The number stays free while it makes the name, so that 12 can be typed though scene-1 exists.
+    const free = ["out", "snapshots", !typed.namedByUser && "number"];
+    for (const [name, control] of Object.entries(this.controls)) {
+      control.disabled = Boolean(recorded) && !free.includes(name);
+      const value = String((control.disabled ? asTyped(recorded) : typed)[name] ?? "");
+      if (control.value !== value) control.value = value;
+    }
+    this.numberField.firstChild.textContent = { scene: "Scene no.", object: "Object no." }[kind] ?? "Number";
+    [this.ringFields.hidden, this.snapshotField.hidden, this.begun.hidden] = [
+      kind === SNAPSHOTS,
+      kind !== SNAPSHOTS,
+      !recorded,
+    ];
   }
 }

@@ -34,14 +34,19 @@ export class Sphere {
   }
 
   /** `grades` has a character a view: 0 to 9, or a dot. */
-  show({ rings, grades }, retakes, latest) {
+  show({ rings, grades }, retakes, latest, canRetake) {
     const shape = JSON.stringify([rings, grades.length]);
     if (shape !== this.#shape) this.#lay(rings.length ? rings : snapshotRings(grades.length));
     this.#shape = shape;
     this.#cells.forEach((path, view) => {
       const grade = grades[view];
       const quality = grade === "." ? "missing" : grade < "5" ? "good" : grade < "8" ? "fair" : "poor";
-      const state = retakes.includes(view) ? "again" : view === latest ? `${quality} latest` : quality;
+      const marks = [
+        retakes.includes(view) ? "again" : quality,
+        view === latest && "latest",
+        canRetake(view) && "open",
+      ];
+      const state = marks.filter(Boolean).join(" ");
       if (path.getAttribute("class") !== state) path.setAttribute("class", state);
     });
   }

@@ -1,11 +1,13 @@
 // Planning a capture, and watching and steering it. The capture itself runs in the server.
 
-import { address, folded, get, poll, post } from "../api.js";
+import { Offline, awaited, folded, get, poll, post } from "../api.js";
 import { button, counted, facts, fill, h, note, refill } from "../dom.js";
-import { liveImage, noRig, rigChooser } from "../widgets.js";
+import { confirmStep, showStatus } from "../status.js";
+import { lacks, noRig, onKeys, rigChooser } from "../widgets.js";
+import { reworded } from "../wording.js";
 import { PlanForm } from "./capture-form.js";
+import { Pictures } from "./capture-pictures.js";
 import { Sphere } from "./capture-sphere.js";
-import { qualityLine } from "./rig.js";
 
 const KEY = [
   ["good", "good"],
@@ -14,6 +16,7 @@ const KEY = [
   ["again", "to retake"],
   ["missing", "to take"],
 ];
+const BADGES = { Complete: "ok", Capturing: "busy", "Not begun": "plain" };
 
 function duration(seconds) {
   const minutes = Math.round(seconds / 60);
@@ -24,79 +27,45 @@ function duration(seconds) {
       : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
-const storedCount = ({ grades }) => grades.replaceAll(".", "").length;
-
-/** Each sensor's picture with a line below it. */
-function pictureColumn() {
-  const [heading, list] = [h("h3"), h(".shots")],
-    cards = new Map();
-  const show = (title, sensors, hint) => {
-    fill(heading, title);
-    refill(list, [sensors.map(({ name }) => name), hint], () => {
-      cards.clear();
-      for (const { name } of sensors) cards.set(name, [liveImage(`${name} picture`), h("figcaption")]);
-      return [
-        [...cards].map(([name, [image, caption]]) =>
-          h("figure", null, h(".frame", null, image.element, h("b.legend", null, name)), caption),
-        ),
-        hint && h("p.quiet", null, hint),
-      ];
-    });
-    for (const { name, url, quality } of sensors) {
-      if (url) cards.get(name)[0].show(url);
-      fill(cards.get(name)[1], qualityLine(quality));
-    }
-  };
-  return { element: h("aside.card.pictures", null, heading, list), show };
-}
-
 class CapturePage {
-  /** The server's latest capture, and what the form's plan would take. */
+  /** The server's latest capture. */
   run = null;
+  /** What is on disk under the form's name, with its own plan or else the form's; or the `problem` with that. */
   outlook = null;
   problem = null;
-  marked = [];
+  /** The views whose retake was asked for, or withdrawn, since the capture last ran. */
+  toggled = new Set();
   pointed = null;
 
   constructor(page) {
     this.page = page;
     const [rig, rigList] = rigChooser(page);
     this.rig = rig;
-    this.form = new PlanForm(page.lab, () => {
-      this.marked = [];
-      this.lookAhead();
-    });
+    this.form = new PlanForm(page, () => this.look(true));
+    this.pictures = new Pictures(this);
     this.sphere = new Sphere({
       onpoint: (view) => {
         this.pointed = view;
-        this.showPictures();
+        this.pictures.update();
       },
-      onchoose: (view) => this.retake(view),
+      onchoose: (view) => this.toggleRetake(view),
     });
-    this.pictures = pictureColumn();
-    [this.cost, this.actions, this.headline, this.log] = [h(".stack"), h(".stack"), h(".heading"), h(".log")];
+    [this.cost, this.actions, this.others] = [h(".stack"), h(".stack"), h(".stack")];
+    [this.headline, this.log] = [h(".heading"), h(".log")];
+    const key = KEY.map(([kind, text]) => h("span", null, h(`i.${kind}`), text));
     fill(
       page.root,
       h(
         "aside",
         null,
-        h(".card.stack", null, rigList, this.form.element),
+        this.others,
+        h(".card.stack.plan", null, rigList, this.form.element),
         h(".card.stack", null, this.cost, this.actions),
       ),
-      h(
-        ".card.stage",
-        null,
-        this.headline,
-        this.sphere.element,
-        h(
-          ".key",
-          null,
-          KEY.map(([kind, text]) => h("span", null, h(`i.${kind}`), text)),
-        ),
-        this.log,
-      ),
+      h(".card.stage", null, this.headline, this.sphere.element, h(".key", null, key), this.log),
       this.pictures.element,
     );
+    onKeys(page.signal, { Enter: confirmStep });
   }
 
   get running() {
@@ -107,157 +76,148 @@ class CapturePage {
     return this.running ? this.run : this.outlook;
   }
 
+  get retakes() {
+    const stored = this.shown?.retakes ?? [];
+    return [...stored, ...this.toggled].filter((view) => stored.includes(view) !== this.toggled.has(view));
+  }
+
   async open() {
-    await this.form.load();
-    this.run = await get("capture/state");
-    const { out = this.run?.out } = this.page.place;
-    if (this.running) this.form.show(this.run.plan, this.run.out);
-    else if (out) await this.form.resume(out).catch(reportError);
-    this.draw();
-    poll(this.page.signal, 1000, () => this.follow());
-    await this.lookAhead();
+    const { signal, lab } = this.page;
+    signal.addEventListener("abort", () => awaited.delete(this.run?.id));
+    await this.form.restore();
+    poll(signal, 1000, () => this.look());
+    poll(signal, 3000, async () => {
+      this.unfinished = await post("capture/unfinished", { recordings: lab.recordings });
+      this.draw();
+    });
   }
 
-  async inquire() {
-    await post("capture/inquire", { rig: this.rig }).catch((error) => (this.deviceProblem = error.message));
-    await this.lookAhead();
+  look(atAnotherRecording = false) {
+    if (atAnotherRecording) this.toggled.clear();
+    return this.#look();
   }
 
-  lookAhead = folded(async () => {
-    try {
-      this.outlook = await post("capture/outlook", { rig: this.rig, ...this.form.values });
-      this.problem = null;
-      if (!this.outlook.cost && !this.running) this.inquiry ??= this.inquire();
-      this.page.remember({ out: this.form.values.out });
-    } catch (error) {
-      this.problem = error.message;
-    }
-    this.draw();
-  });
-
-  async follow() {
-    const [before, run] = [this.run, await get("capture/state")];
-    if (run?.running && run.id !== before?.id) this.form.show(run.plan, run.out);
-    if (run && !run.running && (before?.running || run.id !== before?.id)) {
-      this.form.recordings.push(run.out);
-      await this.lookAhead();
+  /** All that the page shows comes from here. */
+  #look = folded(async () => {
+    const run = await get("capture/state");
+    if (run?.running) {
+      if (!this.page.signal.aborted) awaited.add(run.id); // so that a failure shows here, and not in the banner too
+      this.form.name(run.out);
+      this.form.showRecorded(run.plan);
+    } else {
+      try {
+        [this.outlook, this.problem] = [await post("capture/outlook", { rig: this.rig, ...this.form.values }), null];
+      } catch (error) {
+        if (error instanceof Offline) throw error;
+        [this.outlook, this.problem] = [null, error.message];
+      }
+      this.form.showRecorded(this.outlook?.begun ? this.outlook.plan : null);
     }
     this.run = run;
     this.draw();
-    if (this.running && this.pointed === null && !document.hidden) await this.showPictures();
-  }
+    if (!document.hidden) await this.pictures.update();
+  });
 
   async start() {
-    await post("capture/start", { rig: this.rig, ...this.form.values, retake: this.marked });
-    this.marked = [];
-    await this.follow();
+    await this.look();
+    if (this.running || !this.outlook) return;
+    const { plan, out, retakes: stored } = this.outlook;
+    const [keep, retake] = [true, false].map((was) =>
+      [...this.toggled].filter((view) => stored.includes(view) === was),
+    );
+    await post("capture/start", { rig: this.rig, plan, out, retake, keep });
+    await Promise.all([this.look(true), showStatus()]);
   }
 
   async command(name, values) {
     await post(`capture/${name}`, values);
-    await this.follow();
+    await this.look();
+  }
+
+  canRetake(view) {
+    const { grades, final, refusal } = this.shown;
+    return grades[view] !== "." && !final.includes(view) && !refusal;
   }
 
   /** A running capture takes it after its ring. At rest, nothing moves until the button is pressed. */
-  retake(view) {
-    if (this.shown.grades[view] === ".") return;
-    if (this.running) return this.command("retake", { view });
-    this.marked = this.marked.includes(view) ? this.marked.filter((other) => other !== view) : [...this.marked, view];
+  toggleRetake(view) {
+    if (!this.shown || !this.canRetake(view)) return;
+    if (this.running) return this.command("retake", { view, wanted: !this.retakes.includes(view) });
+    if (!this.toggled.delete(view)) this.toggled.add(view);
     this.draw();
+    return this.pictures.update();
   }
 
-  showPictures = folded(async () => {
-    const { pointed, running, shown } = this,
-      { out } = shown ?? {},
-      isStored = (view) => /\d/.test(shown?.grades[view] ?? "");
-    const view = isStored(pointed) ? pointed : running ? -1 : (shown?.grades.search(/\d\.*$/) ?? -1);
-    if (view >= 0) {
-      const frames = Object.entries(await get("capture/view", { out, view }));
-      this.pictures.show(
-        view === pointed ? `View ${view}: click to retake` : `View ${view}`,
-        frames.map(([name, { quality, checksum }]) => ({
-          name,
-          quality,
-          url: address("capture/picture", { out, view, sensor: name, at: checksum }),
-        })),
-      );
-    } else if (running) {
-      this.pictures.show(
-        "Latest pictures",
-        (await get("rig/live")).sensors.map(({ name, quality, time }) => ({
-          name,
-          quality,
-          url: time !== null && address("rig/picture", { sensor: name, at: `${this.run.id}-${time}` }),
-        })),
-      );
-    } else {
-      this.pictures.show(
-        "Pictures",
-        [],
-        "The cameras show here during a capture. Point at a stored view to see it, and click it to take it again.",
-      );
-    }
-  });
+  get #state() {
+    const { run, shown } = this;
+    if (this.running)
+      return run.stopping ? "Stopping" : run.waiting ? "Waiting for you" : run.paused ? "Paused" : "Capturing";
+    return shown?.finished ? "Complete" : shown?.begun ? "Unfinished" : "Not begun";
+  }
 
   draw() {
-    const { run, running, shown, marked } = this;
+    const { run, running, shown, retakes } = this,
+      state = this.#state;
     this.form.element.disabled = running;
-    if (!running && this.pictured !== shown) {
-      this.pictured = shown;
-      this.showPictures();
-    }
-    const own = run?.out === this.form.out.value.trim() ? run : null;
-    const [stored, total] = shown ? [storedCount(shown), shown.grades.length] : [0, 0];
-    if (shown) this.sphere.show(shown, running ? run.retakes : marked, running ? run.last_view : null);
-    const state = !running
-      ? stored === total && total
-        ? "Complete"
-        : stored
-          ? "Stopped"
-          : "Not begun"
-      : run.stopping
-        ? "Stopping"
-        : run.waiting
-          ? "Waiting for you"
-          : run.paused
-            ? "Paused"
-            : "Capturing";
+    this.page.root.classList.toggle("running", running);
+    this.sphere.element.classList.toggle("stale", !shown);
+    if (shown) this.sphere.show(shown, retakes, running ? run.last_view : null, (view) => this.canRetake(view));
+    const total = shown?.grades.length ?? 0,
+      stored = shown?.grades.replaceAll(".", "").length ?? 0;
     refill(
       this.headline,
       [stored, total, state],
       () =>
         shown && [
           h("h2", null, `${stored.toLocaleString("en")} of ${counted(total, "view")}`),
-          h(
-            `span.badge.${{ Complete: "ok", Capturing: "busy", "Not begun": "plain" }[state] ?? "gap"}`,
-            { "aria-label": "State" },
-            state,
-          ),
+          h(`span.badge.${BADGES[state] ?? "gap"}`, { "aria-label": "State" }, state),
         ],
     );
-    refill(this.log, [own?.log, own?.error], () => [
-      own?.error && note("fault", own.error),
-      own?.log.toReversed().map(([kind, message]) => h(kind === "fault" ? "p.failed" : "p.quiet", null, message)),
+    const own = run?.out === shown?.out ? run : null,
+      error = !shown?.finished && own?.error;
+    refill(this.log, [own?.log, error], () => [
+      error && note("fault", error),
+      own?.log.toReversed().map(([kind, text]) => h(kind === "fault" ? "p.failed" : "p.quiet", null, reworded(text))),
     ]);
-    const left = total - stored + (running ? run.retakes : marked).length,
-      cost = this.outlook?.cost;
-    refill(this.cost, [running, left, cost, this.problem, this.deviceProblem, run?.seconds_per_view], () =>
-      this.costLines(left, cost),
+    const others = (this.unfinished ?? []).filter(({ out }) => !running && out !== shown?.out);
+    refill(this.others, others, () => others.map((other) => this.#unfinishedNote(other)));
+    const missing = total - stored - (shown?.lost ?? 0),
+      obstacle = running ? null : (this.problem ?? ((!shown?.finished || retakes.length) && shown?.refusal));
+    refill(this.cost, [running, missing, retakes, obstacle, shown?.cost, shown?.lost, run?.seconds_per_view], () => [
+      obstacle ? note("fault", obstacle) : this.#costLines(missing + retakes.length),
+      shown?.lost > 0 && note("fault", `${counted(shown.lost, "upright view")} cannot be taken since the flip.`),
+    ]);
+    refill(this.actions, [state, stored > 0, missing, retakes, obstacle, shown?.out], () =>
+      running ? this.#steering() : this.#starting(stored, missing, obstacle),
     );
-    refill(this.actions, [state, left, marked, this.problem, own?.out], () => this.buttons(stored, left));
   }
 
-  costLines(left, cost) {
+  #unfinishedNote({ out, stored, views }) {
+    const choose = () => {
+      this.form.name(out);
+      return this.look(true);
+    };
+    return note("gap", `${out} is unfinished, with ${stored} of ${counted(views, "view")}. `, button("Show", choose));
+  }
+
+  #costLines(left) {
     if (this.running) {
       const each = this.run.seconds_per_view;
       return facts([["Still to take", counted(left, "view")], each && ["Time left", `about ${duration(left * each)}`]]);
     }
-    if (this.problem) return note("fault", this.problem);
-    if (!left || this.marked.length === left) return null;
-    if (!cost)
-      return this.deviceProblem
-        ? note("fault", this.deviceProblem)
-        : h("p.quiet", null, "Asking the devices for time and disk…");
+    const cost = this.outlook?.cost;
+    if (!cost || !left || this.toggled.size) return null;
+    if (cost.unknown) {
+      const ask = () =>
+        post("capture/inquire", { rig: this.rig })
+          .catch(() => {})
+          .then(() => this.look());
+      return [
+        note("gap", `Time and disk are unknown. ${cost.unknown}`),
+        button("Ask the devices", ask, { once: true }),
+      ];
+    }
+    if (!cost.size) return h("p.quiet", null, "Asking the devices for time and disk…");
     return [
       facts([
         ["To take", `${counted(left, "view")} × ${counted(cost.sensors, "sensor")}`],
@@ -268,38 +228,49 @@ class CapturePage {
     ];
   }
 
-  buttons(stored, left) {
-    const { run, marked } = this,
-      { out } = this.form;
-    if (this.running) {
-      return h(
-        ".row.even",
-        null,
-        run.paused
-          ? button("Resume", () => this.command("resume"), { kind: "primary" })
-          : button("Pause", () => this.command("pause"), { disabled: run.waiting || run.stopping }),
-        button("Stop", () => this.command("stop"), {
-          kind: "danger",
-          disabled: run.stopping,
-          title: "What is taken is kept, and can be resumed",
-        }),
-      );
-    }
+  #steering() {
+    const { paused, waiting, stopping } = this.run;
+    return h(
+      ".row.even",
+      null,
+      paused
+        ? button("Resume", () => this.command("resume"), { kind: "primary", once: true })
+        : button("Pause", () => this.command("pause"), { disabled: waiting || stopping, once: true }),
+      button("Stop", () => this.command("stop"), {
+        kind: "danger",
+        once: true,
+        disabled: stopping,
+        title: "What is taken is kept, and can be resumed",
+      }),
+    );
+  }
+
+  #starting(stored, missing, obstacle) {
+    const { shown, retakes } = this;
+    const goesOn = missing > 0 || retakes.length > 0 || !(shown?.finished || shown?.lost);
     const label =
-      marked.length === left && left ? `Retake ${counted(left, "view")}` : stored ? "Resume capture" : "Start capture";
-    const toReview = () => (location.hash = `review?${new URLSearchParams({ path: out.value.trim() })}`);
+      !missing && retakes.length
+        ? `Retake ${counted(retakes.length, "view")}`
+        : stored
+          ? "Resume capture"
+          : "Start capture";
+    const toReview = () => (location.hash = `review?${new URLSearchParams({ path: shown.out })}`);
+    const another = () => {
+      this.form.next();
+      return this.look(true);
+    };
     return [
-      (left > 0 || !stored) &&
-        button(label, () => this.start(), { kind: "primary", disabled: Boolean(this.problem) || !this.shown }),
+      goesOn &&
+        button(label, () => this.start(), { kind: "primary", once: true, disabled: Boolean(obstacle) || !shown }),
       stored > 0 &&
         h(
           ".row.even",
           null,
-          button("New capture", () => this.form.load().then(this.lookAhead)),
-          this.shown.rings.length > 0 && button("Review", toReview, { kind: left ? "" : "primary" }),
+          button("New capture", another),
+          shown.rings.length > 0 && button("Review", toReview, { kind: goesOn ? "" : "primary" }),
         ),
     ];
   }
 }
 
-export const capture = (page) => (page.lab.rigs.length ? new CapturePage(page).open() : fill(page.root, noRig(page)));
+export const capture = (page) => (lacks(page, "rigs") ? fill(page.root, noRig(page)) : new CapturePage(page).open());

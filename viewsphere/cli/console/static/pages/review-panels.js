@@ -4,6 +4,7 @@ import { button, fixed, h, note, rgb, segments } from "../dom.js";
 import { DRAG_MODES } from "../viewer/dragging.js";
 import { origin } from "../viewer/poses.js";
 
+const WORST_VIEWS = 6;
 const STEPS = [0.1, 1, 10, 90];
 const NUDGE_KEYS = [
   ["A", "D"],
@@ -69,6 +70,16 @@ function nudgeRow(review, turning) {
   );
 }
 
+function worstViews({ worst, selected, sensor, stepper }) {
+  if (worst?.revision !== selected.revision || worst.sensor !== sensor.name) return null;
+  if (!worst.views.length) return note("gap", `No view of ${sensor.name} shows enough of it.`);
+  const line = ({ view, off_mm }) =>
+    button(`${view}: ${off_mm === null ? "not seen" : fixed(off_mm, 2, " mm")}`, () => stepper.goToNumber(view), {
+      title: `How far off view ${view} alone shows it`,
+    });
+  return h(".worst", { role: "group", "aria-label": "Worst views" }, worst.views.slice(0, WORST_VIEWS).map(line));
+}
+
 export function tools(review) {
   const instance = review.selected;
   if (!instance)
@@ -94,26 +105,20 @@ export function tools(review) {
   const remove = button("Remove", act("remove"), { title: "Delete" });
   const flags =
     instance.doubtful && instance.flags.map((flag) => note("gap", `${flag[0].toUpperCase()}${flag.slice(1)}.`));
-  if (!instance.T) {
-    const place = (at) => review.edit("add", { obj_id: instance.obj_id, flipped: instance.flipped, at });
-    return [
-      heading,
-      flags,
-      h(
-        ".row.even",
-        null,
-        remove,
-        button("Place by clicking", () => review.place(`Click where object ${instance.obj_id} lies.`, place), {
-          kind: "primary",
-        }),
-      ),
-    ];
-  }
+  const place = (kind) =>
+    button(instance.T ? "Place again" : "Place by clicking", () => review.startPlacing(instance.obj_id, instance), {
+      kind,
+      title: "In two views, or by pairs of points (P)",
+    });
+  if (!instance.T) return [heading, flags, h(".row.even", null, remove, place("primary"))];
   return [
     heading,
     h("p.quiet", null, evidence(instance)),
     flags,
     !instance.counts && note("fault", "It stays out of the dataset until you move or accept it."),
+    instance.displacements.map(({ first, last, T }) =>
+      note("gap", `In views ${first} to ${last} it ${T ? "stands elsewhere" : "is left out"}.`),
+    ),
     instance.flipped && h("p.quiet", null, "Correcting this pose corrects the flip."),
     h(
       ".nudges",
@@ -138,10 +143,10 @@ export function tools(review) {
       ".row.even",
       null,
       button("Snap", act("snap"), { title: "Fit to the depth and the contours (F)" }),
-      button("Look-alike", act("step", { by: 1 }), { title: "The next pose in which it looks much the same (N)" }),
+      button("Look-alike", act("step", { way: 1 }), { title: "The next pose in which it looks much the same (N)" }),
       remove,
       instance.accepted
-        ? button("Release", () => review.edit("accept", { instances: [instance.id], accepted: false }), {
+        ? button("Release", () => review.accept([instance], false), {
             title: "Hands it back to the search",
           })
         : button("Accept", () => review.acceptSelected(), {
@@ -149,6 +154,13 @@ export function tools(review) {
             title: "Accept, and go to the next (Enter)",
           }),
     ),
+    h(
+      ".row.even",
+      null,
+      place(""),
+      button("Worst views", () => review.findWorstViews(), { title: "Where it fits worst (V)", once: true }),
+    ),
+    worstViews(review),
   ];
 }
 
@@ -157,18 +169,22 @@ export function editKeys(review) {
     ArrowUp: () => review.selectNext(-1),
     ArrowDown: () => review.selectNext(1),
     f: () => review.editSelected("snap"),
-    n: () => review.editSelected("step", { by: 1 }),
-    "Shift+n": () => review.editSelected("step", { by: -1 }),
-    Enter: () => review.acceptSelected(),
+    n: () => review.editSelected("step", { way: 1 }),
+    "Shift+n": () => review.editSelected("step", { way: -1 }),
+    Enter: () => (review.placing ? review.placing.finish() : review.acceptSelected()),
     Delete: () => review.editSelected("remove"),
-    "Ctrl+z": () => review.edit("undo"),
+    "Ctrl+z": () => (review.placing ? review.placing.takeBack() : review.edits.retrace("undo")),
+    "Ctrl+Shift+z": () => review.edits.retrace("redo"),
+    "Ctrl+y": () => review.edits.retrace("redo"),
+    p: () => review.selected && review.startPlacing(review.selected.obj_id, review.selected),
+    v: () => review.findWorstViews(),
     z: () => review.setFraming(review.framing === "instance" ? "scene" : "instance"),
-    Escape: () => review.place(null),
+    Escape: () => review.stopPlacing(),
   };
   NUDGE_KEYS.forEach((pair, axis) =>
     pair.forEach((key, side) => {
-      keys[key.toLowerCase()] = () => review.nudge(axis, 2 * side - 1, false);
-      keys[`Shift+${key.toLowerCase()}`] = () => review.nudge(axis, 2 * side - 1, true);
+      keys[key.toLowerCase()] = (event) => review.nudge(axis, 2 * side - 1, false, event.repeat);
+      keys[`Shift+${key.toLowerCase()}`] = (event) => review.nudge(axis, 2 * side - 1, true, event.repeat);
     }),
   );
   DRAG_MODES.forEach(([dragMode], index) => (keys[index + 1] = () => review.set({ dragMode })));

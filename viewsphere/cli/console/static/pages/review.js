@@ -1,66 +1,74 @@
 // Judging and correcting ground truth. Poses are drawn here, so they follow the pointer; the server stores them.
 
-import { address, folded, get, poll, post } from "../api.js";
+import { Offline, address, folded, get, poll, post } from "../api.js";
 import { button, emptyState, fill, fixed, h, note, refill } from "../dom.js";
 import { dragged } from "../viewer/dragging.js";
 import { SELECTED, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadMesh, loadPicture } from "../viewer/loading.js";
-import { ImagePane, ScenePane } from "../viewer/panes.js";
-import { enclosing, onLevel, viewAngles } from "../viewer/poses.js";
+import { ImagePane } from "../viewer/panes.js";
+import { enclosing, viewAngles } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
-import { chooser, onKeys } from "../widgets.js";
+import { chooser, lacks, onKeys } from "../widgets.js";
 import { LAYERS, drawControls } from "./review-controls.js";
 import { keysDialog } from "./review-dialogs.js";
+import { Edits, tally } from "./review-edits.js";
 import { editKeys } from "./review-panels.js";
+import { Placing } from "./review-placing.js";
+import { Space } from "./review-space.js";
+
+const BUILT_MILLISECONDS = 5000;
 
 class Review {
+  /** The annotations as the server last gave them. Nothing else here says what is stored. */
   truth = { revision: "", instances: [], models: {} };
   meshes = {};
+  /** The datasets that hold this recording, the latest first, as of a revision and a time. */
+  built = { copies: null, revision: null, time: 0 };
+  edits = new Edits(this);
   selectedId = null;
   /** The selected instance's pose while it is dragged, and until the server has stored it. */
   held = null;
   placing = null;
-  pending = 0;
+  /** The views in which an instance fits worst, for one revision of it. */
+  worst = null;
   dragMode = "slide";
   nudgeStep = 1;
   framing = "scene";
-  shows = "both";
   lone = false;
-  /** Resolves when the edits so far have been answered. */
-  settled = Promise.resolve();
   #picture = cached(10, loadPicture);
   #mesh = cached(200, loadMesh);
 
   constructor(page, path, recording, recordingList) {
     Object.assign(this, { page, path, recording, layer: page.place.layer });
     this.sensor = recording.sensors.find((sensor) => sensor.name === page.place.sensor) ?? recording.sensors[0];
-    for (const view of recording.sensors.flatMap((sensor) => sensor.views)) view.angles = viewAngles(view.T);
+    for (const { name, views } of recording.sensors)
+      for (const view of views) Object.assign(view, { sensor: name, angles: viewAngles(view.T) });
     this.halves = [false, true].filter((half) =>
       recording.sensors.some((sensor) => sensor.views.some((view) => view.flipped === half)),
     );
     [this.image, this.space, this.stepper] = [
       new ImagePane(page.signal),
-      new ScenePane(page.signal),
+      new Space(this),
       new Stepper(() => this.showView()),
     ];
     for (const pane of [this.image, this.space])
-      Object.assign(pane, { onclick: (hit) => this.#click(hit), ongrab: (hit) => this.#grab(hit) });
+      Object.assign(pane, { onclick: (hit) => this.#click(pane, hit), ongrab: (hit) => this.#grab(hit) });
     const parts = (this.parts = {
       bar: h(".row.grows"),
+      saving: h("span", { "aria-label": "Saving" }),
+      built: h("span", { "aria-label": "Built" }),
       list: h("ul.instances", { role: "listbox", "aria-label": "Instances" }),
       count: h(".heading"),
       listTools: h(".row.even"),
       imageBar: h(".bar"),
       legend: h(".over"),
       caption: h(".over.low"),
-      spaceBar: h(".over.high"),
       tools: h(".card.stack.tools"),
-      spaceNote: h(".over.low"),
     });
     fill(
       page.root,
       h(".toolbar", null, recordingList, parts.bar),
-      h("aside.card", null, parts.count, parts.list, parts.listTools, this.stepper.map),
+      h("aside.card.list", null, parts.count, parts.list, parts.listTools, this.stepper.map),
       h(
         ".card.viewer",
         null,
@@ -71,7 +79,7 @@ class Review {
       h(
         "aside",
         null,
-        h(".card.viewer", null, h(".holder", null, this.space.element, parts.spaceBar, parts.spaceNote)),
+        h(".card.viewer", null, h(".holder", null, this.space.element, this.space.bar, this.space.caption)),
         parts.tools,
       ),
     );
@@ -85,21 +93,48 @@ class Review {
 
   async open() {
     const { place, signal } = this.page;
-    const fetchTruth = () =>
-      get("review/truth", { path: this.path, stamp: this.recording.stamp, known: this.truth.revision });
-    const truth = await fetchTruth();
-    if (truth.outdated) return this.#retire();
-    await this.#adopt(truth);
+    await this.readTruth();
+    if (this.outdated) return;
     const first = this.listed.find((instance) => String(instance.id) === place.instance) ?? this.listed[0];
     this.selectedId = first?.id;
     await this.showHalf(first?.flipped ?? this.halves[0], Number(place.view));
-    // Commands in a terminal, and other pages, change the annotations too.
-    poll(signal, 1500, async () => {
-      const { revision } = this.truth,
-        truth = this.outdated ? null : await fetchTruth();
-      if (truth?.outdated) this.#retire();
-      else if (truth && !this.pending && !this.held && revision === this.truth.revision) await this.#adopt(truth);
+    // Commands in a terminal, and other pages, change the annotations and the datasets too.
+    poll(signal, 1000, async () => {
+      if (this.outdated) return;
+      await this.edits.inTurn(() => this.readTruth());
+      const { revision, time } = this.built;
+      if (revision !== this.truth.revision || performance.now() - time > BUILT_MILLISECONDS) await this.readBuilt();
+      this.set({});
     });
+  }
+
+  async readTruth() {
+    const truth = await get("review/truth", {
+      path: this.path,
+      stamp: this.recording.stamp,
+      known: this.truth.revision,
+    });
+    if (truth?.outdated) this.#retire();
+    else if (truth) await this.adopt(truth);
+  }
+
+  async readBuilt() {
+    const { revision } = this.truth;
+    const copies = await post("export/built", { path: this.path, datasets: this.page.lab.datasets });
+    this.set({ built: { copies, revision, time: performance.now() } });
+  }
+
+  async adopt(truth) {
+    const wanted = [...new Set(truth.instances.map((instance) => instance.obj_id))];
+    const meshes = Object.fromEntries(await Promise.all(wanted.map(async (id) => [id, await this.#model(id, truth)])));
+    if (this.flipped === undefined) return Object.assign(this, { truth, meshes });
+    this.set({ truth, meshes });
+    if (this.layer === "difference") this.showView();
+  }
+
+  #model(obj_id, { models }) {
+    const at = models[obj_id].cad ?? models[obj_id].reconst;
+    return this.#mesh(address("review/model", { path: this.path, obj_id, at }));
   }
 
   /** The views' poses may have changed, and an edit that is judged against the old ones would be wrong. */
@@ -151,48 +186,68 @@ class Review {
   }
 
   setFraming(framing, angles) {
-    const items = this.#items(),
-      own = items.filter((item) => item.selected);
-    const focus = enclosing(framing === "instance" && own.length ? own : items);
-    this.image.frame(framing === "whole" ? null : focus);
-    this.space.frame(framing === "whole" ? null : focus, angles);
+    this.image.frame(this.#focus(framing));
     this.set({ framing });
+    this.frameSpace(angles);
   }
 
-  /** Edits reach the server one at a time, in the order in which they were made. */
-  edit(name, values) {
-    if (this.outdated) throw new Error("The recording has changed. Open it again.");
-    this.set({ pending: this.pending + 1 });
-    const done = this.settled
-      .then(async () => {
-        const truth = await post(`review/${name}`, { path: this.path, ...values });
-        await this.#adopt(truth);
-        if (name === "add") await this.select(truth.changed);
-      })
-      .finally(() => this.set({ pending: this.pending - 1 }));
-    this.settled = done.catch(() => {});
-    return done;
+  frameSpace(angles) {
+    if (!this.placing?.solo) this.space.frame(this.#focus(this.framing), angles);
+  }
+
+  #focus(framing) {
+    const items = this.#items(),
+      own = items.filter((item) => item.selected);
+    return framing === "whole" ? null : enclosing(framing === "instance" && own.length ? own : items);
   }
 
   editSelected(name, values) {
-    return this.selected && this.edit(name, { instance: this.selectedId, ...values });
+    const { selected, edits } = this;
+    return selected && edits.send(name, { instance: selected.id, ...values }, edits.seeing(selected));
   }
 
-  nudge(axis, way, turning) {
-    const by = [0, 1, 2].map((each) => (each === axis ? way * this.nudgeStep : 0));
-    return this.pending < 3 && this.editSelected("nudge", turning ? { degrees: by } : { shift: by });
+  /** Every press counts. A held key's repeats wait for the server, or they would carry the part far away. */
+  nudge(axis, way, turning, isRepeat) {
+    const { selected } = this,
+      by = [0, 1, 2].map((each) => (each === axis ? way * this.nudgeStep : 0));
+    if (!selected?.T || (isRepeat && tally.pending > 1)) return;
+    return this.edits.send("nudge", {
+      instance: selected.id,
+      obj_id: selected.obj_id,
+      [turning ? "degrees" : "shift"]: by,
+    });
+  }
+
+  accept(instances, accepted = true) {
+    const ids = instances.map(({ id }) => id);
+    return this.edits.send("accept", { instances: ids, accepted }, this.edits.seeing(...instances));
   }
 
   async acceptSelected() {
-    if (!this.selected) return;
-    const id = this.selectedId;
-    await this.edit("accept", { instances: [id] });
-    if (id === this.selectedId) await this.select(this.listed.find((instance) => !instance.accepted)?.id ?? id);
+    const { selected } = this;
+    if (!selected?.T) return;
+    await this.accept([selected]);
+    if (selected.id === this.selectedId && this.selected?.accepted)
+      await this.select(this.listed.find((instance) => !instance.accepted)?.id ?? selected.id);
   }
 
-  /** The next click in a pane gives `use` a point in the world. */
-  place(hint, use) {
-    this.set({ placing: hint && { hint, use } });
+  async startPlacing(obj_id, instance) {
+    this.set({ placing: new Placing(this, obj_id, await this.#model(obj_id, this.truth), instance) });
+    if (!instance?.T) this.setFraming("whole");
+  }
+
+  stopPlacing() {
+    if (!this.placing) return;
+    this.set({ placing: null });
+    this.frameSpace();
+  }
+
+  async findWorstViews() {
+    const [instance, sensor] = [this.selected, this.sensor.name];
+    if (!instance?.T) return;
+    const worst = await post("review/worst_views", { path: this.path, instance: instance.id, sensor });
+    this.set({ worst: { ...worst, sensor } });
+    if (worst.views.length && instance.id === this.selectedId) await this.stepper.goToNumber(worst.views[0].view);
   }
 
   showView = folded(async () => {
@@ -203,6 +258,7 @@ class Review {
     const url = ({ number }) => address("review/picture", { path: this.path, sensor, view: number, layer, at });
     this.page.remember({ sensor, view: view.number, layer });
     const picture = await this.#picture(url(view)).catch(reportError);
+    this.shownView = view;
     for (const next of this.stepper.neighbours) this.#picture(url(next));
     refill(this.parts.caption, [sensor, view.number], () =>
       h(
@@ -230,99 +286,78 @@ class Review {
   }
 
   async showHalf(flipped, number) {
-    Object.assign(this, { flipped, scene: null });
+    Object.assign(this, { flipped, placing: null });
+    this.space.forgetScene();
     this.image.view = null;
     const shown = this.showSensor(this.sensor, number);
     this.setFraming(this.framing, [40, this.stepper.view.angles[1]]);
     await shown;
-    this.#loadScene(flipped);
+    this.space.loadScene(flipped);
   }
 
-  async #loadScene(flipped) {
-    const say = (text) => fill(this.parts.spaceNote, text && h(".legend", null, text));
-    if (!this.recording.sensors.some((sensor) => sensor.has_depth))
-      return say("No sensor has depth, so there is no fused scene.");
-    say("Loading the fused scene…");
-    try {
-      const scene = await this.#mesh(address("review/scene", { path: this.path, flipped }));
-      if (flipped !== this.flipped) return;
-      say(null);
-      this.set({ scene });
-      await this.space.redraw();
-      this.space.element.dataset.shown = flipped ? "flipped" : "upright";
-      // Only to save the first snap its wait. If it fails, so will that snap, and say why.
-      if (this.listed.length) post("review/prepare", { path: this.path }).catch(() => {});
-    } catch (error) {
-      say(error.message);
-    }
-  }
-
-  async #adopt(truth) {
-    const wanted = [...new Set(truth.instances.map((instance) => instance.obj_id))];
-    const load = async (id) => [
-      id,
-      await this.#mesh(address("review/model", { path: this.path, obj_id: id, at: truth.models[id] })),
-    ];
-    const meshes = Object.fromEntries(await Promise.all(wanted.map(load)));
-    if (this.flipped === undefined) return Object.assign(this, { truth, meshes });
-    this.set({ truth, meshes });
-    if (this.layer === "difference") this.showView();
-  }
-
+  /** An instance that was bumped has another pose in some views, or none. */
   #items() {
+    const number = this.shownView?.number;
     return this.listed
-      .filter((instance) => instance.T && instance.flipped === this.flipped)
-      .map((instance) => ({
-        id: instance.id,
-        mesh: this.meshes[instance.obj_id],
-        colour: this.colour(instance),
-        T: this.held?.id === instance.id ? this.held.T : instance.T,
-        selected: instance.id === this.selectedId,
-      }));
+      .filter((instance) => instance.flipped === this.flipped)
+      .map((instance) => {
+        const elsewhere = instance.displacements.find(({ first, last }) => first <= number && number <= last);
+        return {
+          instance,
+          mesh: this.meshes[instance.obj_id],
+          colour: this.colour(instance),
+          T: this.held?.id === instance.id ? this.held.T : (elsewhere ?? instance).T,
+          selected: instance.id === this.selectedId,
+          movable: !elsewhere,
+        };
+      })
+      .filter((item) => item.T);
   }
 
-  #click({ item, point, camera, pixel }) {
-    const at = point ?? onLevel(camera, pixel, 0),
-      { placing } = this;
-    if (!placing) return item && this.select(item.id);
-    if (!at) return;
-    this.place(null);
-    return placing.use(at);
+  #click(pane, hit) {
+    if (!this.placing) return hit.item && this.select(hit.item.instance.id);
+    return pane === this.image ? this.placing.clickInImage(hit, this.image.view) : this.placing.clickInSpace(hit);
   }
 
   #grab(hit) {
-    if (!hit.item?.selected || this.placing) return null;
-    const { id, T: start } = hit.item;
+    if (!hit.item?.selected || !hit.item.movable || this.placing) return null;
+    const { T: start } = hit.item,
+      { id } = hit.item.instance,
+      seen = this.edits.seeing(hit.item.instance);
     const release = (held) => held === this.held && this.set({ held: null });
     return {
       move: (pixel) =>
         this.set({ held: { id, T: dragged(this.dragMode, start, hit, pixel) ?? this.held?.T ?? start } }),
       cancel: () => release(this.held),
-      end: (held = this.held) => this.edit("move", { instance: id, pose: held.T }).finally(() => release(held)),
+      end: (held = this.held) =>
+        this.edits.send("move", { instance: id, pose: held.T }, seen).finally(() => release(held)),
     };
   }
 
   #draw() {
-    const items = this.#items(),
-      shown = items.filter((item) => item.selected || !this.lone || !this.selected);
+    const { placing, shownView } = this;
+    const shown = this.#items().filter((item) =>
+      placing ? item.instance.id !== placing.instance?.id : item.selected || !this.lone || !this.selected,
+    );
     this.image.show(outlined(shown, this.shownLayer));
-    this.space.show(this.shows === "scene" ? [] : shown, this.shows === "models" ? null : this.scene);
+    this.image.mark(placing && shownView ? placing.marksIn(shownView) : []);
+    this.space.showItems(shown);
     drawControls(this);
   }
 }
 
 export async function review(page) {
-  if (!page.lab.recordings.length) {
+  if (lacks(page, "recordings")) {
     return fill(
       page.root,
       emptyState(
         "There is no recording to review",
-        h("p", null, "Capture one, or make one of your own images with ", h("code", null, "viewsphere import"), "."),
-        h("a", { href: "#capture" }, "Go to Capture"),
+        h("a", { href: "#capture" }, "Capture one with the rig"),
+        h("a", { href: "#import" }, "Import pictures, a video or a bag"),
       ),
     );
   }
-  const [path, list] = chooser(page, "path", "Recording", page.lab.recordings, { view: "", instance: "" });
+  const [path, list] = chooser(page, "path", "Recording", "recordings", { view: "", instance: "" });
   const meanwhile = (...children) => fill(page.root, h(".toolbar", null, list), emptyState(...children));
   meanwhile(
     "Opening the recording…",
@@ -332,7 +367,9 @@ export async function review(page) {
   try {
     recording = await post("review/open", { path });
   } catch (error) {
-    return meanwhile("This recording cannot be reviewed", note("fault", error.message));
+    if (error instanceof Offline) throw error;
+    const again = button("Try again", () => page.reopen({}));
+    return meanwhile("This recording cannot be reviewed", note("fault", error.message), again);
   }
   if (!page.signal.aborted) await new Review(page, path, recording, list).open();
 }

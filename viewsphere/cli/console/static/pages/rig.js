@@ -2,13 +2,24 @@
 
 import { address, get, poll, post } from "../api.js";
 import { button, counted, emptyState, field, fill, fixed, h, note, numberInput, refill } from "../dom.js";
-import { liveImage, noRig, onKeys, rigChooser } from "../widgets.js";
+import { confirmStep } from "../status.js";
+import { lacks, liveImage, noRig, onKeys, rigChooser } from "../widgets.js";
+import { reworded } from "../wording.js";
 
-/** [name, degrees] of each sensor that sees the field now. A still camera's picture may be old. */
-export function elevations(sensors) {
-  const posed = sensors.filter((sensor) => "elevation" in sensor.quality);
-  const live = sensors.every((sensor) => sensor.still) ? posed : posed.filter((sensor) => !sensor.still);
-  return live.map((sensor) => [sensor.name, sensor.quality.elevation]);
+/** The sensors that see the field, the streaming ones first. */
+const posed = (sensors) =>
+  sensors.filter((sensor) => "elevation" in sensor.quality).toSorted((a, b) => a.still - b.still);
+
+const ago = (seconds) => (seconds < 90 ? `${seconds} s ago` : `${Math.round(seconds / 60)} min ago`);
+
+function elevationLines(sensors) {
+  const [first] = sensors,
+    each = ({ name, quality }) => `${name} ${fixed(quality.elevation, 1, "°")}`;
+  return [
+    h(".big", { "aria-label": "Elevation" }, fixed(first?.quality.elevation, 1, "°")),
+    h("p.quiet", null, sensors.map(each).join(" · ") || "It shows once a camera sees the markers."),
+    first?.age != null && note("gap", `As it was ${ago(first.age)}. Take a picture after tilting the jig.`),
+  ];
 }
 
 export const qualityLine = (quality) =>
@@ -20,7 +31,7 @@ export const qualityLine = (quality) =>
     .filter(Boolean)
     .join(" · ");
 
-function cameraCard(name) {
+function cameraCard(rig, name) {
   const [heading, status] = [h(".heading"), h(".status")];
   const layers = Object.fromEntries(["colour", "depth"].map((layer) => [layer, liveImage(`${name} ${layer}`)]));
   const onclick = () => element.classList.toggle("enlarged");
@@ -34,9 +45,13 @@ function cameraCard(name) {
       h("span.quiet", null, sensor.model),
       sensor.still &&
         previewing &&
-        button("Take picture", () => post("rig/photograph"), { title: "A still camera fires only when asked" }),
+        button("Take picture", () => post("rig/photograph", { rig }), {
+          title: "A still camera fires only when asked",
+        }),
     ]);
-    const line = qualityLine(sensor.quality) || (sensor.problems.length ? "" : "Waiting for a picture…");
+    const waiting = sensor.stale ? "This picture is out of date." : "Waiting for a picture…";
+    const line = qualityLine(sensor.quality) || (sensor.problems.length && sensor.time === null ? "" : waiting);
+    element.classList.toggle("stale", sensor.stale);
     refill(status, [line, sensor.problems], () => [
       h("p", null, line),
       sensor.problems.map((problem) => note("fault", problem)),
@@ -52,7 +67,7 @@ function cameraCard(name) {
   return { element, update };
 }
 
-function tableControls(table, elevation) {
+function tableControls(rig, table, elevation) {
   if (!table) return h("p.quiet", null, "The table can be moved while the live view is on.");
   if (!table.motor) {
     return table.problem
@@ -60,45 +75,67 @@ function tableControls(table, elevation) {
       : h("p.quiet", null, table.model ? "It is turned by hand." : "No table is open.");
   }
   const jog = (degrees) =>
-    button(`${degrees > 0 ? "+" : "−"}${Math.abs(degrees)}°`, () => post("rig/jog", { degrees }));
+    button(`${degrees > 0 ? "+" : "−"}${Math.abs(degrees)}°`, () => post("rig/jog", { rig, degrees }));
   return [
     table.problem && note("fault", table.problem),
     h(".segments.wide", { role: "group", "aria-label": "Jog" }, [-45, -5, -1, 1, 5, 45].map(jog)),
     h(
       ".row.even",
       null,
-      table.can_spin && button("Spin", () => post("rig/spin")),
-      button("Stop", () => post("rig/stop"), { kind: "danger", title: "Stop the table (Esc)" }),
+      table.can_spin && button("Spin", () => post("rig/spin", { rig })),
+      button("Stop", () => post("rig/halt"), { kind: "danger", title: "Stop the table (Esc)" }),
     ),
     table.can_tilt &&
       h(
         ".row",
         null,
         field("Tilt the jig to, °", elevation),
-        button("Tilt", () => post("rig/tilt", { elevation: elevation.valueAsNumber })),
+        button("Tilt", () => post("rig/tilt", { rig, elevation: elevation.valueAsNumber })),
       ),
   ];
 }
 
-function findingList(findings) {
+function findingList(findings, previewing) {
   const faults = findings.filter((finding) => finding.state === "fault").length;
   const rank = (finding) => ["fault", "gap", "ok"].indexOf(finding.state);
   return [
-    note(faults ? "fault" : "ok", faults ? `${counted(faults, "fault")} to put right.` : "The rig is ready."),
+    note(
+      faults ? "fault" : "ok",
+      faults ? `${counted(faults, "fault")} to put right.` : `The rig ${previewing ? "is" : "was"} ready.`,
+    ),
     h(
       "ul.findings",
       null,
       findings
         .toSorted((a, b) => rank(a) - rank(b))
         .map(({ state, subject, message }) =>
-          h("li", null, h(`span.badge.${state}`, null, state), h("span", null, h("b", null, subject), " ", message)),
+          h(
+            "li",
+            null,
+            h(`span.badge.${state}`, null, state),
+            h("span", null, h("b", null, subject), " ", reworded(message)),
+          ),
         ),
     ),
   ];
 }
 
+/** What stands in for the cameras while this rig's are not open. */
+function withoutCameras(rig, { activity, other_rig, released, fault, error }, watch) {
+  if (fault) return emptyState(`${rig} cannot be used`, note("fault", fault), h("p", null, "Mend it, and it opens."));
+  if (other_rig ? activity !== "Live view" : activity)
+    return emptyState(`${activity}…`, other_rig && `With ${other_rig}`);
+  if (!other_rig && !released && !error) return emptyState("Opening the cameras…");
+  const why = other_rig ? `Another page has ${other_rig} open.` : "The rig is free for commands in a terminal.";
+  return emptyState(
+    "The live view is off",
+    error ? note("fault", `The last try failed. ${error}`) : h("p", null, why),
+    button("Start the live view", watch, { kind: "primary", once: true }),
+  );
+}
+
 export function rig(page) {
-  if (!page.lab.rigs.length) return fill(page.root, noRig(page));
+  if (lacks(page, "rigs")) return fill(page.root, noRig(page));
   const [rig, rigList] = rigChooser(page),
     cards = new Map();
   const [cameras, jig, angle, table, switches, findings] = [
@@ -110,19 +147,8 @@ export function rig(page) {
     h(),
   ];
   const elevation = numberInput(45, { min: 1, max: 90 });
-  let wanted = true,
-    refusal = null,
-    fresh = true,
-    previewing = false;
-  const watch = async () => {
-    [wanted, refusal] = [true, null];
-    await post("rig/watch", { rig }).catch((error) => (refusal = error.message));
-  };
-  const release = () => {
-    wanted = false;
-    return post("rig/release");
-  };
-  const check = button("Check the rig", () => post("rig/doctor", { rig }), { kind: "primary" });
+  const watch = () => post("rig/watch", { rig });
+  const check = button("Check the rig", () => post("rig/doctor", { rig }), { kind: "primary", once: true });
   fill(
     page.root,
     cameras,
@@ -136,44 +162,37 @@ export function rig(page) {
       switches,
     ),
   );
-  onKeys(page.signal, { Escape: () => previewing && post("rig/stop") });
+  onKeys(page.signal, { Enter: confirmStep });
+  const halt = () => post("rig/halt");
+  page.signal.addEventListener("abort", halt);
+  addEventListener("pagehide", halt, { signal: page.signal });
 
+  let isNew = true;
   poll(page.signal, 100, async () => {
     if (document.hidden) return 500;
-    const live = await get("rig/live"),
-      seen = elevations(live.sensors);
-    previewing = live.previewing;
-    const wrongRig = previewing && live.rig !== rig,
-      idle = !live.activity && (fresh || !live.error);
-    if (wanted && !refusal && !page.signal.aborted && (idle || (fresh && wrongRig))) await watch();
-    fresh = false;
-    const problem = refusal ?? live.error;
-    refill(cameras, [live.sensors.map((sensor) => sensor.name), live.activity, problem, wanted], () => {
-      cards.clear();
-      for (const { name } of live.sensors) cards.set(name, cameraCard(name));
-      if (cards.size) return [...cards.values()].map((card) => card.element);
-      if (live.activity || (wanted && !problem)) return emptyState(`${live.activity ?? "Opening the cameras"}…`);
-      return emptyState(
-        "The live view is off",
-        problem ? note("fault", problem) : h("p", null, "The rig is free for commands in a terminal."),
-        button("Start the live view", watch, { kind: "primary" }),
-      );
-    });
-    for (const sensor of live.sensors) cards.get(sensor.name).update(sensor, previewing);
-    refill(jig, seen, () => [
-      h(".big", { "aria-label": "Elevation" }, fixed(seen[0]?.[1], 1, "°")),
-      h(
-        "p.quiet",
-        null,
-        seen.map(([name, degrees]) => `${name} ${fixed(degrees, 1, "°")}`).join(" · ") ||
-          "It shows once a camera sees the markers.",
-      ),
-    ]);
+    const live = await get("rig/live", { rig }),
+      { previewing, sensors } = live;
+    // A page that has just been opened takes over from another rig, and tries again after a failure.
+    const opens = !previewing && !live.fault && !live.released && (isNew || !(live.activity || live.error));
+    if (opens && !page.signal.aborted) await post("rig/watch", { rig, unasked: true });
+    isNew = false;
+    const { activity, other_rig, released, fault, error } = live;
+    refill(
+      cameras,
+      sensors.length ? sensors.map(({ name }) => name) : [[activity, other_rig, released, fault, error]],
+      () => {
+        cards.clear();
+        for (const { name } of sensors) cards.set(name, cameraCard(rig, name));
+        return cards.size ? [...cards.values()].map((card) => card.element) : withoutCameras(rig, live, watch);
+      },
+    );
+    for (const sensor of sensors) cards.get(sensor.name).update(sensor, previewing);
+    fill(jig, elevationLines(posed(sensors)));
     fill(angle, live.table?.motor && fixed(live.table.angle, 1, "°"));
-    refill(table, { ...live.table, angle: 0 }, () => tableControls(live.table, elevation));
-    refill(findings, live.findings, () =>
+    refill(table, { ...live.table, angle: 0, moving: false }, () => tableControls(rig, live.table, elevation));
+    refill(findings, [live.findings, previewing], () =>
       live.findings
-        ? findingList(live.findings)
+        ? findingList(live.findings, previewing)
         : h(
             "p.quiet",
             null,
@@ -185,11 +204,13 @@ export function rig(page) {
       previewing,
       () =>
         previewing && [
-          button("Reconnect", watch, { title: "Reads rig.yaml and opens every device again" }),
-          button("Release the rig", release, { title: "Closes the devices, for commands in a terminal" }),
+          button("Reconnect", watch, { title: "Opens every device again", once: true }),
+          button("Release the rig", () => post("rig/release"), {
+            title: "Closes the devices, for commands in a terminal",
+          }),
         ],
     );
-    check.disabled = Boolean(live.activity) && !previewing;
-    return previewing ? 100 : 1000;
+    check.disabled = Boolean(fault || (activity && activity !== "Live view"));
+    return previewing || opens ? 100 : 1000;
   });
 }

@@ -22,10 +22,14 @@ export const loadPicture = async (url) => createImageBitmap(await (await request
 /** See `packed` in pictures.py. */
 export async function loadMesh(url) {
   const data = await (await request(url)).arrayBuffer();
-  const counts = new Uint32Array(data, 0, 3).map((count) => 3 * count);
-  const vertices = new Float32Array(data, 12, counts[0]);
-  const faces = new Uint32Array(data, 12 + 4 * counts[0], counts[1]);
-  const colours = new Uint8Array(data, 12 + 4 * (counts[0] + counts[1]), counts[2]);
+  const counts = new Uint32Array(data, 0, 4);
+  let offset = counts.byteLength;
+  const [vertices, faces, uv, colours] = [Float32Array, Uint32Array, Float32Array, Uint8Array].map((Type, index) => {
+    const part = new Type(data, offset, counts[index] * (index === 2 ? 2 : 3));
+    offset += part.byteLength;
+    return part;
+  });
+  const texture = uv.length ? await createImageBitmap(new Blob([data.slice(offset)])) : null;
   const low = [Infinity, Infinity, Infinity],
     high = low.map((value) => -value);
   for (let i = 0; i < vertices.length; i++) {
@@ -34,5 +38,14 @@ export async function loadMesh(url) {
   }
   const radius = Math.hypot(...high.map((value, i) => value - low[i])) / 2;
   const corners = [0, 1, 2, 3, 4, 5, 6, 7].map((bits) => [0, 1, 2].map((i) => ((bits >> i) & 1 ? high : low)[i]));
-  return { vertices, faces, colours, corners, radius, centre: high.map((value, i) => (value + low[i]) / 2) };
+  return {
+    vertices,
+    faces,
+    colours,
+    uv,
+    texture,
+    corners,
+    radius,
+    centre: high.map((value, i) => (value + low[i]) / 2),
+  };
 }

@@ -1,7 +1,7 @@
 // A pane that draws posed meshes through a camera, and turns the pointer into clicks, drags and zooms.
 
 import { h } from "../dom.js";
-import { rotate, unproject } from "./poses.js";
+import { project, rotate, unproject } from "./poses.js";
 import { Renderer } from "./renderer.js";
 
 const CLICK_PIXELS = 4;
@@ -16,6 +16,8 @@ export class Pane {
   items = [];
   scene = null;
   showsAxes = true;
+  /** Each {points, label}, in the world: one point with its label, or a line through several. */
+  #marks = [];
   /** Gets the click as {camera, pixel, item, point}. */
   onclick = () => {};
   /** Gets the press likewise, and may claim the drag by returning {move(pixel), end(), cancel()}. */
@@ -73,6 +75,12 @@ export class Pane {
     this.redraw();
   }
 
+  mark(marks) {
+    if (JSON.stringify(marks) === JSON.stringify(this.#marks)) return;
+    this.#marks = marks;
+    this.redraw();
+  }
+
   /** Resolves once the pane is drawn. */
   redraw() {
     return (this.#frame ??= new Promise(requestAnimationFrame).then(() => {
@@ -90,6 +98,7 @@ export class Pane {
       const K = camera.K.map((row, i) => row.map((value) => (i < 2 ? value * devicePixelRatio : value)));
       this.renderer?.draw({ K, T: camera.T }, this.items, this.scene);
       if (this.showsAxes) this.#paintAxes(front, camera);
+      for (const mark of this.#marks) this.#paintMark(front, camera, mark);
     }));
   }
 
@@ -115,6 +124,24 @@ export class Pane {
       context.strokeStyle = context.fillStyle = colour;
       context.stroke(new Path2D(`M${x} ${y}l${22 * dx} ${22 * dy}`));
       context.fillText(name, x + 30 * dx, y + 30 * dy);
+    }
+  }
+
+  #paintMark(context, camera, { points, label }) {
+    const pixels = points.map((point) => project(camera, point)).filter(([, , depth]) => depth > 0);
+    if (!pixels.length) return;
+    const [[x, y]] = pixels;
+    const path = new Path2D(
+      label ? `M${x - 8} ${y}h16M${x} ${y - 8}v16` : `M${pixels.map(([u, v]) => `${u} ${v}`).join("L")}`,
+    );
+    Object.assign(context, { font: "600 14px system-ui", textAlign: "left", textBaseline: "bottom" });
+    for (const [lineWidth, strokeStyle] of [
+      [4, "#10141b"],
+      [1.5, "#ff5cf0"],
+    ]) {
+      Object.assign(context, { lineWidth, strokeStyle });
+      context.stroke(path);
+      if (label) context.strokeText(label, x + 6, y - 4);
     }
   }
 

@@ -4,6 +4,7 @@
 import { apply, project, times } from "./poses.js";
 import { MESH_FRAGMENT, MESH_VERTEX, SCREEN_FRAGMENT, SCREEN_VERTEX } from "./shaders.js";
 
+const PICTURE_UNIT = 1;
 const SCENE = 1,
   FIRST_ITEM = 2;
 /** Models are drawn this share of their distance nearer, or the fused surface would speckle a good fit. */
@@ -77,7 +78,7 @@ export class Renderer {
     this.#gl.getExtension("WEBGL_lose_context")?.loseContext();
   }
 
-  /** `camera.K` is in the canvas's pixels. An item is {mesh, T, colour, selected}; `scene` is a bare mesh. */
+  /** `camera.K` is in the canvas's pixels. An item is {mesh, T, colour, selected, showsOwnColours}. */
   draw(camera, items, scene = null) {
     const gl = this.#gl,
       { width, height } = gl.canvas,
@@ -91,16 +92,20 @@ export class Renderer {
     gl.useProgram(made);
     gl.uniformMatrix3fv(at("K"), true, camera.K.flat());
     gl.uniform2f(at("size"), width, height);
+    gl.uniform1i(at("picture"), PICTURE_UNIT);
     const put = (mesh, T, id, tint, lead) => {
       gl.uniformMatrix4fv(at("toCamera"), true, T.flat());
       gl.uniform1ui(at("id"), id);
       gl.uniform4fv(at("tint"), tint);
       gl.uniform1f(at("lead"), lead);
-      gl.bindVertexArray(this.#upload(mesh));
+      const { array, picture } = this.#upload(mesh);
+      gl.uniform1i(at("textured"), Boolean(picture));
+      this.#withPictureUnit(() => gl.bindTexture(gl.TEXTURE_2D, picture));
+      gl.bindVertexArray(array);
       gl.drawElements(gl.TRIANGLES, mesh.faces.length, gl.UNSIGNED_INT, 0);
     };
-    items.forEach(({ mesh, T, colour }, index) => {
-      const strength = this.solid && mesh.colours.length ? 0.5 : 1;
+    items.forEach(({ mesh, T, colour, showsOwnColours }, index) => {
+      const strength = this.solid && (mesh.colours.length || mesh.texture) ? (showsOwnColours ? 0 : 0.25) : 1;
       put(mesh, times(camera.T, T), FIRST_ITEM + index, [...colour.map((c) => c / 255), strength], LEAD);
     });
     if (scene) put(scene, camera.T, SCENE, [0.8, 0.8, 0.8, scene.colours.length ? 0.1 : 1], 0);
@@ -150,6 +155,26 @@ export class Renderer {
     gl.framebufferRenderbuffer(gl.FRAMEBUFFER, gl.DEPTH_ATTACHMENT, gl.RENDERBUFFER, this.#depth);
   }
 
+  /** The first unit keeps the buffer between the two passes. */
+  #withPictureUnit(work) {
+    const gl = this.#gl;
+    gl.activeTexture(gl.TEXTURE0 + PICTURE_UNIT);
+    work();
+    gl.activeTexture(gl.TEXTURE0);
+  }
+
+  #uploadPicture(image) {
+    const gl = this.#gl,
+      picture = gl.createTexture();
+    this.#withPictureUnit(() => {
+      gl.bindTexture(gl.TEXTURE_2D, picture);
+      gl.texImage2D(gl.TEXTURE_2D, 0, gl.RGBA, gl.RGBA, gl.UNSIGNED_BYTE, image);
+      for (const way of [gl.TEXTURE_WRAP_S, gl.TEXTURE_WRAP_T]) gl.texParameteri(gl.TEXTURE_2D, way, gl.CLAMP_TO_EDGE);
+      gl.generateMipmap(gl.TEXTURE_2D);
+    });
+    return picture;
+  }
+
   #upload(mesh) {
     const gl = this.#gl;
     if (!this.#uploaded.has(mesh)) {
@@ -161,15 +186,19 @@ export class Renderer {
       gl.bindVertexArray(array);
       send(gl.ELEMENT_ARRAY_BUFFER, mesh.faces);
       [
-        [mesh.vertices, gl.FLOAT],
-        [mesh.colours, gl.UNSIGNED_BYTE],
-      ].forEach(([data, type], place) => {
-        if (!data.length) return;
+        [mesh.vertices, 3, gl.FLOAT],
+        [mesh.colours, 3, gl.UNSIGNED_BYTE],
+        [mesh.uv, 2, gl.FLOAT],
+      ].forEach(([data, size, type], place) => {
+        if (!data?.length) return;
         send(gl.ARRAY_BUFFER, data);
         gl.enableVertexAttribArray(place);
-        gl.vertexAttribPointer(place, 3, type, true, 0, 0);
+        gl.vertexAttribPointer(place, size, type, true, 0, 0);
       });
-      this.#uploaded.set(mesh, array);
+      this.#uploaded.set(mesh, {
+        array,
+        picture: this.solid && mesh.texture ? this.#uploadPicture(mesh.texture) : null,
+      });
     }
     return this.#uploaded.get(mesh);
   }

@@ -3,17 +3,19 @@
 export const MESH_VERTEX = `
   layout(location = 0) in vec3 position;
   layout(location = 1) in vec3 ownColour;
+  layout(location = 2) in vec2 ownPlace;
   uniform mat4 toCamera;
   uniform mat3 K;
   uniform vec2 size;
-  uniform vec4 tint;
   uniform float lead;
   out vec3 point;
   out vec3 colour;
+  out vec2 place;
   const float NEAR = 15.0;
   void main() {
     point = (toCamera * vec4(position, 1)).xyz;
-    colour = mix(ownColour, tint.rgb, tint.a);
+    colour = ownColour;
+    place = vec2(ownPlace.x, 1.0 - ownPlace.y);
     vec2 clip = (K * point).xy * 2.0 / size - point.z;
     gl_Position = vec4(clip.x, -clip.y, point.z - 2.0 * NEAR * (1.0 + lead), point.z);
   }`;
@@ -21,12 +23,17 @@ export const MESH_VERTEX = `
 export const MESH_FRAGMENT = `
   in vec3 point;
   in vec3 colour;
+  in vec2 place;
   uniform uint id;
+  uniform vec4 tint;
+  uniform bool textured;
+  uniform sampler2D picture;
   out uvec4 shown;
   uint bytes(vec3 value) { uvec3 b = uvec3(value * 255.0 + 0.5); return b.r | b.g << 8 | b.b << 16; }
   void main() {
     vec3 normal = normalize(cross(dFdx(point), dFdy(point)));
-    shown = uvec4(id, floatBitsToUint(point.z), bytes(normal * 0.5 + 0.5), bytes(colour));
+    vec3 own = textured ? texture(picture, place).rgb : colour;
+    shown = uvec4(id, floatBitsToUint(point.z), bytes(normal * 0.5 + 0.5), bytes(mix(own, tint.rgb, tint.a)));
   }`;
 
 export const SCREEN_VERTEX = `
