@@ -13,7 +13,7 @@ import trimesh
 import yaml
 from PIL import Image
 
-from tests.bad_input import board_forms, camera_forms
+from tests.bad_input import board_forms, camera_forms, mesh_forms
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.rig import load_rig
@@ -122,7 +122,7 @@ def _meshes(cli):
         "5/obj_1.obj": BOX.export(file_type="obj"),
         "5/symmetries.yml": "1: {symmetries_continuous: [{axis: [0, 0, 1], offset: [0, 0, 0]}]}",
     }
-    for name, content in forms.items():
+    for name, content in (forms | mesh_forms.textured_forms()).items():
         write_file(Path(name), content)
 
 
