@@ -72,7 +72,7 @@ def take_board_views(
                 on_frame(verdict)
     if not files:
         raise InputError(
-            f"{name} saw no still board of {picker.board.columns}x{picker.board.rows} inner corners in"
+            f"{name} saw no still board of {picker.board.description} in"
             f" {patience:g} s. Check --board, and hold the whole board still before the camera."
         )
     return files

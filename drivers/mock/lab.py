@@ -14,6 +14,7 @@ from pydantic import Field
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.intrinsics.board import Board
+from viewsphere.calibration.intrinsics.grid_board import GridBoard
 from viewsphere.calibration.markers.design import TableShape
 from viewsphere.calibration.markers.field import read_field
 from viewsphere.drivers.clock import Clock, SystemClock, VirtualClock
@@ -49,7 +50,7 @@ class LabState(Schema):
     number: int = 1
     flipped: bool = False
     snapshot: int = 0
-    board: Board | None = None
+    board: GridBoard | Board | None = None
     nudge: tuple[float, float] = (0.0, 0.0)
     """How far the first part has been pushed."""
 
@@ -222,7 +223,7 @@ class SimulatedLab:
         """A board held at a slant, somewhere in the picture."""
         assert state.board is not None
         random, camera = np.random.default_rng([self.settings.seed, state.snapshot]), sensor.camera
-        width = (state.board.columns + 1) * state.board.square
+        width = float(np.ptp(state.board.extent[:, 0]))
         distance = camera.fy * width / camera.height / random.uniform(0.5, 0.7)
         place = random.uniform(-1, 1, 2) * (np.array(camera.size) / camera.fy * distance - width) * 0.42
         slant = orbit(random.uniform(50, 80), random.uniform(0, 360), 0)
