@@ -72,6 +72,8 @@ class CameraInfo:
     """Seconds of streaming, after `open`, until its depth stops drifting."""
     factory: dict[str, Any] = field(default_factory=dict)
     """Plain JSON data. "colour" and "depth" hold `CameraModel` fields, "T_colour_depth" 4×4 lists in mm."""
+    lens_is_guess: bool = False
+    """Whether the factory's "colour" is only typical of the model, so that calibration must find the lens."""
 
 
 class Camera(Protocol):
@@ -105,6 +107,14 @@ class TableInfo:
     """The speed of its moves."""
     resolution: float = 0.0
     """Degrees of one motor step, 0 if unknown."""
+    acceleration: float | None = None
+    """Degrees per second squared, if the controller tells."""
+    steps_setting: tuple[str, float] | None = None
+    """How its steps per unit are set, with `{}` for the number, and that number now: `("$100={}", 250)`."""
+    faults: tuple[str, ...] = ()
+    """Settings of the controller that would spoil a capture, each as a sentence with its remedy."""
+    gaps: tuple[str, ...] = ()
+    """The same for settings that only cost time."""
 
 
 class Turntable(Protocol):

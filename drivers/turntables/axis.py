@@ -11,6 +11,7 @@ _ASSUMED_STEP, _HALF_STEP, _REPLY_ROUNDING = 0.25, 0.51, 0.011
 """A coarse motor's step in units; and, each with a little to spare, half a step and a reply's last decimal.
 """
 _TIME_MARGIN = 1.5
+_LOW_ACCELERATION = 10.0
 
 
 class AxisSettings(Schema):
@@ -56,8 +57,8 @@ class MotorAxis:
     """Units of one motor step, 0 if unknown."""
     top_speed: float = float("inf")
     """Units per second."""
-    acceleration: float = 10.0
-    """Units per second squared; a low guess unless the controller tells."""
+    acceleration: float | None = None
+    """Units per second squared, if the controller tells."""
     units: float = 0.0
     """Where the axis last stood, in the controller's units."""
     slack_taken_up: bool = False
@@ -82,4 +83,6 @@ class MotorAxis:
     def seconds_to(self, units: float) -> float:
         """A generous bound on the time of a move."""
         rate = self.rate(self.settings.speed)
-        return _TIME_MARGIN * (abs(units - self.units) / rate + rate / self.acceleration)
+        return _TIME_MARGIN * (
+            abs(units - self.units) / rate + rate / (self.acceleration or _LOW_ACCELERATION)
+        )

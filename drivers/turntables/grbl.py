@@ -1,13 +1,17 @@
 """A table driven by GRBL 1.1."""
 
 import re
+from dataclasses import replace
 
 from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.protocols import TableInfo
 from viewsphere.drivers.turntables.axis import MotorAxis
 from viewsphere.drivers.turntables.gcode import TwoAxisTable
 from viewsphere.drivers.turntables.grbl_family import GrblFamilyTable
 
 _REPORTS_PER_OFFSET = 10
+_IDLE_DELAY, _HOLD_FOR_EVER = 1, 255
+"""GRBL's `$` number for the milliseconds for which motors hold after a move, and its one special value."""
 _CAUSES = {
     "ALARM:1": "a limit switch tripped",
     "ALARM:2": "the move exceeds the soft limits; set $20=0",
@@ -26,6 +30,15 @@ class GrblTable(GrblFamilyTable, TwoAxisTable):
     def _start(self) -> None:
         super()._start()
         self._find_reference()
+
+    def _describe(self) -> TableInfo:
+        if (delay := self._setting(_IDLE_DELAY)) == _HOLD_FOR_EVER:
+            return super()._describe()
+        fault = (
+            f"At ${_IDLE_DELAY}={delay:g} the motors let go after each move, so the table can drift while a"
+            f" view is taken. Set ${_IDLE_DELAY}={_HOLD_FOR_EVER}."
+        )
+        return replace(super()._describe(), faults=(fault,))
 
     def _set_modes(self) -> None:
         self._ask("G21 G90 G94")

@@ -2,8 +2,10 @@
 
 import re
 from abc import abstractmethod
+from dataclasses import replace
 
 from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
+from viewsphere.drivers.protocols import TableInfo
 from viewsphere.drivers.turntables.axis import MotorAxis
 from viewsphere.drivers.turntables.gcode import NUMBER, GcodeTable
 
@@ -13,6 +15,12 @@ _TRIPLE = rf"({NUMBER}),({NUMBER}),({NUMBER})[|,>]"
 _REPORT_INCHES, _AXIS_SETTINGS = 13, (100, 110, 120)
 """GRBL's `$` numbers. The three are X's steps per unit, top speed and acceleration; Y and Z follow each."""
 _POLL_SECONDS = 0.02
+_LONGEST_RAMP_SECONDS, _USUAL_RAMP_SECONDS = 0.5, 0.2
+"""A table that takes the first to reach its `speed` spends most of a small step speeding up and braking."""
+
+
+def _numbers_of(axis: MotorAxis) -> list[int]:
+    return [base + "XYZ".index(axis.letter) for base in _AXIS_SETTINGS]
 
 
 class GrblFamilyTable(GcodeTable):
@@ -35,15 +43,11 @@ class GrblFamilyTable(GcodeTable):
         self._work_offset = None
         if self._status()[0] == "Alarm":
             self._ask("$X")
-        listing = self._ask("$$")
-
-        def setting(number: int) -> float:
-            return float(self._find(rf"^\${number}=({NUMBER})( \(.*\))?$", listing)[1])
-
-        if setting(_REPORT_INCHES):
+        self._listing = self._ask("$$")
+        if self._setting(_REPORT_INCHES):
             raise DeviceError(f"{self._name} reports in inches. Set $13=0.")
         for axis in self._axes:
-            steps, feed, acceleration = (setting(base + "XYZ".index(axis.letter)) for base in _AXIS_SETTINGS)
+            steps, feed, acceleration = map(self._setting, _numbers_of(axis))
             if min(steps, feed, acceleration) <= 0:
                 raise DeviceError(f"{self._name} has zero steps or speed on {axis.letter}. Set $100 to $122.")
             axis.step, axis.top_speed, axis.acceleration = (
@@ -53,6 +57,25 @@ class GrblFamilyTable(GcodeTable):
             )
         self._set_modes()
         self._ask(f"G1 F{self._turn.rate(self._settings.speed) * self.seconds_per_feed:.3f}")
+
+    def _setting(self, number: int) -> float:
+        return float(self._find(rf"^\${number}=({NUMBER})( \(.*\))?$", self._listing)[1])
+
+    def _describe(self) -> TableInfo:
+        info, gaps, (steps, feed, acceleration) = super()._describe(), [], _numbers_of(self._turn)
+        speed = self._settings.speed
+        rate = speed / abs(self._settings.degrees_per_unit)
+        if rate > self._turn.top_speed:
+            gaps.append(
+                f"${feed}={self._setting(feed):g} holds it to {info.degrees_per_second:.1f}°/s. For the"
+                f" `speed` of {speed:g}°/s, set ${feed}={rate * self.seconds_per_feed:g}."
+            )
+        if (ramp := rate / self._setting(acceleration)) > _LONGEST_RAMP_SECONDS:
+            gaps.append(
+                f"At ${acceleration}={self._setting(acceleration):g} it takes {ramp:.1f} s to reach"
+                f" {speed:g}°/s. If the parts stay put, set ${acceleration}={rate / _USUAL_RAMP_SECONDS:g}."
+            )
+        return replace(info, steps_setting=(f"${steps}={{}}", self._setting(steps)), gaps=tuple(gaps))
 
     def _check_for_reset(self) -> None:
         """A reset wipes the feed rate, and `G1` is then refused. That holds even if we miss the banner."""

@@ -22,6 +22,9 @@ _OPEN_REMEDIES = {
 class Port(Protocol):
     """A byte stream. Every failure is an `OSError`."""
 
+    baud: int
+    """The rate at which it is next opened."""
+
     def open(self) -> None: ...
 
     def write(self, data: bytes) -> None: ...
@@ -34,10 +37,11 @@ class Port(Protocol):
 
 class SerialPort:
     def __init__(self, path: str, baud: int) -> None:
-        self._serial = serial.Serial(baudrate=baud, exclusive=True, timeout=0.02, write_timeout=2)
-        self._serial.port = path
+        self._serial = serial.Serial(exclusive=True, timeout=0.02, write_timeout=2)
+        self._serial.port, self.baud = path, baud
 
     def open(self) -> None:
+        self._serial.baudrate = self.baud
         self._serial.open()
 
     def write(self, data: bytes) -> None:
@@ -59,8 +63,8 @@ class Link:
         self._port, self._clock, self._name, self._terminator = port, clock, name, terminator
         self._unread = b""
 
-    def open(self) -> None:
-        self._unread = b""
+    def open(self, baud: int) -> None:
+        self._unread, self._port.baud = b"", baud
         try:
             self._port.open()
         except (OSError, ValueError) as error:

@@ -2,18 +2,31 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 
-from viewsphere.drivers.errors import DeviceError, GarbledReplyError
+from pydantic import Field
+
+from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError, GarbledReplyError
+from viewsphere.drivers.protocols import TableInfo
 from viewsphere.drivers.turntables.axis import MotorAxis
-from viewsphere.drivers.turntables.gcode import NUMBER, TwoAxisTable
+from viewsphere.drivers.turntables.gcode import NUMBER, TwoAxisSettings, TwoAxisTable
 
 _MARK = 1111
 """The table's count starts here, so that a reset shows in the position even if we miss its banner."""
 _POSITION = re.compile(r"^X:.*Count")
 _QUICK_STOP_SECONDS = 2.0
+_BOOT_SECONDS = 15.0
+"""After `start`, a board with a display shows its logos for some seconds, and reads no command."""
+_USUAL_BAUDS = (250_000, 115_200)
+
+
+class MarlinSettings(TwoAxisSettings):
+    baud: int = Field(_USUAL_BAUDS[0], gt=0, le=4_000_000)
+    """The rate that is tried first."""
 
 
 class MarlinTable(TwoAxisTable):
+    Settings = MarlinSettings
     model = "Marlin"
     banner = re.compile(r"(^|\W)start$")
     information = re.compile(r"[ -~\t]*")
@@ -23,12 +36,40 @@ class MarlinTable(TwoAxisTable):
     """Since when, from where and how fast."""
 
     def _start(self) -> None:
-        self._await_banner()
-        self._halt()
+        self._baud = self._find_baud()
         self._retrying(self._configure)
         self._find_reference()
         self._retrying(lambda: self._ask(f"G92 {self._turn.letter}{_MARK}"))
         self._possible[self._turn.letter] = [_MARK]
+
+    def _find_baud(self) -> int:
+        """Opens the port at one rate after another, until the board answers. It is then at rest."""
+        bauds = list(dict.fromkeys((self._settings.baud, *_USUAL_BAUDS)))
+        for baud in bauds:
+            if baud != bauds[0]:
+                self._link.close()
+                self._link.open(baud)
+            with suppress(DeviceTimeoutError, GarbledReplyError):
+                booting = self._await_banner()
+                self._link.send("\n")  # ends whatever another rate has left in its buffer
+                self._quick_stop(_QUICK_STOP_SECONDS + booting * _BOOT_SECONDS)
+                return baud
+        raise DeviceTimeoutError(
+            f"{self._name} gave no answer at {' or '.join(map(str, bauds))} baud."
+            " Check its power, `baud` and `driver`."
+        )
+
+    def _describe(self) -> TableInfo:
+        info, axis, gaps = super()._describe(), self._turn, []
+        if self._baud != self._settings.baud:
+            gaps.append(f"It answers at {self._baud} baud. Set `baud: {self._baud}`, and it opens sooner.")
+        if (rate := self._settings.speed / abs(self._settings.degrees_per_unit)) > axis.top_speed:
+            gaps.append(
+                f"Its top speed is {info.degrees_per_second:.1f}°/s. For the `speed` of"
+                f" {self._settings.speed:g}°/s, send M203 {axis.letter}{rate:g} and M500."
+            )
+        steps = (f"M92 {axis.letter}{{}}, and store it with M500", 1 / axis.step) if axis.step else None
+        return replace(info, steps_setting=steps, gaps=tuple(gaps))
 
     def _configure(self) -> None:
         # Absolute millimetres, no soft limits, and motors that hold however long the pause.
@@ -86,8 +127,11 @@ class MarlinTable(TwoAxisTable):
         self._drain()
 
     def _halt(self) -> None:
+        self._quick_stop(_QUICK_STOP_SECONDS)
+
+    def _quick_stop(self, patience: float) -> None:
         self._link.send("M410\n")
-        self._possible, self._spinning, self._patience = {}, None, _QUICK_STOP_SECONDS
+        self._possible, self._spinning, self._patience = {}, None, patience
         self._retrying(self._resynchronise)
 
     def _raise_on_fault(self, line: str) -> None:

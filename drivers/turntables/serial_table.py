@@ -73,7 +73,7 @@ class SerialTable(ABC):
 
     def open(self) -> TableInfo:
         self.close()
-        self._link.open()
+        self._link.open(self._settings.baud)
         try:
             self._start()
             self._zero(self._turn, 0)
@@ -81,6 +81,9 @@ class SerialTable(ABC):
             self._link.close()
             raise
         self._unusable = None
+        return self._describe()
+
+    def _describe(self) -> TableInfo:
         scale = abs(self._settings.degrees_per_unit)
         return TableInfo(
             model=self.model,
@@ -88,6 +91,7 @@ class SerialTable(ABC):
             can_tilt=self._tilt is not None,
             degrees_per_second=self._turn.rate(self._settings.speed) * scale,
             resolution=self._turn.step * scale,
+            acceleration=self._turn.acceleration and self._turn.acceleration * scale,
         )
 
     def move_to(self, angle: float) -> None:

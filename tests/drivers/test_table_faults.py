@@ -299,3 +299,20 @@ def test_a_manual_table_needs_an_operator():
 def test_an_unknown_driver_lists_the_known_ones():
     with pytest.raises(InputError, match="comxim, grbl, horus"):
         driver_class("turntables", "gbrl")
+
+
+@pytest.mark.parametrize("own_baud", [250_000, 115_200])
+@pytest.mark.parametrize("settings", [{}, {"baud": 115_200}])
+def test_marlin_is_found_at_its_rate_and_behind_its_boot_screen(own_baud, settings):
+    bench = in_process("marlin", board={"own_baud": own_baud, "boot_screen": 7.0}, **settings)
+    hints = bench.table.open().gaps
+    bench.table.move_to(30)
+    assert bench.true_angle() == pytest.approx(30, abs=0.02)
+    assert [f"`baud: {own_baud}`" in hint for hint in hints] == [True] * (
+        settings.get("baud", 250_000) != own_baud
+    )
+
+
+def test_marlin_at_an_unusual_rate_names_the_rates_that_were_tried():
+    with pytest.raises(DeviceError, match=r"250000 or 115200 baud.*`baud`"):
+        in_process("marlin", board={"own_baud": 57_600}).table.open()

@@ -22,6 +22,8 @@ class ImitationBoard(ABC):
 
     line_end = "\r\n"
     terminators = "\r\n"
+    baud = 115_200
+    """The rate at which the host has opened the port."""
 
     def __init__(
         self,

@@ -16,10 +16,10 @@ _DEFAULTS = {
     **{base + axis: value for base, value in ((100, 250.0), (110, 500.0)) for axis in range(3)},
     **{base + axis: value for base, value in ((120, 10.0), (130, 200.0)) for axis in range(3)},
 }
-TURNTABLE = {
+TURNTABLE = {1: 255.0} | {
     base + axis: value for base, value in ((100, 80.0), (110, 3600.0), (120, 120.0)) for axis in range(3)
 }
-"""Settings for geared axes whose unit is the degree."""
+"""Settings for geared axes whose unit is the degree, and whose motors hold between moves."""
 _MODAL_GROUPS = {0: "motion", 1: "motion", 17: "plane", 18: "plane", 19: "plane", 21: "units"}
 _MODAL_GROUPS |= {54: "frame", 90: "distance", 91: "distance", 94: "feed"}
 

@@ -8,9 +8,20 @@ _KEEP_ALIVE_SECONDS, _QUICK_STOP_SECONDS = 2.0, 1.0
 
 
 class ImitationMarlin(ImitationBoard):
-    """Its switches are at the true position 0."""
+    """Its switches are at the true position 0. At another rate than `own_baud`, both sides get noise."""
 
     line_end = "\n"
+
+    def __init__(self, clock, own_baud=None, boot_screen=0.0, **board):
+        super().__init__(clock, **board)
+        self._own_baud, self._boot_screen = own_baud, boot_screen
+
+    def write(self, data):
+        super().write(data if self._own_baud in (None, self.baud) else b"\xf8" * (len(data) // 2))
+
+    def read(self, timeout):
+        data = super().read(timeout)
+        return data if self._own_baud in (None, self.baud) else b"\xfe\x80\n" * (len(data) // 20)
 
     def _boot(self) -> Waiting[None]:
         self._limited, self._speed, self._offset = True, 25.0, [0.0, 0.0, 0.0]
@@ -18,6 +29,7 @@ class ImitationMarlin(ImitationBoard):
         yield from self._sleep(0.05)
         self._input = ""
         self._say("start", "echo: External Reset", "Marlin 2.1.2", "echo:SD card ok")
+        yield from self._sleep(self._boot_screen)
         while True:
             if line := (yield from self._next_line()):
                 yield from self._execute(line)
