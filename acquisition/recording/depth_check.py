@@ -5,9 +5,11 @@ frames as they are, or else refused. docs/depth.md describes both faults.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
+from viewsphere.acquisition.recording.depth_from_native import misaligned_frames, registered_again
 from viewsphere.acquisition.recording.depth_pairing import pairing_repairs, probe_lags
 from viewsphere.acquisition.recording.depth_stream import DepthStream, streams_of
 from viewsphere.acquisition.recording.journal import DepthRepair
@@ -24,12 +26,16 @@ def check_depth(recording: Recording) -> list[str]:
 
     Raises FitError if depth is out of step with colour, or not registered to it, and cannot be mended.
     """
+    for sensor, frames in misaligned_frames(recording):
+        with _mending(recording, sensor):
+            recording.log(registered_again(recording, sensor, frames))
     mark = recording.derived / "depth-checked"
     if not (mark.is_file() and mark.read_bytes() == _state(recording)):
         readable = (stream for stream in streams_of(recording) if stream.probes)
         repairs = [repair for stream in readable for repair in _repairs(stream)]
         if repairs:
-            _commit(recording, repairs)
+            with _mending(recording, repairs[0].sensor):
+                recording.log(*repairs)
         with recording.unless_read_only():
             write_file(mark, _state(recording))
     return [f"{repair.sensor}: {repair.reason}" for repair in recording.repairs()]
@@ -44,13 +50,12 @@ def _state(recording: Recording) -> bytes:
     return cache_key(recording.manifest.model_dump_json(), frames).encode()
 
 
-def _commit(recording: Recording, repairs: list[DepthRepair]) -> None:
+@contextmanager
+def _mending(recording: Recording, sensor: str) -> Iterator[None]:
     with recording.unless_read_only(), recording.locked():
-        recording.log(*repairs)
+        yield
         return
-    raise InputError(
-        f"{recording.path} is read-only, and {repairs[0].sensor}'s depth needs mending. Work on a copy."
-    )
+    raise InputError(f"{recording.path} is read-only, and {sensor}'s depth needs mending. Work on a copy.")
 
 
 def _repairs(stream: DepthStream) -> Iterator[DepthRepair]:

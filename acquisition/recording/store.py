@@ -4,13 +4,13 @@ import errno
 import json
 import os
 from collections.abc import Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from filelock import FileLock, Timeout
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from viewsphere import limits
 from viewsphere.acquisition.recording.journal import DepthRepair, SkippedFrame, ViewAccount
@@ -40,6 +40,16 @@ class Sensor(Schema):
     """Millimetres per stored depth unit; None for a sensor without depth."""
     device: dict[str, Any] = {}
     """What the driver told of itself, factory calibration included."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _doubt_an_old_carmines_lens(cls, stated: Any) -> Any:
+        """Without a camera file, the first releases gave a Carmine's colour its depth lens's focal length."""
+        with suppress(LookupError, TypeError, AttributeError):
+            device = stated["device"]
+            if device["model"] == "PS1080" and device["factory"]["colour"]["fx"] == stated["camera"]["fx"]:
+                return stated | {"camera_is_guess": True}
+        return stated
 
 
 class Manifest(Schema):

@@ -29,6 +29,8 @@ _ZOOMS = 1.02 ** np.arange(-12, 19)
 """The zooms searched, from 0.79 to 1.43. Half a step moves the image's corner by about one coarse pixel."""
 _COARSE, _FARTHEST_SHIFT = 3, 84
 """The search's pixel, and its reach: a baseline of 60 mm at a distance of 400 mm."""
+_CARMINE_SIZE, _CARMINE_STRETCH = (1280, 1024), 1024 / 960
+"""A Carmine's depth has 960 rows at this size, and OpenNI2 leaves open whether they span all 1024."""
 _MIN_EDGES = 200
 """With fewer depth edge pixels than this, about one small outline, nothing is fitted."""
 _MIN_GAIN = 1.05
@@ -68,6 +70,13 @@ def fit_registration(pairs: Sequence[EdgePair], camera: CameraModel) -> Registra
     if (start := _search(problem)) is None:
         return RegistrationFit(before.sum() / count)
     best = problem.fit_from_shift(*start)
+    as_it_lies = problem
+    if camera.size == _CARMINE_SIZE and (
+        start := _search(stretched := replace(problem, stretch=_CARMINE_STRETCH))
+    ):
+        rival = stretched.fit_from_shift(*start)
+        if stretched.support(rival) > problem.support(best):
+            problem, best = stretched, rival
     moved = list(zip(pairs, problem.moved(best, fatten=False), strict=True))
     after = np.concatenate([colour.support_by_cell(edges, points) for (colour, edges), points in moved])
     # The slack lets each view take up much of an offset of a few pixels, so the test is made without too.
@@ -77,11 +86,11 @@ def fit_registration(pairs: Sequence[EdgePair], camera: CameraModel) -> Registra
             for (colour, edges), points in moved
         ]
     )
-    offset = problem.distance(best, np.zeros_like(best))
+    offset = problem.distance(best, np.zeros_like(best), as_it_lies)
     if offset <= SLACK or not (_is_significant(after - before) or _is_significant(strict_gain)):
         return RegistrationFit(before.sum() / count)
     halves = [replace(problem, pairs=pairs[half::2]).fit(best) for half in range(min(len(pairs), 2))]
-    repeatable = len(halves) == 2 and problem.distance(*halves) < _REPEATABLE
+    repeatable = len(halves) == 2 and problem.distance(halves[0], halves[1]) < _REPEATABLE
     return RegistrationFit(after.sum() / count, problem.registration(best), offset * step, repeatable)
 
 
@@ -96,6 +105,7 @@ class _Alignment:
     pairs: Sequence[EdgePair]
     K: Array
     usual_mm: float
+    stretch: float = 1.0
 
     def registration(self, x: Array) -> Registration:
         focal = np.diag(self.K)[:2]
@@ -104,6 +114,7 @@ class _Alignment:
             roll=float(np.degrees(x[1] / _TYPICAL_RADIUS)),
             shift=tuple(((x[2:4] - x[4:6]) / focal).tolist()),
             baseline=tuple((x[4:6] * self.usual_mm / focal).tolist()),
+            stretch=self.stretch,
         )
 
     def moved(self, x: Array, fatten: bool = True) -> list[Array]:
@@ -113,9 +124,10 @@ class _Alignment:
             for _, edges in self.pairs
         ]
 
-    def distance(self, x: Array, other: Array) -> float:
+    def distance(self, x: Array, other: Array, its_problem: "_Alignment | None" = None) -> float:
         """How far apart the two put the edges that colour confirms, on average."""
-        apart = np.vstack(self.moved(x, fatten=False)) - np.vstack(self.moved(other, fatten=False))
+        theirs = (its_problem or self).moved(other, fatten=False)
+        apart = np.vstack(self.moved(x, fatten=False)) - np.vstack(theirs)
         return float(np.average(np.linalg.norm(apart, axis=1), weights=np.maximum(self._supports(x), 1e-6)))
 
     def _supports(self, x: Array) -> Array:
@@ -170,7 +182,9 @@ def _search(problem: _Alignment) -> tuple[float, Array] | None:
             edges.orientations @ np.array([1, 1j], np.complex64),
         )
         for index, zoom in enumerate(_ZOOMS):
-            pixels = (((edges.points - centre) * zoom + centre + 0.5) // _COARSE).astype(int)
+            pixels = (
+                ((edges.points - centre) * (zoom, zoom * problem.stretch) + centre + 0.5) // _COARSE
+            ).astype(int)
             inside = ((pixels >= 0) & (pixels < (width, height))).all(1)
             drawn = np.zeros(shape, np.complex64)
             np.add.at(drawn, (pixels[inside, 1], pixels[inside, 0]), orientations[inside])
@@ -180,6 +194,6 @@ def _search(problem: _Alignment) -> tuple[float, Array] | None:
     within_slack = np.abs(shifts) * _COARSE <= SLACK
     as_it_lies = support[np.argmin(np.abs(_ZOOMS - 1))][within_slack][:, within_slack].max()
     index, row, column = np.unravel_index(support.argmax(), support.shape)
-    if support.max() < _MIN_GAIN * as_it_lies:
+    if problem.stretch == 1 and support.max() < _MIN_GAIN * as_it_lies:
         return None
     return float(_ZOOMS[index]), shifts[[column, row]] * float(_COARSE)

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 
 from viewsphere.drivers.cameras.framesets import Frameset
-from viewsphere.drivers.cameras.sdk import lens_fields, transform_in_mm
+from viewsphere.drivers.cameras.sdk import lens_fields
 from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
 from viewsphere.drivers.errors import DeviceError
 from viewsphere.drivers.protocols import CameraInfo
+from viewsphere.geometry.factory_calibration import transform_in_mm
 
 _COLOUR_SIZES = {
     "720p": (1280, 720),
@@ -37,7 +38,8 @@ _OPENGL = (
     "Its depth engine needs OpenGL 4.4 and a display (error 204): "
     "set DISPLAY=:0 over SSH, or run under `xvfb-run`."
 )
-_SHORTEST_EXPOSURE_US, _LONGEST_EXPOSURE_US = 500, 133_330
+_SHORTER, _ROUNDING_US = 0.8, 10
+"""Each of libk4a's long exposures is at least this share of the next, and is rounded to so many µs."""
 
 
 class AzureKinectSettings(ExposureSettings):
@@ -139,15 +141,19 @@ class AzureKinectCamera(StreamingCamera):
             exposure, kelvin = images.color_exposure_usec, images.color_white_balance
         except self._sdk.K4AException:  # no metadata, as on a Femto
             exposure, kelvin = self._source.exposure, self._source.whitebalance
-        self._source.exposure = exposure
+        self._exposure(exposure)
         self._source.whitebalance = round(self._settings.white_balance or kelvin, -1)
         return True
 
     def _exposure(self, value: float | None = None) -> float:
         if value is not None:
-            self._source.exposure = round(
-                min(max(value, _SHORTEST_EXPOSURE_US), 1e6 / self._settings.fps, _LONGEST_EXPOSURE_US)
-            )
+            # A Femto refuses what is outside its range. libk4a rounds up, even past the time of a frame.
+            command = self._sdk.ColorControlCommand.EXPOSURE_TIME_ABSOLUTE
+            allowed, period = self._source._get_color_control_capabilities(command), 1e6 / self._settings.fps
+            value = max(min(value, period, allowed["max_value"]), allowed["min_value"])
+            self._source.exposure = round(value)
+            if self._source.exposure > period + _ROUNDING_US:
+                self._source.exposure = round(value * _SHORTER)
         return self._source.exposure
 
     def _read(self) -> Frameset | None:
@@ -171,7 +177,4 @@ class AzureKinectCamera(StreamingCamera):
         return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
 
     def _depths(self, images: Any) -> Depths:
-        registered = images.transformed_depth
-        if registered is None:
-            raise DeviceError(f"The Azure Kinect cannot register its depth. {_OPENGL}")
-        return registered.astype(np.float32), images.depth.astype(np.float32)
+        return None, images.depth.astype(np.float32)

@@ -24,6 +24,8 @@ from viewsphere.drivers.protocols import CameraInfo
 _SERIAL_NUMBER, _EMITTER_STATE = 3, 0x1080E007
 """OpenNI's ids of two properties of the device."""
 _DEPTH_SIZE = (640, 480)
+_COLOUR_FOCAL_SHARE = 0.943
+"""The colour lens's focal length over the depth lens's, as T-LESS calibrated it. Units differ by 1% or so."""
 
 
 class CarmineSettings(ReplaySettings):
@@ -84,6 +86,7 @@ class CarmineCamera(StreamingCamera):
             emitter_switch=not self._replay and self._has_emitter_switch(),
             frame_period=1 / self._modes[0].fps,
             factory=self._factory(colour),
+            lens_is_guess=True,
         )
 
     def _open_recording(self) -> tuple[None, Any]:
@@ -124,10 +127,10 @@ class CarmineCamera(StreamingCamera):
         stream.set_video_mode(min(fitting, key=lambda mode: formats.index(mode.pixelFormat)))
 
     def _factory(self, colour: Any) -> dict[str, Any]:
-        """A pinhole from the field of view, which is all that the device reports."""
+        """A rough pinhole: the device reports only a field of view, which is the depth lens's."""
         width, height = self._modes[0].resolutionX, self._modes[0].resolutionY
         with suppress(self._sdk.OpenNIError, ZeroDivisionError):
-            focal = width / 2 / math.tan(colour.get_horizontal_fov() / 2)
+            focal = _COLOUR_FOCAL_SHARE * width / 2 / math.tan(colour.get_horizontal_fov() / 2)
             centre = (width - 1) / 2, (min(height, width * 3 / 4) - 1) / 2
             return {"colour": lens_fields((width, height), (focal, focal), centre)}
         return {}
@@ -177,7 +180,7 @@ class CarmineCamera(StreamingCamera):
     def _depths(self, images: Any) -> Depths:
         unit = 0.1 if self._modes[1].pixelFormat == self._sdk.PIXEL_FORMAT_DEPTH_100_UM else 1
         depth = images[1].view(np.uint16)[:, :: -1 if self._mirrored[1] else 1] * np.float32(unit)
-        # At 1280×1024 the depth covers the upper 960 rows.
+        # At 1280×1024 it is laid on the upper 960 rows. The check of depth finds if it lies elsewhere.
         height, width = len(images[0]), images[0].shape[1] // 3
         scale = width / depth.shape[1]
         depth = cv2.resize(depth, None, fx=scale, fy=scale, interpolation=cv2.INTER_NEAREST_EXACT)[:height]

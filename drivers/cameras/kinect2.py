@@ -1,5 +1,7 @@
 """Kinect v2, through freenect2."""
 
+import threading
+from collections import deque
 from typing import Any
 
 import cv2
@@ -18,6 +20,27 @@ _TICK = 0.125e-3
 """Seconds per count of the device's 32-bit clock."""
 _CLOCK_WRAPS_AFTER = 2**32 * _TICK
 _PERIOD = 1 / 30
+_FRAMES_KEPT = 16
+
+
+class _Inbox:
+    """Takes frames from the SDK's threads, and drops the oldest when nobody reads.
+
+    The binding's own queue raises when it is full, and the frame is then freed twice.
+    """
+
+    def __init__(self) -> None:
+        self._frames: deque[tuple[Any, Any]] = deque(maxlen=_FRAMES_KEPT)
+        self._arrival = threading.Condition()
+
+    def __call__(self, kind: Any, frame: Any) -> None:
+        with self._arrival:
+            self._frames.append((kind, frame))
+            self._arrival.notify()
+
+    def take(self, timeout: float) -> tuple[Any, Any] | None:
+        with self._arrival:
+            return self._frames.popleft() if self._arrival.wait_for(lambda: self._frames, timeout) else None
 
 
 class Kinect2Settings(StreamSettings):
@@ -26,7 +49,10 @@ class Kinect2Settings(StreamSettings):
 
 
 class Kinect2Camera(StreamingCamera):
-    """Every image that it sends is mirrored, and its exposure cannot be locked through this binding."""
+    """Every image that it sends is mirrored, and its exposure cannot be locked through this binding.
+
+    The SDK registers its depth, since the factory gives a polynomial for that, and no transform.
+    """
 
     Settings = Kinect2Settings
     _settings: Kinect2Settings
@@ -43,7 +69,8 @@ class Kinect2Camera(StreamingCamera):
     def _connect(self) -> CameraInfo:
         self._device = self._open_device()
         self._cleanup.callback(self._device.close)
-        self._device.start()
+        self._inbox = _Inbox()
+        self._device.start(self._inbox)
         self._cleanup.callback(self._device.stop)
         self._pairing = Pairing(_PERIOD, _CLOCK_WRAPS_AFTER)
         colour, infrared = self._device.color_camera_params, self._device.ir_camera_params
@@ -81,10 +108,9 @@ class Kinect2Camera(StreamingCamera):
 
     def _read(self) -> Frameset | None:
         kinds = self._sdk.FrameType
-        try:
-            kind, frame = self._device.get_next_frame(POLL_SECONDS)
-        except self._sdk.NoFrameReceivedError:
+        if (arrived := self._inbox.take(POLL_SECONDS)) is None:
             return None
+        kind, frame = arrived
         if kind == kinds.Ir or frame.status != 0:
             return None
         return self._pairing.add(int(kind == kinds.Depth), frame.timestamp * _TICK, frame)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from viewsphere.drivers.cameras.framesets import Frameset, shared_time
-from viewsphere.drivers.cameras.sdk import Size, lens_fields, transform_in_mm
+from viewsphere.drivers.cameras.sdk import Size
 from viewsphere.drivers.cameras.streaming import POLL_SECONDS, Depths, ExposureSettings, StreamingCamera
 from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
 from viewsphere.drivers.protocols import CameraInfo
+from viewsphere.geometry.factory_calibration import realsense_camera, transform_in_mm
 
 _CLOCK_WRAPS_AFTER = 2**32 / 1e6
 _TO_RGB = {
@@ -30,12 +31,15 @@ class RealSenseSettings(ExposureSettings):
 
 
 class RealSenseCamera(StreamingCamera):
+    """The SDK's own alignment is not used, since it ignores the colour distortion of a D455 or a D405."""
+
     Settings = RealSenseSettings
     _settings: RealSenseSettings
     name = "RealSense"
     sdk_module = "pyrealsense2"
     install_step = "Run `pip install pyrealsense2`, and on Debian or Ubuntu `sudo apt install libusb-1.0-0`."
     remedy = "Use a USB 3 port of its own, close other programs, and install librealsense's udev rules."
+    if_not_found = "An L515 or SR300 needs `pip install pyrealsense2==2.54.2.5684`: later versions omit them."
 
     def _open(self) -> CameraInfo:
         try:
@@ -55,12 +59,14 @@ class RealSenseCamera(StreamingCamera):
         self._cleanup.callback(self._pipeline.stop)
         if self._replay:
             self._device.resume()
+        else:  # An older SDK has opened the device a second time.
+            self._device = profile.get_device()
         streams = {stream.stream_type(): stream for stream in profile.get_streams()}
         if rs.stream.color not in streams:
             raise DeviceError(f"{self._replay} holds no colour. Record the colour stream too.")
         colour, depth = streams[rs.stream.color], streams.get(rs.stream.depth)
         self._period = 1 / min(stream.fps() for stream in (colour, depth) if stream)
-        self._align = rs.align(rs.stream.color) if depth else None
+        self._has_depth = depth is not None
         self._unpaired: Frameset | None = None
         factory: dict[str, Any] = {"colour": self._lens(colour)}
         if depth:
@@ -68,13 +74,10 @@ class RealSenseCamera(StreamingCamera):
             rotation = np.reshape(extrinsics.rotation, (3, 3), order="F")
             factory |= {"depth": self._lens(depth)}
             factory |= {"T_colour_depth": transform_in_mm(rotation, extrinsics.translation)}
-            self._z_offset, self._z_gain = _to_colour_z(
-                factory["colour"], np.array(factory["T_colour_depth"])
-            )
         return CameraInfo(
             model=self._about(self._device, "name") or self.name,
             size=self._settings.size,
-            has_depth=depth is not None,
+            has_depth=self._has_depth,
             streams=True,
             serial=self._about(self._device, "serial_number"),
             emitter_switch=not self._replay and self._set("depth", "emitter_enabled", 1),
@@ -96,8 +99,11 @@ class RealSenseCamera(StreamingCamera):
         connected = [
             (self._about(device, "serial_number") or "", device) for device in context.query_devices()
         ]
-        _, self._device = self._choose(connected)
-        self._pipeline.set_device(self._device)
+        serial, self._device = self._choose(connected)
+        if hasattr(self._pipeline, "set_device"):
+            self._pipeline.set_device(self._device)
+        elif len(connected) > 1:  # before version 2.56
+            config.enable_device(serial)
         config.enable_stream(rs.stream.color, *settings.size, rs.format.rgb8, settings.fps)
         config.enable_stream(rs.stream.depth, *(settings.depth_size or (0, 0)), rs.format.z16, settings.fps)
         if not config.can_resolve(self._pipeline):
@@ -119,7 +125,12 @@ class RealSenseCamera(StreamingCamera):
 
     def _lens(self, stream: Any) -> dict[str, Any]:
         lens = stream.as_video_stream_profile().get_intrinsics()
-        return lens_fields((lens.width, lens.height), (lens.fx, lens.fy), (lens.ppx, lens.ppy), lens.coeffs)
+        K = [[lens.fx, 0, lens.ppx], [0, lens.fy, lens.ppy], [0, 0, 1]]
+        of_depth = stream.stream_type() == self._sdk.stream.depth
+        camera = realsense_camera(
+            K, (lens.width, lens.height), lens.model.name, lens.coeffs, of_depth=of_depth
+        )
+        return camera.model_dump(mode="json")
 
     def _sensor(self, stream: str) -> Any:
         """The sensor that gives a stream. On a D405 one sensor gives both."""
@@ -162,7 +173,7 @@ class RealSenseCamera(StreamingCamera):
                 return frameset
             return None
         colour = frames.get_color_frame()
-        depth = frames.get_depth_frame() if self._align else colour
+        depth = frames.get_depth_frame() if self._has_depth else colour
         if not colour or not depth:
             return None
         domain = colour.frame_timestamp_domain
@@ -184,20 +195,7 @@ class RealSenseCamera(StreamingCamera):
         return pixels if layout == "rgb8" else cv2.cvtColor(pixels, _TO_RGB[layout])
 
     def _depths(self, images: Any) -> Depths:
-        if self._align is None:
+        if not self._has_depth:
             return None, None
-        native, registered = images.get_depth_frame(), self._align.process(images).get_depth_frame()
-        millimetres = np.float32(native.get_units() * 1000)
-        z = np.asarray(registered.get_data()) * millimetres
-        return (z + self._z_offset) * self._z_gain * (z > 0), np.asarray(native.get_data()) * millimetres
-
-
-def _to_colour_z(lens: dict[str, Any], T_colour_depth: NDArray[Any]) -> tuple[np.float32, NDArray[Any]]:
-    """The offset, and the gain for each pixel, that turn the depth camera's z into the colour camera's.
-
-    The SDK's alignment moves pixels but keeps the depth camera's z, which is millimetres off ours.
-    """
-    axis, origin = T_colour_depth[:3, 2], T_colour_depth[:3, 3]
-    x = (np.arange(lens["width"]) - lens["cx"]) / lens["fx"]
-    y = (np.arange(lens["height"])[:, None] - lens["cy"]) / lens["fy"]
-    return np.float32(axis @ origin), (1 / (axis[0] * x + axis[1] * y + axis[2])).astype(np.float32)
+        native = images.get_depth_frame()
+        return None, np.asarray(native.get_data()) * np.float32(native.get_units() * 1000)

@@ -35,6 +35,8 @@ class SdkCamera(ABC):
     sdk_module: str
     install_step: str
     remedy = "Check its cable, and that no other program uses it."
+    if_not_found = ""
+    """What else to try when the SDK lists no device."""
 
     def __init__(self, settings: CameraSettings, context: Context) -> None:
         self._settings, self._context = settings, context
@@ -100,7 +102,11 @@ class SdkCamera(ABC):
             raise
         except Exception as error:
             cause = " ".join(str(error).split())[:200] or type(error).__name__
-            raise DeviceError(f"The {self.name} failed ({cause}). {self._remedy_for(error)}") from error
+            other_version = isinstance(error, AttributeError)
+            remedy = f"Its SDK is of another version. {self.install_step}" if other_version else None
+            raise DeviceError(
+                f"The {self.name} failed ({cause}). {remedy or self._remedy_for(error)}"
+            ) from error
 
     def _timed_out(self, seconds: float) -> DeviceTimeoutError:
         return DeviceTimeoutError(f"The {self.name} sent no picture for {seconds:g} s. {self.remedy}")
@@ -109,7 +115,7 @@ class SdkCamera(ABC):
         """The (serial, device) that the settings mean. Among several, none is guessed."""
         wanted = self._settings.serial
         if not connected:
-            raise DeviceError(f"No {self.name} was found. {self.remedy}")
+            raise DeviceError(f"No {self.name} was found. {self.remedy} {self.if_not_found}".strip())
         # Leading zeros are lost when YAML reads a number.
         matching = [pair for pair in connected if wanted is None or pair[0].lstrip("0") == wanted.lstrip("0")]
         if len(matching) == 1:
@@ -123,13 +129,6 @@ class SdkCamera(ABC):
 def lens_fields(
     size: Sequence[int], focal: Sequence[float], centre: Sequence[float], distortion: ArrayLike = ()
 ) -> dict[str, Any]:
-    """The fields of a `CameraModel`, which itself would bring Numba along."""
+    """The fields of a `CameraModel`, as plain JSON data."""
     values = (*map(int, size), *map(float, focal), *map(float, centre), np.ravel(distortion).tolist())
     return dict(zip(("width", "height", "fx", "fy", "cx", "cy", "distortion"), values, strict=True))
-
-
-def transform_in_mm(rotation: ArrayLike, metres: ArrayLike) -> list[list[float]]:
-    """A 4×4 transform as lists, from a rotation matrix and a translation in metres."""
-    transform = np.eye(4)
-    transform[:3, :3], transform[:3, 3] = rotation, np.ravel(metres) * 1000
-    return transform.tolist()

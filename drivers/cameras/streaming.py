@@ -1,8 +1,10 @@
 """Cameras whose frames flow by themselves, and replay of their recordings."""
 
+import math
 import threading
 from abc import abstractmethod
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,14 @@ from viewsphere.drivers.cameras.framesets import Frameset, unwrapped
 from viewsphere.drivers.cameras.sdk import CameraSettings, SdkCamera
 from viewsphere.drivers.errors import DeviceError
 from viewsphere.drivers.protocols import CameraInfo, Frame
+from viewsphere.geometry.factory_calibration import FactoryCalibration
+from viewsphere.io.documents import validate
 
 Depths = tuple[NDArray[Any] | None, NDArray[Any] | None]
-"""The depth registered to colour and the native depth, in float32 millimetres, or None for either."""
+"""The depth registered to colour and the native depth, in float32 millimetres, or None for either.
+
+Native depth alone is registered by the factory calibration, which must then be whole.
+"""
 
 POLL_SECONDS = 0.1
 _START_SECONDS = 15.0
@@ -26,6 +33,10 @@ _FRAMES_TO_TAKE_EFFECT = 5
 _BRIGHTNESS_ROUNDS, _BRIGHTNESS_TOLERANCE = 6, 0.08
 _ASSUMED_GAMMA = 1.4
 """It lies between a linear sensor's 1 and sRGB's 2.2, so that restoring the brightness converges for both."""
+_WIDEST_STEP, _STEP_OF_SEARCH = 4.0, 1.15
+"""The widest ratio of neighbouring exposures in a camera that has only a few, and under the narrowest."""
+_GLARE_WEIGHT = 2.0
+"""Too bright a picture counts as so much worse than one too dark by the same factor, as whites clip."""
 _TRANSFER_SECONDS = 0.05
 """What the default latency allows beyond `frames_of_latency`."""
 
@@ -45,6 +56,21 @@ class ExposureSettings(ReplaySettings):
 
     exposure: float | None = Field(None, gt=0)
     white_balance: int | None = Field(None, gt=0)
+
+
+class _UnregisteredFrame(Frame):
+    """Registers its depth when that is first read: most frames of a stream are wanted only for their time."""
+
+    @classmethod
+    def of(cls, frame: Frame, calibration: FactoryCalibration) -> Frame:
+        made = object.__new__(cls)
+        vars(made).update({name: value for name, value in vars(frame).items() if name != "depth"})
+        vars(made)["_calibration"] = calibration
+        return made
+
+    @cached_property
+    def depth(self) -> NDArray[Any]:  # type: ignore[override]
+        return vars(self)["_calibration"].register(self.native_depth, 1.0)
 
 
 class StreamingCamera(SdkCamera):
@@ -97,7 +123,11 @@ class StreamingCamera(SdkCamera):
         info = self._connect()
         frameset = self._skip(1 if self._replay else self._settings.warm_up_frames)
         rgb = self._colour(frameset.images)
-        self._depths(frameset.images)  # so that a registration that cannot work fails now
+        depth, native_depth = self._depths(frameset.images)
+        self._calibration = None
+        if depth is None and native_depth is not None:
+            self._calibration = validate(FactoryCalibration, info.factory, f"the {self.name}'s calibration")
+            self._calibration.register(native_depth, 1.0)  # now, since the first time is slow
         info = replace(info, size=(rgb.shape[1], rgb.shape[0]), device_clock=frameset.timestamp is not None)
         if self._replay:
             self._newest: Frameset | None = frameset
@@ -115,18 +145,29 @@ class StreamingCamera(SdkCamera):
     def _set_exposure(self, wanted: float | None, brightness: float) -> None:
         """Sets the `wanted` exposure, or else the one that restores the picture's `brightness`.
 
-        Many cameras jump to an old manual value when they are locked.
+        Many cameras jump to an old manual value when they are locked, and some have only a few exposures.
         """
         if wanted is not None:
             self._exposure(wanted)
             return
+        errors: dict[float, float] = {}
         for _ in range(_BRIGHTNESS_ROUNDS):
             ratio = (brightness + 1) / (self._colour(self._skip(_FRAMES_TO_TAKE_EFFECT).images).mean() + 1)
-            exposure = self._exposure()
             if abs(ratio - 1) < _BRIGHTNESS_TOLERANCE:
                 return
-            if self._exposure(exposure * ratio**_ASSUMED_GAMMA) == exposure:
-                return
+            exposure = self._exposure()
+            errors[exposure] = max(math.log(ratio), -_GLARE_WEIGHT * math.log(ratio))
+            if self._change_exposure(exposure, ratio**_ASSUMED_GAMMA) in errors:
+                break
+        self._exposure(min(errors, key=lambda tried: errors[tried]))
+
+    def _change_exposure(self, exposure: float, factor: float) -> float:
+        """Multiplies the exposure, by more if the camera rounds that back, and returns the new one."""
+        while (changed := self._exposure(exposure * factor)) == exposure:
+            if not 1 / _WIDEST_STEP < factor < _WIDEST_STEP:
+                break
+            factor *= min(max(factor, 1 / _STEP_OF_SEARCH), _STEP_OF_SEARCH)
+        return changed
 
     def _grab(self, timeout: float) -> Frame:
         if self._replay:
@@ -142,7 +183,8 @@ class StreamingCamera(SdkCamera):
                 frameset, self._newest = self._newest, None
         depth, native_depth = self._depths(frameset.images)
         timestamp = frameset.received if frameset.timestamp is None else frameset.timestamp
-        return Frame(self._colour(frameset.images), depth, timestamp, frameset.received, native_depth)
+        frame = Frame(self._colour(frameset.images), depth, timestamp, frameset.received, native_depth)
+        return _UnregisteredFrame.of(frame, self._calibration) if self._calibration else frame
 
     def _skip(self, count: int) -> Frameset:
         """The last of the next `count` framesets."""

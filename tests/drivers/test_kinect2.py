@@ -1,14 +1,16 @@
 """The Kinect v2 driver against a stand-in for freenect2, which users must compile themselves."""
 
 import itertools
+import queue
 import sys
+import threading
 import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, scene_depth
+from tests.drivers.camera_contract import PATIENCE, CameraContract, scene_colour, scene_depth, wait_until
 from viewsphere.drivers.cameras.kinect2 import Kinect2Camera
 from viewsphere.drivers.errors import DeviceError
 from viewsphere.drivers.protocols import Context
@@ -18,12 +20,15 @@ INFRARED = SimpleNamespace(fx=365, fy=366, cx=260, cy=205, k1=0.09, k2=-0.27, k3
 
 
 class Freenect2:
-    """Mirrored BGRX and float depth with every kind of invalid value, on a clock about to wrap."""
+    """Mirrored BGRX and float depth with every kind of invalid value, on a clock about to wrap.
+
+    As in the binding, frames come from a thread, by default into a queue of 16. A listener that raises, as
+    that queue does when it is full, makes the SDK free a frame twice.
+    """
 
     FrameType = SimpleNamespace(Color=1, Ir=2, Depth=4)
     FrameFormat = SimpleNamespace(BGRX=4, RGBX=5)
     NoDeviceError = type("NoDeviceError", (RuntimeError,), {})
-    NoFrameReceivedError = type("NoFrameReceivedError", (RuntimeError,), {})
     color_camera_params = SimpleNamespace(fx=1081, fy=1081, cx=950, cy=539.5)
     ir_camera_params = INFRARED
 
@@ -48,16 +53,30 @@ class Freenect2:
             raise self.NoDeviceError
         return self
 
-    def start(self):
+    def start(self, frame_listener=None):
+        waiting, self.running, self.freed_twice, self.sent = queue.Queue(16), True, False, 0
+        listener = frame_listener or (lambda *frame: waiting.put_nowait(frame))
+        self.thread = threading.Thread(target=self._stream, args=(listener,), daemon=True)
+        self.thread.start()
+
+    def _stream(self, listener):
         ticks = (tick % 2**32 for tick in itertools.count(2**32 - 8 * 267, 267))
-        self.stream = ((kind, tick + kind) for tick in ticks for kind in (2, 4, 1))
+        for kind, tick in itertools.takewhile(
+            lambda _: self.running, ((k, t + k) for t in ticks for k in (2, 4, 1))
+        ):
+            time.sleep(0.001)
+            self.sent += 1
+            try:
+                listener(kind, self._frame(self.bgrx if kind == 1 else self.depth, tick))
+            except Exception:
+                self.freed_twice = True
 
-    stop = close = lambda self: None
+    def stop(self):
+        self.running = False
+        self.thread.join()
 
-    def get_next_frame(self, timeout):
-        time.sleep(0.001)
-        kind, tick = next(self.stream)
-        return kind, self._frame(self.bgrx if kind == 1 else self.depth, tick)
+    def close(self):
+        pass
 
     def apply(self, rgb, depth, with_big_depth):
         self.unfreed += 3
@@ -106,6 +125,17 @@ def test_it_asks_for_a_warm_up_and_frees_what_the_binding_leaks(sdk, camera):
     while camera.grab(PATIENCE).timestamp < 2**32 * 0.125e-3:
         pass
     assert sdk.unfreed == 0
+
+
+def test_frames_that_nobody_reads_for_a_while_are_dropped(sdk, camera, monkeypatch):
+    def slow(*arguments, **options):
+        until = sdk.sent + 40
+        wait_until(lambda: sdk.sent > until)
+        return Freenect2.apply(sdk, *arguments, **options)
+
+    monkeypatch.setattr(sdk, "apply", slow)
+    camera.open()
+    assert camera.grab(PATIENCE).depth.any() and not sdk.freed_twice
 
 
 def test_it_is_chosen_by_serial_and_never_guessed(sdk):

@@ -24,11 +24,12 @@ def has(module):
     ("suite", "installed", "python"),
     [
         ("realsense", has("pyrealsense2"), [sys.executable]),
+        ("old_realsense", K4A_PYTHON.exists(), [K4A_PYTHON]),
         ("carmine", has("openni") and Path("/usr/include/openni2").is_dir(), [sys.executable]),
         ("azure_kinect", K4A_PYTHON.exists() and shutil.which("xvfb-run"), ["xvfb-run", "-a", K4A_PYTHON]),
         ("still", has("gphoto2"), [sys.executable]),
     ],
-    ids=["realsense", "carmine", "azure_kinect", "still"],
+    ids=["realsense", "old_realsense", "carmine", "azure_kinect", "still"],
 )
 def test_driver_through_its_real_sdk(shared, tmp_path, suite, installed, python):
     if not installed:

@@ -81,10 +81,14 @@ def test_exposure_is_locked_and_the_emitter_switches(build):
     camera = build()
     info = camera.open()
     assert (info.serial, info.exposure_locked, info.emitter_switch) == ("1302", True, True)
-    assert info.factory["colour"]["fx"] == pytest.approx(146.44, abs=0.01)
     assert camera.grab(PATIENCE).rgb[0, 0, 1] == 0
     camera.set_emitter(False)
     wait_until(lambda: not camera.grab(PATIENCE).depth.any())
+
+
+def test_the_colour_lens_is_not_taken_for_the_depth_lens(build):
+    info = build(size=(1280, 1024)).open()
+    assert info.lens_is_guess and info.factory["colour"]["fx"] == pytest.approx(1075.6, rel=0.01)  # T-LESS's
 
 
 def test_depth_covers_the_upper_rows_of_the_large_picture(build):

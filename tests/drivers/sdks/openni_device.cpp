@@ -88,8 +88,9 @@ struct Stream : StreamBase {
         case ONI_STREAM_PROPERTY_VIDEO_MODE: return give(mode, data, size);
         case ONI_STREAM_PROPERTY_MIRRORING: return give(int(mirrored), data, size);
         case ONI_STREAM_PROPERTY_STRIDE: return give(stride(), data, size);
-        case ONI_STREAM_PROPERTY_HORIZONTAL_FOV: return give(1.0f, data, size);
-        case ONI_STREAM_PROPERTY_VERTICAL_FOV: return give(0.78f, data, size);
+        // For either stream, the PS1080 driver gives the depth lens's field of view.
+        case ONI_STREAM_PROPERTY_HORIZONTAL_FOV: return give(1.0226f, data, size);
+        case ONI_STREAM_PROPERTY_VERTICAL_FOV: return give(0.7966f, data, size);
         }
         return ONI_STATUS_NOT_SUPPORTED;
     }

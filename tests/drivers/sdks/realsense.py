@@ -1,8 +1,10 @@
 """The RealSense driver on librealsense: its software device, and playback."""
 
+import itertools
 import threading
 import time
 
+import cv2
 import numpy as np
 import pyrealsense2 as rs
 import pytest
@@ -28,11 +30,13 @@ def option_range(lowest, highest, default):
 class SoftwareCamera:
     """Streams the scene. Like a D435, it falls back on an old exposure when the automatic one ends."""
 
-    def __init__(self, serial="012345", start_ms=1000.0):
+    def __init__(self, serial="012345", start_ms=1000.0, size=(WIDTH, HEIGHT), focal=FOCAL, distortion=None):
+        """`distortion` is the colour lens's, in the model that a D455 states."""
+        self.size, self.focal, self.distortion = size, focal, distortion
         self.device, self.time_ms, self.sent, self.paused = rs.software_device(), start_ms, 0, False
         self.device.register_info(rs.camera_info.serial_number, serial)
         self.depth, self.colour = self.device.add_sensor("Stereo"), self.device.add_sensor("RGB")
-        self.depth_mm = scene_depth(WIDTH, HEIGHT)
+        self.depth_mm = scene_depth(*size)
         self.depth.add_read_only_option(rs.option.depth_units, 1e-4)
         self.depth.add_option(rs.option.emitter_enabled, option_range(0, 1, 1))
         self.colour.add_option(rs.option.enable_auto_exposure, option_range(0, 1, 1))
@@ -52,8 +56,14 @@ class SoftwareCamera:
 
     def _add(self, sensor, kind, layout, pixel_bytes):
         lens, stream = rs.intrinsics(), rs.video_stream()
-        lens.width, lens.height, lens.fx, lens.fy = WIDTH, HEIGHT, FOCAL, FOCAL
-        lens.ppx, lens.ppy, lens.model = 79.5, 59.5, rs.distortion.brown_conrady
+        lens.width, lens.height, lens.fx, lens.fy = *self.size, self.focal, self.focal
+        lens.ppx, lens.ppy, lens.model = (
+            (lens.width - 1) / 2,
+            (lens.height - 1) / 2,
+            rs.distortion.brown_conrady,
+        )
+        if self.distortion and kind == rs.stream.color:
+            lens.model, lens.coeffs = rs.distortion.inverse_brown_conrady, self.distortion
         stream.type, stream.fmt, stream.bpp, stream.uid, stream.index = (
             kind,
             layout,
@@ -61,7 +71,7 @@ class SoftwareCamera:
             pixel_bytes,
             0,
         )
-        stream.width, stream.height, stream.fps, stream.intrinsics = WIDTH, HEIGHT, 30, lens
+        stream.width, stream.height, stream.fps, stream.intrinsics = *self.size, 30, lens
         return sensor.add_video_stream(stream, True).as_video_stream_profile()
 
     def _feed(self):
@@ -73,14 +83,16 @@ class SoftwareCamera:
             gain = 1 if automatic else min(self.colour.get_option(rs.option.exposure) / 400, 1.25)
             self.time_ms += PERIOD_MS
             self._send(self.depth, 0, (self.depth_mm * 10).astype(np.uint16), self.time_ms)
-            rgb = (scene_colour(WIDTH, HEIGHT) * gain).astype(np.uint8)
+            rgb = (scene_colour(*self.size) * gain).astype(np.uint8)
             self._send(self.colour, 1, rgb, self.time_ms)
             self.sent += 1
 
     def _send(self, sensor, index, pixels, time_ms):
         frame = rs.software_video_frame()
         frame.bpp = pixels[0, 0].nbytes
-        frame.stride, frame.profile, frame.depth_units = pixels[0].nbytes, self.profiles[index], 1e-4
+        frame.stride, frame.profile = pixels[0].nbytes, self.profiles[index]
+        if hasattr(frame, "depth_units"):  # not in version 2.54
+            frame.depth_units = 1e-4
         frame.timestamp, frame.domain = time_ms % WRAP_MS, rs.timestamp_domain.hardware_clock
         frame.frame_number, frame.pixels = self.sent, pixels
         sensor.on_video_frame(frame)
@@ -178,6 +190,32 @@ def test_registered_depth_is_measured_from_the_colour_camera(plug_in):
     points = np.stack([(u - 79.5) / FOCAL * z, (v - 59.5) / FOCAL * z, z], axis=-1)
     np.testing.assert_allclose(((points - TRANSLATION_MM) @ ROTATION)[z > 0, 2], 700, atol=0.01)
     assert (z > 0).mean() > 0.99 and np.ptp(z[z > 0]) > 10
+
+
+def test_a_d455s_depth_lies_within_half_a_pixel_everywhere(plug_in):
+    """Ramps of depth tell which depth pixel each colour pixel shows, and the SDK where that belongs."""
+    size, distortion = (1280, 720), [-0.0556, 0.066, -0.0007, 0.0005, -0.0213]
+    device = SoftwareCamera(size=size, focal=635, distortion=distortion)
+    camera = plug_in(device, size=size, exposure=400)
+    camera.open()
+    depth_lens, colour_lens = (profile.get_intrinsics() for profile in device.profiles)
+    worst = 0
+    for axis in (0, 1):
+        # A sawtooth of 1 mm for each pixel, round 700 mm.
+        ramp = 690.0 + np.indices(size[::-1])[1 - axis] % 20
+        device.depth_mm = ramp
+        while not np.allclose((frame := camera.grab(PATIENCE)).native_depth, ramp, atol=0.06):
+            pass
+        checked = []
+        for u, v in itertools.product(range(10, 1280, 20), range(10, 720, 20)):
+            point = ROTATION @ rs.rs2_deproject_pixel_to_point(depth_lens, [u, v], 700.0) + TRANSLATION_MM
+            x, y = rs.rs2_project_point_to_pixel(colour_lens, list(point))
+            if 0 <= x < 1279 and 0 <= y < 719:
+                z = cv2.getRectSubPix(frame.depth, (1, 1), (x, y))[0, 0]
+                worst = max(worst, abs(z - point[2]))  # in millimetres, and so in pixels
+                checked.append(np.hypot(x - 640, y - 360))
+        assert len(checked) > 2000 and max(checked) > 700
+    assert worst < 0.5
 
 
 def test_locking_keeps_the_brightness_unless_an_exposure_is_given(plug_in):
