@@ -7,22 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from viewsphere.acquisition.capture.bearing import clockwise_turn
 from viewsphere.acquisition.capture.checks import flaws
 from viewsphere.acquisition.capture.estimate import estimate, readable_size
+from viewsphere.acquisition.capture.lens_check import lens_misfit
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
 from viewsphere.acquisition.capture.setup import prior_calibration
 from viewsphere.acquisition.capture.station import TABLE, Station
+from viewsphere.acquisition.capture.trial_turn import try_turning
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.rig import Rig, load_rig
 from viewsphere.calibration.rig.scale import longest_length
 from viewsphere.drivers.protocols import CameraInfo, TableInfo
 from viewsphere.errors import ViewsphereError
 
-_TRIAL_TURN = 10.0
-"""The degrees by which a motor table is turned to try it."""
-_TRIAL_TOLERANCE = 0.25
-"""The trial may use only this share of the rig's angle tolerance, since errors grow over a whole turn."""
 _LARGEST_RESIDUAL = 0.002
 """The largest reprojection error in focal lengths: about 2 px on a Carmine, where T-LESS had 1.3."""
 _SNAPSHOTS = 500
@@ -47,7 +44,7 @@ def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool 
     Args:
         rig: The rig, its file, or the folder that holds `rig.yaml`.
         out: Where recordings will go. By default the space in the rig's folder is checked.
-        move: Whether a motor table is turned by 10° and back.
+        move: Whether a motor table is turned by 10° and back. One that errs is turned by up to 180°.
 
     Returns:
         The findings. A device that fails gives a "fault" among them, and no exception.
@@ -64,7 +61,9 @@ def examine(rig: Rig | Path | str, out: Path | str | None = None, *, move: bool 
         shots = _look(station, failures)
         for name in station.names:
             findings += _sensor_findings(station, name, shots.get(name), failures.get(name))
-        findings += _table_findings(station, shots if move else {}, failures.get(TABLE))
+        faulty = {finding.subject for finding in findings if finding.state == "fault"}
+        trusted = {name: shot for name, shot in shots.items() if move and name not in faulty}
+        findings += _table_findings(station, trusted, failures.get(TABLE))
         findings += _scale_findings(station)
         findings.append(_disk_finding(station, Path(out or rig.folder)))
     return findings
@@ -119,13 +118,18 @@ def _gaps(info: CameraInfo, several_emitters: bool, has_camera_file: bool) -> It
         yield "Its frames have no device time, so they are timed by arrival. Prefer stepped mode."
     if info.has_depth and several_emitters and not info.emitter_switch:
         yield "Its emitter cannot be switched off. Look for holes in the other sensors' depth."
-    if not has_camera_file and "colour" in info.factory:
+    if not has_camera_file and info.lens_is_guess:
+        yield "Its lens must be found from the markers. `viewsphere calibrate intrinsics` is surer."
+    elif not has_camera_file and "colour" in info.factory:
         yield "It uses its factory intrinsics. `viewsphere calibrate intrinsics` gives better ones."
     if info.warm_up:
         yield f"Its depth drifts when cold, so a capture first waits {info.warm_up / 60:.0f} min."
 
 
 def _view_findings(station: Station, name: str, shot: MeasuredFrame) -> Iterator[Diagnosis]:
+    if fault := _wrong_lens(station, name, shot):
+        yield Diagnosis("fault", name, fault)
+        return
     quality = shot.quality
     problems = flaws(quality, station.rig.config.checks)
     yield from (Diagnosis("fault", name, problem) for problem in problems)
@@ -136,6 +140,20 @@ def _view_findings(station: Station, name: str, shot: MeasuredFrame) -> Iterator
             yield Diagnosis("gap", name, "The field fits badly. Check the camera file and the print's size.")
     elif not problems:
         yield Diagnosis("ok", name, "Its picture is sharp and well exposed.")
+
+
+def _wrong_lens(station: Station, name: str, shot: MeasuredFrame) -> str | None:
+    rig, field = station.rig, station.field
+    if field is None or station.lens_is_guess(name):
+        return None
+    if (misfit := lens_misfit(field, station.camera_model(name), shot.frame.rgb)) is None:
+        return None
+    file = rig.config.sensors[name].camera
+    return (
+        f"{rig.file(file) if file else 'Its factory calibration'} is not of this lens: the markers fit it to"
+        f" {misfit[0]:.1f} px, and another lens to {misfit[1]:.1f} px. Name this sensor's own camera file, or"
+        f" make one with {rig.calibration_command(name)}."
+    )
 
 
 def _table_findings(
@@ -153,6 +171,8 @@ def _table_findings(
             "table",
             f"{info.model}" + f", steps of {info.resolution:.3g}°" * bool(info.resolution) + ".",
         )
+        yield from (Diagnosis("fault", "table", fault) for fault in info.faults)
+        yield from (Diagnosis("gap", "table", gap) for gap in info.gaps)
         if not info.can_spin:
             yield Diagnosis("gap", "table", "It cannot spin, so captures are stepped.")
         if not info.can_tilt:
@@ -162,28 +182,14 @@ def _table_findings(
         posed = [name for name, shot in shots.items() if shot.T_camera_world is not None]
         if posed and not station.turned_by_hand:
             try:
-                yield _trial_turn(station, posed[0])
+                seen, remedy = try_turning(station, posed[0])
+                yield (
+                    Diagnosis("fault", "table", f"{seen} {remedy}")
+                    if remedy
+                    else Diagnosis("ok", "table", seen)
+                )
             except ViewsphereError as error:
                 yield Diagnosis("fault", "table", f"The trial turn failed: {error}")
-
-
-def _trial_turn(station: Station, sensor: str) -> Diagnosis:
-    table, start, poses = station.rig.config.table, station.table.angle(), []
-    assert table is not None
-    for angle in (start, start + _TRIAL_TURN):
-        station.table.move_to(angle)
-        poses.append(station.look(station.clock.now() + table.settle)[sensor].T_camera_world)
-    station.table.move_to(start)
-    if poses[0] is None or poses[1] is None:
-        return Diagnosis("fault", "table", f"{sensor} lost the field when the table turned. Clear its view.")
-    turned = clockwise_turn(poses[0], poses[1])
-    direction = "clockwise" if turned > 0 else "anticlockwise"
-    told = f"Told {_TRIAL_TURN:g}°, it turned {abs(turned):.2f}° {direction}."
-    if abs(abs(turned) - _TRIAL_TURN) > station.rig.config.checks.angle_tolerance * _TRIAL_TOLERANCE:
-        return Diagnosis("fault", "table", f"{told} Check its power, its drive and its steps per degree.")
-    if table.direction not in (None, direction):
-        return Diagnosis("fault", "table", f"{told} Check the motor's wiring and the rig's `direction`.")
-    return Diagnosis("ok", "table", told)
 
 
 def _scale_findings(station: Station) -> list[Diagnosis]:
@@ -210,7 +216,9 @@ def _disk_finding(station: Station, out: Path) -> Diagnosis:
         return Diagnosis("ok", "disk", message)
     plan = Plan.for_object(1) if table else Plan.for_snapshots(_SNAPSHOTS)
     motor = station.table_info or TableInfo("not yet open")
-    cost = estimate(plan, len(plan.views), station.infos, motor, table.settle if table else 0)
+    cost = estimate(
+        plan, len(plan.views), station.infos, motor, table.settle if table else 0, station.latest_sizes()
+    )
     if free < cost.size:
         return Diagnosis("fault", "disk", f"{message} That is too little for {cost}. Make room.")
     return Diagnosis("ok", "disk", f"{message} A full plan takes {cost}.")

@@ -165,15 +165,26 @@ class Rig:
         return length
 
     def stated_camera(self, sensor: str, size: tuple[int, int] | None = None) -> CameraModel | None:
-        """Reads the sensor's camera file, or returns None if it names none."""
+        """Reads the sensor's camera file, or returns None if it names none.
+
+        Raises `InputError` if the file is missing, or is not for pictures of this `size`.
+        """
         if (name := self.config.sensors[sensor].camera) is None:
             return None
         if not (file := self.file(name)).exists():
+            raise InputError(f"{file}: no such camera file. Make it with {self.calibration_command(sensor)}.")
+        camera = read_camera_file(file, size=size, sensor=sensor).camera
+        if size and camera.size != tuple(size):
             raise InputError(
-                f"{file}: no such camera file. Make it with"
-                f" `viewsphere calibrate intrinsics --rig {self.path} --sensor {sensor} -o {file}`."
+                f"{file} is for {camera.width}×{camera.height}, and {sensor} gives {size[0]}×{size[1]}."
+                f" Name its own camera file, give it that size, or run {self.calibration_command(sensor)}."
             )
-        return read_camera_file(file, size=size, sensor=sensor).camera
+        return camera
+
+    def calibration_command(self, sensor: str) -> str:
+        """The command that makes a sensor's camera file, in backticks."""
+        file = self.file(self.config.sensors[sensor].camera or f"{sensor}.yaml")
+        return f"`viewsphere calibrate intrinsics --rig {self.path} --sensor {sensor} -o {file}`"
 
     def build(self, kind: Kind, device: Device, context: Context) -> Any:
         """The driver of one of the rig's devices, not yet opened."""

@@ -10,6 +10,7 @@ from typing import Literal
 
 from viewsphere.acquisition.capture import setup
 from viewsphere.acquisition.capture.bearing import Anchor, Direction
+from viewsphere.acquisition.capture.estimate import frame_files
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
 from viewsphere.acquisition.capture.standing import CaptureProgress
 from viewsphere.acquisition.plan import Plan, View
@@ -25,7 +26,6 @@ from viewsphere.acquisition.recording.store import Manifest, Recording
 from viewsphere.acquisition.rig import Rig
 from viewsphere.errors import InputError
 from viewsphere.io.documents import Schema, validate
-from viewsphere.io.images import encode_image, quantise_depth
 
 _FIRST_LINE = {"event": "capture"}
 
@@ -116,10 +116,7 @@ class Ledger:
     def write(self, view: View, sensor: str, measured: MeasuredFrame) -> StoredFrame:
         """Stores a frame's files, which belong to the recording once `commit` has named them."""
         frame, scale = measured.frame, self.recording.manifest.sensors[sensor].depth_scale
-        files = {"rgb": frame.jpeg or encode_image(frame.rgb, ".png")}
-        for kind, depth in (("depth", frame.depth), ("native_depth", frame.native_depth)):
-            if depth is not None and scale:
-                files[kind] = encode_image(quantise_depth(depth, scale), ".png")
+        files = frame_files(frame, scale)
         names = {}
         for kind, data in files.items():
             suffix = ".jpg" if kind == "rgb" and frame.jpeg else ".png"

@@ -49,7 +49,7 @@ class Positioner:
         """What to tell the operator, or None if the markers show the jig at the ring's elevation."""
         if self.elevation is not None or not self._station.rig.config.checks.elevation_tolerance:
             return "Do not touch the parts."
-        frames = self._station.look(self._mover.settled)
+        frames = self._frames()
         self._inspector.remember(frames)
         if any(measured.T_camera_world is None for measured in frames.values()):
             return "Not every sensor sees the field."
@@ -86,6 +86,10 @@ class Positioner:
             raise FaultError("The table does not turn as told. Check its power and its steps per degree.")
 
     def _look(self) -> dict[str, MeasuredFrame]:
-        frames = self._station.look(self._mover.settled)
+        frames = self._frames()
         self._inspector.inspect(frames)
         return frames
+
+    def _frames(self) -> dict[str, MeasuredFrame]:
+        self._station.require_cameras()
+        return self._station.look(self._mover.settled)

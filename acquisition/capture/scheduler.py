@@ -58,6 +58,8 @@ class Scheduler:
         self._ring: Ring | None = None
         self._spun: set[int] = set()
         self._arranged: View | None = None
+        self._first_look: dict[View, dict[str, MeasuredFrame]] = {}
+        """The frames that a ring's angles are measured from, by the view whose place they were taken from."""
 
     @property
     def finished(self) -> bool:
@@ -147,6 +149,7 @@ class Scheduler:
             if self._seems_unturned(ring, frames):
                 self._flip(ring, "The object looks as it did. Turn it over, unless you are sure that it is.")
             self._azimuths.propose(ring.index, azimuth, poses_of(frames))
+            self._first_look = {ring.views[0]: frames}
         if self._plan.mode == "spinning" and not self._faults and ring.index not in self._spun:
             self._spin_through(ring)
         else:
@@ -206,6 +209,7 @@ class Scheduler:
         self._spun.add(ring.index)
 
     def _expose(self, take: _Take) -> _Take:
+        self._station.require_cameras()
         spinning = take.moment is not None
         moment = take.moment or max(self._mover.settled, self._station.clock.now())
         take.exposure = self._station.expose(moment, partial(self._write, take), nearest=spinning)
@@ -226,13 +230,17 @@ class Scheduler:
                 view, frames, take.angle, _SPIN_SLACK if take.moment else 1
             )
             seen["azimuth"] = round(azimuth, 3)
+        provisional, look = self._confirmer.must_wait(view), self._first_look.pop(view, None)
+        # A side's first view counts at once, so its sensors must be sure to show one arrangement.
+        if look and self._watch.on and not provisional and (moved := self._watch.moved_between(look, frames)):
+            raise FaultError(moved)
         stored = {}
         for name, measured in frames.items():
             skew = None if take.moment is None else round(measured.time - take.moment, 4)
             stored[name] = take.written[name].model_copy(
                 update={"quality": measured.quality | seen, "skew": skew}
             )
-        self._ledger.commit(view, stored, self._azimuths.records(), self._confirmer.must_wait(view))
+        self._ledger.commit(view, stored, self._azimuths.records(), provisional)
         self._azimuths.commit()
         self._arranged = None
         self._faults.clear()

@@ -108,6 +108,8 @@ class Session(Controls):
                 self.tell(Event("notice", f"{ledger.recording.path} {state}."))
                 return ledger.recording
             station.open()
+            if dry:
+                station.look()  # for the size of real frames
             self._state_cost()
             if not dry:
                 ledger.begin(setup.describe(station, self.plan))
@@ -132,7 +134,9 @@ class Session(Controls):
             )
         left = len(self._ledger.progress.missing(self.plan.views))
         settle = table.settle if table else 0
-        self.estimate = estimate(self.plan, left, station.infos, station.table_info, settle)
+        self.estimate = estimate(
+            self.plan, left, station.infos, station.table_info, settle, station.latest_sizes()
+        )
         resumed = f"Resuming with {counted(len(self.stored), 'view')} stored. " if self.stored else ""
         self.tell(Event("estimate", f"{resumed}{self.estimate}."))
         if (free := shutil.disk_usage(self._ledger.recording.path).free) < self.estimate.size:

@@ -31,6 +31,7 @@ def describe(station: Station, plan: Plan) -> Manifest:
     sensors = {
         name: Sensor(
             camera=station.camera_model(name),
+            camera_is_guess=station.lens_is_guess(name),
             depth_scale=sensor.depth_scale if station.infos[name].has_depth else None,
             device=asdict(station.infos[name]),
         )
@@ -83,7 +84,8 @@ def check_same_devices(recording: Recording, manifest: Manifest) -> None:
     """Raises `InputError` if a sensor's serial number or its intrinsics have changed."""
 
     def identity(sensor: Sensor) -> dict[str, Any]:
-        return {"serial": sensor.device.get("serial"), "intrinsics": sensor.camera.model_dump()}
+        lens = sensor.camera.model_dump(include={"width", "height"} if sensor.camera_is_guess else None)
+        return {"serial": sensor.device.get("serial"), "intrinsics": lens}
 
     then, now = ({name: identity(s) for name, s in m.sensors.items()} for m in (recording.manifest, manifest))
     _refuse(recording, list(_differences("sensors", then, now)))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from viewsphere.acquisition.capture.camera_process import CameraProcess
+from viewsphere.acquisition.capture.estimate import frame_files
 from viewsphere.acquisition.capture.measuring import Gauge, MeasuredFrame
 from viewsphere.acquisition.capture.operators import operator_in
 from viewsphere.acquisition.capture.table_connection import TableConnection
@@ -130,6 +131,10 @@ class Station:
             )
         return validate(CameraModel, info.factory["colour"], f"the factory intrinsics of {name}")
 
+    def lens_is_guess(self, name: str) -> bool:
+        """Whether an open sensor's `camera_model` is only typical of its kind."""
+        return self.infos[name].lens_is_guess and self.rig.config.sensors[name].camera is None
+
     @property
     def table_is_open(self) -> bool:
         return self.table.is_open
@@ -152,6 +157,11 @@ class Station:
     def look(self, after: float = 0.0, only: Collection[str] | None = None) -> dict[str, MeasuredFrame]:
         """A frame from each open camera, or `only` from some, that is exposed now or `after` a time."""
         return self.collect(self.expose(max(after, self.clock.now()), only=only))
+
+    def require_cameras(self) -> None:
+        """Raises `DeviceError` if a camera is closed, as after a failed `look` during a prompt."""
+        if closed := [name for name in self.names if name not in self._cameras]:
+            raise combined({name: DeviceError("It has failed. Check its cable.") for name in closed})
 
     def expose(
         self,
@@ -192,6 +202,12 @@ class Station:
             if name in times
         }
         return self._exposure
+
+    def latest_sizes(self) -> dict[str, int]:
+        """The bytes that each sensor's newest frame would take in a recording."""
+        scales = {name: sensor.depth_scale for name, sensor in self.rig.config.sensors.items()}
+        files = {name: frame_files(measured.frame, scales[name]) for name, measured in self.latest.items()}
+        return {name: sum(map(len, own.values())) for name, own in files.items()}
 
     def finish_exposure(self) -> None:
         wait(self._exposure.values())

@@ -1,6 +1,6 @@
 """Watches the parts through a capture, by comparing what the sensors see with the views already stored."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from viewsphere.io.images import read_depth, read_rgb
 
 _AZIMUTHS = 6
 """The number of views at which two rings are compared."""
+Frames = Mapping[str, MeasuredFrame]
 _Pair = tuple[StoredView, StoredView]
 """Takes of two rings from one azimuth, the confirmed one first."""
 
@@ -36,17 +37,15 @@ class PartsWatch:
         self._poses: dict[str, Array | None] = {}
         """The poses of sampled frames, by colour file, so that they need not be searched again."""
 
-    def moved_since(self, take: StoredView, frames: Mapping[str, MeasuredFrame]) -> str | None:
+    def moved_since(self, take: StoredView, frames: Frames) -> str | None:
         """A message if the parts have moved since a take, from whose place `frames` are taken."""
-        assert self._station.field is not None
-        for name, measured in frames.items():
-            if (before := self._picture(take, name)) and measured.T_camera_world is not None:
-                after = measured.frame.rgb, measured.T_camera_world
-                if at := find_movement(
-                    self._station.field, self._camera(name), before, after, self._tolerance
-                ):
-                    return f"The parts have moved since view {take.number}: {_place(name, at)}."
-        return None
+        change = self._change(lambda name: self._picture(take, name), frames)
+        return change and f"The parts have moved since view {take.number}: {change}."
+
+    def moved_between(self, first: Frames, second: Frames) -> str | None:
+        """A message if the parts moved between two looks from one place."""
+        change = self._change(lambda name: _posed(first[name]), second)
+        return change and f"The parts are not still: {change}. Step back from the table."
 
     def partner_of(self, ring: Ring) -> Ring | None:
         """The ring nearest in elevation that has confirmed views of the same side."""
@@ -54,9 +53,7 @@ class PartsWatch:
         nearest_first = sorted(others, key=lambda other: abs(other.elevation - ring.elevation))
         return next(filter(self._progress.confirmed, nearest_first), None)
 
-    def note(
-        self, view: View, stored: Mapping[str, StoredFrame], frames: Mapping[str, MeasuredFrame]
-    ) -> None:
+    def note(self, view: View, stored: Mapping[str, StoredFrame], frames: Frames) -> None:
         """Does a stored view's share of `moved_before` now, while the table settles."""
         if self.on and view in _samples(ring := self._plan.ring_of(view.number)):
             self._poses |= {stored[name].rgb: measured.T_camera_world for name, measured in frames.items()}
@@ -79,12 +76,25 @@ class PartsWatch:
             return None
         moved = f"The parts have moved since ring {other.index + 1}"
         corners, self._corners = np.vstack([self._triangulated(pair) for pair in pairs]), {}
-        if at := find_slide(corners, self._tolerance):
+        # Corners are matched only to about a pixel, so a shorter slide can be voted for by chance.
+        poses = (self._poses.get(take.frames[self._sensor].rgb) for _, take in pairs)
+        distance = max((float(np.linalg.norm(T[:3, 3])) for T in poses if T is not None), default=0)
+        if at := find_slide(corners, max(self._tolerance, distance / self._camera(self._sensor).fx)):
             return f"{moved}: {_place(self._sensor, at)}."
         for name in self._station.names:
             before, after = ([d for pair in pairs if (d := self._depth(pair[k], name))] for k in (0, 1))
             if at := find_vacated(field, self._camera(name), before, after, self._tolerance):
                 return f"{moved}: {_place(name, at)}."
+        return None
+
+    def _change(self, earlier: Callable[[str], Picture | None], frames: Frames) -> str | None:
+        field = self._station.field
+        assert field is not None
+        for name, measured in frames.items():
+            before, after = earlier(name), _posed(measured)
+            at = before and after and find_movement(field, self._camera(name), before, after, self._tolerance)
+            if at:
+                return _place(name, at)
         return None
 
     def _pair(self, view: View) -> _Pair | None:
@@ -132,6 +142,10 @@ class PartsWatch:
         if T_camera_world is None:
             return None
         return read_depth(file, scale, self._camera(sensor).size), T_camera_world
+
+
+def _posed(measured: MeasuredFrame) -> Picture | None:
+    return None if measured.T_camera_world is None else (measured.frame.rgb, measured.T_camera_world)
 
 
 def _samples(ring: Ring) -> tuple[View, ...]:

@@ -1,9 +1,19 @@
 import re
 import shutil
+from functools import partial
 from types import SimpleNamespace
 
+import pytest
+import yaml
+
 from tests.acquisition.capture import labs
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, Station, capture
 from viewsphere.acquisition.doctor import examine
+from viewsphere.acquisition.plan import Plan
+from viewsphere.drivers.mock import table
+from viewsphere.drivers.mock.cameras import MockTimeOfFlight
+from viewsphere.drivers.mock.grbl.firmware import TURNTABLE, ImitationGrbl
+from viewsphere.drivers.mock.lab import SimulatedLab
 
 
 def stated(findings, state):
@@ -56,3 +66,97 @@ def test_another_field_than_the_printed_one_is_a_fault(tmp_path):
     lab = {"field": str(printed), "table": labs.TINY_TABLE}
     [(_, message)] = stated(examine(labs.small_rig(tmp_path / "lab", lab=lab, family="simple")), "fault")
     assert "field" in message
+
+
+def with_grbl(monkeypatch, settings, true_steps=None):
+    """The simulated table gets these settings, and a drive that has `true_steps` for each degree."""
+    monkeypatch.setattr(table, "ImitationGrbl", partial(ImitationGrbl, settings=TURNTABLE | settings))
+    if true_steps:
+        angle = SimulatedLab.table_angle
+        monkeypatch.setattr(SimulatedLab, "table_angle", lambda *of: angle(*of) * settings[100] / true_steps)
+
+
+@pytest.mark.parametrize(("stated_steps", "true_steps"), [(250, 8.889), (250, 44.444), (80, 200), (80, 76)])
+def test_wrong_steps_per_degree_give_the_value_to_set(tmp_path, monkeypatch, stated_steps, true_steps):
+    with_grbl(monkeypatch, {100: stated_steps}, true_steps)
+    [(subject, message)] = stated(examine(labs.tiny_rig(tmp_path)), "fault")
+    assert subject == "table" and "° clockwise. Its steps per degree are wrong" in message
+    assert float(re.search(r"Set \$100=([\d.]+)\.$", message)[1]) == pytest.approx(true_steps, rel=0.002)
+
+
+def test_a_drive_that_slips_is_not_taken_for_wrong_steps(tmp_path):
+    rig = labs.tiny_rig(tmp_path, lab={"mishaps": [{"kind": "slip", "at": 2}]})
+    [(_, message)] = stated(examine(rig), "fault")
+    assert "must slip" in message and "$100" not in message
+
+
+def test_stock_grbl_lets_go_and_is_slow(tmp_path, monkeypatch):
+    with_grbl(monkeypatch, {1: 25, 110: 500, 120: 10})
+    rig = labs.tiny_rig(tmp_path / "lab")
+    findings = examine(rig)
+    [(_, message)] = stated(findings, "fault")
+    gaps = " ".join(message for _, message in stated(findings, "gap"))
+    assert message.endswith("Set $1=255.") and "set $110=1200." in gaps and "set $120=100." in gaps
+
+
+@pytest.mark.slow
+def test_the_estimate_allows_for_a_slow_controller_and_for_real_frames(tmp_path, monkeypatch):
+    with_grbl(monkeypatch, {110: 500, 120: 10})
+    rig, plan, times = labs.tiny_rig(tmp_path / "lab"), Plan.for_scene(1, [45], 5), []
+
+    def note(event):
+        if event.kind == "view":
+            times.append(session.latest["primesense"].time)
+        if event.view == 8:
+            session.stop()
+
+    dry, session = Session(rig, plan, tmp_path / "rec"), Session(rig, plan, tmp_path / "rec", listener=note)
+    dry.run(dry=True)
+    with pytest.raises(CaptureStoppedError):
+        session.run()
+    stored = sum(file.stat().st_size for file in tmp_path.glob("rec/frames/*/*/*")) / len(times)
+    assert dry.estimate.seconds / 72 == pytest.approx((times[8] - times[0]) / 8, rel=0.1)
+    assert dry.estimate.size / 72 == pytest.approx(stored, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"width": 512, "height": 432}, "is for 512×432, and primesense gives 256×216"),
+        ({"fx": 250, "fy": 250}, "is not of this lens"),
+        ({"fx": 400, "fy": 400, "cy": 120}, "is not of this lens"),
+        ({"fx": 900, "fy": 900}, "is not of this lens"),
+    ],
+)
+def test_another_cameras_file_is_blamed_and_the_table_is_not(tmp_path, changes, cause):
+    rig = labs.tiny_rig(tmp_path)
+    (tmp_path / "camera.yaml").write_text(yaml.safe_dump(labs.TINY_CAMERA | changes))
+    [(subject, message)] = stated(examine(rig), "fault")
+    assert subject == "primesense" and cause in message and "calibrate intrinsics --rig" in message
+
+
+def test_a_depth_camera_is_not_blamed_when_the_other_fails(tmp_path, monkeypatch):
+    rig, opened = labs.tiny_rig(tmp_path, ["primesense", "kinect"]), Station.open
+
+    def unplugged_once_open(station, **options):
+        opened(station, **options)
+        monkeypatch.setattr(MockTimeOfFlight, "grab", lambda *_: 1 / 0)
+
+    monkeypatch.setattr(Station, "open", unplugged_once_open)
+    assert [subject for subject, _ in stated(examine(rig), "fault")] == ["kinect"]
+
+
+def test_the_webcam_rig_makes_no_demand_for_depth(tmp_path, cli):
+    """Its own file, with a simulated colour camera in the webcam's place and a hand that turns the table."""
+    cli("init", tmp_path / "ready", "--rig", "WEBCAM")
+    ready = yaml.safe_load((tmp_path / "ready/rig.yaml").read_text())
+    assert "depth" not in (tmp_path / "ready/rig.yaml").read_text()
+    rig = labs.tiny_rig(tmp_path / "lab", ["canon"], table=ready["table"], checks=ready["checks"])
+    said, lab = cli("doctor", rig.path).out, rig.context().simulation
+    assert said.endswith("The rig is ready.\n") and "depth" not in said.replace(str(tmp_path), "")
+
+    def turn(request):
+        lab.update(slip=lab.state().slip + float(re.search(r"by (.*)°", request.message)[1]))
+
+    recording = capture(rig, Plan.for_scene(1, [65, 35], 120), tmp_path / "rec", operator=turn)
+    assert len(recording.views()) == 6 and recording.manifest.sensors["canon"].depth_scale is None

@@ -194,7 +194,8 @@ def run(seed):
             if status == 0:
                 break
         assert status == 0, labs.faults(out)[-3:]
-        labs.assert_whole_and_true(rig, plan, out, degrees=2 if plan.mode == "spinning" else 0.6, once=False)
+        degrees = 2 if plan.mode == "spinning" else 0.6
+        labs.assert_whole_and_true(rig, plan, out, degrees, once=False, moved=True)
         struck += Fumbler.done(rig)
         tally = (rig.folder / ".simulation" / "struck").glob("*")
         struck += [file.name.split("-", 1)[1].rsplit("-", 1)[0] for file in tally]

@@ -104,8 +104,11 @@ def finished_files(out):
     return {name: hashlib.sha1((out / name).read_bytes()).hexdigest() for name in names}
 
 
-def assert_whole_and_true(rig, plan, out, degrees=0.6, once=True):
-    """Every view, no stray file, and each picture taken from where its label says."""
+def assert_whole_and_true(rig, plan, out, degrees=0.6, once=True, moved=False):
+    """Every view, no stray file, and each picture taken from where its label says.
+
+    Which side of an object shows is told by rendering it, which cannot be done once it has been `moved`.
+    """
     recording = Recording.open(out)
     views = recording.views()
     assert progress_of(out).finished and list(views) == list(range(len(plan.views)))
@@ -131,7 +134,7 @@ def assert_whole_and_true(rig, plan, out, degrees=0.6, once=True):
             error = (forwards * (heading - first) - view.azimuth + 180) % 360 - 180
             assert abs(error) < degrees, (name, planned, error)
             assert image.mean() > 40, (name, planned)
-            if plan.kind == "object":
+            if plan.kind == "object" and not moved:
                 assert _looks_flipped(lab, plan, sensor.camera, T, image) == view.flipped, (name, planned)
 
 

@@ -115,7 +115,7 @@ def test_a_dry_run_states_the_cost_and_a_capture_keeps_to_it(lab, cli):
     assert cli(*line).json["views"] == 12
     times = [view["frames"]["canon"]["time"] for view in labs.journal(Path("rec"), "view")]
     assert (times[-1] - times[0]) * 12 / 11 == pytest.approx(stated["seconds"], rel=0.05)
-    assert 0.5 < sum(file.stat().st_size for file in Path("rec/frames").rglob("*.*")) / stated["size"] <= 1
+    assert 0.9 < sum(file.stat().st_size for file in Path("rec/frames").rglob("*.*")) / stated["size"] < 1.1
 
 
 def test_without_a_terminal_a_step_ends_the_run_and_a_script_may_confirm_it(lab, cli, monkeypatch):

@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from tests.acquisition.capture import labs
-from tests.acquisition.capture.fault_runs import FAULTS
-from viewsphere.acquisition.capture import CaptureStoppedError, capture
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture
 from viewsphere.acquisition.plan import Plan
+from viewsphere.drivers.errors import DeviceError
+from viewsphere.drivers.mock.cameras import MockTimeOfFlight
 
 RING = Plan.for_scene(1, [60], 90)
 
@@ -86,6 +87,21 @@ def test_a_lasting_fault_pauses_with_its_cause(tmp_path):
     assert [(r.kind, "lens cap" in r.message) for r in requests] == [("problem", True)]
 
 
+@pytest.mark.parametrize("plan", [RING, Plan.for_snapshots(1)])
+def test_a_camera_that_fails_during_a_prompt_is_opened_again(tmp_path, monkeypatch, plan):
+    rig = labs.tiny_rig(tmp_path / "lab", ["primesense", "kinect"], lab={"asks": True})
+
+    def watch(request):
+        if not labs.faults(tmp_path / "rec"):
+            with monkeypatch.context() as patch, pytest.raises(DeviceError):
+                patch.setattr(MockTimeOfFlight, "grab", lambda *_: 1 / 0)
+                session.look()
+
+    session = Session(rig, plan, tmp_path / "rec", operator=watch)
+    assert {len(view.frames) for view in session.run().views().values()} == {2}
+    assert labs.faults(tmp_path / "rec") == ["kinect: It has failed. Check its cable."]
+
+
 def full(_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
@@ -119,4 +135,5 @@ def test_seeded_fault_runs_end_with_every_view_once_and_rightly_labelled():
     runs = [json.loads(line) for line in done.stdout.splitlines()]
     assert [run for run in runs if "failure" in run] == []
     struck = {fault for run in runs for fault in run["struck"]}
-    assert {"kill", "hang", "unplug", "stale", "garble", "stall", "full disk"} <= struck <= set(FAULTS)
+    assert {"kill", "hang", "unplug", "stale", "garble", "stall", "full disk"} <= struck
+    assert {"retake", "late retake", "knock", "noticed", "pause", "stop at a prompt"} <= struck

@@ -58,6 +58,11 @@ def test_two_millimetres_are_noticed_across_a_tilt(still):
     assert np.linalg.norm(found[1] - still.parts[0].T_world_model[:2, 3]) < 50
 
 
+def test_coarse_pixels_raise_no_alarm_across_a_tilt(tmp_path):
+    rig = labs.small_rig(tmp_path / "lab", lab={"elevation": 60})
+    assert len(capture(rig, Plan.for_scene(1, [60, 35], 60), tmp_path / "rec").views()) == 12
+
+
 def test_a_nudge_in_a_ring_discards_the_doubtful_views_until_the_part_is_back(tmp_path):
     rig = labs.small_rig(tmp_path / "lab", lab={"mishaps": [{"kind": "nudge", "at": 2, "amount": 2}]})
     out = tmp_path / "rec"

@@ -6,6 +6,7 @@ import pytest
 
 from tests.acquisition.capture import labs
 from viewsphere.acquisition.capture import CaptureStoppedError, Session, capture, progress_of
+from viewsphere.acquisition.capture.bearing import AzimuthTracker
 from viewsphere.acquisition.capture.controls import nobody
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
@@ -132,6 +133,19 @@ def test_parts_that_move_between_distant_rings_are_noticed(tmp_path, sensor, tab
             listener=lambda e: e.kind == "ring" and lab.nudge(0, 20),
         )
     assert list(Recording.open(out).views()) == [0, 1, 2] and not progress_of(out).finished
+
+
+def test_the_first_view_is_taken_again_if_the_parts_have_only_just_moved(tmp_path, monkeypatch):
+    rig, propose = labs.tiny_rig(tmp_path / "lab"), AzimuthTracker.propose
+
+    def knock(*arguments):
+        monkeypatch.undo()
+        propose(*arguments)
+        rig.context().simulation.nudge(8, 0)
+
+    monkeypatch.setattr(AzimuthTracker, "propose", knock)
+    capture(rig, RING, tmp_path / "rec")
+    assert [fault[:23] for fault in labs.faults(tmp_path / "rec")] == ["The parts are not still"]
 
 
 def test_stop_ends_a_slow_spin_at_once(tmp_path, monkeypatch):

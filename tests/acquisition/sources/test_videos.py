@@ -121,7 +121,9 @@ def test_a_real_video_with_smeared_copies_keeps_exactly_its_sharp_pictures(tmp_p
             picture, place = read_rgb(path), rng.integers(3)
             sharp.append(3 * view + place)
             for n in range(3):
-                yield picture if n == place else smeared(picture, int(rng.integers(7, 31)), rng.uniform(0, 180))
+                yield (
+                    picture if n == place else smeared(picture, int(rng.integers(7, 31)), rng.uniform(0, 180))
+                )
 
     source = open_source(write_video(tmp_path / "a.mp4", pictures(), crf="23"))
     assert [frame.index for frame in source.frames()] == sharp
