@@ -41,18 +41,18 @@ def grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
 
 
 def robust_step(
-    rows: Array, precision: Array, sigma_floor: float, rounds: int = 4
+    rows: Array, precision: Array, sigma_floor: float, rounds: int = 4, values: Array | float = 0.0
 ) -> tuple[Array, Array, Array]:
     """The step that cancels the residuals, then the residuals and the weights that go with it.
 
-    `precision` holds each parameter's inverse prior variance.
+    `precision` holds each parameter's inverse prior variance, and `values` its distance from that prior.
     """
     columns, prior = np.ascontiguousarray(rows.T), np.diag(precision)
     residuals = columns[0]
     for _ in range(rounds):
         weights = robust_weights(residuals, robust_sigma(residuals, sigma_floor))
         gram = (columns[1:] * weights) @ rows
-        step = -np.linalg.solve(gram[:, 1:] + prior, gram[:, 0])
+        step = -np.linalg.solve(gram[:, 1:] + prior, gram[:, 0] + precision * values)
         residuals = columns[0] + step @ columns[1:]
     return step, residuals, weights
 

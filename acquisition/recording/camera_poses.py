@@ -50,6 +50,8 @@ class FramePose(Schema):
     zoom: Zoom = Zoom()
     """The change of the calibrated focal length that the frame is posed with."""
     measured_zoom: MeasuredZoom | None = None
+    motion: tuple[float, ...] | None = None
+    """The scene's twist during a rolling shutter's readout. The pose is that of the middle line."""
     residual_px: float | None = None
     markers: tuple[int, ...] = ()
     borrowed_from: str | None = None
@@ -204,6 +206,7 @@ class RecordingPoses:
         return FramePose(
             checksum=checksum, T_camera_world=tuple(found.pose.T_camera_world.flat), error_mm=found.error_mm,
             residual_px=found.pose.residual_px, markers=found.pose.marker_ids, measured_zoom=found.zoom,
+            motion=tuple(found.pose.motion) if locator.tracker.shutter else None,
         )  # fmt: skip
 
     def _with_own_zooms(
@@ -282,6 +285,6 @@ class RecordingPoses:
                 )
                 yield FramePose(
                     checksum=frames[sensor].checksum, T_camera_world=T.ravel().tolist(), borrowed_from=name,
-                    zoom=self._tracked(sensor)[number].zoom,
+                    zoom=self._tracked(sensor)[number].zoom, motion=self._tracked(sensor)[number].motion,
                     error_mm=lender.error_mm + float(np.hypot(mounting.error_mm, of_lender.error_mm)),
                 )  # fmt: skip

@@ -1,4 +1,7 @@
-"""A recording's frames as posed views: undistorted, with corrected depth, and cropped if asked."""
+"""A recording's frames as posed views: undistorted, with corrected depth, and cropped if asked.
+
+A rolling shutter's skew is taken out of the colour image, so that all of it has the view's one pose.
+"""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -63,7 +66,10 @@ class Undistorter:
             return loaded or LoadedFrame(self._recording, self._sensor, frame)
 
         def rgb() -> Array:
-            return resample_rgb(source().rgb(), self._map_for(camera), window)
+            places = self._map_for(camera)
+            if pose.motion and self._own.shutter:
+                places = places + self._own.shutter.warp(camera, T_camera_world, np.array(pose.motion))
+            return resample_rgb(source().rgb(), places, window)
 
         def depth() -> Array:
             resample = self._resampler_for(camera)
@@ -77,7 +83,8 @@ class Undistorter:
             number=stored.number, K=windowed(camera.K, left, top), size=(width, height), rgb=rgb,
             depth=depth_loader, T_camera_world=T_camera_world, sensor=self._sensor,
             elevation=-elevation if stored.flipped else elevation, flipped=stored.flipped,
-            error_mm=pose.error_mm, fingerprint=digest(frame.checksum, self._fingerprint, camera.fx, window),
+            error_mm=pose.error_mm,
+            fingerprint=digest(frame.checksum, self._fingerprint, camera.fx, window, pose.motion),
         )  # fmt: skip
 
 

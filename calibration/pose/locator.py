@@ -16,11 +16,11 @@ from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.calibration.pose.residuals import (
     LEAST_DEPTH_SIGMA_MM,
     POSE_COLUMNS,
-    POSE_PRECISION,
     surface_rows,
 )
+from viewsphere.calibration.pose.shutter import RollingShutter
 from viewsphere.calibration.pose.surface import Patches, SceneSurface
-from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker, moved_by
+from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker
 from viewsphere.calibration.pose.uncertainty import REFERENCE_POINTS, CalibrationSamples, ErrorModel
 from viewsphere.calibration.pose.zoom import MeasuredZoom
 from viewsphere.geometry.camera import CameraModel
@@ -47,9 +47,10 @@ class Locator:
         samples: CalibrationSamples,
         correction: DepthCorrection | None = None,
         depth_sigma_mm: float = 1.0,
+        shutter: RollingShutter | None = None,
     ) -> None:
         """Without a `correction`, depth is not used."""
-        self.tracker, self.correction = PoseTracker(field, camera), correction
+        self.tracker, self.correction = PoseTracker(field, camera, shutter), correction
         self._samples, self._errors = samples, ErrorModel(self.tracker, samples)
         self._depth_sigma = max(depth_sigma_mm, LEAST_DEPTH_SIGMA_MM)
         self._surface: SceneSurface | None = None
@@ -66,29 +67,41 @@ class Locator:
         if self.correction is None or len(markers) >= FEW_MARKERS or (measured := depth()) is None:
             return Located(pose, self._errors.error_mm(markers, grams), zoom)
         evidence = [self._on_markers(self.correction, measured, pose.T_camera_world, markers)]
-        T, information = _with_depth(pose.T_camera_world, grams, evidence)
+        moved, information = self._with_depth(pose, grams, evidence)
         error_mm = self._errors.error_mm(markers, grams, information)
         if self._surface:
             evidence.append(self._surface.rows(self._patches(measured), pose.T_camera_world))
-            on_markers, T = T, _with_depth(pose.T_camera_world, grams, evidence)[0]
+            on_markers, moved = moved.T_camera_world, self._with_depth(pose, grams, evidence)[0]
             # The scene's depth has faults that no residual shows, so it may move a pose but not vouch for it.
-            error_mm = float(np.hypot(error_mm, mean_shift(on_markers, T, REFERENCE_POINTS)))
-        return Located(replace(pose, T_camera_world=T), error_mm, zoom)
+            error_mm = float(
+                np.hypot(error_mm, mean_shift(on_markers, moved.T_camera_world, REFERENCE_POINTS))
+            )
+        return Located(moved, error_mm, zoom)
 
     def zoomed(self, zoom: float) -> "Locator":
         """For the frames whose focal length has changed by this share."""
         camera = self.tracker.camera.zoomed(zoom)
-        return Locator(self.tracker.field, camera, self._samples, self.correction, self._depth_sigma)
+        return Locator(
+            self.tracker.field,
+            camera,
+            self._samples,
+            self.correction,
+            self._depth_sigma,
+            self.tracker.shutter,
+        )
 
     def learn_scene(self, frames: Iterable[tuple[Array, Array]]) -> None:
         """From (image, depth) of a scene that stands still, so that all of its depth helps later poses."""
         found = ((self._from_markers(image, None), depth) for image, depth in frames)
-        views = [(p.T_camera_world, self._errors.marker_grams(p)[1], self._patches(d)) for p, d in found if p]
-        poses = [T for T, _, _ in views]
+        views = [(p, self._errors.marker_grams(p)[1], self._patches(d)) for p, d in found if p]
+        poses = [pose.T_camera_world for pose, _, _ in views]
         for _ in range(3 if len(views) >= 3 else 0):
             self._surface = SceneSurface.of([(view[2], T) for view, T in zip(views, poses, strict=True)])
             poses = [
-                _with_depth(T, grams, [self._surface.rows(patches, T)])[0] for T, grams, patches in views
+                self._with_depth(pose, grams, [self._surface.rows(patches, pose.T_camera_world)])[
+                    0
+                ].T_camera_world
+                for pose, grams, patches in views
             ]
 
     def _from_markers(self, image: Array, predicted: Array | None) -> CameraPose | None:
@@ -111,14 +124,17 @@ class Locator:
         rows = surface_rows(correction.points(found), planes[:, :3, 3], planes[:, :3, 2], invert(T))
         return rows[:, :POSE_COLUMNS], self._depth_sigma, 1.0
 
-
-def _with_depth(T_camera_world: Array, marker_grams: Array, evidence: list[_Evidence]) -> tuple[Array, Array]:
-    """The pose that suits both the edges, whose optimum it starts at, and depth; and depth's information."""
-    of_edges = marker_grams.sum(0)[1:POSE_COLUMNS, 1:POSE_COLUMNS] + np.diag(POSE_PRECISION)
-    step = np.zeros(POSE_COLUMNS - 1)
-    for _ in range(4):
-        of_depth = np.zeros((POSE_COLUMNS, POSE_COLUMNS))
-        for rows, sigma, share in evidence:
-            of_depth += share * (rows.T * robust_weights(rows[:, 0] + rows[:, 1:] @ step, sigma)) @ rows
-        step = -np.linalg.solve(of_edges + of_depth[1:, 1:], of_depth[1:, 0])
-    return moved_by(T_camera_world, step), of_depth[1:, 1:]
+    def _with_depth(
+        self, pose: CameraPose, marker_grams: Array, evidence: list[_Evidence]
+    ) -> tuple[CameraPose, Array]:
+        """The pose that suits the edges, whose optimum it starts at, and depth; and depth's information."""
+        of_edges = self._errors.information(marker_grams)
+        step: Array = np.zeros(len(of_edges))
+        for _ in range(4):
+            of_depth = np.zeros((len(step) + 1,) * 2)
+            for rows, sigma, share in evidence:
+                weights = robust_weights(rows[:, 0] + rows[:, 1:] @ step[: POSE_COLUMNS - 1], sigma)
+                of_depth[:POSE_COLUMNS, :POSE_COLUMNS] += share * (rows.T * weights) @ rows
+            step = -np.linalg.solve(of_edges + of_depth[1:, 1:], of_depth[1:, 0])
+        T, _, motion = self.tracker.stepped(pose.T_camera_world, pose.edge_bias_px, pose.motion, step)
+        return replace(pose, T_camera_world=T, motion=motion), of_depth[1:, 1:]

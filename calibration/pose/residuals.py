@@ -24,6 +24,22 @@ main bias, and 0.3 px for the others."""
 LEAST_EDGE_SIGMA_PX, LEAST_DEPTH_SIGMA_MM = 0.01, 0.5
 """Floors on the measured noise, so that a noise-free image does not get an infinite weight."""
 NO_BIAS = np.zeros(BIASES)
+MOTION_NUMBERS = 12
+
+
+def own_unknowns(has_motion: bool) -> tuple[Array, Array]:
+    """The columns of one image's own unknowns, and their prior's inverse variances.
+
+    Under a rolling shutter they include the last columns, which are the whitened motion's (`shutter.py`).
+    """
+    motion = np.arange(-MOTION_NUMBERS * has_motion, 0)
+    return np.r_[1:POSE_COLUMNS, motion], np.r_[POSE_PRECISION, np.ones(len(motion))]
+
+
+def thinned(seen: Sightings, most: int) -> tuple[Sightings, int]:
+    """At most so many of the sightings, and how many each of them stands for."""
+    stride = (len(seen) // most + 1) | 1  # edges face left and right by turns, so an even one would miss half
+    return seen.subset(np.arange(len(seen)) % stride == 0), stride
 
 
 def marker_planes(field: MarkerField) -> Array:

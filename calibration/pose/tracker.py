@@ -2,9 +2,11 @@
 
 The unknowns are the pose and a few biases of the edges, as from blur and ink. The residuals are the distances
 in pixels of the measured edges from their projections, under a Cauchy loss. `POSE_PRECISION` is the prior.
+Under a rolling shutter the camera's motion during the readout is fitted too.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -18,10 +20,12 @@ from viewsphere.calibration.pose.pnp import corner_poses
 from viewsphere.calibration.pose.residuals import (
     LEAST_EDGE_SIGMA_PX,
     NO_BIAS,
-    POSE_PRECISION,
+    POSE_COLUMNS,
     marker_planes,
+    own_unknowns,
     sighting_rows,
 )
+from viewsphere.calibration.pose.shutter import NO_MOTION, RollingShutter
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import angle_between, invert, nearest_rotation, rigid
 from viewsphere.io.images import to_grey
@@ -53,6 +57,8 @@ class CameraPose:
     edge_bias_px: Array
     searched: bool
     """False where a prediction held, so that the image was not searched."""
+    motion: Array
+    """The scene's twist during a rolling shutter's readout. It is zero without one."""
 
 
 def moved_by(T_camera_world: Array, twist: Array) -> Array:
@@ -76,12 +82,19 @@ class PoseTracker:
     Args:
         field: The markers, in millimetres in the world.
         camera: The lens of the images, which are given as taken, with their distortion.
+        shutter: The sensor's rolling shutter, from its calibration. A pose is then the middle line's.
     """
 
-    def __init__(self, field: MarkerField, camera: CameraModel) -> None:
-        self.field, self.camera = field, camera
+    def __init__(
+        self, field: MarkerField, camera: CameraModel, shutter: RollingShutter | None = None
+    ) -> None:
+        self.field, self.camera, self.shutter = field, camera, shutter
+        self.own_columns, self.precision = own_unknowns(shutter is not None)
         self.planes, self.lens = marker_planes(field), camera.packed
-        self._edges = EdgeTable.of(field.family, field.ids.tolist())
+
+    @cached_property
+    def _edges(self) -> EdgeTable:
+        return EdgeTable.of(self.field.family, self.field.ids.tolist())
 
     def locate(self, image: Array, predicted: Array | None = None) -> CameraPose | None:
         """The pose in one uint8 RGB or grey image, or None unless the markers in it settle the pose.
@@ -110,7 +123,7 @@ class PoseTracker:
             for pose in poses
             if pose.residual_px <= _HOPELESS_RESIDUAL * min(p.residual_px for p in poses)
         ]
-        on_edges = [self.fit_edges(grey, pose.T_camera_world, searched=True) for pose in poses]
+        on_edges = [self.fit_edges(grey, pose.T_camera_world, True, pose.motion) for pose in poses]
         # A field far from its drawing has no edges where they are expected; its corners still give a pose.
         poses = [pose for pose in on_edges if pose and 2 * len(pose.marker_ids) > len(agreeing)] or poses
         best, *others = sorted(poses, key=lambda pose: (-len(pose.marker_ids), pose.residual_px))
@@ -122,28 +135,65 @@ class PoseTracker:
             index, UNIT_CORNERS, np.reshape([m.corners for m in detections], (-1, 4, 2))
         )
 
-    def measure(self, grey: Array, T_camera_world: Array, wide: bool = False, stride: int = 1) -> Sightings:
+    def measure(
+        self,
+        grey: Array,
+        T_camera_world: Array,
+        wide: bool = False,
+        stride: int = 1,
+        motion: Array = NO_MOTION,
+    ) -> Sightings:
         """The edges of those markers that appear where the pose puts them."""
         planes = T_camera_world[:3] @ self.planes
+        if self.shutter:
+            planes = self.shutter.moved_planes(planes, self.camera, motion)
         seen, share = measure_edges(grey, self.lens, planes, self._edges, wide=wide, stride=stride)
         return seen.subset(share[seen.marker] >= (_AGREEING_SHARE - _WIDE_LENIENCE * wide))
 
-    def fit_edges(self, grey: Array, T: Array, searched: bool) -> CameraPose | None:
+    def rows(
+        self, seen: Sightings, T: Array, bias: Array, motion: Array, columns: int = POSE_COLUMNS
+    ) -> Array:
+        """The sightings' residuals and Jacobian. Under a rolling shutter the motion's columns follow."""
+        rows = sighting_rows(seen, self.planes, self.lens, T, bias, columns)
+        if self.shutter is None:
+            return rows
+        return self.shutter.with_motion(
+            rows, seen, self.camera, T, motion, self.shutter.prior_root(T, self.field)
+        )
+
+    def prior_values(self, T: Array, motion: Array) -> Array:
+        """How far the image's own unknowns are from their prior's mean. Only the motion has one."""
+        whitened = (
+            np.linalg.solve(self.shutter.prior_root(T, self.field), motion) if self.shutter else motion[:0]
+        )
+        return np.r_[np.zeros(POSE_COLUMNS - 1), whitened]
+
+    def stepped(self, T: Array, bias: Array, motion: Array, step: Array) -> tuple[Array, Array, Array]:
+        """The pose, the edges' biases and the motion after a step of the image's own unknowns."""
+        if self.shutter:
+            motion = motion + self.shutter.prior_root(T, self.field) @ step[POSE_COLUMNS - 1 :]
+        return moved_by(T, step), bias + step[6 : POSE_COLUMNS - 1], motion
+
+    def fit_edges(
+        self, grey: Array, T: Array, searched: bool, motion: Array = NO_MOTION
+    ) -> CameraPose | None:
         """Starts from a pose that is right to half a cell. None if no marker confirms it."""
         bias, wide = NO_BIAS, True
         for attempt in range(_MOST_STEPS):
             is_sparse = wide and len(self.field) > _LARGE_FIELD and not searched
-            seen = self.measure(grey, T, wide, stride=_SPARSE_STRIDE if is_sparse else 1)
+            seen = self.measure(grey, T, wide, _SPARSE_STRIDE if is_sparse else 1, motion)
             if len(seen) < _LEAST_EDGES:
                 return None
-            rows = sighting_rows(seen, self.planes, self.lens, T, bias)
+            rows = self.rows(seen, T, bias, motion)
             step, residuals, weights = robust_step(
-                rows, POSE_PRECISION, LEAST_EDGE_SIGMA_PX, rounds=3 if wide else 2
+                rows, self.precision, LEAST_EDGE_SIGMA_PX, 3 if wide else 2, self.prior_values(T, motion)
             )
-            T, bias = moved_by(T, step), bias + step[6:]
-            shift = float(np.abs(rows[:, 1:7] @ step[:6]).mean())
+            T, bias, motion = self.stepped(T, bias, motion, step)
+            shift = float(
+                np.abs(rows[:, 1:7] @ step[:6] + rows[:, POSE_COLUMNS:] @ step[POSE_COLUMNS - 1 :]).mean()
+            )
             if not wide and shift < _SETTLED_PX:
-                pose = self._pose(T, residuals, weights, seen, bias, searched)
+                pose = self._pose(T, residuals, weights, seen, bias, searched, motion)
                 return pose if pose.residual_px < _WORST_RESIDUAL * self._cell_px(T, seen) else None
             wide = wide and attempt + 1 < _MOST_WIDE_STEPS and shift > _STILL_FAR * self._cell_px(T, seen)
         return None
@@ -153,19 +203,27 @@ class PoseTracker:
         return float(self.camera.fx * np.linalg.norm(plane[:, 0]) / plane[2, 2] * self._edges.cell)
 
     def _fit_corners(self, corners: Sightings, T: Array) -> CameraPose:
+        motion = NO_MOTION
         for _ in range(3):
-            rows = sighting_rows(corners, self.planes, self.lens, T, NO_BIAS)
-            step, residuals, weights = robust_step(rows, POSE_PRECISION, _LEAST_CORNER_SIGMA_PX, rounds=2)
-            T = moved_by(T, step)
-        return self._pose(T, residuals, weights, corners, NO_BIAS, searched=True)
+            rows, values = self.rows(corners, T, NO_BIAS, motion), self.prior_values(T, motion)
+            step, residuals, weights = robust_step(rows, self.precision, _LEAST_CORNER_SIGMA_PX, 2, values)
+            T, _, motion = self.stepped(T, NO_BIAS, motion, step)
+        return self._pose(T, residuals, weights, corners, NO_BIAS, True, motion)
 
     def _pose(
-        self, T: Array, residuals: Array, weights: Array, seen: Sightings, bias: Array, searched: bool
+        self,
+        T: Array,
+        residuals: Array,
+        weights: Array,
+        seen: Sightings,
+        bias: Array,
+        searched: bool,
+        motion: Array,
     ) -> CameraPose:
         inliers = residuals[weights > weights.max() / 5]
         ids = self.field.ids[np.bincount(seen.marker, minlength=len(self.field)) > 0]
         rms = float(np.sqrt(inliers @ inliers / len(inliers)))
-        return CameraPose(T, rms, tuple(ids.tolist()), seen, bias, searched)
+        return CameraPose(T, rms, tuple(ids.tolist()), seen, bias, searched, motion)
 
 
 def _rivals(best: CameraPose, other: CameraPose) -> bool:

@@ -15,11 +15,10 @@ from viewsphere.calibration.pose.residuals import (
     LEAST_EDGE_SIGMA_PX,
     LENS,
     POSE_COLUMNS,
-    POSE_PRECISION,
     RESIDUAL,
     SIZE,
     TWIST,
-    sighting_rows,
+    thinned,
 )
 from viewsphere.calibration.pose.tracker import CameraPose, PoseTracker
 from viewsphere.calibration.pose.zoom import LEAST_ZOOM_INFORMATION, MeasuredZoom
@@ -33,7 +32,6 @@ SIGMAS_IN_BAR = 1.96
 DRAW_COUNT = 128
 LENS_NUMBERS = LENS.stop - LENS.start
 _MOVEMENT = np.concatenate([-cross_matrix(REFERENCE_POINTS), np.tile(np.eye(3), (8, 1, 1))], 2).reshape(24, 6)
-_OWN = slice(1, POSE_COLUMNS)
 _UNSURVEYED_CORRELATION = 30.0
 """Without a survey, a marker's own misplacement is in all of its edges."""
 _MARKERS_FOR_JACKKNIFE = 5
@@ -106,17 +104,15 @@ class CalibrationSamples:
 class ErrorModel:
     def __init__(self, tracker: PoseTracker, samples: CalibrationSamples) -> None:
         self._tracker, self._samples = tracker, samples
+        self._own, self._prior = tracker.own_columns, np.diag(tracker.precision)
         self._marker_twists = None
         if samples.markers is not None:
             self._marker_twists = adjoint(tracker.field.T_world_marker) @ samples.markers.transpose(1, 2, 0)
 
     def marker_grams(self, pose: CameraPose) -> tuple[Array, Array]:
         """The markers that a pose stands on, and each one's share of its normal equations."""
-        stride, tracker = len(pose.sightings) // _ENOUGH_EDGES + 1, self._tracker
-        seen = pose.sightings.subset(np.arange(len(pose.sightings)) % stride == 0)
-        rows = sighting_rows(
-            seen, tracker.planes, tracker.lens, pose.T_camera_world, pose.edge_bias_px, LENS.stop
-        )
+        tracker, (seen, stride) = self._tracker, thinned(pose.sightings, _ENOUGH_EDGES)
+        rows = tracker.rows(seen, pose.T_camera_world, pose.edge_bias_px, pose.motion, LENS.stop)
         weights = (
             stride
             * robust_weights(rows[:, 0], robust_sigma(rows[:, 0], LEAST_EDGE_SIGMA_PX))
@@ -125,17 +121,23 @@ class ErrorModel:
         markers = np.flatnonzero(np.bincount(seen.marker))
         return markers, grams(rows, weights, seen.marker, len(tracker.field))[markers]
 
+    def information(self, marker_grams: Array) -> Array:
+        """The normal matrix of the image's own unknowns, with their prior."""
+        return marker_grams.sum(0)[np.ix_(self._own, self._own)] + self._prior
+
     def error_mm(self, markers: Array, marker_grams: Array, further: Array | None = None) -> float:
         """`further` is the information that other measurements gave the pose."""
-        total = marker_grams.sum(0)
-        information = total[_OWN, _OWN] + np.diag(POSE_PRECISION) + (0 if further is None else further)
+        own, information = (
+            marker_grams[:, self._own],
+            self.information(marker_grams) + (0 if further is None else further),
+        )
         covariance = inverse = np.linalg.inv(information)
         if len(markers) >= _MARKERS_FOR_JACKKNIFE and further is None:
-            without_each = np.linalg.solve(
-                information - marker_grams[:, _OWN, _OWN], marker_grams[:, _OWN, :1]
-            )
-            covariance = without_each[..., 0].T @ without_each[..., 0]
-        shifts = inverse @ self._calibration_gradients(markers, marker_grams[:, _OWN])
+            without_each = np.linalg.solve(information - own[..., self._own], own[..., :1])[..., 0]
+            # No marker's absence shows the part of a motion that only its prior decides.
+            by_motion = inverse[:, POSE_COLUMNS - 1 :]
+            covariance = without_each.T @ without_each + by_motion @ by_motion.T
+        shifts = inverse @ self._calibration_gradients(markers, own)
         return error_bar((covariance + shifts @ shifts.T / shifts.shape[1])[:6, :6])
 
     def zoom(self, markers: Array, marker_grams: Array) -> MeasuredZoom:
@@ -143,10 +145,12 @@ class ErrorModel:
         total, camera = marker_grams.sum(0), self._tracker.camera
         change = np.zeros(len(total))
         change[LENS][:2] = camera.fx, camera.fy
-        change[_OWN] = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_PRECISION), total[_OWN] @ change)
+        change[self._own] = -np.linalg.solve(self.information(marker_grams), total[self._own] @ change)
         rows = change @ marker_grams
-        information = rows.sum(0) @ change + LEAST_ZOOM_INFORMATION
-        zoom = -rows[:, RESIDUAL].sum() / information
+        # At the fitted pose, the edges pull on the motion as hard as its prior pulls back.
+        of_motion = self._own[POSE_COLUMNS - 1 :]
+        information = rows.sum(0) @ change + change[of_motion] @ change[of_motion] + LEAST_ZOOM_INFORMATION
+        zoom = (total[RESIDUAL, of_motion] @ change[of_motion] - rows[:, RESIDUAL].sum()) / information
         between_markers = np.linalg.norm(rows[:, RESIDUAL] + zoom * rows @ change) / information
         of_calibration = self._calibration_gradients(markers, rows[:, None]) / information
         of_edges = (systematic_inflation(total[RESIDUAL, RESIDUAL]) - 1) / information

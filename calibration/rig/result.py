@@ -12,6 +12,7 @@ from viewsphere.arrays import Array
 from viewsphere.calibration.depth.fit import DepthFit
 from viewsphere.calibration.markers.families import DEFAULT_FAMILY, marker_family
 from viewsphere.calibration.markers.field import MarkerField, parse_field
+from viewsphere.calibration.pose.shutter import RollingShutter
 from viewsphere.calibration.pose.uncertainty import DRAW_COUNT, CalibrationSamples
 from viewsphere.calibration.rig.extrinsics import Mounting, TableAxis
 from viewsphere.calibration.rig.scale import FieldScale, MeasuredLength, ScaleSource, marker_size
@@ -60,6 +61,8 @@ class SensorCalibration(Schema):
     """The share of the held-out cost that refining the lens saves."""
     zooms: tuple[float, ...] = ()
     """The changes of focal length that stretches of the shots showed: 0.01 is 1% longer."""
+    shutter: RollingShutter | None = None
+    """The rolling shutter, if the shots show one."""
     depth_follows_zoom: bool = True
     """False if depth stayed registered to the unchanged lens in those stretches."""
     shots: int = 0

@@ -30,7 +30,8 @@ from viewsphere.calibration.rig.rescaling import with_weighed_scale
 from viewsphere.calibration.rig.result import RigCalibration, SensorCalibration, pack_draws
 from viewsphere.calibration.rig.scale import FieldScale, MeasuredLength, marker_size
 from viewsphere.calibration.shots import Shot
-from viewsphere.calibration.survey.survey import MAX_MARKERS, MIN_SHOTS, Survey, survey_drawn, survey_loose
+from viewsphere.calibration.survey.corner_stage import MAX_MARKERS
+from viewsphere.calibration.survey.survey import MIN_SHOTS, Survey, survey_drawn, survey_loose
 from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
 
@@ -73,7 +74,7 @@ def solve_rig(
     else:
         assert drawing is not None
         base = _as_drawn(drawing, cameras)
-    starts = {view.shot: view.T_camera_world for view in survey.bundle.posed} if survey else {}
+    starts = {view.shot: view for view in survey.bundle.posed} if survey else {}
     zooms = {view.shot: view.zoom for view in survey.bundle.posed if view.zoom} if survey else {}
     sensors, poses = {}, {}
     for name, own in base.sensors.items():
@@ -131,6 +132,7 @@ def _surveyed(
             camera=bundle.cameras[name],
             lens_gain=survey.lens_gains.get(name, 0.0),
             zooms=_zoom_levels([view.zoom for view in bundle.posed if view.shot.sensor == name]),
+            shutter=bundle.shutters.get(name),
             correlation=bundle.correlation[name],
             draws=pack_draws(survey.draws[:, np.r_[at.size, at.lens(index)]]),
         )
@@ -147,6 +149,7 @@ def _surveyed(
         f" ±{SIGMAS_IN_BAR * np.sqrt(bundle.lenses[name].covariance[0, 0]) / bundle.cameras[name].fx:.1%}."
         for name in sorted(bundle.unknown)
     ]
+    notices += [f"{name}: the views show a rolling shutter, which is undone." for name in bundle.shutters]
     return RigCalibration(
         field_cfg=encode_field(bundle.field),
         drawing=drawing_digest(drawing),
@@ -191,5 +194,10 @@ def locator_for(calibration: RigCalibration, sensor: str) -> Locator:
     # A correction from a single view has only learnt that view's pose, and cannot improve on it.
     correction = depth.correction if depth.after_mm is not None and calibration.surveyed else None
     return Locator(
-        calibration.field, own.camera, calibration.error_samples(sensor), correction, depth.after_mm or 1.0
+        calibration.field,
+        own.camera,
+        calibration.error_samples(sensor),
+        correction,
+        depth.after_mm or 1.0,
+        own.shutter,
     )

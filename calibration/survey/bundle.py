@@ -1,14 +1,15 @@
 """Bundle adjustment of markers, camera poses and lenses, by Gauss-Newton steps.
 
-Unknowns: each shot's pose and edge biases, which a Schur complement eliminates (`equations.py`); each
-marker's pose; the markers' apparent size; and for each sensor nine numbers of its lens and five of its depth.
+Unknowns: each shot's pose, edge biases and, under a rolling shutter, motion, which a Schur complement
+eliminates (`equations.py`); each marker's pose; the markers' apparent size; and for each sensor nine numbers
+of its lens and five of its depth.
 Residuals: the distance in pixels of each cell edge or corner from its projection, under a Cauchy loss. For
 loose markers, also the distance of the measured depth from each marker's plane.
 Priors: the drawing (`marker_prior.py`), the camera file (`lens.py`), and a small bias of the apparent size.
 A drawing fixes the world frame. Without one, a gauge constraint keeps the frame where it starts.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import replace
 from functools import cache, partial
 
@@ -19,7 +20,8 @@ from viewsphere.arrays import Array
 from viewsphere.calibration.least_squares import held_out_gain
 from viewsphere.calibration.markers.edges import Sightings
 from viewsphere.calibration.markers.field import MarkerField, scaled
-from viewsphere.calibration.pose.tracker import PoseTracker, moved_by
+from viewsphere.calibration.pose.shutter import NO_MOTION, RollingShutter
+from viewsphere.calibration.pose.tracker import PoseTracker
 from viewsphere.calibration.pose.uncertainty import LENS_NUMBERS
 from viewsphere.calibration.survey.equations import ShotEquations, Unknowns, summed
 from viewsphere.calibration.survey.lens import LensPrior, measured_prior, supported_prior
@@ -60,13 +62,37 @@ class Bundle:
         self.given, self.cameras = dict(cameras), dict(cameras)
         self.sensors = list(cameras)
         self.unknowns = Unknowns(len(cameras), len(field))
-        self.lenses = self._all_lenses(free=False)
-        self.marker_prior = MarkerPrior(drawing) if drawing else None
+        self.shutters: dict[str, RollingShutter] = {}
+        self.duplicated: set[int] = set()
+        self._reset_priors()
         self.depth_errors = np.zeros((len(cameras), len(DEPTH_SIGMAS)))
         self.correlation, self.residual_px = dict.fromkeys(cameras, 1.0), dict.fromkeys(cameras, np.inf)
         self.sightings: list[Sightings] = []
         self._size_change, self._size_sigma = 0.0, np.inf
         self._equations: list[ShotEquations] = []
+
+    def _reset_priors(self) -> None:
+        self.lenses = self._all_lenses(free=False)
+        self.marker_prior = MarkerPrior(self.drawing) if self.drawing else None
+
+    def restart(self, shutters: Mapping[str, RollingShutter]) -> None:
+        """Takes on these rolling shutters, and forgets the priors, lenses and zooms learnt without them."""
+        self.shutters = dict(shutters)
+        self._reset_priors()
+        self.cameras = self.given | {name: self.cameras[name] for name in self.unknown}
+        for view in self.posed:
+            view.zoom, view.motion = None, NO_MOTION
+
+    def views_of(self, name: str) -> list[tuple[PosedShot, Sightings]]:
+        """One sensor's shots, each with its latest sightings."""
+        return [each for each in zip(self.posed, self.sightings, strict=True) if each[0].shot.sensor == name]
+
+    def _trackers(self) -> Callable[[PosedShot], PoseTracker]:
+        """Gives each shot's tracker, for the field and the lenses as they are now."""
+        tracker_for, cameras = cache(partial(PoseTracker, self.field)), dict(self.cameras)
+        return lambda view: tracker_for(
+            view.lens(cameras[view.shot.sensor]), self.shutters.get(view.shot.sensor)
+        )
 
     def _all_lenses(self, free: bool) -> _Lenses:
         return {
@@ -99,17 +125,18 @@ class Bundle:
         self.depth_errors[:, :2] = (self.depth_errors[:, :2] + [1, 0]) * factor - [1, 0]
         for view in self.posed:
             view.T_camera_world[:3, 3] *= factor
+            view.motion = view.motion * np.repeat([1, factor, 1, factor], 3)
 
     def observe(self, on_edges: bool) -> None:
         """Takes new sightings at the present poses. A marker whose edges are not found keeps its corners."""
-        tracker_for = cache(partial(PoseTracker, self.field))
+        tracker_of = self._trackers()
 
         def sight(view: PosedShot) -> Sightings:
-            tracker = tracker_for(view.lens(self.cameras[view.shot.sensor]))
+            tracker = tracker_of(view)
             corners = tracker.corner_sightings(view.agreeing)
             if not on_edges:
                 return corners
-            edges = tracker.measure(view.shot.grey, view.T_camera_world)
+            edges = tracker.measure(view.shot.grey, view.T_camera_world, motion=view.motion)
             rest = corners.subset(~np.isin(corners.marker, edges.marker))
             return Sightings(np.append(edges.marker, rest.marker), np.vstack([edges.lines, rest.lines]))
 
@@ -120,12 +147,19 @@ class Bundle:
         fix."""
         with_depth = self.drawing is None if with_depth is None else with_depth
         equations: dict[int, ShotEquations] = {}
-        self._size_sigma = np.inf
+        self._size_sigma, tracker_of = np.inf, self._trackers()
         for sensor, name in enumerate(self.sensors):
             if own := [i for i, view in enumerate(self.posed) if view.shot.sensor == name]:
-                views = [(self.posed[i], self.sightings[i]) for i in own]
                 depth = self.depth_errors[sensor] if with_depth else None
-                found = linearise_sensor(self.unknowns, sensor, self.cameras[name], self.field, views, depth)
+                found = linearise_sensor(
+                    self.unknowns,
+                    sensor,
+                    self.cameras[name],
+                    self.field,
+                    self.views_of(name),
+                    tracker_of,
+                    depth,
+                )
                 equations.update(zip(own, found.shots, strict=True))
                 self.correlation[name], self.residual_px[name] = found.correlation, found.residual_px
                 self._size_sigma = min(self._size_sigma, found.size_sigma)
@@ -137,11 +171,11 @@ class Bundle:
 
     def advance(self) -> None:
         """One Gauss-Newton step from the last linearisation."""
-        step, at = self._solve(self._form, self.lenses), self.unknowns
+        step, at, tracker_of = self._solve(self._form, self.lenses), self.unknowns, self._trackers()
         for view, equations in zip(self.posed, self._equations, strict=True):
             own = equations.pose_step(step)
-            view.T_camera_world = moved_by(view.T_camera_world, own)
-            view.edge_bias = view.edge_bias + own[6:-1]
+            stepped = tracker_of(view).stepped(view.T_camera_world, view.edge_bias, view.motion, own[:-1])
+            view.T_camera_world, view.edge_bias, view.motion = stepped
             view.zoom = None if view.zoom is None else view.zoom + own[-1]
         moved = self.field.T_world_marker @ from_vector(step[at.markers].reshape(-1, 6))
         self.field = replace(self.field, T_world_marker=moved, sizes=self.field.sizes * (1 + step[at.size]))

@@ -13,14 +13,13 @@ from viewsphere.calibration.pose.residuals import (
     ALL_COLUMNS,
     LENS,
     POSE_COLUMNS,
-    POSE_PRECISION,
     RESIDUAL,
     TWIST,
+    own_unknowns,
 )
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.jit import kernel
 
-_OWN = slice(1, POSE_COLUMNS)
 _SHARED = np.array([RESIDUAL, *range(POSE_COLUMNS, ALL_COLUMNS)])
 _FOCAL_LENGTHS = np.searchsorted(_SHARED, [LENS.start, LENS.start + 1])
 _PER_SENSOR = 14
@@ -56,7 +55,7 @@ class ShotEquations:
     touched: Array
     form: Array
     own_step: Array
-    """Takes the same vector to the step of the shot's pose, its edge biases and its zoom."""
+    """Takes the same vector to the step of the shot's pose, its edge biases, any motion, and its zoom."""
     zoom: Array
     """The value of that vector which lengthens the focal length by its own amount."""
 
@@ -69,19 +68,25 @@ class ShotEquations:
         markers: Array,
         grams: Array,
         adjoints: Array,
+        prior_values: Array,
     ) -> "ShotEquations":
-        """`grams` has one entry for each of the `markers` seen, `adjoints` likewise."""
+        """`grams` has one entry for each of the `markers` seen, `adjoints` likewise.
+
+        `prior_values` are those of the shot's own unknowns, as `PoseTracker.prior_values` gives them.
+        """
         count, shared = len(markers), len(_SHARED)
-        total = grams.sum(0)
+        total, (own, precision) = grams.sum(0), own_unknowns(grams.shape[1] > ALL_COLUMNS)
+        total[own, RESIDUAL] += precision * prior_values
+        total[RESIDUAL, RESIDUAL] += precision @ prior_values**2
         by_marker = grams[:, :, TWIST] @ adjoints
-        with_markers = by_marker.transpose(1, 0, 2).reshape(ALL_COLUMNS, -1)
+        with_markers = by_marker.transpose(1, 0, 2).reshape(len(total), -1)
         form = np.zeros((shared + 6 * count,) * 2)
         form[:shared] = np.hstack([total[np.ix_(_SHARED, _SHARED)], with_markers[_SHARED]])
         form[:, :shared] = form[:shared].T
         block = shared + np.arange(6 * count).reshape(count, 6)
         form[block[:, :, None], block[:, None]] = adjoints.transpose(0, 2, 1) @ by_marker[:, TWIST]
-        coupling = np.hstack([total[_OWN, _SHARED], with_markers[_OWN]])
-        own_step = -np.linalg.solve(total[_OWN, _OWN] + np.diag(POSE_PRECISION), coupling)
+        coupling = np.hstack([total[np.ix_(own, _SHARED)], with_markers[own]])
+        own_step = -np.linalg.solve(total[np.ix_(own, own)] + np.diag(precision), coupling)
         of_markers = unknowns.markers.start + (6 * markers[:, None] + np.arange(6)).ravel()
         touched = np.r_[unknowns.size, unknowns.lens(sensor), unknowns.depth(sensor), of_markers]
         zoom = np.zeros(len(form))

@@ -1,6 +1,6 @@
 """Turning what each shot of a survey shows into its normal equations."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,10 +15,9 @@ from viewsphere.calibration.pose.residuals import (
     LEAST_DEPTH_SIGMA_MM,
     LEAST_EDGE_SIGMA_PX,
     RESIDUAL,
-    marker_planes,
-    sighting_rows,
     surface_rows,
 )
+from viewsphere.calibration.pose.tracker import PoseTracker
 from viewsphere.calibration.survey.equations import ShotEquations, Unknowns, correlation_factor
 from viewsphere.calibration.survey.placement import PosedShot
 from viewsphere.geometry.camera import CameraModel
@@ -52,17 +51,17 @@ def linearise_sensor(
     camera: CameraModel,
     field: MarkerField,
     views: Sequence[tuple[PosedShot, Sightings]],
+    tracker_of: Callable[[PosedShot], PoseTracker],
     depth_errors: Array | None,
 ) -> SensorEquations:
     """Depth joins in if `depth_errors` gives the present estimate of its five unknowns."""
-    planes, adjoints = marker_planes(field), adjoint(field.T_world_marker)
+    adjoints = adjoint(field.T_world_marker)
     posed = [view for view, _ in views]
     seen = [np.flatnonzero(np.bincount(sightings.marker)) for _, sightings in views]
 
     def of_edges(shot: int) -> tuple[Array, float]:
         view, sightings = views[shot]
-        lens = view.lens(camera).packed
-        rows = sighting_rows(sightings, planes, lens, view.T_camera_world, view.edge_bias, ALL_COLUMNS)
+        rows = tracker_of(view).rows(sightings, view.T_camera_world, view.edge_bias, view.motion, ALL_COLUMNS)
         sigma = robust_sigma(rows[:, RESIDUAL], LEAST_EDGE_SIGMA_PX)
         by_marker = grams(rows, robust_weights(rows[:, RESIDUAL], sigma), sightings.marker, len(field))
         return by_marker[seen[shot]], sigma
@@ -72,9 +71,13 @@ def linearise_sensor(
     correlation = max(float(np.median(np.concatenate(factors))) / _MEDIAN_OF_INDEPENDENT, 1.0)
     depth = {} if depth_errors is None else _depth_grams(camera, field, posed, seen, depth_errors)
     shots = []
-    for shot, markers in enumerate(seen):
-        total = edges[shot] / correlation + depth.get(shot, 0)
-        shots.append(ShotEquations.of(unknowns, sensor, camera, markers, total, adjoints[markers]))
+    for shot, (view, markers) in enumerate(zip(posed, seen, strict=True)):
+        total, values = (
+            edges[shot] / correlation,
+            tracker_of(view).prior_values(view.T_camera_world, view.motion),
+        )
+        total[:, :ALL_COLUMNS, :ALL_COLUMNS] += depth.get(shot, 0)
+        shots.append(ShotEquations.of(unknowns, sensor, camera, markers, total, adjoints[markers], values))
     residual_px = float(np.median(sigmas))
     size_sigma = _SIZE_BIAS_PER_RESIDUAL * residual_px / _marker_width_px(camera, field, posed, seen)
     return SensorEquations(shots, residual_px, correlation, size_sigma)

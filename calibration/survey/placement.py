@@ -12,6 +12,7 @@ from viewsphere.calibration.markers.families import Family
 from viewsphere.calibration.markers.field import UNIT_CORNERS, MarkerField
 from viewsphere.calibration.pose.pnp import TOLERANCE, corner_poses, misfit, solve_pnp
 from viewsphere.calibration.pose.residuals import NO_BIAS
+from viewsphere.calibration.pose.shutter import NO_MOTION
 from viewsphere.calibration.shots import Shot
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert, rigid
@@ -34,6 +35,8 @@ class PosedShot:
     T_camera_world: Array
     agreeing: list[Detection]
     edge_bias: Array
+    motion: Array
+    """The scene's twist during a rolling shutter's readout. It is zero without one."""
     zoom: float | None = None
     """The relative change of this shot's focal length, where that is an unknown of its own."""
 
@@ -47,7 +50,9 @@ def pose_shots(
     """The shots in which two markers or more agree on a camera pose, with that pose."""
     solved = ((shot, *corner_poses(shot.detections, field, cameras[shot.sensor])) for shot in shots)
     return [
-        PosedShot(shot, poses[0], agreeing, NO_BIAS) for shot, poses, agreeing in solved if len(agreeing) >= 2
+        PosedShot(shot, poses[0], agreeing, NO_BIAS, NO_MOTION)
+        for shot, poses, agreeing in solved
+        if len(agreeing) >= 2
     ]
 
 

@@ -1,8 +1,8 @@
 """Surveying a field from ordinary images, with a drawing or without: the rounds of the bundle adjustment."""
 
-from collections.abc import Callable, Mapping, Sequence, Set
-from contextlib import suppress
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from typing import Literal
 
@@ -15,34 +15,30 @@ from viewsphere.calibration.pose.uncertainty import normal_draws
 from viewsphere.calibration.rig.scale import MeasuredLength, ScaleSource
 from viewsphere.calibration.shots import Shot
 from viewsphere.calibration.survey.bundle import Bundle
+from viewsphere.calibration.survey.corner_stage import (
+    MAX_MARKERS,
+    adjust_corners,
+    grown_field,
+    lenses_on_drawing,
+    with_best_lenses,
+)
 from viewsphere.calibration.survey.placement import (
     PosedShot,
     natural_frame,
     place_markers,
     pose_shots,
-    seed_field,
 )
+from viewsphere.calibration.survey.shutter import learn_shutters, rolling_sensors, start_shutters
 from viewsphere.calibration.survey.unknown_lens import (
     MIN_SHOTS_FOR_LENS,
-    as_fisheye,
     check_fixed,
-    first_lens,
-    unfixed_lens,
 )
 from viewsphere.calibration.survey.zoom import zoomed_shots
-from viewsphere.errors import FitError
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import invert, view_angles
 from viewsphere.io.documents import Schema
 
 MIN_SHOTS = 4
-MAX_MARKERS = 1000
-_ROUNDS_FOR_LENS = 3
-"""Each round poses the shots anew, since a better lens makes more of their markers agree."""
-_FISHEYE_PREFERENCE = 1.25
-"""Where both models fit a wide lens's markers alike, the fisheye's holds better beyond them."""
-_NOMINAL_SIZE = 50.0
-"""Millimetres. Loose markers of unknown size start at this."""
 _FAULTY = 6.0
 """How many times the usual deviation from the drawing marks a marker as faulty."""
 _NEVER_FAULTY, _ALWAYS_FAULTY = np.array([0.005, 0.05, 2, 1]), np.array([0.1, 0.15, 5, 5])
@@ -78,21 +74,9 @@ def survey_drawn(
 
     Of the `cameras` of the sensors named as `unknown`, only the image size is used.
     """
-    if unknown and len(drawing) > MAX_MARKERS:
-        raise unfixed_lens(min(unknown), f"a survey takes at most {MAX_MARKERS} markers")
-
-    def rough(first: Mapping[str, CameraModel]) -> Bundle:
-        lenses = first
-        for _ in range(_ROUNDS_FOR_LENS):
-            bundle = Bundle(pose_shots(shots, drawing, lenses), drawing, first, drawing, unknown)
-            bundle.cameras = dict(lenses)
-            _adjust_corners(bundle)
-            lenses = bundle.cameras
-        return bundle
-
     first = cameras
     if unknown:
-        found = _with_best_lenses(rough, shots, cameras, unknown)
+        found = with_best_lenses(partial(lenses_on_drawing, shots, drawing, unknown), shots, cameras, unknown)
         first, cameras = found.given, found.cameras
     posed = pose_shots(shots, drawing, cameras)
     if len({view.shot.view for view in posed}) < MIN_SHOTS or len(drawing) > MAX_MARKERS:
@@ -101,9 +85,9 @@ def survey_drawn(
     if not np.array_equal(field.T_world_marker, drawing.T_world_marker):
         posed = pose_shots(shots, field, cameras)
     bundle = Bundle(posed, field, first, drawing, unknown)
-    bundle.cameras = dict(cameras)
-    _adjust_corners(bundle, rounds=2)
-    return _finish(bundle, duplicated, "markers")
+    bundle.cameras, bundle.duplicated = dict(cameras), duplicated
+    adjust_corners(bundle, rounds=2)
+    return _finish(bundle, "markers")
 
 
 def survey_loose(
@@ -115,116 +99,18 @@ def survey_loose(
     unknown: Set[str],
 ) -> Survey:
     """The markers must all be of one size. If it is not given, the `length` or else depth sets the scale."""
-    duplicates: dict[Bundle, set[int]] = {}
-
-    def rough(first: Mapping[str, CameraModel]) -> Bundle:
-        bundle, duplicates[bundle] = _grown(shots, family, size, first, unknown, length)
-        return bundle
-
-    bundle = _with_best_lenses(rough, shots, cameras, unknown) if unknown else rough(cameras)
+    grow = partial(grown_field, shots, family, size, length, unknown)
+    bundle = with_best_lenses(grow, shots, cameras, unknown) if unknown else grow(cameras)
     if size:
-        return _finish(bundle, duplicates[bundle], "markers")
-    return _finish(bundle, duplicates[bundle], "length" if length else "depth", length)
+        return _finish(bundle, "markers")
+    return _finish(bundle, "length" if length else "depth", length)
 
 
-def _with_best_lenses(
-    rough: Callable[[Mapping[str, CameraModel]], Bundle],
-    shots: Sequence[Shot],
-    cameras: Mapping[str, CameraModel],
-    unknown: Set[str],
-) -> Bundle:
-    """The `rough` survey from a first lens for each `unknown` one, or from a fisheye if that fits better."""
-    best = rough({**cameras, **{name: first_lens(shots, name, cameras[name].size) for name in unknown}})
-    for name in sorted(unknown):
-        if fisheye := as_fisheye(best.cameras[name]):
-            with suppress(FitError):
-                rival = rough(best.given | {name: fisheye})
-                best = (
-                    rival if rival.residual_px[name] < _FISHEYE_PREFERENCE * best.residual_px[name] else best
-                )
-    return best
-
-
-def _adjust_corners(bundle: Bundle, rounds: int = 4) -> None:
-    for name in sorted(bundle.unknown):
-        if (count := sum(view.shot.sensor == name for view in bundle.posed)) < MIN_SHOTS_FOR_LENS:
-            raise unfixed_lens(name, f"the markers give a pose in {count}, and it takes {MIN_SHOTS_FOR_LENS}")
-    bundle.iterate(rounds, on_edges=False)
-
-
-def _grown(
-    shots: Sequence[Shot],
-    family: Family,
-    size: float | None,
-    first: Mapping[str, CameraModel],
-    unknown: Set[str],
-    length: MeasuredLength | None,
-) -> tuple[Bundle, set[int]]:
-    """Loose markers, added to those of one image until no more are found, and the ids that are duplicated."""
-    cameras, seed = first, max(shots, key=lambda shot: len({marker.id for marker in shot.detections}))
-    field = seed_field(seed, cameras[seed.sensor], family, size or _NOMINAL_SIZE)
-    duplicated: set[int] = set()
-    bundle, settled = None, 0
-    while settled < (_ROUNDS_FOR_LENS if unknown else 2):
-        posed = pose_shots(shots, field, cameras)
-        if not posed:
-            raise FitError(f"no image shows two {family.name} markers. Check --family, or give a field")
-        grown, twice = place_markers(posed, field, cameras, float(np.median(field.sizes)))
-        duplicated |= twice
-        grown = grown.subset(~np.isin(grown.ids, list(duplicated)))
-        if not 2 <= len(grown) <= MAX_MARKERS:
-            raise FitError(
-                f"a survey needs 2 to {MAX_MARKERS} markers with ids of their own, not {len(grown)}"
-            )
-        settled += len(grown) <= len(field)
-        bundle = Bundle(pose_shots(shots, grown, cameras) or posed, grown, first, None, unknown)
-        bundle.cameras = dict(cameras)
-        if size is None:
-            bundle.rescale(_depth_per_millimetre(bundle, needed=length is None))
-            bundle.depth_errors[:] = 0
-        _adjust_corners(bundle)
-        field, cameras = bundle.field, bundle.cameras
-    assert bundle is not None
-    return bundle, duplicated
-
-
-def _depth_per_millimetre(bundle: Bundle, needed: bool) -> float:
-    ratios = [np.empty(0)]
-    for view in bundle.posed:
-        if view.shot.depth is not None:
-            markers = np.array([bundle.field.index_of[marker.id] for marker in view.agreeing])
-            camera = bundle.cameras[view.shot.sensor]
-            samples = view.shot.depth_samples(camera, bundle.field, view.T_camera_world, markers)
-            ratios.append(samples.measured / samples.centres[:, 2])
-    if len(found := np.concatenate(ratios)):
-        return float(np.median(found))
-    if needed:
-        raise FitError("nothing gives the scale: there is no depth on the markers. Import with --marker-size")
-    return 1.0
-
-
-def _finish(
-    bundle: Bundle,
-    duplicated: set[int],
-    scale_from: ScaleSource,
-    length: MeasuredLength | None = None,
-) -> Survey:
-    sensors = [view.shot.sensor for view in bundle.posed]
-    refinable = {name for name in bundle.sensors if sensors.count(name) >= MIN_SHOTS_FOR_LENS}
-    bundle.iterate(1, on_edges=True)
-    bundle.observe(on_edges=True)
-    _free_zooms(bundle, refinable)
-    for is_repeat in (False, True):  # a wrong lens distorts the evidence on itself, so that is weighed again
-        if is_repeat:
-            bundle.observe(on_edges=True)
-        bundle.linearise()
-        bundle.learn_marker_prior()
-        gains = bundle.choose_lenses(refinable)
-        bundle.advance()
-        if bundle.drawing and not bundle.free_lenses:
-            break
-        bundle.iterate(1, on_edges=True)
-    bundle.iterate(1, on_edges=True)
+def _finish(bundle: Bundle, scale_from: ScaleSource, length: MeasuredLength | None = None) -> Survey:
+    gains = _adjust_edges(bundle)
+    if rolling := rolling_sensors(bundle):
+        start_shutters(bundle, rolling)
+        gains = _adjust_edges(bundle)
     for name in sorted(bundle.unknown):
         check_fixed(name, bundle.cameras[name], bundle.lenses[name].covariance)
     if length:
@@ -239,7 +125,29 @@ def _finish(
         bundle.field = replace(bundle.field, T_world_marker=T_new_world @ bundle.field.T_world_marker)
         for view in bundle.posed:
             view.T_camera_world = view.T_camera_world @ invert(T_new_world)
-    return Survey(bundle, _findings(bundle, duplicated), gains, scale_from, draws)
+    return Survey(bundle, _findings(bundle), gains, scale_from, draws)
+
+
+def _adjust_edges(bundle: Bundle) -> dict[str, float]:
+    """Adjusts to the edges, and chooses the priors. Returns what refining each lens gains."""
+    sensors = [view.shot.sensor for view in bundle.posed]
+    refinable = {name for name in bundle.sensors if sensors.count(name) >= MIN_SHOTS_FOR_LENS}
+    bundle.iterate(1, on_edges=True)
+    bundle.observe(on_edges=True)
+    _free_zooms(bundle, refinable)
+    for is_repeat in (False, True):  # a wrong lens distorts the evidence on itself, so that is weighed again
+        if is_repeat:
+            bundle.observe(on_edges=True)
+        learn_shutters(bundle)
+        bundle.linearise()
+        bundle.learn_marker_prior()
+        gains = bundle.choose_lenses(refinable)
+        bundle.advance()
+        if bundle.drawing and not bundle.free_lenses and not bundle.shutters:
+            break
+        bundle.iterate(1, on_edges=True)
+    bundle.iterate(1, on_edges=True)
+    return gains
 
 
 def _free_zooms(bundle: Bundle, sensors: set[str]) -> None:
@@ -275,7 +183,7 @@ def _zoomed_views(bundle: Bundle, sensors: set[str]) -> list[PosedShot]:
     return zoomed
 
 
-def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
+def _findings(bundle: Bundle) -> list[MarkerFinding]:
     prior = bundle.marker_prior
     usual = prior.typical if prior else np.zeros(4)
     most_tilt, most_turn, most_slide, most_lift = np.clip(_FAULTY * usual, _NEVER_FAULTY, _ALWAYS_FAULTY)
@@ -291,7 +199,7 @@ def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
             deviation[5],
         )
         fault: Literal["duplicated", "peeling", "far from the drawing"] | None = None
-        if marker_id in duplicated:
+        if marker_id in bundle.duplicated:
             fault = "duplicated"
         elif slide > most_slide or abs(turn) > most_turn:
             fault = "far from the drawing"
@@ -303,5 +211,5 @@ def _findings(bundle: Bundle, duplicated: set[int]) -> list[MarkerFinding]:
                 turn_degrees=np.degrees(turn), tilt_degrees=np.degrees(tilt), fault=fault,
             )
         )  # fmt: skip
-    left_out = sorted(duplicated - bundle.field.index_of.keys())
+    left_out = sorted(bundle.duplicated - bundle.field.index_of.keys())
     return findings + [MarkerFinding(id=marker_id, shots=0, fault="duplicated") for marker_id in left_out]

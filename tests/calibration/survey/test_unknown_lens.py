@@ -30,6 +30,7 @@ def test_the_markers_give_the_lens_and_the_bars_cover_its_errors(filmed, tmp_pat
     errors, bars = pose_errors(recording, filmed[1])
     assert np.abs(calibration_of(recording).sensors["camera"].camera.K - PHONE.K).max() < 1
     assert len(errors) == 8 and (errors < bars).all() and bars.max() < 2
+    assert calibration_of(recording).sensors["camera"].shutter is None
 
 
 def test_a_flipped_half_shares_the_unknown_lens(filmed, tmp_path):
