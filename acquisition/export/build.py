@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
-from typing import Literal
 
+from viewsphere.acquisition.export.crops import Crop, default_crop
 from viewsphere.acquisition.export.destinations import (
     check_dataset_folder,
     check_ground_truth_stays,
@@ -19,7 +19,7 @@ from viewsphere.acquisition.ground_truth.store import Annotations, load_annotati
 from viewsphere.acquisition.recording.camera_poses import FramePose, RecordingPoses, zoom_notices
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.rig_calibration import calibration_of
-from viewsphere.acquisition.recording.store import Recording, Sensor, StoredView
+from viewsphere.acquisition.recording.store import Recording, StoredView
 from viewsphere.acquisition.recording.undistortion import Undistorter
 from viewsphere.calibration.rig.result import RigCalibration
 from viewsphere.dataset.formats import LayoutName, Split
@@ -31,18 +31,7 @@ from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
-from viewsphere.io.images import Size
 from viewsphere.symmetry.description import describe_symmetries
-
-Crop = Size | Literal["full"] | None
-_CROPS = {("object", True): (400, 400), ("object", False): (1900, 1900)}
-"""These are the image sizes of T-LESS in pixels, by kind of recording and whether the sensor has depth."""
-_CROPS |= {("scene", True): (720, 540), ("scene", False): (2560, 1920)}
-"""T-LESS's, by kind of recording and whether the sensor has depth."""
-_TLESS_FOCAL_PX = {True: 1076, False: 3630}
-"""These are the focal lengths of T-LESS's Primesense, which has depth, and of its Canon."""
-_MUCH_FINER = 1.4
-"""From this ratio of focal lengths, T-LESS's crop would show only half the area, so it is enlarged."""
 
 
 @dataclass
@@ -188,18 +177,6 @@ def _annotation_notices(built: BuiltRecording, poses: RecordingPoses) -> list[st
     return notices
 
 
-def _default_crop(kind: str, sensor: Sensor) -> Size:
-    """A sensor with much finer pixels than T-LESS's gets a crop that shows as much of the table."""
-    has_depth = sensor.depth_scale is not None
-    finer = sensor.camera.fx / _TLESS_FOCAL_PX[has_depth]
-    width, height = _CROPS[kind, has_depth]
-    return (
-        (width, height)
-        if finer < _MUCH_FINER
-        else (2 * round(width * finer / 2), 2 * round(height * finer / 2))
-    )
-
-
 class _SequenceJob:
     """Writes one sensor's sequence, while its camera poses are being found."""
 
@@ -215,7 +192,7 @@ class _SequenceJob:
         recording, sensor = built.recording, sequence.sensor
         self._built, self._poses, self._sensor, self._writer = built, poses, sensor, writer
         self._meshes = leading_models(built.annotations.models) if built.annotations else {}
-        default = _default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
+        default = default_crop(recording.manifest.kind, recording.manifest.sensors[sensor])
         self._crop = None if crop == "full" else crop or default
         self._is_object = recording.manifest.kind == "object"
         self._fades = self._is_object and not keep_background

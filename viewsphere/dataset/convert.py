@@ -5,6 +5,7 @@ from pathlib import Path
 
 from viewsphere.dataset.checking.staleness import stale_faults
 from viewsphere.dataset.checksums import changed_images_message, mismatches, read_checksums
+from viewsphere.dataset.formats import LAYOUT_NAMES
 from viewsphere.dataset.formats.protocol import ConversionTarget, format_named
 from viewsphere.dataset.links import check_no_data_outside
 from viewsphere.dataset.reader import open_dataset
@@ -65,7 +66,7 @@ def convert_dataset(
         target = ConversionTarget(folder, out.resolve(), follow_links, notices=notices)
         writer.write(dataset, target)
     counts = {each: len(each) - len(target.left_out.get(each, ())) for each in dataset.sequences}
-    sequences = sum(bool(count) or each not in target.left_out for each, count in counts.items())
+    sequences = len(counts) if format in LAYOUT_NAMES else sum(map(bool, counts.values()))
     return Conversion(sequences, sum(counts.values()), missing, target.links_left_out, notices)
 
 

@@ -59,7 +59,7 @@ def _rotation(numbers: list[float]) -> list[float]:
 
 
 def _pinhole(K: list[float]) -> list[float]:
-    if min(K[0], K[4]) <= 0 or K[6:] != [0, 0, 1]:
+    if min(K[0], K[4], K[0] * K[4] - K[1] * K[3]) <= 0 or K[6:] != [0, 0, 1]:
         raise ValueError("not a camera matrix [fx, 0, cx, 0, fy, cy, 0, 0, 1]")
     return K
 

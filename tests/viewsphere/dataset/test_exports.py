@@ -257,3 +257,19 @@ def test_the_manuals_commands_export_every_sensor(cli, tless, monkeypatch):
     assert [arguments[-1] for arguments in commands("exports.md")] == EXPORTS
     for arguments in commands("exports.md"):
         assert "Wrote 10 views in 3 sequences" in cli(*arguments).out
+
+
+@pytest.mark.parametrize(
+    ("K", "cause"),
+    [
+        ([330, 0, 1e8, 0, 332, 60, 0, 0, 1], "past the limit"),
+        ([330, 330, 79, 332, 332, 60, 0, 0, 1], "not a camera matrix"),
+    ],
+)
+def test_an_absurd_camera_is_refused(bop, tmp_path, K, cause):
+    table = bop / "test_canon/000001/scene_camera.json"
+    cameras = json.loads(table.read_text())
+    cameras["1"]["cam_K"] = K
+    table.write_text(json.dumps(cameras))
+    with pytest.raises(InputError, match=cause):
+        convert_dataset(bop, tmp_path / "out", "colmap")

@@ -10,7 +10,8 @@ from viewsphere.cli.commands.annotate import print_symmetries
 from viewsphere.dataset.formats import LayoutName, Split
 
 if TYPE_CHECKING:
-    from viewsphere.acquisition.export.build import BuiltRecording, Crop
+    from viewsphere.acquisition.export.build import BuiltRecording
+    from viewsphere.acquisition.export.crops import Crop
 
 
 def _crop(text: str | None) -> "Crop":
