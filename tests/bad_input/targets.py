@@ -13,7 +13,7 @@ import trimesh
 import yaml
 from PIL import Image
 
-from tests.bad_input import board_forms, camera_forms, mesh_forms
+from tests.bad_input import board_forms, camera_forms, mesh_forms, trajectory_forms
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.rig import load_rig
@@ -240,7 +240,12 @@ TARGETS = [
     Target(
         "plans", 500, _ready("plans", "tless-object", "tless-scene"), "*.yaml", lambda f: Plan.load(f).views
     ),
-    Target("poses", 600, _poses, "*", read_poses),
+    Target("poses", 300, _poses, "*", read_poses),
+    Target("trajectories", 220, trajectory_forms.forms, "*/*", trajectory_forms.read),
+    Target("import with poses", 40, trajectory_forms.pictures, "poses.txt", trajectory_forms.IMPORT),
+    Target(
+        "build with poses", 40, trajectory_forms.recording, "rec/trajectory.json", "build rec -o out --json"
+    ),
     Target("results", 500, _results, "*", read_results),
     Target("meshes", 1150, _meshes, "*/*", lambda file: read_models(file.parent, [1])),
     Target("point clouds", 1100, _clouds, "*", read_cloud),
