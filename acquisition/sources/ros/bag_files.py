@@ -1,5 +1,7 @@
 """The messages of a ROS 1 or ROS 2 bag, through `rosbags`."""
 
+import io
+import os
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -25,6 +27,20 @@ class BagMessage:
     fields: Any
 
 
+class _BoundedFile(io.BufferedReader):
+    """Never asks for more memory than the file is long, whatever length a damaged record states."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size and min(size, os.fstat(self.fileno()).st_size))
+
+
+class _BagPath(type(Path())):  # type: ignore[misc]
+    """`rosbags` opens its files through the path that it is given."""
+
+    def open(self, mode: str = "r", *options: Any, **named: Any) -> Any:
+        return _BoundedFile(io.FileIO(self)) if mode == "rb" else super().open(mode, *options, **named)
+
+
 class Bag:
     """An open bag. Only standard messages are decoded, so a lab's own types cannot get in the way."""
 
@@ -36,6 +52,9 @@ class Bag:
         for name in ("tf/msg/tfMessage", "tf2_msgs/msg/TFMessage") if is_ros1 else ():
             self._types.register(get_types_from_msg("geometry_msgs/TransformStamped[] transforms", name))
         self._connections = [each for each in reader.connections if each.msgcount]
+        stated = {(type(each.topic), type(each.msgtype), type(each.msgcount)) for each in self._connections}
+        if stated - {(str, str, int)}:
+            raise InputError(f"{path}: its list of topics is damaged. `ros2 bag reindex` may mend it.")
         self.kinds: dict[str, str] = {c.topic: c.msgtype.rpartition("/")[2] for c in self._connections}
         """For each topic that has messages, their type without its package, such as "Image"."""
 
@@ -49,7 +68,8 @@ class Bag:
         if kind == "dir":
             read_yaml(path / "metadata.yaml")  # for our limits on its size and nesting
         with _naming_damage(path):
-            reader = (rosbag1.Reader if kind == ".bag" else rosbag2.Reader.STORAGE_PLUGINS[kind])(path)
+            reader_class = rosbag1.Reader if kind == ".bag" else rosbag2.Reader.STORAGE_PLUGINS[kind]
+            reader = reader_class(_BagPath(path))
             reader.open()
         with closing(reader):
             yield cls(path, reader, kind == ".bag")

@@ -321,3 +321,22 @@ def test_recordings_by_other_peoples_tools(imported, shared, file, views, size, 
     assert camera_of(result).fx == pytest.approx(focal, abs=0.1)
     if depth:
         assert np.median(frames[0].depth()[frames[0].depth() > 0]) == pytest.approx(depth, rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["exact.bag", "exact"])
+def test_a_turntable_recording_in_a_bag_is_what_its_folder_gives(imported, tmp_path, shared, name):
+    folder = shared / "data/rendered/exact/recording"
+    whole, expected = imported(folder, camera=folder / "camera.yml")
+    with BagWriter(tmp_path / name) as bag:
+        bag.info(INFO, camera_of(whole))
+        for n, frame in expected.items():
+            if n not in (3, 12):
+                bag.compressed(RGB + "/compressed", frame.files()[0].data, "jpeg", n / 30)
+            if n not in (7, 13, 23):
+                bag.image(DEPTH, frame.raw_depth(), "16UC1", n / 30 + 0.004)
+    result, frames = imported(tmp_path / name)
+    assert list(result.skipped) == [3, 7, 12, 13, 23] and len(frames) == 19
+    assert result.recording.manifest == whole.recording.manifest
+    for n, frame in frames.items():
+        assert (frame.rgb() == expected[n].rgb()).all() and (frame.depth() == expected[n].depth()).all()
