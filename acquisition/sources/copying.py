@@ -24,6 +24,8 @@ from viewsphere.progress import report
 
 FRAMES_AT_A_TIME = 16
 """Enough to keep the cores busy, and about 160 MB of decoded 1080p colour and depth."""
+_SAME_CLOCK = 1.0
+"""Seconds. A frame that was taken for a view's moment is much nearer to it than this."""
 
 
 @dataclass(frozen=True)
@@ -83,21 +85,23 @@ def copy_frames(
         while batch := list(islice(numbered, FRAMES_AT_A_TIME)):
             if batch[-1][0] >= limits.MAX_VIEWS:
                 raise InputError(f"{info.name}: a recording takes up to {limits.MAX_VIEWS:,} views.")
-            last, place = batch[-1][1], batch[-1][0] - first
-            if (
-                last.index not in (None, place)
-                and is_further_sensor
-                and not (times and last.time is not None)
-            ):
-                raise InputError(
-                    f"{info.name}: the frames that were chosen cannot be matched to the other sensors' views,"
-                    " since not all have times. Import every frame of each sensor, or into a new folder."
-                )
+            if is_further_sensor:
+                _check_can_be_matched(batch[-1][1], batch[-1][0] - first, times, info)
             done = batch[0][1].index or len(copied)
             report("Importing", done, max(info.frame_count or 0, done + len(batch)))
             copied += parallel_map(copy, batch)
     report("Importing", len(copied), len(copied))
     return copied
+
+
+def _check_can_be_matched(frame: SourceFrame, place: int, times: Collection[float], info: SourceInfo) -> None:
+    """Once a further sensor has left frames out, only a shared clock tells which views its frames are of."""
+    is_on_their_clock = frame.time is not None and any(abs(frame.time - t) < _SAME_CLOCK for t in times)
+    if frame.index not in (None, place) and not is_on_their_clock:
+        raise InputError(
+            f"{info.name}: the frames that were chosen cannot be matched to the other sensors' views, since"
+            " they have no times on one clock. Import every frame of each sensor, or into a new folder."
+        )
 
 
 def _checked_files(frame: SourceFrame, sensor: Sensor) -> dict[str, ImageFile]:

@@ -10,6 +10,8 @@ from viewsphere.io.images import check_size_limit, clean_depth, size_of
 
 _FARTHEST_METRES = 30
 """No depth camera measures as near as so many millimetres, or a table as far as so many metres."""
+_FLOAT_ROUNDING = 0.01
+"""Millimetres. Whole millimetres that were stored as float32 metres come back nearer than this."""
 
 
 def read_depth_array(path: Path) -> Array:
@@ -33,3 +35,10 @@ def is_in_metres(depth: Array) -> bool | None:
     if depth.dtype.kind != "f":
         return False
     return bool(np.median(depth[depth > 0]) < _FARTHEST_METRES) if depth.any() else None
+
+
+def in_millimetres(metres: Array) -> Array:
+    """Float depth in millimetres: as uint16 if they are all whole, as most sensors measure, else float32."""
+    millimetres = clean_depth(metres * np.float64(1000))
+    whole = np.rint(np.minimum(millimetres, np.iinfo(np.uint16).max))
+    return whole.astype(np.uint16) if np.abs(millimetres - whole).max() < _FLOAT_ROUNDING else millimetres

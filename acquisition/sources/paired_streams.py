@@ -22,7 +22,8 @@ from viewsphere.io.images import ImageFile, to_grey
 
 _Moment = tuple[int | None, int | None]
 """The indices of a colour image and a depth image, with None for one that is missing."""
-_MOSTLY = 0.9
+_LEAST_FORWARD_STEPS = 0.9
+"""The share of a working clock's stamps that are later than the one before. A few may be repeated."""
 _LONGEST_STEP_BACK = 1.0
 """Seconds. Images may arrive a little out of order, but a longer step back means that the clock was reset."""
 _NOTABLE_DELAY = 0.02
@@ -64,11 +65,11 @@ class PairedStreams(ABC):
         return self._info
 
     def frames(self) -> Iterator[SourceFrame]:
-        partners, damaged = self._timetable.partners, list[InputError]()
+        partners, damaged = self._timetable.partners, list[str]()
         with closing(self._pictures(partners, damaged)) as pictures:
             chosen = choose_frames(pictures, len(partners), self._views, self._info.notices, int)
         if damaged and not chosen:
-            raise damaged[0]
+            raise InputError(damaged[0])
         if len(chosen) + len(damaged) == len(partners) and len(moments := self._all_moments()) <= self._views:
             # Nothing is left out by choice, so lost frames leave gaps as they do in a folder.
             yield from self._frames_of(moments)
@@ -92,20 +93,19 @@ class PairedStreams(ABC):
         for image in self._images(self._info.has_depth):
             taken[image.is_depth].append(image.taken)
             recorded[image.is_depth].append(image.recorded)
-        colour, depth = taken if all(map(_runs_forward, taken)) else recorded
+        colour, depth = clock = taken if all(map(_runs_forward, taken)) else recorded
         if not self._info.has_depth:
             return _Timetable(colour, depth, dict.fromkeys(range(len(colour))))
         partners = nearest_in_time(colour, depth)
-        on_paired_clock = colour, depth
-        if not partners or colour is recorded[0]:
-            partners, on_paired_clock = nearest_in_time(*recorded), recorded
+        if not partners or clock is recorded:
+            partners, clock = nearest_in_time(*recorded), recorded
             self._info.notices.append(
                 "colour and depth are paired by when they were recorded, since their own time stamps do not"
                 " tell. Views in which anything moves may have the depth of another moment."
             )
         if not partners:
             raise InputError(f"{self._info.name}: no depth image is of the same moment as a colour image.")
-        delay = np.median([abs(on_paired_clock[0][i] - on_paired_clock[1][j]) for i, j in partners.items()])
+        delay = np.median([abs(clock[0][i] - clock[1][j]) for i, j in partners.items()])
         if delay > _NOTABLE_DELAY:
             self._info.notices.append(f"colour and depth were taken about {1000 * delay:.0f} ms apart.")
         # Separate clocks are brought together, so that all images can be put in one order.
@@ -121,21 +121,19 @@ class PairedStreams(ABC):
         return [moment for _, moment in sorted(timed, key=lambda each: each[0])]
 
     def _pictures(
-        self, wanted: Collection[int], damaged: list[InputError]
+        self, wanted: Collection[int], damaged: list[str]
     ) -> Generator[tuple[Array, int], None, None]:
         with closing(self._images(with_depth=False)) as images:
             for index, image in enumerate(images):
+                if index not in wanted:
+                    continue
                 try:
-                    if index in wanted:
-                        loaded = image.load()
-                        yield (
-                            loaded.grey(self._info.size)
-                            if isinstance(loaded, ImageFile)
-                            else to_grey(loaded),
-                            index,
-                        )
+                    loaded = image.load()
+                    grey = loaded.grey(self._info.size) if isinstance(loaded, ImageFile) else to_grey(loaded)
                 except InputError as error:
-                    damaged.append(InputError(str(error)))  # without the traceback, which holds the image
+                    damaged.append(str(error))
+                else:
+                    yield grey, index
 
     def _frames_of(self, moments: list[_Moment]) -> Iterator[SourceFrame]:
         waiting, counters = deque(moments), (count(), count())
@@ -170,4 +168,5 @@ def _runs_forward(times: list[float]) -> bool:
     steps = np.diff(times)
     if not len(steps):
         return min(times, default=0) >= 0
-    return bool(min(times) >= 0 and np.mean(steps > 0) >= _MOSTLY and steps.min() > -_LONGEST_STEP_BACK)
+    is_mostly_forward = np.mean(steps > 0) >= _LEAST_FORWARD_STEPS
+    return bool(min(times) >= 0 and is_mostly_forward and steps.min() > -_LONGEST_STEP_BACK)

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from viewsphere.acquisition.sources.depth_arrays import is_in_metres
+from viewsphere.acquisition.sources.depth_arrays import in_millimetres, is_in_metres
 from viewsphere.acquisition.sources.paired_streams import PairedStreams, StreamImage
 from viewsphere.acquisition.sources.protocol import DEFAULT_VIEWS, SourceInfo, SourceOptions
 from viewsphere.acquisition.sources.registry import BAG_SUFFIXES, is_bag_folder
@@ -61,8 +61,9 @@ class RosBag(PairedStreams):
                 raise InputError(f"{bag.path}: its calibration is not for images of {size[0]}×{size[1]}.")
         self._registration = self._registration_from(stated, notices) if depth else None
         # ROS's convention is millimetres for integers and metres for floats, but some drivers differ.
-        usual_scale = 1.0 if is_in_metres(samples[-1]) is False else 1000.0
-        self._depth_scale = scale = options.depth_scale or stated.depth_scale or usual_scale
+        scale = options.depth_scale or stated.depth_scale
+        self._is_in_metres = not scale and is_in_metres(samples[-1]) is not False
+        self._depth_scale = scale = scale or 1.0
         info = SourceInfo(
             str(bag.path), sizes[0], bool(depth), stated.colour, scale, bag.count(colour.name), notices
         )
@@ -87,9 +88,9 @@ class RosBag(PairedStreams):
         depth = depth_image(message, name)
         if size_of(depth) != self._sizes[1]:
             raise InputError(f"{name}: the size of the images changes.")
-        if self._registration is None:
-            return depth
-        return self._registration.register(depth, self._depth_scale)
+        if self._is_in_metres:
+            depth = in_millimetres(depth)
+        return self._registration.register(depth, self._depth_scale) if self._registration else depth
 
     def _sample(self, bag: Bag, topic: ImageTopic) -> Array:
         """The topic's first image that can be read, and for depth that measures something if any does."""

@@ -334,7 +334,10 @@ def test_a_turntable_recording_in_a_bag_is_what_its_folder_gives(imported, tmp_p
             if n not in (3, 12):
                 bag.compressed(RGB + "/compressed", frame.files()[0].data, "jpeg", n / 30)
             if n not in (7, 13, 23):
-                bag.image(DEPTH, frame.raw_depth(), "16UC1", n / 30 + 0.004)
+                depth = (
+                    (frame.raw_depth(), "16UC1") if name == "exact.bag" else (frame.depth() / 1000, "32FC1")
+                )
+                bag.image(DEPTH, *depth, n / 30 + 0.004)
     result, frames = imported(tmp_path / name)
     assert list(result.skipped) == [3, 7, 12, 13, 23] and len(frames) == 19
     assert result.recording.manifest == whole.recording.manifest

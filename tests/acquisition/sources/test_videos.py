@@ -6,7 +6,7 @@ import pytest
 from tests.support.stream_files import kinect_calibration, panned, smeared, write_kinect, write_video
 from viewsphere.acquisition.sources.registry import looks_like_source, open_source
 from viewsphere.errors import InputError
-from viewsphere.io.images import read_rgb
+from viewsphere.io.images import read_rgb, write_image
 
 PICTURES = [panned(200 * n) for n in range(5)]
 
@@ -66,6 +66,16 @@ def test_a_second_video_gives_the_moments_of_the_first(imported, tmp_path):
     _, first = imported(write_video(tmp_path / "a.mp4", walls[0]), "rec", views=4)
     _, second = imported(write_video(tmp_path / "b.mp4", walls[1]), "rec", "second")
     assert len(first) == 4 and which(first, walls[0]) == which(second, walls[1])
+
+
+def test_frames_chosen_on_separate_clocks_are_not_taken_for_one_moment(imported, tmp_path):
+    for n in range(4):
+        write_image(tmp_path / f"stills/{1_700_000_000 + n}.png", PICTURES[n])
+    imported(tmp_path / "stills", "rec")
+    with pytest.raises(InputError, match="no times on one clock"):
+        imported(
+            write_video(tmp_path / "a.mp4", [panned(30 * n) for n in range(20)]), "rec", "second", views=4
+        )
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
