@@ -34,7 +34,7 @@ _OFF_STEP_COST = 0.2
 
 
 @dataclass(frozen=True)
-class _Candidate(Generic[_Frame]):
+class _ViewCandidate(Generic[_Frame]):
     frame: _Frame
     number: int
     blur: float
@@ -62,8 +62,8 @@ def choose_frames(
     Returns:
         What `set_aside` gave for the chosen frames, in their order.
     """
-    candidates: list[_Candidate[_Kept]] = [
-        _Candidate(set_aside(best.frame), best.number, best.blur, best.thumbnail, best.travelled)
+    candidates: list[_ViewCandidate[_Kept]] = [
+        _ViewCandidate(set_aside(best.frame), best.number, best.blur, best.thumbnail, best.travelled)
         for best in _sharpest_of_runs(pictures, count, max(views, DEFAULT_VIEWS))
     ]
     if not candidates:
@@ -88,14 +88,14 @@ def choose_frames(
 
 def _sharpest_of_runs(
     pictures: Iterable[tuple[Array, _Frame]], count: int, views: int
-) -> Iterator[_Candidate[_Frame]]:
+) -> Iterator[_ViewCandidate[_Frame]]:
     """A run ends once the camera has moved and the run has its share of the frames that are left.
 
     A jump to another view ends it early, for up to `views` jumps, and in a short stream each frame is a run.
     """
     runs_left, jumps_left = _RUNS_PER_VIEW * views, views
     is_short = count <= runs_left
-    best: _Candidate[_Frame] | None = None
+    best: _ViewCandidate[_Frame] | None = None
     last_view, travelled, start, has_moved = None, 0.0, 0, False
     for number, (grey, frame) in enumerate(pictures):
         report("Choosing frames", number, max(count, number + 1))
@@ -108,14 +108,14 @@ def _sharpest_of_runs(
             yield best
             runs_left, jumps_left = runs_left - is_due, jumps_left - (not is_due)
             best, start, has_moved = None, number, False
-        candidate = _Candidate(frame, number, blur(grey), small, travelled)
+        candidate = _ViewCandidate(frame, number, blur(grey), small, travelled)
         best = candidate if best is None or candidate.blur < best.blur else best
     report("Choosing frames", count, count)
     if best:
         yield best
 
 
-def _without_blurred(candidates: list[_Candidate[_Kept]]) -> list[_Candidate[_Kept]]:
+def _without_blurred(candidates: list[_ViewCandidate[_Kept]]) -> list[_ViewCandidate[_Kept]]:
     """Blur is judged against the stream itself, since lenses and codecs differ in how sharp they can be."""
     thumbnails = np.array([candidate.thumbnail for candidate in candidates])
     blurs = np.maximum([candidate.blur for candidate in candidates], SHARP_EDGE)
@@ -130,9 +130,9 @@ def _without_blurred(candidates: list[_Candidate[_Kept]]) -> list[_Candidate[_Ke
     return [candidates[index] for index in np.flatnonzero(is_sharp)]
 
 
-def _without_repeats(candidates: list[_Candidate[_Kept]]) -> list[_Candidate[_Kept]]:
+def _without_repeats(candidates: list[_ViewCandidate[_Kept]]) -> list[_ViewCandidate[_Kept]]:
     """The sharpest frame of each viewpoint, placed where the camera first came there."""
-    distinct: list[_Candidate[_Kept]] = []
+    distinct: list[_ViewCandidate[_Kept]] = []
     seen = np.empty((len(candidates), *candidates[0].thumbnail.shape), np.float32)
     for candidate in candidates:
         changes = change(seen[: len(distinct)], candidate.thumbnail)
@@ -144,7 +144,7 @@ def _without_repeats(candidates: list[_Candidate[_Kept]]) -> list[_Candidate[_Ke
     return distinct
 
 
-def _evenly_spread(candidates: list[_Candidate[_Kept]], views: int) -> list[_Candidate[_Kept]]:
+def _evenly_spread(candidates: list[_ViewCandidate[_Kept]], views: int) -> list[_ViewCandidate[_Kept]]:
     """Cuts the camera's way into equal steps, and takes a sharp frame near the middle of each."""
     if len(candidates) <= views:
         return candidates
