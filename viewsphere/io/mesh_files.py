@@ -48,6 +48,9 @@ def read_mesh(path: Path | str) -> Mesh:
     if (reader := _READERS.get(path.suffix.lower())) is None:
         raise InputError(f"{path}: not a mesh format that can be read. Use {', '.join(MESH_SUFFIXES)}.")
     data = read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(codecs.BOM_UTF8)
+    # Threads that import different parts of trimesh at once would find it half loaded.
+    import trimesh  # noqa: F401
+
     try:
         with np.errstate(all="ignore"):
             return reader(data, path)
