@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.footprints import find_footprint_change
 from viewsphere.acquisition.capture.free_space import find_vacated
 from viewsphere.acquisition.capture.ledger import Ledger
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
@@ -64,8 +65,8 @@ class PartsWatch:
     def moved_before(self, ring: Ring) -> str | None:
         """A message if a new ring's takes show the parts elsewhere than another ring does.
 
-        Corners in colour show a slide of a few millimetres. Depth shows any longer one, and a part that was
-        added or taken away.
+        Corners in colour show a slide of a few millimetres. Depth shows a longer one, and a part that was
+        added or taken away. In a rig without depth, the parts' footprints show the longer slides.
         """
         other, field = self.partner_of(ring), self._station.field
         if (
@@ -81,9 +82,11 @@ class PartsWatch:
         distance = max((float(np.linalg.norm(T[:3, 3])) for T in poses if T is not None), default=0)
         if at := find_slide(corners, max(self._tolerance, distance / self._camera(self._sensor).fx)):
             return f"{moved}: {_place(self._sensor, at)}."
-        for name in self._station.names:
-            before, after = ([d for pair in pairs if (d := self._depth(pair[k], name))] for k in (0, 1))
-            if at := find_vacated(field, self._camera(name), before, after, self._tolerance):
+        with_depth = [name for name in self._station.names if self._station.infos[name].has_depth]
+        load, find = (self._depth, find_vacated) if with_depth else (self._picture, find_footprint_change)
+        for name in with_depth or [self._sensor]:
+            before, after = ([p for pair in pairs if (p := load(pair[k], name))] for k in (0, 1))
+            if at := find(field, self._camera(name), before, after, self._tolerance):
                 return f"{moved}: {_place(name, at)}."
         return None
 

@@ -157,7 +157,7 @@ def scenario(seed, folder):
     if chance.random() < 0.3:
         mishaps.append({"kind": "nudge", "at": chance.randrange(moves + 2), "amount": chance.uniform(8, 12)})
     lab = {"mishaps": mishaps, "forwards": chance.choice(["clockwise", "anticlockwise"]), "asks": True}
-    # Across a tilt by hand, these few colour pixels show no slide: that takes depth, or a motor to tilt back.
+    # Across a tilt by hand, colour alone shows only some slides. Depth shows all, and so does tilting back.
     motor = sensors == ["canon"] or chance.random() < 0.15
     table = {"settings": {"tilt": {"reference": 80}}} if motor else None
     rig = labs.tiny_rig(

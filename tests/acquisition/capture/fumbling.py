@@ -144,11 +144,12 @@ class Fumbler:
         stop = bool(self.due("prompts", at_prompts=True))
         if moved and not (stop and self.chance.random() < 0.5):
             append(self.rig.folder / "fumbled", "noticed")
-            if not self.put_back() and (hint := re.search(r"retake view (\d+)", request.message)):
+            if self.lab.state().flipped and not self.session.progress.turned:
+                self.give_up_retakes(request.message)
+            elif not self.put_back() and (hint := re.search(r"retake view (\d+)", request.message)):
                 self.session.retake(int(hint[1]))
         if stop:
-            upright_wanted = (progress := progress_of(self.out)) and progress.to_retake
-            if "Turn the object" in request.message and not upright_wanted and self.chance.random() < 0.5:
+            if "Turn the object" in request.message and self.chance.random() < 0.5:
                 self.lab.flip(True)
             raise CaptureStoppedError(request.message)
 
@@ -157,6 +158,13 @@ class Fumbler:
         with suppress(InputError):
             self.session.retake(number)
             append(self.rig.folder / "retakes", [number, str(before and before.frames)])
+
+    def give_up_retakes(self, message):
+        """The object was turned over before these upright views were marked."""
+        numbers = [int(number) for number in re.search(r"--keep ([\d,]+)", message)[1].split(",")]
+        (self.rig.folder / "retakes").unlink(missing_ok=True)
+        for number in numbers:
+            self.session.keep(number)
 
     def knock(self):
         """Always to one side, since a part that comes back by itself between two checks cannot be noticed."""

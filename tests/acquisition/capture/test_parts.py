@@ -1,5 +1,6 @@
 """Parts that move are noticed, and parts that stay raise no alarm."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,18 @@ import pytest
 from tests.acquisition.capture import labs
 from viewsphere.acquisition.capture import CaptureStoppedError, capture
 from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.footprints import find_footprint_change
+from viewsphere.acquisition.capture.free_space import find_vacated
 from viewsphere.acquisition.capture.parts import find_movement
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
+from viewsphere.calibration.intrinsics.camera_files import read_camera_file
+from viewsphere.calibration.markers.field import read_field
 from viewsphere.drivers.mock.sensors import CARMINE, observe_rgb
 from viewsphere.drivers.mock.setups import scene_parts
 from viewsphere.drivers.mock.world import World, turntable_world
 from viewsphere.geometry.transforms import orbit, rigid
+from viewsphere.io.images import read_depth, read_rgb
 
 PLAN = Plan.for_scene(1, [60], 90)
 
@@ -101,3 +107,22 @@ def test_a_nudge_while_the_jig_is_tilted_discards_the_next_ring(tmp_path):
     with pytest.raises(CaptureStoppedError, match="parts have moved since ring 1"):
         capture(rig, Plan.for_scene(1, [60, 50], 90), tmp_path / "rec", operator=clumsy)
     assert list(Recording.open(tmp_path / "rec").views()) == [0, 1, 2, 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["traced/matte", "traced/mixed", "rendered/kinect"])
+def test_distant_rings_of_other_renderers_agree_until_the_parts_slide(shared, name):
+    """Moving one ring's poses slides all its parts. Glass and steel on cardboard show no footprint."""
+    folder = shared / "data" / name / "recording"
+    field, camera = read_field(folder / "field.cfg"), read_camera_file(folder / "camera.yml").camera
+    views = json.loads((folder.parent / "truth.json").read_text())["views"]
+    count = sum(view["elevation"] == views[0]["elevation"] for view in views)
+    poses = [np.array(view["world_to_camera"]) for view in views[: 2 * count]]
+    for kind, read, find in (
+        ("depth", lambda file: read_depth(file, 1), find_vacated),
+        ("rgb", read_rgb, find_footprint_change),
+    ):
+        pictures = list(zip(map(read, sorted((folder / kind).iterdir())[: 2 * count]), poses, strict=True))
+        slid = [(image, T @ rigid(translation=(6, 8, 0))) for image, T in pictures[count:]]
+        assert find(field, camera, pictures[:count], pictures[count:], 0.7) is None
+        assert (name, kind) == ("traced/mixed", "rgb") or find(field, camera, pictures[:count], slid, 0.7)

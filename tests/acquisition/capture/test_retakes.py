@@ -120,7 +120,8 @@ def test_an_upright_view_is_retaken_before_the_flip_or_not_at_all(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sensor", "table"), [("primesense", None), ("canon", {"settings": {"tilt": {"reference": 80}}})]
+    ("sensor", "table"),
+    [("primesense", None), ("canon", None), ("canon", {"settings": {"tilt": {"reference": 80}}})],
 )
 def test_parts_that_move_between_distant_rings_are_noticed(tmp_path, sensor, table):
     rig, out = labs.tiny_rig(tmp_path / "lab", [sensor], table=table), tmp_path / "rec"
@@ -130,7 +131,7 @@ def test_parts_that_move_between_distant_rings_are_noticed(tmp_path, sensor, tab
             rig,
             Plan.for_scene(1, [65, 35], 120),
             out,
-            listener=lambda e: e.kind == "ring" and lab.nudge(0, 20),
+            listener=lambda e: e.kind == "ring" and lab.nudge(0, 15),
         )
     assert list(Recording.open(out).views()) == [0, 1, 2] and not progress_of(out).finished
 
