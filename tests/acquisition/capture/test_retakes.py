@@ -120,20 +120,16 @@ def test_an_upright_view_is_retaken_before_the_flip_or_not_at_all(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sensor", "table"),
-    [("primesense", None), ("canon", None), ("canon", {"settings": {"tilt": {"reference": 80}}})],
+    ("sensor", "tilt", "views"),
+    [("primesense", None, 3), ("canon", {"reference": 80}, 3), ("canon", None, 6)],
 )
-def test_parts_that_move_between_distant_rings_are_noticed(tmp_path, sensor, table):
-    rig, out = labs.tiny_rig(tmp_path / "lab", [sensor], table=table), tmp_path / "rec"
-    lab = rig.context().simulation
+def test_parts_that_move_between_distant_rings_are_noticed(tmp_path, sensor, tilt, views):
+    """By depth, by tilting back, and by footprints, which take more views."""
+    rig, out = labs.tiny_rig(tmp_path / "lab", [sensor], table={"settings": {"tilt": tilt}}), tmp_path / "rec"
+    lab, plan = rig.context().simulation, Plan.for_scene(1, [65, 35], 360 / views)
     with pytest.raises(CaptureStoppedError, match="parts have moved"):
-        capture(
-            rig,
-            Plan.for_scene(1, [65, 35], 120),
-            out,
-            listener=lambda e: e.kind == "ring" and lab.nudge(0, 15),
-        )
-    assert list(Recording.open(out).views()) == [0, 1, 2] and not progress_of(out).finished
+        capture(rig, plan, out, listener=lambda event: event.kind == "ring" and lab.nudge(0, 15))
+    assert list(Recording.open(out).views()) == list(range(views)) and not progress_of(out).finished
 
 
 def test_the_first_view_is_taken_again_if_the_parts_have_only_just_moved(tmp_path, monkeypatch):

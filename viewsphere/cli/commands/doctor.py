@@ -12,7 +12,7 @@ from viewsphere.cli.operator import stopping_cleanly
 def doctor(
     rig: Annotated[Path, typer.Argument(help="The rig file.")],
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Where recordings will go.")] = None,
-    move: Annotated[bool, typer.Option(help="Turn the table by 10° and back.")] = True,
+    move: Annotated[bool, typer.Option(help="Turn the table by 10°, or 180° if it errs, and back.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
     """Check every device, the view of the field and the disk. Exit status 1 on a fault."""
