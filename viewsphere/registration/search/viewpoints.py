@@ -91,8 +91,7 @@ class ViewpointSampler:
 
     def __init__(self, mesh: Mesh) -> None:
         self.mesh, self.centre = mesh, mesh.bounds.mean(0)
-        # One colour all over is what CAD programs write by default, and says nothing of the part.
-        self.coloured = mesh.colours is not None and bool(np.ptp(mesh.colours, axis=0).any())
+        self.coloured = mesh.is_multicoloured
         rgb = np.zeros((len(mesh.faces), 3)) if mesh.colours is None else mesh.colours[mesh.faces].mean(1)
         self._face_colours = opponent_colours(rgb)
 
@@ -120,6 +119,10 @@ class ViewpointSampler:
             image, T = render([(mesh, T_camera_model)], K, (pixels, pixels)), invert(T_camera_model)
             mm_per_px = apply(T_camera_model, self.centre)[2] / K[0, 0]
             drawn = _surface_image(image.depth, image.face, mesh.face_normals, self._face_colours, K, T)
+            if mesh.texture is not None:
+                seen = image.face >= 0
+                rgb = mesh.colours_at(image.face[seen], drawn[seen, POINT:NORMAL], mm_per_px)
+                drawn[seen, COLOUR:] = opponent_colours(rgb)
             areas[index] = _sample_surface(drawn, image.depth, surface[index]) * mm_per_px**2
             _sample_contours(drawn, image.depth, T, mm_per_px, mesh.diameter, contours[index])
         return ViewpointModel(surface, contours, areas, lookup, self.centre, mesh.diameter, self.coloured)
