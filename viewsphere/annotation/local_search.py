@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
+from viewsphere.annotation.fitting.disambiguation import SMALL_TURN_DEGREES
 from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verification.acceptance import fit_flags, least_lead
@@ -28,6 +29,7 @@ from viewsphere.registration.search.hypotheses import (
 )
 from viewsphere.registration.search.inspection import SAME_POSE, inspect
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.print_turns import turned_by_texture
 from viewsphere.registration.search.search import unexplained
 from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 from viewsphere.symmetry.near_symmetries import distinct
@@ -87,7 +89,8 @@ def search_locally(
         if found.score < _NOTHING_THERE:
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
-        candidate = Candidate(model, inspect(obj_id, model, found.T_world_model, known), known)
+        T = turned_by_texture(model, found.T_world_model, known, SMALL_TURN_DEGREES)
+        candidate = Candidate(model, inspect(obj_id, model, T, known), known)
         return final_fit(
             candidate, fit_flags(candidate) or _near_symmetry_flags(candidate), scene, crops, turns=False
         )

@@ -12,6 +12,7 @@ from viewsphere.geometry.transforms import apply, invert, is_rotation, to_vector
 from viewsphere.io.documents import Schema
 from viewsphere.symmetry.features import Features
 from viewsphere.symmetry.near_symmetries import SAME_MOTION, Shape, distinct
+from viewsphere.symmetry.prints import Print
 
 BODY_TOLERANCE = 0.004
 """A symmetry of the body leaves the bulk of the surface within this many diameters of itself."""
@@ -129,8 +130,8 @@ def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
     """Finds the rotations after which cameras see the same model.
 
     ICP of the model's outer surface against itself gives the symmetries of its body. Those that visibly move
-    a hole, a notch or a pin are then dropped. Colours, inner walls and mirror images do not count.
-    docs/symmetries.md gives the rules and their tolerances.
+    a hole, a notch, a pin or a texture's print are then dropped. Vertex colours, inner walls and mirror
+    images do not count. docs/symmetries.md gives the rules and their tolerances.
 
     Args:
         mesh: The model, in millimetres. It need not be watertight or consistently wound.
@@ -140,7 +141,20 @@ def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
             Both are empty for a model without symmetry.
     """
     shape = mesh if isinstance(mesh, Shape) else Shape(mesh)
-    return kept_by_features(shape, body_symmetries(shape))
+    found = kept_by_features(shape, body_symmetries(shape))
+    return kept_by_print(Print(shape.mesh), found) if shape.mesh.texture and found != Symmetries() else found
+
+
+def kept_by_print(printed: Print, of_shape: Symmetries) -> Symmetries:
+    """Returns those symmetries of a textured model's shape that its print shares."""
+    discrete = np.reshape(of_shape.symmetries_discrete, (-1, 4, 4))
+    lines = {a: (np.array(a.axis), np.array(a.offset)) for a in of_shape.symmetries_continuous}
+    axes = [axis for axis, line in lines.items() if printed.turns_freely(*line)]
+    if lines and not axes:
+        kept = printed.kept_turns(*next(iter(lines.values())), discrete)
+    else:
+        kept = [T for T in discrete if not printed.is_changed_by(T)]
+    return Symmetries(symmetries_discrete=tuple(map(stored, kept)), symmetries_continuous=tuple(axes))
 
 
 def kept_by_features(shape: Shape, body: Symmetries) -> Symmetries:

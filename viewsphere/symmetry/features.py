@@ -4,7 +4,7 @@ Any feature that cameras can see counts, with one exception that follows BOP. A 
 in threads, ribs and seams has no exact symmetry, and BOP gives such parts that of their body.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -102,18 +102,7 @@ class Features:
 
     def turns_about(self, direction: Array, point: Array) -> Array:
         """Returns the rotations about an axis of the body that keep the features, the identity first."""
-
-        def divides_order(count: int) -> bool:
-            # One step of many is too small to move a feature off itself, so the long ones come first.
-            steps = np.unique(np.linspace(1, count // 2, _TRIED_STEPS).round())[::-1]
-            turns = (turn(direction, 360 * step / count, point) for step in steps)
-            return not any(map(self._appearance.is_changed_by, turns))
-
-        order = 1
-        for prime in _PRIMES:
-            while order * prime <= _HIGHEST_ORDER and divides_order(order * prime):
-                order *= prime
-        return np.array([turn(direction, 360 * step / order, point) for step in range(order)])
+        return turns_that_keep(self._appearance.is_changed_by, direction, point)
 
     def best_flip(self, direction: Array, point: Array, flip: Array) -> Array:
         """Returns, of the half turns that reverse an axis as `flip` does, the best for the features."""
@@ -125,6 +114,21 @@ class Features:
         flips = flips @ flip
         gaps, cosines, _ = target.gaps(walls, flips)
         return flips[(np.minimum(gaps / target.cell, 1) - cosines).mean(1).argmin()]
+
+
+def turns_that_keep(is_changed_by: Callable[[Array], bool], direction: Array, point: Array) -> Array:
+    """Returns the largest ring of rotations about an axis that change nothing, the identity first."""
+
+    def divides_order(count: int) -> bool:
+        # One step of many is too small to move a feature off itself, so the long ones come first.
+        steps = np.unique(np.linspace(1, count // 2, _TRIED_STEPS).round())[::-1]
+        return not any(is_changed_by(turn(direction, 360 * step / count, point)) for step in steps)
+
+    order = 1
+    for prime in _PRIMES:
+        while order * prime <= _HIGHEST_ORDER and divides_order(order * prime):
+            order *= prime
+    return np.array([turn(direction, 360 * step / order, point) for step in range(order)])
 
 
 def _facet_depth(cloud: OrientedPoints, direction: Array, point: Array) -> float:

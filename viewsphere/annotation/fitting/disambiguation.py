@@ -5,7 +5,7 @@ they differ: in the contours that one has and the other lacks, and in the depth 
 of contour and each patch of depth is a vote, and the lead is their z-score under a binomial model.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,9 +23,12 @@ from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
 from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
+from viewsphere.symmetry.detection import Symmetries
 
 CLEAR_LEAD = 3.0
 """A lead of this many standard deviations decides between two poses."""
+SMALL_TURN_DEGREES = 20.0
+"""A pose that was placed by hand may be this far off by mistake."""
 _HOPELESS = -2 * CLEAR_LEAD
 """A pose that trails by more than this is not worth refining."""
 _MOST_VIEWS, _CONTOUR_POINTS = 10, 700
@@ -100,24 +103,27 @@ def _near_symmetric_poses(model: Model, T_world_model: Array, crops: Sequence[Vi
     if (axis := model.rough_axis) is None:
         return poses
     # Where any angle is right, none is a rival to the best.
-    most, found = 1 if model.symmetries.symmetries_continuous else _MOST_PEAKS, []
+    most, found = 1 if model.shape_symmetries.symmetries_continuous else _MOST_PEAKS, []
     # A half turn that the body alone has is one of a ring of them, so it gets a scan of its own.
     for start in [T_world_model, *poses]:
-        peaks: list[Array] = []
-        for T in ranked_axial_rotations(model, start, axis, crops):
-            if len(peaks) < most and all(_is_distinct_rotation(model, T, peak) for peak in peaks):
-                peaks.append(T)
-        found += peaks
+        found += distinct_peaks(
+            model.shape_symmetries, ranked_axial_rotations(model, start, axis, crops), most
+        )
     return found
 
 
-def _is_distinct_rotation(model: Model, first: Array, second: Array) -> bool:
-    equals = second @ model.symmetries.transforms()
-    cosines = (np.einsum("ij,nij->n", first[:3, :3], equals[:, :3, :3]) - 1) / 2
+def distinct_peaks(symmetries: Symmetries, ranked: Iterable[Array], most: int) -> list[Array]:
+    """Returns up to `most` of the poses, without those that are turned nearly as a better one is."""
+    equals, peaks = symmetries.transforms(), list[Array]()
     # The teeth of a gear lie closer together than the usual limit.
-    return bool(
-        cosines.max() < np.cos(np.radians(min(_DISTINCT_DEGREES, _DISTINCT_PERIOD_DEGREES / len(equals))))
-    )
+    degrees = min(_DISTINCT_DEGREES, _DISTINCT_PERIOD_DEGREES / (len(symmetries.symmetries_discrete) + 1))
+    for T in ranked:
+        traces = [np.einsum("ij,nij->n", T[:3, :3], (peak @ equals)[:, :3, :3]).max() for peak in peaks]
+        if all((trace - 1) / 2 < np.cos(np.radians(degrees)) for trace in traces):
+            peaks.append(T)
+        if len(peaks) == most:
+            break
+    return peaks
 
 
 class _PoseEvidence:

@@ -7,8 +7,9 @@ import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCERTAIN, Finding, Fit
 from viewsphere.annotation.fitting.crops import ViewCrop
-from viewsphere.annotation.fitting.disambiguation import CLEAR_LEAD, disambiguate
+from viewsphere.annotation.fitting.disambiguation import CLEAR_LEAD, SMALL_TURN_DEGREES, disambiguate
 from viewsphere.annotation.fitting.pose_refinement import SIGMAS_IN_POSE_BAR, refine_pose
+from viewsphere.annotation.fitting.print_matching import with_print
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verification.candidates import Candidate
 from viewsphere.annotation.verification.consistency import visible_shares
@@ -23,8 +24,6 @@ LARGEST_ERROR_MM = 0.5
 """A pose with a wider error bar is flagged as uncertain."""
 _FITTED_DEGREES = 1.5
 """The scan of angles has steps of a degree, so it cannot improve on a fit that is this close."""
-_SMALL_TURN_DEGREES = 20.0
-"""A pose that was placed by hand may be this far off by mistake."""
 _VIEW_OFFSET_NOISE_PX = 0.5
 """The offset between a view's camera pose and its image is measured to about this."""
 _NEGLIGIBLE_MOVE = SAME_POSE / 4
@@ -41,7 +40,8 @@ def final_fit(
     """
     fit, camera_errors = _fitted(candidate, crops), _camera_errors_mm(candidate, scene)
     fit, detail_flags = _with_details(candidate, fit, crops, turns)
-    flags = flags or detail_flags
+    fit, print_flags = with_print(candidate.model, fit, crops, turns)
+    flags = flags or detail_flags or print_flags
     if not any(flag.startswith(AMBIGUOUS) for flag in flags):
         flags = [*flags, *shape_flags(candidate.model, fit.T_world_model, crops)]
     camera_bar_mm = SIGMAS_IN_POSE_BAR * np.sqrt(np.mean(camera_errors**2))
@@ -83,14 +83,16 @@ def _with_details(
     if (details := disambiguate(model, fit, crops, candidate.known)) is None:
         return fit, []
     turned, is_clear = details.T_world_model, details.lead > CLEAR_LEAD
-    if not turns and not (is_clear and angle_between(T, turned) < _SMALL_TURN_DEGREES):
+    if not turns and not (is_clear and angle_between(T, turned) < SMALL_TURN_DEGREES):
         flag = (
             f"{AMBIGUOUS}: its holes or other details fit better when it is turned by"
             f" {angle_between(T, turned):.0f}°. Try `viewsphere edit step`"
         )
         return fit, [flag] if is_clear and not model.is_same_pose(T, turned) else []
     if angle_between(T, turned) > _FITTED_DEGREES and (
-        not model.viewpoints.coloured or (is_clear and _keeps_colours(candidate, turned))
+        model.mesh.texture
+        or not model.viewpoints.coloured
+        or (is_clear and _keeps_colours(candidate, turned))
     ):
         fit = _fitted(replace(candidate, best=replace(candidate.best, T_world_model=turned)), crops)
     if details.rival is None or not turns:

@@ -229,7 +229,7 @@ class _Problem:
         covariance = formal + formal @ gradients.T @ gradients @ formal
         arms = self.model.landmarks - self.model.centre
         jacobian = point_jacobians(arms).reshape(-1, 6)
-        for line in self.model.symmetries.symmetries_continuous:
+        for line in self.model.shape_symmetries.symmetries_continuous:
             spin = np.cross(line.axis, self.model.landmarks - line.offset).ravel()
             jacobian -= np.outer(spin, spin @ jacobian / (spin @ spin))
         variance = np.trace(jacobian @ covariance @ jacobian.T) / len(arms)

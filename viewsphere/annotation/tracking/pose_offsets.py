@@ -59,7 +59,7 @@ def _trial_turns(model: Model) -> Array:
     across = np.einsum("nk,nk->n", travels, cloud.normals)
     if (
         np.linalg.norm(across) > _NEARLY_ROUND * np.linalg.norm(travels)
-        or model.symmetries.symmetries_continuous
+        or model.shape_symmetries.symmetries_continuous
     ):
         return np.empty((0, 4, 4))
     return np.array([turn(direction, degrees, point) for degrees in _TRIAL_DEGREES])

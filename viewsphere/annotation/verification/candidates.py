@@ -12,6 +12,7 @@ from viewsphere.registration.search.hypotheses import refine_with_restarts
 from viewsphere.registration.search.inspection import SAME_POSE, Inspection, competing_poses, inspect
 from viewsphere.registration.search.line_correlation import line_correlation
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.print_turns import turned_by_texture
 from viewsphere.registration.search.viewpoints import SURFACE_POINTS
 
 _MOST_INSPECTIONS = 36
@@ -58,7 +59,8 @@ def inspect_candidate(
     most = int(np.clip(_MOST_INSPECTIONS // len(known.views), *_POSES_INSPECTED))
     inspected = [
         inspect(obj_id, models[obj_id], _best_local_minimum(models[obj_id], T, known), known)
-        for obj_id, T in competing_poses(found, hypotheses, models, known)[:most]
+        for obj_id, rough in competing_poses(found, hypotheses, models, known)[:most]
+        for T in [turned_by_texture(models[obj_id], rough, known)]
     ]
     inspected = sorted(inspected, key=lambda each: inspected[0].lead_over(each))
     best = next(each for each in inspected if each.obj_id in wanted)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
+from viewsphere.annotation.fitting.print_matching import with_print
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.instance_tracker import InstanceTracker
 from viewsphere.annotation.tracking.observations import Presence
@@ -55,6 +56,9 @@ def verify_given_poses(
             findings[index] = replace(
                 findings[index], flags=(f"{UNCONFIRMED}: {what_is_wrong(longest)}. {remedy}",)
             )
+        elif track.is_still and (model := models[obj_id]).printed:
+            _, flags = with_print(model, Fit(T, 0.0, None, None), scene.crops([(model, T)]), turns=False)
+            findings[index] = replace(findings[index], flags=tuple(flags))
         elif not track.is_still:
             others = [(findings[other], tracks[other]) for other in confirmed if other != index]
             tracker = InstanceTracker(scene, models, obj_id, track, settled, others)

@@ -15,9 +15,10 @@ from viewsphere.registration.search.colours import CHROMA_TOLERANCE
 from viewsphere.registration.search.point_pair_features import PointPairTable
 from viewsphere.registration.search.viewpoints import COLOUR, ViewpointModel, ViewpointSampler
 from viewsphere.symmetry.appearance import Appearance, smallest_feature
-from viewsphere.symmetry.detection import Axis, Symmetries, body_symmetries, kept_by_features
+from viewsphere.symmetry.detection import Axis, Symmetries, body_symmetries, kept_by_features, kept_by_print
 from viewsphere.symmetry.features import ODD_ANGLES
 from viewsphere.symmetry.near_symmetries import Shape
+from viewsphere.symmetry.prints import Print
 
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
 """The sampling step of the point-pair features, and the length of the longest pair, in diameters."""
@@ -52,7 +53,30 @@ class Model(Shape):
     @cached_property
     def symmetries(self) -> Symmetries:
         """The symmetries that go into a dataset."""
-        return kept_by_features(self, self._found_for_body) if self._stated is None else self._stated
+        return self._found if self._stated is None else self._stated
+
+    @cached_property
+    def _found(self) -> Symmetries:
+        """The symmetries of the shape and the texture, whatever the user states."""
+        return kept_by_print(self._print, self._found_for_shape) if self._print else self._found_for_shape
+
+    @cached_property
+    def printed(self) -> Print | None:
+        """The model's texture if that breaks a symmetry of its shape, and otherwise None."""
+        return self._print if self._print and self._found != self._found_for_shape else None
+
+    @cached_property
+    def shape_symmetries(self) -> Symmetries:
+        """What depth and contours cannot tell apart: the `symmetries`, and those that a print breaks."""
+        return self._found_for_shape if self.printed else self.symmetries
+
+    @cached_property
+    def _print(self) -> Print | None:
+        return Print(self.mesh) if self.mesh.texture and self._found_for_shape != Symmetries() else None
+
+    @cached_property
+    def _found_for_shape(self) -> Symmetries:
+        return kept_by_features(self, self._found_for_body)
 
     @cached_property
     def _found_for_body(self) -> Symmetries:
@@ -62,11 +86,12 @@ class Model(Shape):
     def coarse_symmetries(self) -> Symmetries:
         """The symmetries whose poses the search cannot tell apart. The final fit does that, by details.
 
-        They are the body's, unless the model has more, or has colours by which the search can turn it.
+        They are the body's, unless the model has more, or has vertex colours by which the search can turn it.
         """
-        if self.viewpoints.coloured or len(self._found_for_body.symmetries_continuous) > 1:
-            return self.symmetries
-        return max(self.symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
+        turns_by_colour = self.viewpoints.coloured and self.mesh.texture is None
+        if turns_by_colour or len(self._found_for_body.symmetries_continuous) > 1:
+            return self.shape_symmetries
+        return max(self.shape_symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
 
     @cached_property
     def rough_symmetries(self) -> Array:
@@ -91,8 +116,8 @@ class Model(Shape):
         return Appearance(self.mesh, smallest_feature(self.diameter))
 
     def is_same_pose(self, a: Array, b: Array) -> bool:
-        """Whether two fitted poses differ by no more than one of the `symmetries`."""
-        gaps = apply(a @ self.symmetries.transforms(), self.landmarks) - apply(b, self.landmarks)
+        """Whether two fitted poses differ by no more than one of the `shape_symmetries`."""
+        gaps = apply(a @ self.shape_symmetries.transforms(), self.landmarks) - apply(b, self.landmarks)
         return bool(np.linalg.norm(gaps, axis=2).mean(1).min() < _SAME_FIT * self.diameter)
 
     @cached_property
