@@ -72,6 +72,8 @@ def weigh_models(
     contours must then plainly fit the stretched model.
     """
     before, stored = calibration_of(recording), read_model_sizes(recording)
+    if not before.field:  # a trajectory gave the poses, so there are no markers to rescale
+        return
     measured = _measure(scenes, models, findings, marker_size(before.field))
     sizes = list({size.obj_id: size for size in (*stored, *measured)}.values())[-MOST_MODELS:]
     after = with_weighed_scale(before, sizes)

@@ -144,7 +144,7 @@ FOR_SUFFIX = {
     ".png": IMAGE + [change_a_chunk] * 6,
     ".jsonl": TEXT + [change_a_record] * 20,
     **dict.fromkeys((".json", ".yml", ".yaml"), DOCUMENT),
-    ".npz": BYTES,
+    **dict.fromkeys((".npz", ".mp4", ".mkv", ".avi", ".bag", ".mcap", ".db3", ".heic"), BYTES),
 }
 
 

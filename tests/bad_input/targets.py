@@ -13,7 +13,7 @@ import trimesh
 import yaml
 from PIL import Image
 
-from tests.bad_input import board_forms, camera_forms, mesh_forms, trajectory_forms
+from tests.bad_input import board_forms, camera_forms, mesh_forms, streams, trajectory_forms
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.rig import load_rig
@@ -234,7 +234,7 @@ def _read_camera(file):
 
 _TLESS, _BOP = _dataset("tless"), _dataset("bop")
 TARGETS = [
-    Target("camera files", 1300, _cameras, "*", _read_camera),
+    Target("camera files", 1000, _cameras, "*", _read_camera),
     Target("fields", 500, _fields, "*", read_field),
     Target("rigs", 800, _rigs, "*.yaml", _use_rig),
     Target(
@@ -247,11 +247,14 @@ TARGETS = [
         "build with poses", 40, trajectory_forms.recording, "rec/trajectory.json", "build rec -o out --json"
     ),
     Target("results", 500, _results, "*", read_results),
-    Target("meshes", 1150, _meshes, "*/*", lambda file: read_models(file.parent, [1])),
-    Target("point clouds", 1100, _clouds, "*", read_cloud),
+    Target("meshes", 950, _meshes, "*/*", lambda file: read_models(file.parent, [1])),
+    Target("point clouds", 700, _clouds, "*", read_cloud),
     Target("weights", 200, _weights, "*", read_weights),
     Target("images", 400, _image_folder, "*/*", _read_image),
     Target("import", 600, _image_folder, "**/*", _import, _all_files_are_there),
+    Target("videos", 400, streams.videos, "*/*", streams.import_stream),
+    Target("bags", 350, streams.bags, "*/*", streams.import_stream),
+    Target("phone pictures", 150, streams.phone_pictures, "*/*", streams.import_stream),
     Target("detect", 100, _image_folder, "*/*", "detect {file} --json"),
     Target("check T-LESS", 300, _TLESS, "set/**/*", "check set --json"),
     Target("check BOP", 300, _BOP, "set/**/*", "check set --json"),

@@ -13,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode="markdown",
+    context_settings={"token_normalize_func": str.lower},  # so that `--format BOP` is understood
 )
 
 RIG, CALIBRATION, DATASET, BENCHMARK = "Run a rig", "Calibrate", "Make a dataset", "Benchmark"
@@ -24,6 +25,11 @@ app.add_typer(calibrate, name="calibrate", rich_help_panel=CALIBRATION)
 app.add_typer(evaluate, name="evaluate", rich_help_panel=BENCHMARK)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on standard output.")]
+
+
+def lower_case(choice: str | None) -> str | None:
+    """Lets an option whose choices are checked later be typed in capitals."""
+    return choice and choice.lower()
 
 
 def print_json(document: Any) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from viewsphere.cli.app import DATASET, JsonFlag, app, note, print_json
+from viewsphere.cli.app import DATASET, JsonFlag, app, lower_case, note, print_json
 
 if TYPE_CHECKING:
     from viewsphere.acquisition.ground_truth.store import Annotations, Placement, StoredDisplacement
@@ -20,8 +20,10 @@ Sources = Annotated[
         help="A recording; or a T-LESS or BOP sequence, as DATASET/test_primesense/20, one for each sensor.",
     ),
 ]
-MODELS_HELP = "Folder of CAD files named by object id: obj_01.ply, obj_02.stl, obj_03.step, ..."
-Unit = Annotated[str | None, typer.Option(help="Of the CAD files, if not millimetres: m, cm or in.")]
+MODELS_HELP = "Folder of CAD files named by object id: obj_01.ply, obj_02.stl, obj_03.step, obj_04.glb, ..."
+Unit = Annotated[
+    str | None, typer.Option(callback=lower_case, help="Of the CAD files, if not millimetres: m, cm or in.")
+]
 
 
 def whole_numbers(text: str, option: str) -> list[int]:

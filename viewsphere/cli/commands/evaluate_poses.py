@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from viewsphere.cli.app import JsonFlag, evaluate, note, print_json
+from viewsphere.cli.app import JsonFlag, evaluate, lower_case, note, print_json
 
 _LINES = {
     "recall_adi": "Recall, ADI within 0.1 d (T-LESS)",
@@ -21,7 +21,9 @@ def poses(
     dataset: Annotated[Path, typer.Argument(help="A T-LESS or BOP dataset.")],
     results: Annotated[list[Path], typer.Argument(help="BOP results files, one for each method.")],
     sensor: Annotated[str | None, typer.Option(help="By default the file name's, else the main one.")] = None,
-    split: Annotated[str | None, typer.Option(help="test, val or train. By default test.")] = None,
+    split: Annotated[
+        str | None, typer.Option(callback=lower_case, help="test, val or train. By default test.")
+    ] = None,
     report: Annotated[Path | None, typer.Option(help="Also write an HTML page with plots.")] = None,
     as_json: JsonFlag = False,
 ) -> None:

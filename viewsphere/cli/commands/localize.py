@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from viewsphere.cli.app import BENCHMARK, app, note_all
+from viewsphere.cli.app import BENCHMARK, app, lower_case, note_all
 from viewsphere.localization.methods import METHODS
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ def localize(
     out: Annotated[Path, typer.Option("-o", "--out", help="The BOP results file to write.")],
     method: Annotated[Method, typer.Option(help=_METHOD_HELP)] = "pairs",
     sensor: Annotated[str | None, typer.Option(help="By default the file name's, else the main one.")] = None,
-    split: Annotated[str | None, typer.Option(help="test, val or train. By default test.")] = None,
+    split: Annotated[
+        str | None, typer.Option(callback=lower_case, help="test, val or train. By default test.")
+    ] = None,
     scene: Annotated[list[int] | None, typer.Option(help="Only this scene. May be repeated.")] = None,
 ) -> None:
     """Estimate the pose of each object in a dataset's test images, as a baseline for `evaluate poses`."""

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from viewsphere.cli.app import BENCHMARK, DATASET, JsonFlag, app, evaluate, note, print_json
+from viewsphere.cli.app import BENCHMARK, DATASET, JsonFlag, app, evaluate, lower_case, note, print_json
 
 if TYPE_CHECKING:
     from viewsphere.segmentation.data.frames import CameraSource
@@ -78,7 +78,7 @@ def segment(
         list[Path], typer.Argument(help="Organised PCD or PLY files, depth images, or folders.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="Gets one 16-bit STEM.png per input.")],
-    method: Annotated[str, typer.Option(help=_METHODS)] = "default",
+    method: Annotated[str, typer.Option(callback=lower_case, help=_METHODS)] = "default",
     weights: Annotated[Path | None, typer.Option(help="From `train`, instead of the shipped ones.")] = None,
     camera: CameraOption = None,
     camera_name: CameraName = None,
@@ -147,7 +147,9 @@ def segmentation(
 def train(
     labelled: Annotated[Path, typer.Argument(help=_LABELLED)],
     out: Annotated[Path, typer.Option("--out", "-o", help="The weights file, for `segment --weights`.")],
-    method: Annotated[str, typer.Option(help="default, or v4r, whose weights serve v4r2 too.")] = "default",
+    method: Annotated[
+        str, typer.Option(callback=lower_case, help="default, or v4r, whose weights serve v4r2 too.")
+    ] = "default",
     convention: ConventionOption = None,
     camera: CameraOption = None,
     camera_name: CameraName = None,
