@@ -10,7 +10,7 @@ from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.ground_truth.draft import Draft, revising
 from viewsphere.acquisition.ground_truth.placements import Placement
 from viewsphere.acquisition.ground_truth.store import load_annotations
-from viewsphere.acquisition.recording.fused_scenes import has_depth, views_by_half
+from viewsphere.acquisition.recording.fused_scenes import views_by_half
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
@@ -41,7 +41,7 @@ def reconstruct_recording(
     box: Sequence[float] | Array | None = None,
     clicks: Sequence[Click | tuple[int, float, float]] = (),
 ) -> Reconstruction:
-    """Makes a coloured mesh from a recording's depth, by TSDF fusion and marching cubes.
+    """Makes a coloured mesh from a recording's depth, or without depth from its colour images.
 
     An object's halves are fused into one model, which is stored in the recording for `build_dataset`. The
     object is the thing that the views circle, unless `box` or `clicks` picks it. Those pick one object out of
@@ -61,18 +61,14 @@ def reconstruct_recording(
         The mesh in millimetres, with its flags and, if there is a CAD model, its mean distance from that.
 
     Raises:
-        InputError: If the recording has no depth, or the options are invalid or contradict each other.
-        FitError: If the object is not found, or a half has no confirmed pose.
+        InputError: If the options are invalid or contradict each other.
+        FitError: If the object is not found, if views without depth do not go round it, or if a half has no
+            confirmed pose.
     """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
     if voxel is not None and not _FINEST_VOXEL_MM <= voxel <= _COARSEST_VOXEL_MM:
         limits = f"{_FINEST_VOXEL_MM} and {_COARSEST_VOXEL_MM} mm"
         raise InputError(f"A voxel of {voxel:g} mm is outside the limits of {limits}.")
-    if not has_depth(recording):
-        raise InputError(
-            f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
-            " views too."
-        )
     corners = None if box is None else checked_box(box)
     picks = [click if isinstance(click, Click) else Click(*click) for click in clicks]
     if recording.manifest.kind != "object" or keep_table:

@@ -11,10 +11,8 @@ import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.reconstruction.evidence import Evidence
-from viewsphere.reconstruction.total_variation import minimise_total_variation
+from viewsphere.reconstruction.total_variation import FIRM, RAMP_VOXELS, field_of, minimise_total_variation
 
-FIRM = 2.0
-"""A gain for each voxel at which a wall one voxel thick pays for both of its faces."""
 _PRESSURE = 1.5
 """The film's curvature times the object's radius: between a cylinder's 1 and a sphere's 2."""
 _COARSE_VOXELS, _COARSE_ITERATIONS, _FINE_ITERATIONS = 150_000, 600, 40
@@ -23,10 +21,6 @@ _AMPLE_WEIGHT, _DENOISING_VOXELS = 6.0, 0.6
 """Voxels with less weight are blurred by this many voxels, which averages about as many measurements."""
 _FILM_LEVEL = 0.25
 """On a grid, a slanted film is cheaper as a wide ramp, and that spreads inwards. So its low end counts."""
-_RAMP_VOXELS = 3.0
-"""A blurred step takes this many voxels to go from 0 to 1."""
-_BLUR_VOXELS = 0.8
-"""The least blur that hides the voxels' steps."""
 _CARVED_SIGMAS = 3
 """A silhouette moves a surface that depth shows by at most this many standard deviations of depth."""
 _NEAR_FILM = 0.47
@@ -38,7 +32,7 @@ def closed_field(evidence: Evidence) -> Array:
     distance, known, voxel = evidence.tsdf.distance, evidence.known, evidence.grid.voxel
     film = field_of(_soap_film(evidence), voxel)
     # Depth gives way to the film only where it claims a speck or a void, well away from the surface.
-    trusted = known & (((distance < 0) == (film < 0)) | (np.abs(film) < _NEAR_FILM * _RAMP_VOXELS * voxel))
+    trusted = known & (((distance < 0) == (film < 0)) | (np.abs(film) < _NEAR_FILM * RAMP_VOXELS * voxel))
     field = np.where(trusted, distance, film)
     carved = np.maximum(field, evidence.hull.distance - evidence.slack)
     # A silhouette may have lost a part to a like background, so it moves depth only within its noise.
@@ -54,12 +48,6 @@ def denoised(field: Array, evidence: Evidence) -> Array:
         np.abs(field - evidence.tsdf.distance) < evidence.noise
     )
     return field + share * (scipy.ndimage.gaussian_filter(field, _DENOISING_VOXELS) - field)
-
-
-def field_of(labels: Array, voxel: float, blur_mm: float = 0.0) -> Array:
-    """Returns a smooth field in millimetres that is negative where `labels` is 1, and positive at 0."""
-    smooth = scipy.ndimage.gaussian_filter(labels.astype(np.float32), max(_BLUR_VOXELS, blur_mm / voxel))
-    return (0.5 - smooth) * np.float32(_RAMP_VOXELS * voxel)
 
 
 def with_underside(field: Array, evidence: Evidence) -> Array:

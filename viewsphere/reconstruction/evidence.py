@@ -155,7 +155,7 @@ def _foreign(halves: Sequence[PlacedHalf], own: Array, grid: Grid) -> Array:
     if len(others):
         owner = np.zeros(grid.shape, np.int8)
         for points, label in ((others, -1), (own, 1)):
-            owner[tuple(np.rint((points - grid.origin) / grid.voxel).astype(int).T)] = label
+            owner[grid.indices(points)] = label
         nearest = scipy.ndimage.distance_transform_edt(
             owner == 0, return_distances=False, return_indices=True
         )

@@ -14,6 +14,8 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, invert, mean_shift, rigid, turn
+from viewsphere.reconstruction.colour.coverage import in_memory
+from viewsphere.reconstruction.colour.drawn_depth import with_drawn_depth
 from viewsphere.reconstruction.halves import Half
 from viewsphere.reconstruction.support import heights
 from viewsphere.registration.icp import Target, align
@@ -135,7 +137,11 @@ def agree_in_colour(
     symmetries = model.symmetries.transforms(120)[1:]
     if not len(symmetries):
         return poses
-    halves = [Half.around(views, model.mesh, T) for views, T in zip((upright, flipped), poses, strict=True)]
+    halves = []
+    for views, T in zip((upright, flipped), poses, strict=True):
+        if not any(view.depth for view in views):
+            views = with_drawn_depth(in_memory(views), model.mesh.transformed(T))
+        halves.append(Half.around(views, model.mesh, T))
     pairs = [poses]
     for index, half in enumerate(halves):
         # A symmetry need not hold for small details. If this half shows them, they decide.

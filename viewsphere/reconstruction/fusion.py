@@ -102,7 +102,7 @@ def fuse(
 
 def default_voxel(views: Sequence[PosedView], bounds: Array) -> float:
     """Returns 1 mm, unless the region is too large for that or a pixel covers more."""
-    pixel = _distance(views, bounds.mean(0)) / max(view.K[0, 0] for view in views)
+    pixel = camera_distance(views, bounds.mean(0)) / max(view.K[0, 0] for view in views)
     return max(1.0, float(pixel), float(np.prod(np.ptp(bounds, axis=0)) / _DEFAULT_VOXELS) ** (1 / 3))
 
 
@@ -161,7 +161,9 @@ def common_region(views: Sequence[PosedView]) -> Array:
         )
     points = np.vstack(clouds)
     foci = _foci(sample, np.vstack(centres), points)
-    reach = min(_REACH_PER_DISTANCE * max(_distance(sample, focus) for focus in foci), _LARGEST_REACH_MM)
+    reach = min(
+        _REACH_PER_DISTANCE * max(camera_distance(sample, focus) for focus in foci), _LARGEST_REACH_MM
+    )
     points = points[scipy.spatial.distance.cdist(points, foci).min(1) < reach]
     counts = _image_counts(sample, points)
     points = points[counts >= _MOST_IMAGES * counts.max(initial=0)]
@@ -173,7 +175,7 @@ def common_region(views: Sequence[PosedView]) -> Array:
 def _foci(views: Sequence[PosedView], central: Array, points: Array) -> list[Array]:
     """Returns the points that the cameras look at. `central` holds (x, y, z, depth) of the middle pixels."""
     foci, origin = [], np.zeros(3)
-    distance = _distance(views, origin)
+    distance = camera_distance(views, origin)
     in_view = _image_counts(views, origin[None])[0] >= _MOST_IMAGES * len(views)
     if in_view and np.linalg.norm(points, axis=1).min() < _REACH_PER_DISTANCE * distance / 2:
         foci.append(origin)
@@ -187,13 +189,13 @@ def _foci(views: Sequence[PosedView], central: Array, points: Array) -> list[Arr
         focus
         for index, focus in enumerate(foci)
         if all(
-            np.linalg.norm(focus - other) > _REACH_PER_DISTANCE * _distance(views, other) / 2
+            np.linalg.norm(focus - other) > _REACH_PER_DISTANCE * camera_distance(views, other) / 2
             for other in foci[:index]
         )
     ]
 
 
-def _distance(views: Sequence[PosedView], point: Array) -> float:
+def camera_distance(views: Sequence[PosedView], point: Array) -> float:
     """Returns the median distance from the cameras to a point of the world."""
     return float(np.median([np.linalg.norm(apply(pose_of(view), point)) for view in views]))
 

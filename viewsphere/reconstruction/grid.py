@@ -49,6 +49,11 @@ class Grid:
         """Returns the centres of the chosen voxels, in the order in which `mask` indexes them."""
         return self.origin + self.voxel * np.argwhere(mask)
 
+    def indices(self, points: Array) -> tuple[Array, ...]:
+        """Returns the x, y and z indices of the voxels that hold points. Those outside are left out."""
+        cells = np.rint((points - self.origin) / self.voxel).astype(int)
+        return tuple(cells[((cells >= 0) & (cells < self.shape)).all(1)].T)
+
     def heights(self, plane: Array) -> Array:
         """Returns each voxel's signed distance from a plane (a, b, c, d)."""
         a, b, c, d = (plane @ self.T_world_grid).astype(np.float32)

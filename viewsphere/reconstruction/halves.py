@@ -1,11 +1,12 @@
 """An object in one position: its views, what depth shows of it, and how noisy that depth is.
 
 An object that is turned over during its recording has two such halves, the upright and the flipped.
+If no view has depth, it is drawn from the shape that the colour images show.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -14,17 +15,18 @@ from viewsphere.annotation.fitting.crops import DepthMap, by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
-from viewsphere.geometry.camera import back_project, windowed
-from viewsphere.geometry.masks import projected_window
+from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.robust import sigma_from_mad
 from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply
 from viewsphere.parallel import parallel_map
+from viewsphere.reconstruction.colour.shape import shape_from_colour
 from viewsphere.reconstruction.fused_meshes import smooth_normals
 from viewsphere.reconstruction.fusion import coloured, depth_of, pose_of
 from viewsphere.reconstruction.selection import Click, select
+from viewsphere.reconstruction.windows import cropped, pixel_size
 from viewsphere.registration.icp import Target
 
 _FEWEST_VIEWS, _MOST_VIEWS, _MOST_PIXELS = 24, 72, 20_000_000
@@ -39,8 +41,6 @@ _LARGEST_ERROR_MM = 15.0
 """Depth that is further from the fused surface shows something else."""
 _POSE_MARGIN_MM = 6.0
 """The box round a model of known pose is widened by this much."""
-_SMALLEST_WINDOW_PX = 8
-"""A view that shows less of the object's surroundings than this is not used."""
 _TOLERANCE_VOXELS, _TOLERANCE_SIGMAS = 1.5, 2
 """Depth lies within this many voxels of the true surface, or this many standard deviations if that is more.
 """
@@ -54,7 +54,13 @@ class Half:
     def __init__(
         self, views: Sequence[PosedView], box: Array | None = None, click: Click | None = None
     ) -> None:
-        chosen = select(views, box, click)
+        shape = None if any(view.depth for view in views) else shape_from_colour(views)
+        drawn = shape.views if shape else []
+        chosen = select([*views, *drawn], box, click)
+        self.verdict = (
+            shape.confirmation.verdict(chosen.mesh.vertices, chosen.neighbours.vertices) if shape else None
+        )
+        """Without depth, what the pictures say of the shape that was found in them."""
         self.mesh, self.neighbours, self.box = chosen.mesh, chosen.neighbours, box
         self.table, self.clearance, self.voxel = chosen.table, chosen.clearance, chosen.voxel
         self.is_cut = chosen.is_cut
@@ -63,7 +69,8 @@ class Half:
         crops = (cropped(view, self.surroundings) for view in views if view.T_camera_world is not None)
         self.views = [view for view in crops if view]
         """The posed views, cropped to the surroundings. Each keeps its depth once that is read."""
-        with_depth = [view for view in self.views if view.depth]
+        drawn_crops = (cropped(view, self.surroundings) for view in drawn)
+        with_depth = [view for view in (*self.views, *drawn_crops) if view and view.depth]
         pixels = max(np.prod(view.size) for view in with_depth)
         count = int(np.clip(_MOST_PIXELS // pixels, _FEWEST_VIEWS, _MOST_VIEWS))
         self.depth_views = by_sensor(with_depth, count, count)
@@ -162,25 +169,3 @@ def halves_of(
         if picks.setdefault(owners[0], click) is not click:
             raise InputError("Give one click, or for a flipped object one in a view of each half.")
     return {flipped: Half(views, box, picks.get(flipped)) for flipped, views in by_half.items()}
-
-
-def pixel_size(view: PosedView, point: Array) -> float:
-    """Returns the millimetres that a pixel covers at a point of the world."""
-    return float(max(apply(pose_of(view), point)[2], 1) / view.K[0, 0])
-
-
-def cropped(view: PosedView, bounds: Array) -> PosedView | None:
-    """Returns the part of a view that shows a box, or None if there is too little."""
-    box = Mesh(bounds, np.empty(0))
-    left, top, right, bottom = projected_window(box, pose_of(view), view.K, (0, 0, *view.size))
-    if min(right - left, bottom - top) < _SMALLEST_WINDOW_PX:
-        return None
-    window = np.s_[top:bottom, left:right]
-    return replace(
-        view,
-        K=windowed(view.K, left, top),
-        size=(right - left, bottom - top),
-        rgb=lambda: view.rgb()[window].copy(),
-        depth=view.depth and cache(lambda: depth_of(view)[window].copy()),
-        fingerprint="",
-    )

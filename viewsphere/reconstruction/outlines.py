@@ -8,13 +8,13 @@ import numpy as np
 from viewsphere.annotation.fitting.crops import by_sensor
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
-from viewsphere.geometry.camera import back_project, windowed
+from viewsphere.geometry.camera import back_project
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import depth_of, pose_of
-from viewsphere.reconstruction.halves import Half, pixel_size
+from viewsphere.reconstruction.halves import Half
 from viewsphere.reconstruction.silhouettes import (
     CERTAIN,
     COLOUR_ODDS,
@@ -24,6 +24,7 @@ from viewsphere.reconstruction.silhouettes import (
     signed_distance,
 )
 from viewsphere.reconstruction.support import heights
+from viewsphere.reconstruction.windows import pixel_size, scaled
 
 OUTLINE_ERROR_PX = 0.75
 """The standard deviation of a silhouette's outline on real images, with the camera pose's share.
@@ -69,7 +70,7 @@ def outlines_of(half: Half) -> list[Outline]:
 def _outline(half: Half, standing: Mesh, whole: PosedView) -> Outline | None:
     """Segments one view, with a prior from the rendered mesh and from the view's own depth."""
     centre = standing.bounds.mean(0)
-    view = _scaled(whole, pixel_size(whole, centre) * _PIXELS_PER_VOXEL / half.voxel)
+    view = scaled(whole, pixel_size(whole, centre) * _PIXELS_PER_VOXEL / half.voxel)
     T, pixel = pose_of(view), pixel_size(view, centre)
     own, others = (render([(mesh, T)], view.K, view.size).depth for mesh in (standing, half.neighbours))
     if not own.any():
@@ -101,18 +102,3 @@ def _raised(half: Half, view: PosedView, occluders: Array) -> Array:
     near = ((points > half.surroundings[0]) & (points < half.surroundings[1])).all(2) & (depth > 0)
     near &= heights(half.table, points) > half.clearance + half.tolerance
     return near & (np.abs(depth - occluders) > _OTHER_THING_TOLERANCES * half.tolerance)
-
-
-def _scaled(view: PosedView, scale: float) -> PosedView:
-    """Scales a view down. A `scale` of 1 or more leaves it as it is."""
-    if scale >= 1:
-        return view
-
-    def resized(image: Array, method: int) -> Array:
-        return cv2.resize(image, None, fx=scale, fy=scale, interpolation=method)
-
-    rgb = resized(view.rgb(), cv2.INTER_AREA)
-    depth = resized(depth_of(view), cv2.INTER_NEAREST_EXACT).view if view.depth else None
-    return PosedView(
-        view.number, windowed(view.K, 0, 0, scale), rgb.shape[1::-1], rgb.view, depth, pose_of(view)
-    )

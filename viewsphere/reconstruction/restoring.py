@@ -12,13 +12,12 @@ import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.render import render
 from viewsphere.parallel import parallel_map
-from viewsphere.reconstruction.closing import FIRM, boundary_costs, denoised, field_of, with_underside
+from viewsphere.reconstruction.closing import boundary_costs, denoised, with_underside
 from viewsphere.reconstruction.evidence import Evidence
 from viewsphere.reconstruction.hull import outliers_among
 from viewsphere.reconstruction.silhouettes import Silhouette, disc, signed_distance
-from viewsphere.reconstruction.total_variation import minimise_total_variation
+from viewsphere.reconstruction.total_variation import FIRM, field_of, minimise_total_variation
 
 _VOTE_GAIN = 20.0
 """The gain of a whole vote from every view. A face is on the outline in a tenth of them, and needs FIRM."""
@@ -100,8 +99,7 @@ def _votes(field: Array, evidence: Evidence) -> Array:
 
 def _missing_rays(view: Silhouette, solid: Mesh, evidence: Evidence) -> Array:
     """Returns the mask of the pixels of a silhouette that the solid does not cover."""
-    height, width = view.distance.shape
-    covered = render([(solid, np.vstack([view.P, [0, 0, 0, 1]]))], np.eye(3), (width, height)).depth > 0
+    covered = view.covered_by(solid)
     missing = (view.distance < 0) & ~covered
     if evidence.outlines_are_truer:
         return missing

@@ -20,4 +20,6 @@ class Reconstruction:
     flags: tuple[str, ...] = ()
     """The reasons why a person should look the model over."""
     seen_fraction: float | None = None
-    """The share of an object's surface that depth shows, leaving aside what it stood on."""
+    """The share of an object's surface that depth shows, or without depth that the pictures confirm, leaving
+    aside what it stood on.
+    """

@@ -7,6 +7,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
+from viewsphere.reconstruction.colour.shape import shape_from_colour
 from viewsphere.reconstruction.fusion import coloured, fusable_views, fuse
 from viewsphere.reconstruction.halves import PlacedHalf, halves_of
 from viewsphere.reconstruction.results import Reconstruction
@@ -34,6 +35,10 @@ def reconstruct_scene(
         (half,) = halves_of({False: views}, box, clicks).values()
         solid = fuse_halves([PlacedHalf(half, np.eye(4))], voxel)
         return Reconstruction(solid.mesh, flags=solid.flags, seen_fraction=solid.seen_fraction)
-    views = fusable_views(views)
+    shape = None if any(view.depth for view in views) else shape_from_colour(views)
+    views = fusable_views(shape.views if shape else views)
     mesh = fuse(views, box, voxel, colours=False)
-    return Reconstruction(coloured(mesh if keep_table else things_on(support_of(mesh, views), mesh), views))
+    mesh = coloured(mesh if keep_table else things_on(support_of(mesh, views), mesh), views)
+    return Reconstruction(
+        mesh, flags=shape.confirmation.verdict(mesh.vertices, np.empty((0, 3))).flags if shape else ()
+    )

@@ -185,7 +185,7 @@ def _clicked_face(things: Mesh, views: Sequence[PosedView], click: Click) -> int
     faces = render([(things, pose_of(view))], K, (side, side)).face
     if faces.max() < 0:
         raise InputError(
-            f"Depth shows nothing standing at pixel ({click.x:g}, {click.y:g}) of view {click.view}. Click"
+            f"The views show nothing standing at pixel ({click.x:g}, {click.y:g}) of view {click.view}. Click"
             " on the middle of the object."
         )
     offsets = np.hypot(*(np.indices(faces.shape) - _CLICK_RADIUS_PX))
@@ -198,6 +198,6 @@ def _check_choice(mesh: Mesh, rivals: Array, support: Support) -> None:
         raise FitError(f"The views look at {count + 1} things about equally. {POINT_AT_IT}")
     if (smooth_normals(mesh) @ support.plane[:3] < _WALL_COSINE).mean() < _LEAST_STEEP_SHARE:
         raise FitError(
-            "Depth shows only a gentle bump where the views look, and no object. If the object is dark,"
+            "The views show only a gentle bump where they look, and no object. If the object is dark,"
             f" shiny or clear, give it a matt coat. {POINT_AT_IT}"
         )

@@ -32,7 +32,7 @@ def reconstruct_sequences(
     _, sequences = open_sequences(folders)
     corners = None if box is None else checked_box(box)
     views = [view for sequence in sequences for view in sequence]
-    if sequences[0].id.split == "train" and all(len(view.instances) == 1 for view in views):
+    if not sequences[0].is_scene and all(len(view.instances) == 1 for view in views):
         views = [replace(view, T_camera_world=view.instances[0].T_camera_model) for view in views]
         if not keep_table:
             return _trained_object(views, voxel, corners, clicks)
@@ -50,6 +50,11 @@ def _trained_object(
     views: Sequence[PosedView], voxel: float | None, box: Array | None, clicks: Sequence[Click]
 ) -> Reconstruction:
     """Fuses training views, in which the object's own pose stands for the camera's."""
+    if not any(view.depth for view in views):
+        raise InputError(
+            "These training images have no depth, and do not say where the ground is. Reconstruct the object"
+            " from its recording, or from a depth sensor's images."
+        )
     # The model's own z = 0 runs through the object, where a flange could pass for the markers' plane.
     lift = float(np.linalg.norm(views[0].instances[0].T_camera_model[:3, 3]))
     T_world_model, by_half = rigid(None, (0, 0, -lift)), dict[bool, list[PosedView]]()

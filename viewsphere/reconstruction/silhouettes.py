@@ -12,6 +12,8 @@ import numpy as np
 import scipy
 
 from viewsphere.arrays import Array
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.render import render
 from viewsphere.reconstruction.total_variation import minimise_total_variation
 
 CERTAIN = 20.0
@@ -53,6 +55,19 @@ class Silhouette:
     occluders: Array
     """The float32 depth of other things, or infinity. The view says nothing of what lies behind them."""
 
+    def covered_by(self, mesh: Mesh) -> Array:
+        """Returns the mask of the pixels that a mesh of the world covers."""
+        return (
+            render([(mesh, np.vstack([self.P, [0, 0, 0, 1]]))], np.eye(3), self.distance.shape[::-1]).depth
+            > 0
+        )
+
+    def pixels_of(self, points: Array) -> tuple[Array, Array]:
+        """Returns the row and the column of the image's nearest pixel to each point of the world."""
+        x, y, z = self.P[:, :3] @ points.T + self.P[:, 3:]
+        height, width = self.distance.shape
+        return np.rint(y / z).clip(0, height - 1).astype(int), np.rint(x / z).clip(0, width - 1).astype(int)
+
 
 def signed_distance(mask: Array) -> Array:
     """Returns each pixel's distance to a mask's outline, which runs between pixels, negative inside."""
@@ -78,7 +93,7 @@ def segment(rgb: Array, prior: Array, hidden: Array | None = None) -> Array:
     shape = tuple(cells.max((0, 1)) + 1)
     bins = np.ravel_multi_index(tuple(np.moveaxis(cells, 2, 0)), shape)
     shown = np.ones(prior.shape, bool) if hidden is None else ~hidden
-    boundary, mask = _boundary_costs(lab), prior > 0
+    boundary, mask = contrast_costs(lab), prior > 0
     for _ in range(_ROUNDS):
         distance = signed_distance(mask)
         # Pixels in doubt teach nothing. The surroundings are about as wide as the object.
@@ -107,7 +122,7 @@ def _density(bins: Array, shape: tuple[int, ...]) -> Array:
     )
 
 
-def _boundary_costs(lab: Array) -> Array:
+def contrast_costs(lab: Array) -> Array:
     """Returns 1 where the image is flat, falling with the contrast against the image's own mean."""
     image = cv2.GaussianBlur(
         lab * np.array([1, _CHROMA_WEIGHT, _CHROMA_WEIGHT], np.float32), (0, 0), _EDGE_BLUR_PX

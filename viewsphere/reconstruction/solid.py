@@ -1,23 +1,21 @@
-"""One watertight, coloured body from the depth and the silhouettes of an object's halves."""
+"""One watertight, textured body from the depth and the silhouettes of an object's halves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from viewsphere.annotation.findings import UNCONFIRMED
 from viewsphere.arrays import Array
-from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.geometry.render import render
 from viewsphere.reconstruction.closing import closed_field, with_underside
 from viewsphere.reconstruction.evidence import gather_evidence
-from viewsphere.reconstruction.fusion import colour_sums, pose_of
+from viewsphere.reconstruction.fusion import pose_of
 from viewsphere.reconstruction.grid import largest_body, smoothed
 from viewsphere.reconstruction.halves import PlacedHalf
 from viewsphere.reconstruction.joining import joined_field
 from viewsphere.reconstruction.restoring import restored_field
+from viewsphere.reconstruction.texturing import textured
 
 _LEAST_SEEN = 0.8
 """Depth must show this share of a model. With less, one of the five sides of a cube is missing."""
@@ -39,7 +37,8 @@ class FusedSolid:
     seen: Array
     """Which vertices depth shows. The others come from the silhouettes, or close a gap."""
     seen_fraction: float
-    """The share of the vertices that depth shows, without the underside of an object that was not turned."""
+    """The share of the vertices that depth shows, or without depth that the pictures confirm. The underside
+    of an object that was not turned is left aside."""
     flags: tuple[str, ...]
     """The reasons why a person should look the model over."""
 
@@ -66,6 +65,9 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Fus
             f"{UNCONFIRMED}: depth shows only {fraction:.0%} of the model, and the rest is a guess. Record"
             " views from all round and from lower down, or look the model over and accept it"
         )
+    for verdict in filter(None, (placed.half.verdict for placed in halves)):
+        fraction = min(fraction, verdict.confirmed_fraction)
+        flags += verdict.flags
     if joined < _LEAST_JOINED:
         flags.append(
             f"{UNCONFIRMED}: {1 - joined:.0%} of the object does not join the rest, and is left out. Record"
@@ -79,25 +81,6 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Fus
     views = [
         replace(view, T_camera_world=pose_of(view) @ placed.T_world_model)
         for placed in halves
-        for view in placed.half.depth_views
+        for view in placed.half.views
     ]
-    return FusedSolid(_painted(mesh, views, evidence.truncation), seen, fraction, tuple(flags))
-
-
-def _painted(mesh: Mesh, views: Sequence[PosedView], truncation: float) -> Mesh:
-    """Colours the mesh. A vertex that no view shows gets the colour of the nearest that some view does."""
-
-    def own_depth(view: PosedView) -> PosedView:
-        def depth() -> Array:
-            # Restored parts have no depth of their own. Measured depth only tells what stands in front.
-            assert view.depth
-            drawn, measured = render([(mesh, pose_of(view))], view.K, view.size).depth, view.depth()
-            return np.where((measured > 0) & (measured < drawn - 2 * truncation), 0, drawn)
-
-        return replace(view, depth=depth)
-
-    sums = colour_sums(mesh, [own_depth(view) for view in views])
-    shown = np.flatnonzero(sums[3] >= min(1e-3, sums[3].max()))
-    nearest = shown[scipy.spatial.KDTree(mesh.vertices[shown]).query(mesh.vertices)[1]]
-    colours = np.rint(sums[:3, nearest] / sums[3, nearest]).T.astype(np.uint8, order="C")
-    return Mesh(mesh.vertices, mesh.faces, colours)
+    return FusedSolid(textured(mesh, views), seen, fraction, tuple(dict.fromkeys(flags)))

@@ -25,8 +25,8 @@ from viewsphere.io.images import size_of, to_grey
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fused_meshes import smooth_normals
 from viewsphere.reconstruction.fusion import pose_of, spread_views
-from viewsphere.reconstruction.halves import cropped, pixel_size
 from viewsphere.reconstruction.unwrapping import Unwrapping, unwrap
+from viewsphere.reconstruction.windows import cropped, pixel_size
 
 _MOST_VIEWS = 48
 """At most so many views are read, shared equally among the sensors."""

@@ -42,7 +42,7 @@ def things_on(support: Support, mesh: Mesh) -> Mesh:
         tall = np.bincount(piece, levels[standing] > 2 * support.clearance) > 0
         above = part_of(above, (tall & (np.bincount(piece, above.face_areas) > _SMALLEST_THING_MM2))[piece])
     if not len(above.faces):
-        raise FitError("The depth images show nothing on the table.")
+        raise FitError("The views show nothing on the table.")
     return above
 
 

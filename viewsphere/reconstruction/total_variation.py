@@ -7,9 +7,17 @@ it does not favour boundaries along the grid's axes.
 """
 
 import numpy as np
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.jit import kernel
+
+FIRM = 2.0
+"""A gain for each voxel at which a wall one voxel thick pays for both of its faces."""
+RAMP_VOXELS = 3.0
+"""A blurred step takes this many voxels to go from 0 to 1."""
+_BLUR_VOXELS = 0.8
+"""The least blur that hides the voxels' steps."""
 
 
 def minimise_total_variation(
@@ -26,6 +34,12 @@ def minimise_total_variation(
     step = np.float32(0.5 / gain.ndim**0.5)  # the inverse of the gradient's norm, the most that converges
     _iterate(np.array(gain, np.float32, order="C").reshape(shape), costs, step, iterations, labels)
     return labels.reshape(gain.shape)
+
+
+def field_of(labels: Array, voxel: float, blur_mm: float = 0.0) -> Array:
+    """Returns a smooth field in millimetres that is negative where `labels` is 1, and positive at 0."""
+    smooth = scipy.ndimage.gaussian_filter(labels.astype(np.float32), max(_BLUR_VOXELS, blur_mm / voxel))
+    return (0.5 - smooth) * np.float32(RAMP_VOXELS * voxel)
 
 
 @kernel

@@ -23,11 +23,11 @@ TABLE = TableShape(diameter=300, free_diameter=180, rim_height=0)
 CAMERA = CameraModel(width=420, height=380, fx=760, fy=760, cx=211, cy=188)
 
 
-def write_frames(folder, parts, depth=True):
+def write_frames(folder, parts, depth=True, poses=None):
     """Gives the arguments for `import_folder`."""
     field, sensor = design_field(TABLE, marker_size=36), CARMINE.calibrated().changed(camera=CAMERA)
     world = turntable_world(parts, TABLE, field)
-    for number, T in enumerate(ring_poses([60], 90, 600) + ring_poses([25], 72, 600)):
+    for number, T in enumerate(poses or ring_poses([60], 90, 600) + ring_poses([25], 72, 600)):
         rgb, millimetres = observe(world, sensor, T, number)
         write_image(folder / "rgb" / f"{number}.png", rgb)
         if depth:

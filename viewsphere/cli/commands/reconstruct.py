@@ -48,13 +48,14 @@ def reconstruct(
     if any(not view.is_integer() for view, _, _ in pixels):
         raise typer.BadParameter("the first number is a view's, so it is whole", param_hint="--click")
     from viewsphere.acquisition.ground_truth.reconstruct import reconstruct_recording
-    from viewsphere.io.mesh_files import encode_ply
-    from viewsphere.io.outputs import PLY, Output
+    from viewsphere.io.mesh_files import ply_files, texture_file
+    from viewsphere.io.outputs import PLY, PNG, Output, check_outputs, write_together
     from viewsphere.reconstruction.selection import Click
     from viewsphere.reconstruction.sequences import reconstruct_sequences
 
-    mesh_file = Output(output, "reconstruct", PLY)
-    mesh_file.check()
+    image = texture_file(output)
+    outputs = {output: Output(output, "reconstruct", PLY), image: Output(image, "reconstruct", PNG)}
+    check_outputs(outputs[output], None if keep_table else outputs[image])
     clicks = [Click(int(view), x, y) for view, x, y in pixels]
     if is_recording(sources):
         result = reconstruct_recording(
@@ -64,15 +65,18 @@ def reconstruct(
         result = reconstruct_sequences(sources, voxel, keep_table, corners, clicks)
     else:
         raise typer.BadParameter("a dataset's own poses place its objects", param_hint="--models")
-    mesh_file.write(encode_ply(result.mesh))
+    write_together({outputs[path]: content for path, content in ply_files(output, result.mesh).items()})
     counts = {"vertices": len(result.mesh.vertices), "faces": len(result.mesh.faces)}
     if as_json:
-        print_json({"file": str(output)} | counts | {k: v for k, v in vars(result).items() if k != "mesh"})
+        files = {"file": str(output), "texture": str(image) if result.mesh.texture else None}
+        print_json(files | counts | {k: v for k, v in vars(result).items() if k != "mesh"})
         return
     print(f"{output}: {counts['vertices']:,} vertices" + (", from both halves" if result.halves == 2 else ""))
     if result.seen_fraction is not None:
         size = " × ".join(f"{side:.1f}" for side in result.mesh.bounds[1] - result.mesh.bounds[0])
-        print(f"One watertight body, {size} mm along its axes. Depth shows {result.seen_fraction:.0%} of it.")
+        print(
+            f"One watertight body, {size} mm along its axes. The views show {result.seen_fraction:.0%} of it."
+        )
     if result.distance_to_cad_mm is not None:
         print(f"Mean distance to the CAD model: {result.distance_to_cad_mm:.2f} mm")
     elif result.obj_id is not None:
