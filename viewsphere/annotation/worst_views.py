@@ -19,7 +19,9 @@ class ViewMisfit(NamedTuple):
     sensor: str
     view: int
     off_mm: float | None
-    """How far from the pose the view shows the instance, or None if it does not show it there at all."""
+    """How far from the pose the view shows the instance, joined with the scatter of its edges about the
+    outline. It is None if the view does not show the instance there at all.
+    """
 
 
 def worst_views(
@@ -40,8 +42,9 @@ def worst_views(
             return ViewMisfit(view.sensor, view.number, None)
         # One view hardly shows some directions, such as its line of sight, so each counts as far as it shows.
         best_shown = max(np.linalg.eigvalsh(seen.information)[-1], 1e-12)
-        off_mm = np.sqrt(max(seen.offset @ seen.information @ seen.offset, 0) / best_shown)
-        return ViewMisfit(view.sensor, view.number, float(off_mm))
+        shift_mm = np.sqrt(max(seen.offset @ seen.information @ seen.offset, 0) / best_shown)
+        scatter_mm = (seen.contour_residual_px or 0.0) * seen.mm_per_px
+        return ViewMisfit(view.sensor, view.number, float(np.hypot(shift_mm, scatter_mm)))
 
     found = filter(None, parallel_map(misfit, posed, "Comparing views"))
     return sorted(found, key=lambda each: -np.inf if each.off_mm is None else -each.off_mm)

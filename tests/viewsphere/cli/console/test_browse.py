@@ -96,3 +96,17 @@ def test_names_stay_text_and_a_broken_image_is_named(console, tmp_path):
     assert page.locator("img[src=x]").count() == 0
     page.keyboard.press("ArrowRight")
     showing(page, "test/000003 4 colour")
+    expect(page.locator("#error")).to_be_hidden()
+
+
+@pytest.mark.slow
+def test_another_sensor_shows_the_same_view_and_a_table_is_followed(console, tmp_path):
+    scene = bop_dataset(tmp_path)
+    other = shutil.copytree(scene.parent, tmp_path / "test_kinect") / scene.name
+    page = console(tmp_path, "#browse?sequence=test/000003&view=9")
+    page.get_by_label("Sequence").select_option("test_kinect/000003")
+    showing(page, "test_kinect/000003 9 colour")
+    table = other / "scene_gt.json"
+    table.write_text(table.read_text().replace("100]", "250]"))
+    expect(page.locator("table.instances")).to_contain_text("250 mm")
+    showing(page, "test_kinect/000003 9 colour")

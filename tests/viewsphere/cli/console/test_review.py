@@ -2,7 +2,9 @@
 
 import json
 import re
+import time
 
+import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -11,10 +13,15 @@ from tests.acquisition.capture.labs import small_rig
 from tests.viewsphere.cli.console.users import edit, get, on_screen, post, press, saved, showing
 from viewsphere.acquisition.capture import capture
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
+from viewsphere.acquisition.ground_truth.draft import revising
 from viewsphere.acquisition.ground_truth.editor import Editor
 from viewsphere.acquisition.plan import Plan
+from viewsphere.acquisition.recording.store import Recording
 from viewsphere.cli.console.server import Server
+from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.texture import Texture
 from viewsphere.geometry.transforms import angle_between
+from viewsphere.io.mesh_files import write_ply
 
 
 def drag(page, start, end, key=None):
@@ -145,3 +152,43 @@ def test_look_alikes_are_stepped_through_and_back(annotated):
         ]
     assert angle_between(start, poses[0]) > 45
     assert angle_between(start, poses[1]) < 3
+
+
+@pytest.mark.slow
+def test_a_texture_and_a_reconstruction_beside_cad_show_their_colours(console, annotated):
+    recording, green = Recording.open(annotated / "scene-1"), (0, 255, 0)
+    with revising(recording) as draft:
+        mesh = draft.mesh(1)
+        draft.use_reconstruction(1, Mesh(mesh.vertices, mesh.faces, np.tile(green, (len(mesh.vertices), 1))))
+    # Only the lower half of the image is used, which is blue.
+    image = np.repeat(np.repeat([[(255, 0, 0)], [(0, 0, 255)]], 8, 0), 16, 1)
+    printed = Mesh(mesh.vertices, mesh.faces, texture=Texture(image, np.full((len(mesh.faces), 3, 2), 0.25)))
+    page = console(annotated, "#review")
+    showing(page, "upright")
+
+    def expect_in_3d(channel):
+        """Waits until a good part of the pane is purely of this colour."""
+        deadline = time.monotonic() + 240
+        while time.monotonic() < deadline:
+            png = np.frombuffer(page.get_by_label("Scene in 3D").screenshot(), np.uint8)
+            rgb = cv2.imdecode(png, cv2.IMREAD_COLOR_RGB)
+            if np.mean((rgb[..., channel] > 100) & (np.delete(rgb, channel, 2).max(2) < 10)) > 0.005:
+                return
+        pytest.fail(f"The pane does not show channel {channel}")
+
+    press(page, "Reconstruction")
+    expect_in_3d(1)
+    write_ply(annotated / "printed" / "obj_07.ply", printed)
+    press(page, "Add…")
+    page.get_by_label("Object", exact=True).fill("7")
+    page.get_by_label("Folder of CAD models").fill("printed")
+    press(page, "Place by clicking", "Pairs")
+    expect_in_3d(2)
+    page.reload()
+    press(page, "Find objects…")
+    expect(page.get_by_label("Folder of CAD models")).to_have_value("printed")
+    page.get_by_label("Objects on the table").fill("1.5")
+    press(page, "Find")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_have_text(
+        "Objects: give a whole number, not “1.5”."
+    )

@@ -69,7 +69,7 @@ export class Pictures {
       if (url) image.show(url, subject);
       else image.element.hidden = true;
       caption.parentElement.classList.toggle("stale", Boolean(stale));
-      fill(caption, qualityLine(quality));
+      fill(caption, stale ? "This picture is out of date." : qualityLine(quality));
     }
   }
 }

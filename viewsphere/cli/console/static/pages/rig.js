@@ -14,7 +14,7 @@ const ago = (seconds) => (seconds < 90 ? `${seconds} s ago` : `${Math.round(seco
 
 function elevationLines(sensors) {
   const [first] = sensors,
-    each = ({ name, quality }) => `${name} ${fixed(quality.elevation, 1, "°")}`;
+    each = ({ name, quality }) => `${name}\u00a0${fixed(quality.elevation, 1, "°")}`;
   return [
     h(".big", { "aria-label": "Elevation" }, fixed(first?.quality.elevation, 1, "°")),
     h("p.quiet", null, sensors.map(each).join(" · ") || "It shows once a camera sees the markers."),
