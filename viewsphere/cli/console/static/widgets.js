@@ -1,7 +1,7 @@
 // Parts that several pages use.
 
-import { address, post } from "./api.js";
-import { button, emptyState, field, h, select, setChoices } from "./dom.js";
+import { Offline, address, post } from "./api.js";
+import { button, emptyState, field, h, note, select, setChoices } from "./dom.js";
 
 /** The page's choice among the lab's things of a `kind`, and a list for changing it, which follows the disk. */
 export function chooser(page, key, label, kind, cleared = {}) {
@@ -18,6 +18,17 @@ export function lacks(page, kind) {
   if (page.lab[kind].length) return false;
   page.onlab.push(() => page.lab[kind].length && page.reopen({}));
   return true;
+}
+
+/** What a page shows when it cannot open. Without a server it opens by itself later, so that is passed on. */
+export function failure(page, title, error) {
+  if (error instanceof Offline) throw error;
+  if (error instanceof TypeError) reportError(error); // a fault in this code
+  return emptyState(
+    title,
+    note("fault", error.message),
+    button("Try again", () => page.reopen({})),
+  );
 }
 
 /** What was last stored under `name` for this lab's folder, and a function that stores it. */

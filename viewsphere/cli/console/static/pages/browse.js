@@ -7,7 +7,7 @@ import { cached, loadJson, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane } from "../viewer/panes.js";
 import { IDENTITY, enclosing, origin } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
-import { chooser, lacks, onKeys } from "../widgets.js";
+import { chooser, failure, lacks, onKeys } from "../widgets.js";
 import { exportDialog } from "./browse-export.js";
 
 const LAYERS = ["colour", "masks", "depth", "difference"];
@@ -272,16 +272,13 @@ export async function browse(page) {
   }
   const [path, list] = chooser(page, "path", "Dataset", "datasets", { view: "", sequence: "" });
   fill(page.root, h(".toolbar", null, list));
-  let dataset;
   try {
-    dataset = await post("browse/open", { path });
+    const dataset = await post("browse/open", { path });
+    if (page.signal.aborted) return;
+    const browser = new Browser(page, path, dataset, list);
+    poll(page.signal, 1000, () => browser.follow());
+    await browser.open(Number(page.place.view));
   } catch (error) {
-    if (error instanceof Offline) throw error;
-    const again = button("Try again", () => page.reopen({}));
-    return page.root.append(emptyState("This dataset cannot be opened", note("fault", error.message), again));
+    fill(page.root, h(".toolbar", null, list), failure(page, "This dataset cannot be opened", error));
   }
-  if (page.signal.aborted) return;
-  const browser = new Browser(page, path, dataset, list);
-  poll(page.signal, 1000, () => browser.follow());
-  await browser.open(Number(page.place.view));
 }

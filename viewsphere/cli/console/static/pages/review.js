@@ -1,14 +1,14 @@
 // Judging and correcting ground truth. Poses are drawn here, so they follow the pointer; the server stores them.
 
-import { Offline, address, folded, get, poll, post } from "../api.js";
-import { button, emptyState, fill, fixed, h, note, refill } from "../dom.js";
+import { address, folded, get, poll, post } from "../api.js";
+import { button, emptyState, fill, fixed, h, refill } from "../dom.js";
 import { dragged } from "../viewer/dragging.js";
 import { SELECTED, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane } from "../viewer/panes.js";
 import { enclosing, viewAngles } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
-import { chooser, lacks, onKeys } from "../widgets.js";
+import { chooser, failure, lacks, onKeys } from "../widgets.js";
 import { LAYERS, drawControls } from "./review-controls.js";
 import { keysDialog } from "./review-dialogs.js";
 import { Edits, tally } from "./review-edits.js";
@@ -358,18 +358,12 @@ export async function review(page) {
     );
   }
   const [path, list] = chooser(page, "path", "Recording", "recordings", { view: "", instance: "" });
-  const meanwhile = (...children) => fill(page.root, h(".toolbar", null, list), emptyState(...children));
-  meanwhile(
-    "Opening the recording…",
-    h("p.quiet", null, "The first time, this calibrates the rig and poses every view."),
-  );
-  let recording;
+  const wait = h("p.quiet", null, "The first time, this calibrates the rig and poses every view.");
+  fill(page.root, h(".toolbar", null, list), emptyState("Opening the recording…", wait));
   try {
-    recording = await post("review/open", { path });
+    const recording = await post("review/open", { path });
+    if (!page.signal.aborted) await new Review(page, path, recording, list).open();
   } catch (error) {
-    if (error instanceof Offline) throw error;
-    const again = button("Try again", () => page.reopen({}));
-    return meanwhile("This recording cannot be reviewed", note("fault", error.message), again);
+    fill(page.root, h(".toolbar", null, list), failure(page, "This recording cannot be reviewed", error));
   }
-  if (!page.signal.aborted) await new Review(page, path, recording, list).open();
 }

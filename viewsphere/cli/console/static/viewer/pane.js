@@ -1,6 +1,6 @@
 // A pane that draws posed meshes through a camera, and turns the pointer into clicks, drags and zooms.
 
-import { h } from "../dom.js";
+import { h, note } from "../dom.js";
 import { project, rotate, unproject } from "./poses.js";
 import { Renderer } from "./renderer.js";
 
@@ -53,7 +53,7 @@ export class Pane {
     try {
       this.renderer = new Renderer(this.drawn, solid, () => this.redraw());
     } catch (error) {
-      reportError(error); // pictures can still be looked at
+      this.element.append(h(".over", null, note("fault", error.message))); // pictures can still be looked at
     }
     const watcher = new ResizeObserver(() => this.redraw());
     watcher.observe(this.element);
