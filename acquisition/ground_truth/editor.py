@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from viewsphere.acquisition.ground_truth.draft import revising
-from viewsphere.acquisition.ground_truth.fitter import Click, Fitter
+from viewsphere.acquisition.ground_truth.fitter import Fitter, ViewPixel
 from viewsphere.acquisition.ground_truth.placements import Placement, StoredDisplacement
 from viewsphere.acquisition.ground_truth.store import Annotations, annotations_of
 from viewsphere.acquisition.recording.fused_scenes import flip_states
@@ -103,7 +103,7 @@ class Editor:
         with revising(self.recording) as draft:
             return draft.fill_in(_moved(new, T_world_model))
 
-    def place_at_clicks(self, obj_id: int, clicks: Sequence[Click], instance: int | None = None) -> Placement:
+    def place_at_clicks(self, obj_id: int, clicks: Sequence[ViewPixel], instance: int | None = None) -> Placement:
         """Searches for an object where it was clicked in two or more views. It needs no depth.
 
         Args:
@@ -124,7 +124,7 @@ class Editor:
         return self._store(self._fitter.near_rays(old, rays), old, is_new=instance is None)
 
     def place_by_pairs(
-        self, obj_id: int, points: ArrayLike, clicks: Sequence[Click], instance: int | None = None
+        self, obj_id: int, points: ArrayLike, clicks: Sequence[ViewPixel], instance: int | None = None
     ) -> Placement:
         """Finds a pose from points of the model and their pixels, and snaps it. It needs no depth.
 

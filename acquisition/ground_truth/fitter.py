@@ -25,7 +25,7 @@ _STEP_REACH_MM = 1.0
 """A step fits only this far from a near-symmetric pose, so that it does not slide back to the best one."""
 
 
-class Click(NamedTuple):
+class ViewPixel(NamedTuple):
     """A pixel in one of the undistorted views that `posed_views` gives, with pixel centres at integers."""
 
     sensor: str
@@ -97,7 +97,7 @@ class Fitter:
         here = int(np.argmin([mean_shift(pose, other, landmarks) for other in ring]))
         return self.snap(wanted, ring[(here + by) % len(ring)], _STEP_REACH_MM)
 
-    def rays(self, clicks: Sequence[Click]) -> list[Ray]:
+    def rays(self, clicks: Sequence[ViewPixel]) -> list[Ray]:
         """Raises InputError unless the clicks lie in posed views of one half."""
         if not 0 < len(clicks) <= MOST_CLICKS:
             raise InputError(f"Give 1 to {MOST_CLICKS} clicks.")

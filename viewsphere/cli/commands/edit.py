@@ -87,7 +87,7 @@ def place(
     as_json: JsonFlag = False,
 ) -> None:
     """Place an instance from pixels that show it, and snap it. It needs no depth."""
-    from viewsphere.acquisition.ground_truth.fitter import Click
+    from viewsphere.acquisition.ground_truth.fitter import ViewPixel
 
     rows = [_numbers(text) for text in clicks]
     if {len(row) for row in rows} not in ({3}, {6}) or not all(row[0].is_integer() for row in rows):
@@ -98,7 +98,7 @@ def place(
     if models is not None:
         editor.load_models(models, [obj_id], unit)
     sensor = sensor or next(iter(editor.recording.manifest.sensors), "")
-    pixels = [Click(sensor, int(view), x, y) for view, x, y, *_ in rows]
+    pixels = [ViewPixel(sensor, int(view), x, y) for view, x, y, *_ in rows]
     if len(rows[0]) == 3:
         editor.place_at_clicks(obj_id, pixels, instance)
     else:

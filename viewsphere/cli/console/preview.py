@@ -122,7 +122,8 @@ class Preview(Activity):
         if recovered := failed - self.failures.keys():
             self._bench.device_changes += 1
             self._wants_stills |= bool(recovered & self._still_names())
-        self._bench.devices[self.settings] = dict(station.infos), station.table_info
+        if not self.failures:
+            self._bench.devices[self.settings] = dict(station.infos), station.table_info
         self._measure_poses()
         return time.monotonic() + max(_RETRY_SECONDS, (time.monotonic() - start) / _RETRY_SHARE)
 
@@ -161,6 +162,8 @@ class Preview(Activity):
                 self._fail(TABLE, error)
                 self.spinning, self.to_turn = False, 0.0
                 self._forget_orders()
+        with suppress(ViewsphereError):  # closing stops it too, but may first wait for a silent camera
+            self._set_motion()
 
     def _follow_orders(self) -> None:
         self.angle = self.station.table.angle()

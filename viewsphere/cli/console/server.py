@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlencode
 
-import trimesh  # noqa: F401  (threads that import it at once, for a page's models, can find it half imported)
+import trimesh  # noqa: F401  (slow to import, and the first page would wait for it)
 import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.acquisition.capture.labs import TINY_CAMERA, TINY_TABLE
 from tests.drivers.benches import PseudoTerminal
-from tests.viewsphere.cli.console.users import button, press
+from tests.viewsphere.cli.console.users import press
 from viewsphere.acquisition.capture import progress_of
 from viewsphere.calibration.markers.design import TableShape, design_field
 from viewsphere.calibration.markers.field import encode_field
@@ -56,8 +56,6 @@ def camera(table, tmp_path, monkeypatch):
             super()._send(sensor, index, picture + noise, self.sent * FRAME_SECONDS * 1000)
             time.sleep(FRAME_SECONDS / 2)
 
-    for name, value in (("WIDTH", lens.width), ("HEIGHT", lens.height), ("FOCAL", lens.fx)):
-        monkeypatch.setattr(realsense, name, value)
     settings = {"size": list(lens.size), "warm_up_frames": 2, "exposure": 10_000}
     rig = {
         "field": "field.cfg",
@@ -70,7 +68,7 @@ def camera(table, tmp_path, monkeypatch):
     write_file(tmp_path / "rig.yaml", yaml.safe_dump(rig))
     write_file(tmp_path / "camera.yaml", yaml.safe_dump(TINY_CAMERA))
     write_file(tmp_path / "field.cfg", encode_field(field))
-    device = Looking()
+    device = Looking(size=lens.size, focal=lens.fx)
     monkeypatch.setattr(rs.context, "query_devices", lambda _: [] if device.paused else [device.device])
     yield device
     device.running = False
@@ -112,7 +110,7 @@ def test_a_camera_is_unplugged_and_put_back_while_aiming_and_while_capturing(
     press(page, "Done, continue")
     expect(prompt).to_contain_text("No RealSense was found")
     camera.paused = False
-    button(page, "Try again").click()
+    press(page, "Try again", "Done, continue")  # the jig may have been touched, so its step is asked again
     expect(page.get_by_label("State")).to_have_text("Complete")
     expect(page.locator("#error")).to_be_hidden()
     assert progress_of(tmp_path / "scene-1").counted == set(range(6))

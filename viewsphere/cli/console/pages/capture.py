@@ -172,8 +172,7 @@ class CapturePage:
     def _cost(self, rig: Rig, plan: Plan, views: int, folder: Path) -> dict[str, Any]:
         """Time and disk, or why they are `unknown`. The devices are asked once for each state of the rig."""
         bench, settings = self._bench, settings_of(rig)
-        infos, table = bench.devices.get(settings, ({}, None))
-        if infos.keys() != rig.config.sensors.keys():
+        if settings not in bench.devices:
             if (asked := bench.latest(Inquiry)) and asked.settings == settings:
                 return {"unknown": asked.error}
             if views:
@@ -181,7 +180,9 @@ class CapturePage:
             return {
                 "unknown": "The rig is released, so its devices were not asked." if bench.released else None
             }
-        needed = estimate(plan, views, infos, table, rig.config.table.settle if rig.config.table else 0)
+        needed = estimate(
+            plan, views, *bench.devices[settings], rig.config.table.settle if rig.config.table else 0
+        )
         free = disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
         return {
             "seconds": needed.seconds, "size": readable_size(needed.size), "free": readable_size(free),

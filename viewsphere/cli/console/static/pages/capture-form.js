@@ -1,10 +1,11 @@
 // The form that makes a plan. It shows what was typed, or else the own plan of the recording that it names.
 
 import { get } from "../api.js";
-import { field, h, numberInput, select, suggesting, words } from "../dom.js";
+import { field, h, numberInput, select, setChoices, suggesting, words } from "../dom.js";
 import { memory } from "../widgets.js";
 
 const SNAPSHOTS = "snapshots";
+const RECORDED = "";
 const READY = {
   "tless-scene": "Scene, as T-LESS",
   "tless-object": "Object, both sides",
@@ -28,13 +29,7 @@ export class PlanForm {
   constructor(page, onchange) {
     const { lab } = (this.page = page);
     [this.#typed, this.#remember] = memory(page, "plan", sessionStorage);
-    const ready = lab.ready_plans.toSorted((a, b) => b.startsWith("tless-scene") - a.startsWith("tless-scene"));
-    const choices = [
-      ...ready.map((name) => [name, READY[name] ?? name]),
-      ...lab.plans,
-      [SNAPSHOTS, "Snapshots, without the table"],
-    ];
-    this.source = select(choices, { onchange: () => this.load().then(onchange) }, this.#typed.source);
+    this.source = select(this.#choices(), { onchange: () => this.load().then(onchange) }, this.#typed.source);
     const [out, recordings] = suggesting("recordings", lab.recordings);
     const controls = (this.controls = {
       number: numberInput("", { min: 0, step: 1 }),
@@ -61,7 +56,6 @@ export class PlanForm {
       h(".row", null, field("Step, °", controls.azimuth_step), field("The table", controls.mode)),
     );
     this.snapshotField = field("Arrangements", controls.snapshots);
-    this.begun = h("p.quiet", null, "This recording was begun with the plan shown.");
     this.element = h(
       "fieldset.stack",
       null,
@@ -70,7 +64,6 @@ export class PlanForm {
       this.snapshotField,
       h(".row", null, this.numberField, field("Recording", out)),
       recordings,
-      this.begun,
     );
   }
 
@@ -118,6 +111,18 @@ export class PlanForm {
     return { plan: { ...base, ...changes, number }, out: out.trim(), ...extended };
   }
 
+  #choices() {
+    const { lab } = this.page;
+    const ready = lab.ready_plans.toSorted((a, b) => b.startsWith("tless-scene") - a.startsWith("tless-scene"));
+    const own = this.#recorded ? [[RECORDED, "The recording's own"]] : [];
+    return [
+      ...own,
+      ...ready.map((name) => [name, READY[name] ?? name]),
+      ...lab.plans,
+      [SNAPSHOTS, "Snapshots, without the table"],
+    ];
+  }
+
   #type(changes) {
     const typed = Object.assign(this.#typed, changes);
     if (!typed.namedByUser) typed.out = `${typed.base.kind}-${typed.number}`;
@@ -136,10 +141,8 @@ export class PlanForm {
       if (control.value !== value) control.value = value;
     }
     this.numberField.firstChild.textContent = { scene: "Scene no.", object: "Object no." }[kind] ?? "Number";
-    [this.ringFields.hidden, this.snapshotField.hidden, this.begun.hidden] = [
-      kind === SNAPSHOTS,
-      kind !== SNAPSHOTS,
-      !recorded,
-    ];
+    [this.ringFields.hidden, this.snapshotField.hidden] = [kind === SNAPSHOTS, kind !== SNAPSHOTS];
+    const choices = this.#choices();
+    if (choices.length !== this.source.length) setChoices(this.source, choices, recorded ? RECORDED : typed.source);
   }
 }
