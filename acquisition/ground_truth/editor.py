@@ -103,7 +103,9 @@ class Editor:
         with revising(self.recording) as draft:
             return draft.fill_in(_moved(new, T_world_model))
 
-    def place_at_clicks(self, obj_id: int, clicks: Sequence[ViewPixel], instance: int | None = None) -> Placement:
+    def place_at_clicks(
+        self, obj_id: int, clicks: Sequence[ViewPixel], instance: int | None = None
+    ) -> Placement:
         """Searches for an object where it was clicked in two or more views. It needs no depth.
 
         Args:
