@@ -39,6 +39,8 @@ _MOST_CORNERS, _CORNER_QUALITY = 1500, 0.002
 """For Shi and Tomasi's detector. The quality is low, since a part's corners are faint beside a marker's."""
 _RATIO_TEST, _RATIO_MARGIN = 1.5, 0.01
 """The second-best match must fall short of a perfect correlation by this much more than the best."""
+_MISMATCH_PER_DEGREE = 0.05
+"""Millimetres by which the corners of a rounded part seem to slide, for each degree between the rings."""
 _SLIDE_STEP = 0.25
 """Millimetres between the slides that are voted on."""
 
@@ -109,6 +111,14 @@ def _closest_approach(centres: Array, rays: list[Array]) -> tuple[Array, Array]:
     normals, baseline = np.cross(rays[0], rays[1]), centres[1] - centres[0]
     along = (np.cross(baseline, rays[1]) * normals).sum(1) / (normals**2).sum(1)
     return centres[0] + along[:, None] * rays[0], unit(normals)
+
+
+def shortest_slide(tolerance: float, pixel: float, degrees: float) -> float:
+    """The tolerance for `find_slide`, given a `pixel`'s millimetres and the `degrees` between the rings.
+
+    Corners match only to about a pixel, and worse from further apart. A shorter slide can win by chance.
+    """
+    return max(tolerance, pixel, _MISMATCH_PER_DEGREE * degrees)
 
 
 def find_slide(corners: Array, tolerance: float) -> tuple[float, float] | None:

@@ -14,6 +14,8 @@ _TRIAL_TOLERANCE = 0.25
 """The trial may use only this share of the rig's angle tolerance, since errors grow over a whole turn."""
 _STANDING = 0.02
 """A table that turns by less than this share of what it is told has not turned."""
+_FAR_TOO_MANY = 1.2
+"""A table that turns further than it is told by this factor is told less, to stay near a half turn."""
 _STEADY = 0.01
 """Wrong steps per degree make every turn wrong by one factor, to within this share."""
 
@@ -22,7 +24,7 @@ class _Trial:
     """Each turn is counted from the start, and its whole turns are told from the turn before."""
 
     def __init__(self, station: Station, sensor: str) -> None:
-        self._station, self._sensor = station, sensor
+        self._station, self.sensor = station, sensor
         self.start = station.table.angle()
         self._first, self._first_angle = self._pose_at(self.start), station.table.angle()
         self.told = self.turned = 0.0
@@ -42,11 +44,11 @@ class _Trial:
         station, table = self._station, self._station.rig.config.table
         assert table is not None
         station.table.move_to(angle)
-        pose = station.look(station.clock.now() + table.settle, only=[self._sensor])[
-            self._sensor
+        pose = station.look(station.clock.now() + table.settle, only=[self.sensor])[
+            self.sensor
         ].T_camera_world
         if pose is None:
-            raise FitError(f"{self._sensor} lost the field when the table turned. Clear its view.")
+            raise FitError(f"{self.sensor} lost the field when the table turned. Clear its view.")
         return pose
 
 
@@ -76,7 +78,14 @@ def try_turning(station: Station, sensor: str) -> tuple[str, str | None]:
 
 def _why_it_errs(station: Station, trial: _Trial, tolerance: float) -> str:
     told, turned = trial.told, trial.turned
-    trial.turn_to(min(_MEASURING_TURN, max(_MEASURING_TURN / abs(trial.factor), 2 * told)))
+    far_too_many = abs(trial.factor) > _FAR_TOO_MANY
+    trial.turn_to(max(_MEASURING_TURN / abs(trial.factor), 2 * told) if far_too_many else _MEASURING_TURN)
+    if abs(abs(trial.turned) - trial.told) <= tolerance:
+        # A wrong lens bends the angles on the way, and is right again after a half turn.
+        return (
+            f"Told {trial.told:.0f}°, it turned just that, so the sensor misjudges the shorter turn. Make its"
+            f" camera file anew, with {station.rig.calibration_command(trial.sensor)}."
+        )
     if abs(trial.factor * told - turned) > tolerance + _STEADY * abs(turned):
         return (
             f"Told {trial.told:.0f}°, it turned {abs(trial.turned):.1f}°, so it errs by no one factor and"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from viewsphere.acquisition.capture.crossings import find_slide, triangulate_corners
+from viewsphere.acquisition.capture.crossings import find_slide, shortest_slide, triangulate_corners
 from viewsphere.acquisition.capture.footprints import find_footprint_change
 from viewsphere.acquisition.capture.free_space import find_vacated
 from viewsphere.acquisition.capture.ledger import Ledger
@@ -77,10 +77,10 @@ class PartsWatch:
             return None
         moved = f"The parts have moved since ring {other.index + 1}"
         corners, self._corners = np.vstack([self._triangulated(pair) for pair in pairs]), {}
-        # Corners are matched only to about a pixel, so a shorter slide can be voted for by chance.
         poses = (self._poses.get(take.frames[self._sensor].rgb) for _, take in pairs)
         distance = max((float(np.linalg.norm(T[:3, 3])) for T in poses if T is not None), default=0)
-        if at := find_slide(corners, max(self._tolerance, distance / self._camera(self._sensor).fx)):
+        pixel, apart = distance / self._camera(self._sensor).fx, abs(ring.elevation - other.elevation)
+        if at := find_slide(corners, shortest_slide(self._tolerance, pixel, apart)):
             return f"{moved}: {_place(self._sensor, at)}."
         with_depth = [name for name in self._station.names if self._station.infos[name].has_depth]
         load, find = (self._depth, find_vacated) if with_depth else (self._picture, find_footprint_change)

@@ -1,3 +1,4 @@
+import math
 import re
 import shutil
 from functools import partial
@@ -7,7 +8,7 @@ import pytest
 import yaml
 
 from tests.acquisition.capture import labs
-from viewsphere.acquisition.capture import CaptureStoppedError, Session, Station, capture
+from viewsphere.acquisition.capture import CaptureStoppedError, Session, Station, capture, trial_turn
 from viewsphere.acquisition.doctor import examine
 from viewsphere.acquisition.plan import Plan
 from viewsphere.drivers.mock import table
@@ -88,6 +89,17 @@ def test_a_drive_that_slips_is_not_taken_for_wrong_steps(tmp_path):
     rig = labs.tiny_rig(tmp_path, lab={"mishaps": [{"kind": "slip", "at": 2}]})
     [(_, message)] = stated(examine(rig), "fault")
     assert "must slip" in message and "$100" not in message
+
+
+def test_angles_that_are_right_after_a_half_turn_are_blamed_on_the_lens(tmp_path, monkeypatch):
+    true = trial_turn.clockwise_turn
+
+    def bent(*poses):
+        return true(*poses) + 2 * math.sin(math.radians(2 * true(*poses)))
+
+    monkeypatch.setattr(trial_turn, "clockwise_turn", bent)
+    [(_, message)] = stated(examine(labs.tiny_rig(tmp_path)), "fault")
+    assert "camera file anew" in message and "$100" not in message
 
 
 def test_stock_grbl_lets_go_and_is_slow(tmp_path, monkeypatch):
