@@ -13,6 +13,7 @@ from pydantic import ConfigDict, Field
 from scipy.spatial.transform import Rotation
 
 from viewsphere import limits
+from viewsphere.acquisition.sources.pose_tables import MAX_POSES, read_table
 from viewsphere.arrays import Array
 from viewsphere.calibration.intrinsics.colmap_cameras import read_colmap_cameras
 from viewsphere.calibration.intrinsics.nerf_cameras import nerf_camera, states_nerf_lens
@@ -24,8 +25,6 @@ from viewsphere.io.documents import Schema, read_json, read_text, validate
 from viewsphere.io.files import list_files, read_bytes
 from viewsphere.io.images import Size
 
-MAX_POSES = 2_000_000
-"""A tracker at 1 kHz writes so many in half an hour."""
 _MAX_MODEL_BYTES = 2 << 30
 """COLMAP's list of images holds all their features too."""
 _FARTHEST, _ROUNDING = 1e9, 0.02
@@ -107,8 +106,7 @@ def _from_quaternions(xyzw: Array, translations: Array) -> Array:
 
 def _numbers(path: Path) -> TrajectoryFile:
     """TUM lines or matrices, as text, as a JSON list or as NumPy's array."""
-    suffix = path.suffix.lower()
-    table = _text_table(path) if suffix not in (".json", ".npy") else _array(path)
+    table = read_table(path)
     width = table.shape[-1] if table.size else 16
     if width == 4:
         is_square = len(table) % 4 == 0 and _ends_a_matrix(table[:4])
@@ -136,47 +134,6 @@ def _ends_a_matrix(rows: Array) -> bool:
     return not np.isfinite(rows).all() or any(
         np.allclose(end, (0, 0, 0, 1), atol=_ROUNDING) for end in (rows[3], rows[:, 3])
     )
-
-
-def _array(path: Path) -> Array:
-    try:
-        if path.suffix.lower() == ".json":
-            values = np.array(read_json(path), float)
-        else:
-            values = np.load(io.BytesIO(read_bytes(path, limits.MAX_TEXT_BYTES)), allow_pickle=False).astype(
-                float
-            )
-        return values.reshape(len(values), -1) if values.ndim > 1 else values[None]
-    except Exception as error:  # NumPy's parser of headers raises nearly anything
-        if isinstance(error, InputError):
-            raise
-        raise InputError(f"{path}: not an array of poses: {str(error)[:100]}.") from error
-
-
-def _text_table(path: Path) -> Array:
-    """The rows of numbers, without comments, headings, and the line that Open3D puts before each matrix."""
-    rows: dict[int, list[float]] = {}
-    for number, line in enumerate(io.StringIO(read_text(path)), 1):
-        line = line.partition("#")[0]
-        words = re.findall(r"[^\s,;\[\]\"']+", line.replace(",", ".") if ";" in line else line)
-        try:
-            rows |= {number: [float(word) for word in words]} if words else {}
-        except ValueError as error:
-            is_heading = not rows and (len(words) < 4 or not re.match(r"[-+.\d]", words[0]))
-            if not is_heading:
-                raise InputError(
-                    f"{path}, line {number}: expected numbers, not {line.strip()[:80]!r}."
-                ) from error
-        if len(rows) > 5 * MAX_POSES:
-            raise InputError(f"{path}: more than the limit of {MAX_POSES:,} poses.")
-    widths = [len(row) for row in rows.values()]
-    if widths == [3, 4, 4, 4, 4] * (len(widths) // 5):
-        rows = {number: row for number, row in rows.items() if len(row) == 4}
-    width = len(next(iter(rows.values()), ()))
-    for number, row in rows.items():
-        if len(row) != width:
-            raise InputError(f"{path}, line {number}: {len(row)} numbers, where the first row has {width}.")
-    return np.array(list(rows.values()))
 
 
 def _matrix_folder(folder: Path) -> TrajectoryFile:

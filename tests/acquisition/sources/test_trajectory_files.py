@@ -37,6 +37,7 @@ TEXTS = {
     "excel.csv": "\ufefftime;x;y;z;qx;qy;qz;qw\r\n"
     + tum(POSES).replace(" ", ";").replace(".", ",")
     + ";;;;\n",
+    "named.csv": "qw,frame,x,y,z,qx,qy,qz\n" + text(np.roll(np.loadtxt(tum(POSES).splitlines()), 1, 1)),
     "rows.txt": text(MATRICES.reshape(-1, 4)),
     "three rows.txt": text(MATRICES[:, :3].reshape(-1, 4)),
     "kitti.txt": text(MATRICES[:, :3].reshape(-1, 12)),
@@ -100,6 +101,7 @@ def test_a_videos_chosen_frames_take_the_poses_of_their_places(tmp_path):
     ("name", "content", "cause"),
     [
         ("t.txt", "", "0 poses"),
+        ("t.txt", "n/a 1 2 3 0 0 0 1\n" + tum(POSES), "line 1: expected numbers"),
         ("t.txt", text(MATRICES[:3].reshape(-1, 16)), "3 poses for 4 frames"),
         ("t.txt", text(np.ones((4, 6))), "rows have 6 numbers"),
         ("t.txt", tum(POSES) + "4 1 2\n", "line 6: 3 numbers"),
