@@ -9,7 +9,7 @@ from typing import Literal, Self
 
 import numpy as np
 
-from viewsphere.acquisition.recording.given_poses import GivenPose, stored_trajectory
+from viewsphere.acquisition.recording.given_poses import TrajectoryPose, stored_trajectory
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.rig_calibration import spread_indices, table_speed
 from viewsphere.acquisition.recording.store import Recording, StoredView
@@ -129,7 +129,7 @@ class RecordingPoses:
         return poses
 
     def _given(
-        self, sensor: str, given: Mapping[int, GivenPose], visit: Visitor | None
+        self, sensor: str, given: Mapping[int, TrajectoryPose], visit: Visitor | None
     ) -> dict[int, FramePose]:
         def posed(view: StoredView) -> FramePose:
             frame, own = view.frames[sensor], given.get(view.number)

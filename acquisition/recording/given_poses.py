@@ -33,7 +33,7 @@ def _rigid(numbers: tuple[float, ...]) -> tuple[float, ...]:
 _Transform = Annotated[tuple[float, ...], AfterValidator(_rigid)]
 
 
-class GivenPose(Schema):
+class TrajectoryPose(Schema):
     """One view's pose: as its trajectory has it, and as it is used."""
 
     matrix: _Transform
@@ -55,7 +55,7 @@ class TrajectoryHalf(Schema):
     scale: TrajectoryScale
     T_world_trajectory: _Transform
     """Takes the trajectory's world, in millimetres, to the recording's."""
-    poses: dict[int, GivenPose]
+    poses: dict[int, TrajectoryPose]
 
     def notices(self, views: Collection[int]) -> list[str]:
         """What the user should know of how these `views` were posed."""
@@ -93,7 +93,7 @@ class StoredTrajectory(Schema):
     halves: tuple[TrajectoryHalf, ...] = Field(min_length=1, max_length=2)
 
     @property
-    def poses(self) -> dict[int, GivenPose]:
+    def poses(self) -> dict[int, TrajectoryPose]:
         """The poses of both halves, by view number."""
         return {number: pose for half in self.halves for number, pose in half.poses.items()}
 

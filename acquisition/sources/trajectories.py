@@ -9,7 +9,7 @@ from typing import cast, get_args
 import numpy as np
 
 from viewsphere.acquisition.recording.given_poses import (
-    GivenPose,
+    TrajectoryPose,
     StoredTrajectory,
     TrajectoryHalf,
     stored_trajectory,
@@ -128,11 +128,11 @@ def _matrices(matrices: Array, places: Sequence[PosePlace]) -> Array:
     return np.array([place.matrix(matrices) for place in places])
 
 
-def _stored_pose(given: GivenPoses, solved: SolvedTrajectory, index: int) -> GivenPose:
+def _stored_pose(given: GivenPoses, solved: SolvedTrajectory, index: int) -> TrajectoryPose:
     matrix = given.matrices[index].ravel().tolist()
     if (pose := solved.poses.get(index)) is None:
-        return GivenPose(matrix=matrix)
-    return GivenPose(
+        return TrajectoryPose(matrix=matrix)
+    return TrajectoryPose(
         matrix=matrix, T_camera_world=tuple(pose.T_camera_world.flat), error_mm=pose.error_mm,
         residual_px=pose.residual_px, is_refined=pose.is_refined,
     )  # fmt: skip

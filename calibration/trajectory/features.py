@@ -27,7 +27,7 @@ _NEIGHBOUR_RANKS = [0, 1, 3, 6]
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class ImageFeatures:
     """The features of one image."""
 
     rays: Array
@@ -89,7 +89,7 @@ class Matches:
         return float(np.median(np.linalg.norm(gaps, axis=1)))
 
 
-def match_images(images: Sequence[Features], rotations: Array) -> list[Matches]:
+def match_images(images: Sequence[ImageFeatures], rotations: Array) -> list[Matches]:
     """Matches each image with the next, and with some that are turned least against it.
 
     The angle between two `rotations` is the same however they are read, so no reading is favoured.
@@ -103,7 +103,7 @@ def match_images(images: Sequence[Features], rotations: Array) -> list[Matches]:
     return [matches for matches in found if matches]
 
 
-def _matches(images: Sequence[Features], first: int, second: int) -> Matches | None:
+def _matches(images: Sequence[ImageFeatures], first: int, second: int) -> Matches | None:
     a, b = images[first], images[second]
     if min(len(a.rays), len(b.rays)) < _LEAST_MATCHES:
         return None

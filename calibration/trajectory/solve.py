@@ -17,7 +17,7 @@ from viewsphere.calibration.depth.resampler import DepthResampler
 from viewsphere.calibration.markers.detect import Detection, detect_markers
 from viewsphere.calibration.pose.surface import Patches
 from viewsphere.calibration.pose.uncertainty import error_bar
-from viewsphere.calibration.trajectory.features import Features, Matches, match_images
+from viewsphere.calibration.trajectory.features import ImageFeatures, Matches, match_images
 from viewsphere.calibration.trajectory.readings import Reading, check_reading
 from viewsphere.calibration.trajectory.refinement import RefinedPoses, refine_poses
 from viewsphere.calibration.trajectory.scale import (
@@ -125,7 +125,7 @@ def solve_trajectory(
 def _checked_batch(
     given: GivenPoses, views: Array, images: Callable[[int], tuple[Array, Array | None]], camera: CameraModel
 ) -> _Batch:
-    features = list(parallel_map(lambda view: Features.of(*images(view), camera), views, "Finding features"))
+    features = list(parallel_map(lambda view: ImageFeatures.of(*images(view), camera), views, "Finding features"))
     matrices = given.matrices[views]
     if not (pairs := match_images(features, matrices[:, :3, :3])):
         raise FitError(_TOO_FEW_FEATURES)

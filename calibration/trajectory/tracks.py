@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from viewsphere.arrays import Array
-from viewsphere.calibration.trajectory.features import Features, Matches
+from viewsphere.calibration.trajectory.features import ImageFeatures, Matches
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import invert
 
@@ -41,7 +41,7 @@ class FeatureTracks:
     """What the sensor measured there, in millimetres, or 0."""
 
     @classmethod
-    def of(cls, images: Sequence[Features], pairs: Sequence[Matches]) -> Self:
+    def of(cls, images: Sequence[ImageFeatures], pairs: Sequence[Matches]) -> Self:
         """Chains the matches. A chain that meets one image twice holds a false match, and is left out."""
         counts = [len(image.rays) for image in images]
         starts, view = np.cumsum([0, *counts]), np.repeat(np.arange(len(images)), counts)

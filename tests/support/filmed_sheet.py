@@ -26,8 +26,9 @@ _PER_MM, _HALF_MM = 2, 200
 
 
 @cache
-def sheet(columns=7, rows=5):
+def sheet():
     """The outer ring of a grid."""
+    columns, rows = 7, 5
     places = [
         (x, y) for y in range(rows) for x in range(columns) if x in (0, columns - 1) or y in (0, rows - 1)
     ]
@@ -37,15 +38,18 @@ def sheet(columns=7, rows=5):
 
 
 @cache
-def _print():
+def _print(field):
     """In linear light, with x to the right and y upwards. A pattern lies within the markers."""
-    paper, side = np.full((2 * _HALF_MM * _PER_MM,) * 2, 0.7, np.float32), MARKER_MM * _PER_MM
+    paper, width = np.full((2 * _HALF_MM * _PER_MM,) * 2, 0.7, np.float32), field.sizes[0]
     blotches = np.random.default_rng(0).uniform(0.1, 0.7, (18, 34)).astype(np.float32)
     paper[310:490, 230:570] = cv2.resize(blotches, (340, 180), interpolation=cv2.INTER_CUBIC).clip(0.02)
-    for marker_id, (x, y) in zip(sheet().ids, sheet().T_world_marker[:, :2, 3], strict=True):
-        left, top = (round((_HALF_MM + at - MARKER_MM / 2) * _PER_MM) for at in (x, -y))
-        cells = np.where(sheet().family.cells(marker_id), 0.7, 0.04)
-        paper[top : top + side, left : left + side] = np.kron(cells, np.ones((side // len(cells),) * 2))
+    for marker_id, (x, y) in zip(field.ids, field.T_world_marker[:, :2, 3], strict=True):
+        left, top = (round((_HALF_MM + at - width / 2) * _PER_MM) for at in (x, -y))
+        cells, side = np.where(field.family.cells(marker_id), 0.7, 0.04), round(width * _PER_MM)
+        fine = np.kron(cells, np.ones((side, side)))
+        paper[top : top + side, left : left + side] = cv2.resize(
+            fine, (side, side), interpolation=cv2.INTER_AREA
+        )
     return paper
 
 
@@ -55,7 +59,7 @@ def _rays(camera):
     return camera.rays((np.mgrid[: 2 * camera.height, : 2 * camera.width][::-1].transpose(1, 2, 0) - 0.5) / 2)
 
 
-def picture(path, seconds, camera=PHONE, readout=0.0, by_columns=False, seed=0):
+def picture(path, seconds, camera=PHONE, readout=0.0, by_columns=False, seed=0, field=None):
     """`path` gives T_camera_world at a time. The middle line is read at `seconds`."""
     rays = _rays(camera).swapaxes(0, 1) if by_columns else _rays(camera)
     knots, lines = np.linspace(-0.5, 0.5, 9), (np.arange(len(rays)) + 0.5) / len(rays) - 0.5
@@ -65,7 +69,7 @@ def picture(path, seconds, camera=PHONE, readout=0.0, by_columns=False, seed=0):
     hits = centres[..., :2] - directions[..., :2] * centres[..., 2:] / np.minimum(directions[..., 2:], -1e-3)
     hits = hits.swapaxes(0, 1) if by_columns else hits
     places = np.ascontiguousarray((hits * (1, -1) + _HALF_MM) * _PER_MM - 0.5, np.float32)
-    light = cv2.remap(_print(), places, None, cv2.INTER_LINEAR, borderValue=0.3)
+    light = cv2.remap(_print(field or sheet()), places, None, cv2.INTER_LINEAR, borderValue=0.3)
     light = cv2.resize(cv2.GaussianBlur(light, (0, 0), 1.2), camera.size, interpolation=cv2.INTER_AREA)
     grey = 255 * light ** (1 / 2.2) + np.random.default_rng(seed).normal(0, 2, light.shape)
     return cv2.cvtColor(grey.clip(0, 255).round().astype(np.uint8), cv2.COLOR_GRAY2RGB)

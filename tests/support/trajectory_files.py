@@ -5,8 +5,14 @@ import json
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from viewsphere.geometry.transforms import invert
+from tests.support import real_scenes
+from viewsphere import CameraModel, open_dataset
+from viewsphere.acquisition import annotate_recording, build_dataset, import_folder
+from viewsphere.geometry.transforms import invert, turn
 from viewsphere.io.files import write_file
+
+ELSEWHERE = turn((1, 2, 0.3), 130, (900, -400, 50))
+"""Into a world that is neither level nor near the scene."""
 
 
 def in_units(poses, millimetres):
@@ -51,3 +57,27 @@ def write_colmap(folder, poses, names, camera, unit, binary=True):
         model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(T[:3]))
     write_file(folder / "project.ini", "")
     (model.write_binary if binary else model.write_text)(folder)
+
+
+def linemod_by_trajectory(number, scratch):
+    """Imports, annotates and builds a real scene, and gives the tally of the dataset's poses.
+
+    Scene 1 comes as TUM lines. Scenes 2 and 3 come as a COLMAP model and as `transforms.json`, with no scale
+    and in a world that is not level.
+    """
+    scene, source = real_scenes.linemod(number), real_scenes.DATA / f"linemod/test/{number:06d}"
+    poses, first = np.array([view.T_camera_world for view in scene.views]), scene.views[0]
+    camera, names = CameraModel.from_matrix(first.K, first.size), [f"{v.number:06d}.jpg" for v in scene.views]
+    given, stated = scratch / ("poses.txt", "colmap", "transforms.json")[number - 1], None
+    if number == 1:
+        write_file(given, tum(poses))
+        stated = source / "scene_camera.json"
+    elif number == 2:
+        write_colmap(given, poses @ invert(poses[0]), names, camera, 317)
+    else:
+        write_file(given, nerf(poses @ ELSEWHERE, names, camera, 77))
+    import_folder(source, scratch / "rec", kind="scene", number=number, camera=stated, trajectory=given)
+    annotate_recording(scratch / "rec", real_scenes.DATA / "linemod/models", scene.listed)
+    build_dataset([scratch / "rec"], scratch / "dataset")
+    built = next(iter(open_dataset(scratch / "dataset").views()))
+    return scene.tally((each.obj_id, invert(poses[0]) @ each.T_camera_model) for each in built.instances)

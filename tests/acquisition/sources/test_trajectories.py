@@ -1,14 +1,17 @@
 """`import --trajectory`: the images check the poses, give them a scale and a level world, and refine them."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from tests.calibration.scenes import gap
-from tests.support import real_scenes
+from tests.manual import commands
 from tests.support.filmed_sheet import FAMILY, MARKER_MM, depth_picture, picture, walk
-from tests.support.trajectory_files import nerf, text, tum, write_colmap
+from tests.support.trajectory_files import ELSEWHERE, linemod_by_trajectory, nerf, text, tum, write_colmap
 from viewsphere import CameraModel, FitError, InputError, open_dataset
-from viewsphere.acquisition import import_folder, posed_views
+from viewsphere.acquisition import Recording, import_folder, posed_views
 from viewsphere.calibration.trajectory import solve
 from viewsphere.geometry.transforms import from_vector, invert, mean_transform, turn
 from viewsphere.io.files import write_file
@@ -18,7 +21,6 @@ CAMERA = CameraModel(width=400, height=300, fx=420, fy=420, cx=203, cy=148, dist
 PATH = walk(2, shake_degrees=0.5, elevations=(50, 65))
 POSES = np.array([PATH(0.4 * step) for step in range(8)])
 NAMES = [f"{number}.png" for number in range(len(POSES))]
-ELSEWHERE = turn((1, 2, 0.3), 130, (900, -400, 50))
 
 
 @pytest.fixture(scope="module")
@@ -130,24 +132,26 @@ def test_a_flipped_half_is_added_and_nothing_else(run, pictures, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [1, 2, 3])
-def test_real_pictures_annotate_as_well_as_their_dataset(cli, shared, tmp_path, number):
-    """Each scene comes in another form, and two of them with no scale and a world that is not level."""
-    scene, source = real_scenes.linemod(number), shared / f"data/linemod/test/{number:06d}"
-    poses, first = np.array([view.T_camera_world for view in scene.views]), scene.views[0]
-    camera, names = CameraModel.from_matrix(first.K, first.size), [f"{v.number:06d}.jpg" for v in scene.views]
-    given, recording, options = tmp_path / f"poses-{number}.json", tmp_path / f"rec-{number}", []
-    if number == 1:
-        write_file(given := given.with_suffix(".txt"), tum(poses))
-        options = ["--camera", source / "scene_camera.json"]
-    elif number == 2:
-        write_colmap(given, poses @ invert(poses[0]), names, camera, 317)
-    else:
-        write_file(given, nerf(poses @ ELSEWHERE, names, camera, 77))
-    cli("import", source, "--trajectory", given, *options, "--scene", number, "-o", recording)
-    listed = ",".join(map(str, scene.listed))
-    cli("annotate", recording, "--models", shared / "data/linemod/models", "--objects", listed)
-    cli("build", recording, "-o", tmp_path / f"dataset-{number}")
-    built, T_world_camera = next(iter(open_dataset(tmp_path / f"dataset-{number}").views())), invert(poses[0])
-    tally = scene.tally((each.obj_id, T_world_camera @ each.T_camera_model) for each in built.instances)
+def test_the_pages_commands(cli, pictures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(pictures / "rgbd", "pictures"), shutil.copy(pictures / "camera.json", ".")
+    write_file(Path("poses.txt"), tum(POSES))
+    write_colmap(Path("colmap"), POSES, NAMES, CAMERA, 90)
+    assert [cli(*arguments, "--json").json["views"] for arguments in commands("trajectories.md")] == [8, 8]
+
+
+def test_the_first_stored_format_opens(tmp_path):
+    """The sample is never made again."""
+    samples = Path(__file__).parents[2] / "samples"
+    folder = shutil.copytree(samples / "recording-1", tmp_path / "rec")
+    shutil.copy(samples / "trajectory-1/trajectory.json", folder)
+    views = posed_views(Recording.open(folder))["camera"]
+    assert [view.number for view in views] == [0, 1] and views[0].error_mm == 0.4
+    assert np.allclose(views[0].T_camera_world[:3, 3], (162.64, 0, 260), atol=0.5)
+    assert views[0].depth()[60, 80] == pytest.approx(1.024 * 259, abs=0.1)
+
+
+@pytest.mark.slow
+def test_real_pictures_with_a_colmap_model_annotate_as_well_as_their_dataset(shared, tmp_path):
+    tally = linemod_by_trajectory(2, tmp_path)
     assert (tally["right"], tally["wrong"]) == (7, 0)

@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 
-from tests.support.filmed_sheet import FAMILY, MARKER_MM, PHONE, film, pose_errors, walk
+from tests.calibration.scenes import gap
+from tests.manual import blocks
+from tests.support.filmed_sheet import FAMILY, MARKER_MM, PHONE, film, picture, pose_errors, walk
 from tests.support.handheld import median_gap
+from tests.support.stream_files import write_video
 from viewsphere import open_dataset
 from viewsphere.acquisition import build_dataset, import_folder, posed_views
 from viewsphere.acquisition.recording.rig_calibration import calibration_of
-from viewsphere.calibration import detect_markers
+from viewsphere.calibration import detect_markers, read_field
 from viewsphere.calibration.survey import survey
 from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply
@@ -76,3 +79,17 @@ def test_a_real_hand_held_sensors_depth_images_agree_better(with_and_without, sh
         for each in recordings
     )
     assert ours < 0.75 * still
+
+
+@SLOW
+def test_the_quick_starts_sheet_and_phone(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printing, *rest = (line.split()[1:] for line in "".join(blocks("quick-start.md", "console")).splitlines())
+    cli(*printing)
+    path, field = walk(14, distance=480), read_field("sheet.cfg")
+    write_video("phone.mp4", [picture(path, seconds, readout=0.03, field=field) for seconds in range(15)])
+    for arguments in rest:
+        outcome = cli(*arguments)
+    views = list(open_dataset("phone-dataset").views())
+    assert "rolling shutter" in outcome.err and len(views) == 15
+    assert max(gap(view.T_camera_world, path(view.number)) for view in views) < 5
