@@ -180,7 +180,8 @@ def import_folder(
         if family is None and (given is None or marker_size):
             shown = shown_family(recording, sensor, list(frames.values()))
             manifest = manifest.model_copy(update={"family": shown or DEFAULT_FAMILY})
-            notices += [f"The markers are of the family {shown}."] if shown else [_NO_MARKERS] * (not given)
+            if shown or not given:
+                notices.append(f"The markers are of the family {shown}." if shown else _NO_MARKERS)
         Recording.create(recording.path, manifest, None)
         recording.log(
             *(

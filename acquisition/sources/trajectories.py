@@ -9,9 +9,9 @@ from typing import cast, get_args
 import numpy as np
 
 from viewsphere.acquisition.recording.given_poses import (
-    TrajectoryPose,
     StoredTrajectory,
     TrajectoryHalf,
+    TrajectoryPose,
     stored_trajectory,
 )
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame

@@ -25,6 +25,7 @@ LEAST_EDGE_SIGMA_PX, LEAST_DEPTH_SIGMA_MM = 0.01, 0.5
 """Floors on the measured noise, so that a noise-free image does not get an infinite weight."""
 NO_BIAS = np.zeros(BIASES)
 MOTION_NUMBERS = 12
+"""Of the camera's motion during a rolling shutter's readout: two twists."""
 
 
 def own_unknowns(has_motion: bool) -> tuple[Array, Array]:

@@ -97,8 +97,7 @@ def learn_shutters(bundle: Bundle) -> None:
 
 def _usual_shutters(camera: CameraModel) -> list[RollingShutter]:
     """One for rows and one for columns, the likelier first."""
-    widths = _USUAL_WIDTHS
-    both = [RollingShutter(lines="rows", **widths), RollingShutter(lines="columns", **widths)]
+    both = [RollingShutter(lines="rows", **_USUAL_WIDTHS), RollingShutter(lines="columns", **_USUAL_WIDTHS)]
     return both if camera.width >= camera.height else both[::-1]
 
 

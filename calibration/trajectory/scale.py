@@ -97,15 +97,9 @@ def settle_scale(stated_mm: float | None, evidence: ScaleEvidence) -> Trajectory
                 f"going by {name}, its unit is {measured:.4g} mm and not {millimetres:.4g} mm."
                 f" {remedy} {option}"
             )
-    is_confirmed, distance = bool(evidence.by_markers or evidence.by_depth), evidence.distance
-    if not is_confirmed and not _NEAREST_MM < distance * millimetres < _FARTHEST_MM:
-        fitting = " or ".join(
-            u for u, length in UNITS.items() if _NEAREST_MM < distance * length < _FARTHEST_MM
-        )
-        raise FitError(
-            f"with a unit of {millimetres:g} mm, the scene would be {distance * millimetres:,.4g} mm from the"
-            f" camera. Import with --trajectory-unit {fitting or 'and the millimetres in one of its units'}"
-        )
+    sources = [length for length in (stated_mm, evidence.by_markers, evidence.by_depth) if length]
+    if len(sources) == 1:
+        _check_distance(evidence.distance, millimetres, is_stated=bool(stated_mm))
     slope = millimetres / (evidence.by_depth or millimetres)
     disagreement = max(abs((measured or millimetres) / millimetres - 1) for *_, measured in witnesses)
     return TrajectoryScale(
@@ -113,7 +107,21 @@ def settle_scale(stated_mm: float | None, evidence: ScaleEvidence) -> Trajectory
         source="trajectory" if stated_mm else "markers" if evidence.by_markers else "depth",
         error=max(_STATED_ERROR if stated_mm else _MEASURED_ERROR, disagreement),
         depth_slope=slope if abs(slope - 1) > _NOTABLE_DEPTH_ERROR else 1.0,
-        is_confirmed=is_confirmed,
+        is_confirmed=bool(evidence.by_markers or evidence.by_depth),
+    )
+
+
+def _check_distance(distance: float, millimetres: float, is_stated: bool) -> None:
+    """Raises FitError if this unit puts the scene where no table-top is."""
+    if _NEAREST_MM < distance * millimetres < _FARTHEST_MM:
+        return
+    units = " or ".join(
+        unit for unit, length in UNITS.items() if _NEAREST_MM < distance * length < _FARTHEST_MM
+    )
+    remedy = f"Import with --trajectory-unit {units or 'and the millimetres in one of its units'}"
+    raise FitError(
+        f"with a unit of {millimetres:.4g} mm, the scene would be {distance * millimetres:,.4g} mm from the"
+        f" camera. {remedy if is_stated else 'Check --depth-scale or --marker-size'}"
     )
 
 

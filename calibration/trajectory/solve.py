@@ -125,7 +125,9 @@ def solve_trajectory(
 def _checked_batch(
     given: GivenPoses, views: Array, images: Callable[[int], tuple[Array, Array | None]], camera: CameraModel
 ) -> _Batch:
-    features = list(parallel_map(lambda view: ImageFeatures.of(*images(view), camera), views, "Finding features"))
+    features = list(
+        parallel_map(lambda view: ImageFeatures.of(*images(view), camera), views, "Finding features")
+    )
     matrices = given.matrices[views]
     if not (pairs := match_images(features, matrices[:, :3, :3])):
         raise FitError(_TOO_FEW_FEATURES)

@@ -92,8 +92,19 @@ def test_an_unknown_scale_is_measured_and_the_world_is_levelled(run, source, opt
         (tum(POSES, unit=700), {}, "going by depth.*--trajectory-unit unknown"),
         (tum(POSES, unit=1), {"source": "colour"}, "from the camera.*--trajectory-unit"),
         (nerf(POSES, NAMES, CAMERA, 1), {"source": "colour", "name": "t.json"}, "its scale is unknown"),
+        (nerf(POSES, NAMES, CAMERA, 1), {"name": "t.json", "depth_scale": 100}, "Check --depth-scale"),
     ],
-    ids=["direction", "axes", "quaternion", "order", "unit", "scale", "unit without depth", "no scale"],
+    ids=[
+        "direction",
+        "axes",
+        "quaternion",
+        "order",
+        "unit",
+        "scale",
+        "unit without depth",
+        "no scale",
+        "depth",
+    ],
 )
 def test_a_wrong_reading_is_refused_with_the_one_that_fits(run, tmp_path, content, options, cause):
     with pytest.raises(FitError, match=cause):

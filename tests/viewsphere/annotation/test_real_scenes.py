@@ -12,10 +12,12 @@ from tests.support.real_scenes import confirmed, surplus_try
 from tests.viewsphere.annotation.scenes import views_of
 from viewsphere.annotation.instances import find_in_scene, snap_poses
 from viewsphere.annotation.scene import Scene
+from viewsphere.calibration import read_camera_file
 from viewsphere.dataset.reader import open_dataset
 from viewsphere.drivers.mock.clutter import resting
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.world import Part
+from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import angle_between, apply, invert, mean_shift
 from viewsphere.registration.search.model import Model
 
@@ -66,13 +68,16 @@ def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
     options = ("--models", source / "models", "--objects", "1,2", "--unit", "m", "--json")
     instances = cli("annotate", tmp_path / "desk", *options).json["instances"]
     assert [each["in_ground_truth"] for each in instances] == [True, True]
+    # The references are good to a few pixels through the factory's lens, which is 2% too long.
+    first, K = scene.views[0], read_camera_file(source / "camera.json").camera.K
     for each, (obj_id, reference) in zip(instances, scene.truth, strict=True):
-        assert scene.models[obj_id].apart(np.reshape(each["T_world_model"], (4, 4)), reference) < 12
-    # The camera moves in view 18, and its pose is 12 mm off there.
-    for each in instances:
-        moved = [n for part in each["displacements"] for n in range(part["first"], part["last"] + 1)]
-        assert 18 in moved and len(moved) < len(scene.views) / 3
-    assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 2
+        T, middle = np.reshape(each["T_world_model"], (4, 4)), scene.models[obj_id].mesh.bounds.mean(0)
+        ours, theirs = (apply(first.T_camera_world @ pose, middle) for pose in (T, reference))
+        assert np.linalg.norm(project_pinhole(first.K, ours) - project_pinhole(K, theirs)) < 7
+        assert ours[2] == pytest.approx(theirs[2], rel=0.04) and angle_between(T, reference) < 10
+        # Once the rolling shutter is undone, one pose fits nearly all views.
+        assert sum(part["last"] + 1 - part["first"] for part in each["displacements"]) <= 2
+    assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 3
 
 
 def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
