@@ -116,7 +116,9 @@ def looking(browser, folder, views, steps):
         yield Row(
             f"{what}: open", drawn_after(page, "primesense 0 colour"), remark="first page of a new server"
         )
-        yield Row(f"{what}: open, with the 3D scene", drawn_after(page, "upright"), remark="colours it first")
+        yield Row(
+            f"{what}: open, with the 3D scene", drawn_after(page, "upright"), remark="a rough one first"
+        )
         post(server, "review/prepare", path="scene-2")
         yield from stepping(page, what, steps)
     what = what.replace("review", "browse")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from viewsphere.acquisition.ground_truth.draft import revising
-from viewsphere.acquisition.ground_truth.fitter import Fitter, ViewPixel
+from viewsphere.acquisition.ground_truth.fitter import Clicks, Fitter
 from viewsphere.acquisition.ground_truth.placements import Placement, StoredDisplacement
 from viewsphere.acquisition.ground_truth.store import Annotations, annotations_of
 from viewsphere.acquisition.recording.fused_scenes import flip_states
@@ -103,15 +103,13 @@ class Editor:
         with revising(self.recording) as draft:
             return draft.fill_in(_moved(new, T_world_model))
 
-    def place_at_clicks(
-        self, obj_id: int, clicks: Sequence[ViewPixel], instance: int | None = None
-    ) -> Placement:
+    def place_at_clicks(self, obj_id: int, clicks: Clicks, instance: int | None = None) -> Placement:
         """Searches for an object where it was clicked in two or more views. It needs no depth.
 
         Args:
             obj_id: The object, whose model the recording must have.
-            clicks: A (sensor, view number, x, y) for each view. The pixels are those of `posed_views`. They
-                should be near the middle of the part, in views that see it from different sides.
+            clicks: A (view number, x, y) for each view, which may end with the sensor's name. The pixels are
+                those of `posed_views`. They should be near the part's middle, as seen from different sides.
             instance: The instance that gets the pose. By default one is added, as by `add`.
 
         Returns:
@@ -126,15 +124,15 @@ class Editor:
         return self._store(self._fitter.near_rays(old, rays), old, is_new=instance is None)
 
     def place_by_pairs(
-        self, obj_id: int, points: ArrayLike, clicks: Sequence[ViewPixel], instance: int | None = None
+        self, obj_id: int, points: ArrayLike, clicks: Clicks, instance: int | None = None
     ) -> Placement:
         """Finds a pose from points of the model and their pixels, and snaps it. It needs no depth.
 
         Args:
             obj_id: The object, whose model the recording must have.
             points: Four or more points of `model(obj_id).mesh`, as an (n, 3) array in millimetres.
-            clicks: A (sensor, view number, x, y) for each point. The pixels are those of `posed_views`. One
-                view is enough, and a second makes the distance surer.
+            clicks: A click for each point, as for `place_at_clicks`. One view is enough, and a second makes
+                the distance surer.
             instance: The instance that gets the pose. By default one is added, as by `add`.
 
         Returns:

@@ -1,7 +1,6 @@
 """Fitting one instance of a recording at a time, for the editor. Nothing here stores anything."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,19 +18,12 @@ from viewsphere.annotation.worst_views import ViewMisfit, worst_views
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.transforms import mean_shift, rigid
+from viewsphere.reconstruction.selection import Click
 from viewsphere.registration.search.model import Model
 
+Clicks = Sequence[Click | tuple[int, float, float] | tuple[int, float, float, str]]
 _STEP_REACH_MM = 1.0
 """A step fits only this far from a near-symmetric pose, so that it does not slide back to the best one."""
-
-
-class ViewPixel(NamedTuple):
-    """A pixel in one of the undistorted views that `posed_views` gives, with pixel centres at integers."""
-
-    sensor: str
-    view: int
-    x: float
-    y: float
 
 
 class Fitter:
@@ -97,20 +89,18 @@ class Fitter:
         here = int(np.argmin([mean_shift(pose, other, landmarks) for other in ring]))
         return self.snap(wanted, ring[(here + by) % len(ring)], _STEP_REACH_MM)
 
-    def rays(self, clicks: Sequence[ViewPixel]) -> list[Ray]:
+    def rays(self, clicks: Clicks) -> list[Ray]:
         """Raises InputError unless the clicks lie in posed views of one half."""
         if not 0 < len(clicks) <= MOST_CLICKS:
             raise InputError(f"Give 1 to {MOST_CLICKS} clicks.")
-        views = {(view.sensor, view.number): view for scene in self.scenes.values() for view in scene.views}
-        rays = []
-        for sensor, number, *pixel in clicks:
-            if (view := views.get((sensor, number))) is None:
-                raise InputError(f"{self._recording.path} has no posed view {number} of {sensor}.")
-            if not all(-0.5 <= value <= side - 0.5 for value, side in zip(pixel, view.size, strict=True)):
-                raise InputError(
-                    f"A click lies outside view {number}, which is {view.size[0]}×{view.size[1]}."
-                )
-            rays.append(Ray(view, np.array(pixel, float)))
+        views, rays = [view for scene in self.scenes.values() for view in scene.views], []
+        for click in (each if isinstance(each, Click) else Click(*each) for each in clicks):
+            if (view := click.view_in(views)) is None:
+                raise InputError(f"{self._recording.path} has no posed view {click.view} to click in.")
+            pixel, (width, height) = np.array([click.x, click.y], float), view.size
+            if not (-0.5 <= click.x <= width - 0.5 and -0.5 <= click.y <= height - 0.5):
+                raise InputError(f"A click lies outside view {click.view}, which is {width}×{height} pixels.")
+            rays.append(Ray(view, pixel))
         if len({ray.view.flipped for ray in rays}) > 1:
             raise InputError("The clicks are in both halves, and the object was turned over between them.")
         return rays

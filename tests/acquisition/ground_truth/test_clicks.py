@@ -43,9 +43,7 @@ def clicked(editor, points, numbers):
         project_pinhole(views[n].K, apply(views[n].T_camera_world @ PART.T_world_model, point))
         for point, n in zip(points, numbers, strict=True)
     )
-    return [
-        ("camera", n, *(pixel + random.normal(0, 1, 2))) for pixel, n in zip(pixels, numbers, strict=True)
-    ]
+    return [(n, *(pixel + random.normal(0, 1, 2))) for pixel, n in zip(pixels, numbers, strict=True)]
 
 
 def error_mm(editor, placement):
@@ -61,7 +59,7 @@ def test_four_pairs_in_one_view_or_two_give_the_pose(editor, numbers):
 
 
 def test_a_click_in_two_views_gives_the_pose_and_the_command_takes_them_too(editor, cli):
-    clicks = (f"--click={n},{x},{y}" for _, n, x, y in clicked(editor, np.zeros((2, 3)), (0, 5)))
+    clicks = (f"--click={n},{x},{y}" for n, x, y in clicked(editor, np.zeros((2, 3)), (0, 5)))
     cli("edit", "place", editor.recording.path, 1, *clicks)
     assert error_mm(editor, editor.placement(1)) < 0.3
 
@@ -73,15 +71,15 @@ def test_clicks_that_cannot_give_a_pose_are_refused(editor):
     with pytest.raises(InputError, match="not on one line"):
         editor.place_by_pairs(1, np.outer(range(4), (9, 3, 0)), good)
     with pytest.raises(FitError, match="No pose fits"):
-        editor.place_by_pairs(1, CORNERS, [*good[:3], ("camera", 5, 10, 10)])
+        editor.place_by_pairs(1, CORNERS, [*good[:3], (5, 10, 10)])
     with pytest.raises(InputError, match="15° apart"):
         editor.place_at_clicks(1, good[:2])
     with pytest.raises(InputError, match="cannot be on one part"):
-        editor.place_at_clicks(1, [("camera", 4, 200, 10), ("camera", 5, 200, 370)])
+        editor.place_at_clicks(1, [(4, 200, 10), (5, 200, 370)])
     with pytest.raises(InputError, match="no posed view 99"):
-        editor.place_at_clicks(1, [good[0], ("camera", 99, 1, 1)])
+        editor.place_at_clicks(1, [good[0], (99, 1, 1)])
     with pytest.raises(InputError, match="outside view 5"):
-        editor.place_at_clicks(1, [good[0], ("camera", 5, float("nan"), 1)])
+        editor.place_at_clicks(1, [good[0], (5, float("nan"), 1)])
     assert editor.annotations.placements == ()
 
 

@@ -80,14 +80,14 @@ def place(
             help="A pixel on the part in each of two views; or four or more, each with its model point.",
         ),
     ],
-    sensor: Annotated[str | None, typer.Option(help="Whose undistorted views; the first by default.")] = None,
+    sensor: Annotated[str | None, typer.Option(help="Whose undistorted views they are.")] = None,
     instance: Annotated[int | None, typer.Option(help="The instance to place; else one is added.")] = None,
     models: Annotated[Path | None, typer.Option(help=MODELS_HELP)] = None,
     unit: Unit = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Place an instance from pixels that show it, and snap it. It needs no depth."""
-    from viewsphere.acquisition.ground_truth.fitter import ViewPixel
+    from viewsphere.reconstruction.selection import Click
 
     rows = [_numbers(text) for text in clicks]
     if {len(row) for row in rows} not in ({3}, {6}) or not all(row[0].is_integer() for row in rows):
@@ -97,8 +97,7 @@ def place(
     editor = _editor(recording)
     if models is not None:
         editor.load_models(models, [obj_id], unit)
-    sensor = sensor or next(iter(editor.recording.manifest.sensors), "")
-    pixels = [ViewPixel(sensor, int(view), x, y) for view, x, y, *_ in rows]
+    pixels = [Click(int(view), x, y, sensor) for view, x, y, *_ in rows]
     if len(rows[0]) == 3:
         editor.place_at_clicks(obj_id, pixels, instance)
     else:

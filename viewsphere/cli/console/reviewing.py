@@ -18,8 +18,10 @@ from viewsphere.cli.console.pictures import lightened
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.reconstruction.fusion import fuse, spread_views
 
 _KEPT_OPEN = 2
+_ROUGH_VIEWS, _ROUGH_VOXEL_MM = 8, 3.0
 
 
 def frames_stamp(path: Path) -> str:
@@ -81,10 +83,15 @@ class Reviewing:
 
     def scene(self, flipped: bool) -> Mesh:
         with self.fitting:
-            scenes = self.editor.scenes
-            if flipped not in scenes:
+            if flipped not in (scenes := self.editor.scenes):
                 raise InputError(f"{self.recording.path.name} has no views of that half.")
             return lightened(scenes[flipped].mesh)
+
+    def rough_scene(self, flipped: bool) -> Mesh:
+        """Fused from a few views, to show while the many are."""
+        views = (view for own in self.views.values() for view in own.values())
+        usable = [view for view in views if view.depth and view.flipped == flipped]
+        return lightened(fuse(spread_views(usable, _ROUGH_VIEWS), voxel=_ROUGH_VOXEL_MM))
 
 
 class OpenReviews:

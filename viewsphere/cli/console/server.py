@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlencode
 
-import trimesh  # noqa: F401  (slow to import, and the first page would wait for it)
+# Both are slow to import, and the first page would wait for them.
+import numba  # noqa: F401
+import trimesh  # noqa: F401
 import uvicorn
 from starlette.applications import Starlette
 from starlette.routing import Mount

@@ -8,7 +8,6 @@ from pydantic import Field
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.ground_truth.authors import Author, ConflictError, acting_as
 from viewsphere.acquisition.ground_truth.editor import Editor
-from viewsphere.acquisition.ground_truth.fitter import ViewPixel
 from viewsphere.acquisition.ground_truth.placements import ObjectId, Placement
 from viewsphere.acquisition.ground_truth.reconstruct import reconstruct_recording
 from viewsphere.cli.console.calls import acts
@@ -100,7 +99,7 @@ class EditPage:
         self,
         by: Sender,
         obj_id: int,
-        clicks: list[ViewPixel],
+        clicks: list[tuple[int, float, float, str]],
         points: list[Triple] | None = None,
         instance: int | None = None,
     ) -> Job:

@@ -65,10 +65,10 @@ class ReviewPage:
         raise InputError(stale or f"{path} has no reconstruction of object {obj_id}.")
 
     @reads
-    def scene(self, path: str, flipped: bool = False) -> Job:
+    def scene(self, path: str, flipped: bool = False, rough: bool = False) -> Job:
         review = self._reviews[path]
-        title, key = "Fusing the scene", f"scene {review.stamp} {flipped}"
-        return self._jobs.start(title, lambda: pictures.packed(review.scene(flipped)), key, shared=True)
+        fused, key = review.rough_scene if rough else review.scene, f"scene {review.stamp} {flipped} {rough}"
+        return self._jobs.start("Fusing the scene", lambda: pictures.packed(fused(flipped)), key, shared=True)
 
     @acts
     def prepare(self, path: str) -> Job:

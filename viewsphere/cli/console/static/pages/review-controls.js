@@ -2,6 +2,7 @@
 
 import { button, counted, fill, h, refill, segments } from "../dom.js";
 import { layerButtons, layerLegend } from "../viewer/layers.js";
+import { accept } from "./review-actions.js";
 import { addDialog, buildDialog, findDialog, keysDialog } from "./review-dialogs.js";
 import { tally, unsavedText } from "./review-edits.js";
 import { instanceRows, tools } from "./review-panels.js";
@@ -74,7 +75,7 @@ export function drawControls(review) {
   );
   refill(parts.listTools, open, () => [
     button("Add…", () => addDialog(review)),
-    button("Accept the rest", () => review.accept(open), {
+    button("Accept the rest", () => accept(review, open), {
       disabled: !open.length,
       title: "All that are not in doubt",
     }),

@@ -3,6 +3,7 @@
 import { button, fixed, h, note, rgb, segments } from "../dom.js";
 import { DRAG_MODES } from "../viewer/dragging.js";
 import { origin } from "../viewer/poses.js";
+import { accept, acceptSelected, editSelected, nudge } from "./review-actions.js";
 
 const WORST_VIEWS = 6;
 const STEPS = [0.1, 1, 10, 90];
@@ -59,7 +60,7 @@ function nudgeRow(review, turning) {
         ".segments",
         null,
         [-1, 1].map((way, side) =>
-          button(`${way < 0 ? "−" : "+"}${name}`, () => review.nudge(axis, way, turning), {
+          button(`${way < 0 ? "−" : "+"}${name}`, () => nudge(review, axis, way, turning), {
             "aria-label": `${turning ? "Turn" : "Move"} ${way < 0 ? "minus" : "plus"} ${name}`,
             class: name,
             title: `${turning ? "Shift+" : ""}${NUDGE_KEYS[axis][side]}`,
@@ -88,7 +89,7 @@ export function tools(review) {
       null,
       review.listed.length ? "Click an instance, in the list or in a picture." : "There are no instances yet.",
     );
-  const act = (name, more) => () => review.editSelected(name, more);
+  const act = (name, more) => () => editSelected(review, name, more);
   const heading = h(
     ".heading",
     null,
@@ -146,10 +147,10 @@ export function tools(review) {
       button("Look-alike", act("step", { way: 1 }), { title: "The next pose in which it looks much the same (N)" }),
       remove,
       instance.accepted
-        ? button("Release", () => review.accept([instance], false), {
+        ? button("Release", () => accept(review, [instance], false), {
             title: "Hands it back to the search",
           })
-        : button("Accept", () => review.acceptSelected(), {
+        : button("Accept", () => acceptSelected(review), {
             kind: "primary",
             title: "Accept, and go to the next (Enter)",
           }),
@@ -168,11 +169,11 @@ export function editKeys(review) {
   const keys = {
     ArrowUp: () => review.selectNext(-1),
     ArrowDown: () => review.selectNext(1),
-    f: () => review.editSelected("snap"),
-    n: () => review.editSelected("step", { way: 1 }),
-    "Shift+n": () => review.editSelected("step", { way: -1 }),
-    Enter: () => (review.placing ? review.placing.finish() : review.acceptSelected()),
-    Delete: () => review.editSelected("remove"),
+    f: () => editSelected(review, "snap"),
+    n: () => editSelected(review, "step", { way: 1 }),
+    "Shift+n": () => editSelected(review, "step", { way: -1 }),
+    Enter: () => (review.placing ? review.placing.finish() : acceptSelected(review)),
+    Delete: () => editSelected(review, "remove"),
     "Ctrl+z": () => (review.placing ? review.placing.takeBack() : review.edits.retrace("undo")),
     "Ctrl+Shift+z": () => review.edits.retrace("redo"),
     "Ctrl+y": () => review.edits.retrace("redo"),
@@ -183,8 +184,8 @@ export function editKeys(review) {
   };
   NUDGE_KEYS.forEach((pair, axis) =>
     pair.forEach((key, side) => {
-      keys[key.toLowerCase()] = (event) => review.nudge(axis, 2 * side - 1, false, event.repeat);
-      keys[`Shift+${key.toLowerCase()}`] = (event) => review.nudge(axis, 2 * side - 1, true, event.repeat);
+      keys[key.toLowerCase()] = (event) => nudge(review, axis, 2 * side - 1, false, event.repeat);
+      keys[`Shift+${key.toLowerCase()}`] = (event) => nudge(review, axis, 2 * side - 1, true, event.repeat);
     }),
   );
   DRAG_MODES.forEach(([dragMode], index) => (keys[index + 1] = () => review.set({ dragMode })));

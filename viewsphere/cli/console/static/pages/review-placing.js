@@ -104,7 +104,7 @@ export class Placing {
     if (this.busy || (pairs ? this.#pairCount < LEAST_PAIRS : this.clicks.length < 2)) return;
     const clicks = this.clicks
       .slice(0, pairs ? this.#pairCount : 2)
-      .map(({ view, pixel }) => [view.sensor, view.number, ...pixel]);
+      .map(({ view, pixel }) => [view.number, ...pixel, view.sensor]);
     return this.#store("place", {
       clicks,
       points: pairs ? this.points.slice(0, clicks.length) : null,

@@ -1,10 +1,12 @@
 // The review page's 3D pane: the instances in the fused scene, their reconstructions, or one model alone.
 
 import { address, post } from "../api.js";
-import { button, fill, h, refill, segments } from "../dom.js";
+import { button, h, refill, segments } from "../dom.js";
 import { loadMesh } from "../viewer/loading.js";
 import { ScenePane } from "../viewer/panes.js";
 import { reworded } from "../wording.js";
+
+const QUICKLY_FUSED_VIEWS = 24;
 
 export class Space extends ScenePane {
   bar = h(".over.high");
@@ -27,17 +29,25 @@ export class Space extends ScenePane {
   async loadScene(flipped) {
     const { review } = this,
       { path } = review;
-    const set = (fused) => flipped === review.flipped && review.set({}, (this.#fused = fused));
+    const show = async (fused, isReady = true) => {
+      if (flipped !== review.flipped) return;
+      this.#fused = fused;
+      review.set({});
+      await this.redraw();
+      if (isReady) this.element.dataset.shown = flipped ? "flipped" : "upright";
+    };
+    const load = (rough) => loadMesh(address("review/scene", { path, flipped, rough }));
+    const views = review.recording.sensors.flatMap((sensor) => (sensor.has_depth ? sensor.views : []));
     try {
-      if (review.recording.sensors.some((sensor) => sensor.has_depth)) {
-        set({ remark: "Loading the fused scene…" });
-        set({ mesh: await loadMesh(address("review/scene", { path, flipped })) });
-      } else set({ remark: "No sensor has depth, so there is no fused scene." });
+      if (views.length) {
+        show({ remark: "Loading the fused scene…" }, false);
+        if (views.length > QUICKLY_FUSED_VIEWS)
+          await show({ mesh: await load(true), remark: "Rough, while all views are fused…" });
+        await show({ mesh: await load(false) });
+      } else await show({ remark: "No sensor has depth, so there is no fused scene." });
     } catch (error) {
-      return set({ remark: reworded(error.message) });
+      return show({ remark: reworded(error.message) }, false);
     }
-    await this.redraw();
-    if (flipped === review.flipped) this.element.dataset.shown = flipped ? "flipped" : "upright";
     // Only to save the first snap its wait. If it fails, so will that snap, and say why.
     if (review.listed.length) post("review/prepare", { path }).catch(() => {});
   }

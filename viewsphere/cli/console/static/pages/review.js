@@ -2,16 +2,16 @@
 
 import { address, folded, get, poll, post } from "../api.js";
 import { button, emptyState, fill, fixed, h, refill } from "../dom.js";
-import { dragged } from "../viewer/dragging.js";
 import { SELECTED, outlined, usableLayer } from "../viewer/layers.js";
 import { cached, loadMesh, loadPicture } from "../viewer/loading.js";
 import { ImagePane } from "../viewer/panes.js";
 import { enclosing, viewAngles } from "../viewer/poses.js";
 import { Stepper } from "../viewer/stepper.js";
 import { chooser, failure, lacks, onKeys } from "../widgets.js";
+import { grab } from "./review-actions.js";
 import { LAYERS, drawControls } from "./review-controls.js";
 import { keysDialog } from "./review-dialogs.js";
-import { Edits, tally } from "./review-edits.js";
+import { Edits } from "./review-edits.js";
 import { editKeys } from "./review-panels.js";
 import { Placing } from "./review-placing.js";
 import { Space } from "./review-space.js";
@@ -52,7 +52,7 @@ class Review {
       new Stepper(() => this.showView()),
     ];
     for (const pane of [this.image, this.space])
-      Object.assign(pane, { onclick: (hit) => this.#click(pane, hit), ongrab: (hit) => this.#grab(hit) });
+      Object.assign(pane, { onclick: (hit) => this.#click(pane, hit), ongrab: (hit) => grab(this, hit) });
     const parts = (this.parts = {
       bar: h(".row.grows"),
       saving: h("span", { "aria-label": "Saving" }),
@@ -93,6 +93,8 @@ class Review {
 
   async open() {
     const { place, signal } = this.page;
+    const { views } = this.sensor;
+    this.#picture(this.#pictureAddress(views.find(({ number }) => String(number) === place.view) ?? views[0]));
     await this.readTruth();
     if (this.outdated) return;
     const first = this.listed.find((instance) => String(instance.id) === place.instance) ?? this.listed[0];
@@ -201,36 +203,6 @@ class Review {
     return framing === "whole" ? null : enclosing(framing === "instance" && own.length ? own : items);
   }
 
-  editSelected(name, values) {
-    const { selected, edits } = this;
-    return selected && edits.send(name, { instance: selected.id, ...values }, edits.seeing(selected));
-  }
-
-  /** Every press counts. A held key's repeats wait for the server, or they would carry the part far away. */
-  nudge(axis, way, turning, isRepeat) {
-    const { selected } = this,
-      by = [0, 1, 2].map((each) => (each === axis ? way * this.nudgeStep : 0));
-    if (!selected?.T || (isRepeat && tally.pending > 1)) return;
-    return this.edits.send("nudge", {
-      instance: selected.id,
-      obj_id: selected.obj_id,
-      [turning ? "degrees" : "shift"]: by,
-    });
-  }
-
-  accept(instances, accepted = true) {
-    const ids = instances.map(({ id }) => id);
-    return this.edits.send("accept", { instances: ids, accepted }, this.edits.seeing(...instances));
-  }
-
-  async acceptSelected() {
-    const { selected } = this;
-    if (!selected?.T) return;
-    await this.accept([selected]);
-    if (selected.id === this.selectedId && this.selected?.accepted)
-      await this.select(this.listed.find((instance) => !instance.accepted)?.id ?? selected.id);
-  }
-
   async startPlacing(obj_id, instance) {
     this.set({ placing: new Placing(this, obj_id, await this.#model(obj_id, this.truth), instance) });
     if (!instance?.T) this.setFraming("whole");
@@ -250,16 +222,20 @@ class Review {
     if (worst.views.length && instance.id === this.selectedId) await this.stepper.goToNumber(worst.views[0].view);
   }
 
+  #pictureAddress({ sensor, number }) {
+    const layer = this.shownLayer,
+      at = layer === "difference" ? this.truth.revision : this.recording.stamp;
+    return address("review/picture", { path: this.path, sensor, view: number, layer, at });
+  }
+
   showView = folded(async () => {
     const { view } = this.stepper,
       sensor = this.sensor.name,
       layer = this.shownLayer;
-    const at = layer === "difference" ? this.truth.revision : this.recording.stamp;
-    const url = ({ number }) => address("review/picture", { path: this.path, sensor, view: number, layer, at });
     this.page.remember({ sensor, view: view.number, layer });
-    const picture = await this.#picture(url(view)).catch(reportError);
+    const picture = await this.#picture(this.#pictureAddress(view)).catch(reportError);
     this.shownView = view;
-    for (const next of this.stepper.neighbours) this.#picture(url(next));
+    for (const next of this.stepper.neighbours) this.#picture(this.#pictureAddress(next));
     refill(this.parts.caption, [sensor, view.number], () =>
       h(
         ".legend",
@@ -317,21 +293,6 @@ class Review {
   #click(pane, hit) {
     if (!this.placing) return hit.item && this.select(hit.item.instance.id);
     return pane === this.image ? this.placing.clickInImage(hit, this.image.view) : this.placing.clickInSpace(hit);
-  }
-
-  #grab(hit) {
-    if (!hit.item?.selected || !hit.item.movable || this.placing) return null;
-    const { T: start } = hit.item,
-      { id } = hit.item.instance,
-      seen = this.edits.seeing(hit.item.instance);
-    const release = (held) => held === this.held && this.set({ held: null });
-    return {
-      move: (pixel) =>
-        this.set({ held: { id, T: dragged(this.dragMode, start, hit, pixel) ?? this.held?.T ?? start } }),
-      cancel: () => release(this.held),
-      end: (held = this.held) =>
-        this.edits.send("move", { instance: id, pose: held.T }, seen).finally(() => release(held)),
-    };
   }
 
   #draw() {
