@@ -50,6 +50,8 @@ class Preview(Activity):
         self._bench = bench
         self._orders: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._wants_stills, self._table_is_ready = True, False
+        self._fired: set[str] = set()
+        """A still camera that fails at each picture must not fire again whenever it is reopened."""
 
     @property
     def shots(self) -> dict[str, MeasuredFrame]:
@@ -121,7 +123,7 @@ class Preview(Activity):
         self.failures = {name: str(error) for name, error in station.failures.items()}
         if recovered := failed - self.failures.keys():
             self._bench.device_changes += 1
-            self._wants_stills |= bool(recovered & self._still_names())
+            self._wants_stills |= bool(recovered & self._still_names() - self._fired)
         if not self.failures:
             self._bench.devices[self.settings] = dict(station.infos), station.table_info
         self._measure_poses()
@@ -183,6 +185,8 @@ class Preview(Activity):
 
     def _look(self) -> None:
         stills, self._wants_stills = self._wants_stills, False
+        if stills:
+            self._fired |= self._still_names() - self.failures.keys()
         try:
             shots = self.station.look(
                 only=[name for name, info in self.infos.items() if info.streams or stills]
