@@ -43,7 +43,7 @@ def phone_row():
 
 def simulated_rows(large):
     """Each is off-white, casts a shadow, and is not turned over. The result is compared with no alignment."""
-    meshes = {f"part {obj_id}": part_mesh(obj_id) for obj_id in (8, 21, 22, 23)}
+    meshes = {f"part {obj_id}": part_mesh(obj_id) for obj_id in (31, 32, 33, 34)}
     if large and DATA.is_dir():
         meshes |= {
             f"T-LESS {i}": model.mesh

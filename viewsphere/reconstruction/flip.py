@@ -25,6 +25,8 @@ from viewsphere.symmetry.near_symmetries import distinct
 
 _VIOLATION_COST = 12.0
 """A point in the other half's free space cancels this many that overlap."""
+_VIOLATION_COST_WITHOUT_DEPTH = 3.0
+"""Of a shape from colour, up to a tenth lies in free space even at the true pose."""
 _LEAST_TILT_COSINE = 0.7
 """The object must have been tilted by more than 45°."""
 _SHAPE_TIE = 0.04
@@ -99,7 +101,7 @@ class Flip:
 def align_halves(upright: Half, flipped: Half) -> Flip:
     """Registers two halves without a model, or raises FitError. The tilt must have been over 45°."""
     diameter, source = flipped.mesh.diameter, _sample(flipped)
-    coarse = Target(upright.cloud.thinned(diameter / _COARSE_CELLS), diameter / _COARSE_CELLS)
+    coarse = Target(upright.surface.thinned(diameter / _COARSE_CELLS), diameter / _COARSE_CELLS)
     poses = align(
         source[:_COARSE_POINTS], coarse, _starting_poses(upright, flipped), diameter * _COARSE_REACHES
     )
@@ -168,8 +170,8 @@ def _sample(half: Half) -> OrientedPoints:
 def _starting_poses(upright: Half, flipped: Half) -> Array:
     """Returns half turns in place at every 5° of heading, and the poses that point pairs vote for."""
     spacing = flipped.mesh.diameter / _PAIR_STEPS
-    pairs = PointPairTable(flipped.cloud, spacing, _LONGEST_PAIR * flipped.mesh.diameter)
-    voted = pairs.vote(upright.cloud.thinned(spacing), _REFERENCE_POINTS)[0]
+    pairs = PointPairTable(flipped.surface, spacing, _LONGEST_PAIR * flipped.mesh.diameter)
+    voted = pairs.vote(upright.surface.thinned(spacing), _REFERENCE_POINTS)[0]
     above, below = (rigid(None, half.mesh.bounds.mean(0)) for half in (upright, flipped))
     over = turn((1, 0, 0), 180) @ invert(below)
     return np.vstack([[above @ turn(_UP, degrees) @ over for degrees in range(0, 360, 5)], voted])
@@ -181,9 +183,10 @@ def _shape_scores(upright: Half, flipped: Half, poses: Array, count: int, tolera
     for fixed, moved, motions in ((upright, flipped, poses), (flipped, upright, invert(poses))):
         source = _sample(moved)[:count]
         points = apply(motions, source.points)
+        cost = _VIOLATION_COST_WITHOUT_DEPTH if moved.verdict else _VIOLATION_COST
         impossible = fixed.seen_through(points) | (heights(fixed.table, points) < -tolerance)
         overlap = _closeness(*fixed.target.gaps(source, motions)[:2], tolerance)
-        scores = scores + (overlap - _VIOLATION_COST * impossible).mean(1) / 2
+        scores = scores + (overlap - cost * impossible).mean(1) / 2
     return scores
 
 
@@ -198,7 +201,10 @@ def _refined(upright: Half, flipped: Half, poses: Array) -> Array:
             np.abs(slopes) > _LEVEL_COSINE
         ).sum() <= _LEAST_LEVEL_SHARE * len(slopes):
             levels = heights(upright.table, apply(T, source.points))
-            T[2, 3] -= np.median(levels[levels < np.quantile(levels, _LOWEST_QUANTILE) + _LOWEST_BAND_MM])
+            lowest = np.median(levels[levels < np.quantile(levels, _LOWEST_QUANTILE) + _LOWEST_BAND_MM])
+            # A shape from colour may have a false bump on top, which must not lift it far.
+            if not flipped.verdict or lowest > -2 * flipped.tolerance:
+                T[2, 3] -= lowest
     return poses
 
 

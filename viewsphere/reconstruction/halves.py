@@ -61,6 +61,9 @@ class Half:
             shape.confirmation.verdict(chosen.mesh.vertices, chosen.neighbours.vertices) if shape else None
         )
         """Without depth, what the pictures say of the shape that was found in them."""
+        vertices = chosen.mesh.vertices
+        self._measured = shape.confirmation.is_pinned(vertices) if shape else np.ones(len(vertices), bool)
+        """The vertices that are no guess. Colour alone cannot empty all that lies under an overhang."""
         self.mesh, self.neighbours, self.box = chosen.mesh, chosen.neighbours, box
         self.table, self.clearance, self.voxel = chosen.table, chosen.clearance, chosen.voxel
         self.is_cut = chosen.is_cut
@@ -85,17 +88,22 @@ class Half:
 
     @cached_property
     def colours(self) -> Array:
-        """The colour of each vertex of `mesh`."""
-        return np.asarray(coloured(self.mesh, self.depth_views).colours)
+        """The colour of each point of `cloud`."""
+        return np.asarray(coloured(self.mesh, self.depth_views).colours)[self._measured]
 
     @cached_property
     def cloud(self) -> OrientedPoints:
+        """An oriented point for each measured vertex of `mesh`."""
+        return self.surface[self._measured]
+
+    @cached_property
+    def surface(self) -> OrientedPoints:
         """An oriented point for each vertex of `mesh`."""
         return OrientedPoints(self.mesh.vertices, smooth_normals(self.mesh))
 
     @cached_property
     def target(self) -> Target:
-        """The surface as a target for ICP."""
+        """The measured surface as a target for ICP."""
         return Target(self.cloud, self.voxel)
 
     @cached_property
@@ -109,7 +117,7 @@ class Half:
             T, depth = pose_of(view), cv2.medianBlur(depth_of(view), 5)
             drawn = render([(self.mesh, T)], view.K, view.size)
             both = (drawn.depth > 0) & (depth > 0)
-            normals = self.cloud.normals[self.mesh.faces[drawn.face[both], 0]] @ T[:3, :3].T
+            normals = self.surface.normals[self.mesh.faces[drawn.face[both], 0]] @ T[:3, :3].T
             return ((back_project(view.K, depth - drawn.depth)[both]) * normals).sum(1)
 
         sample = by_sensor(self.depth_views, _NOISE_VIEWS, _NOISE_VIEWS)

@@ -47,12 +47,14 @@ _DOWNWARD_COSINE = -0.3
 _LEAST_CONFIRMED, _LEAST_OUTLINED, _LEAST_ON_SURFACE = 0.85, 0.7, 0.85
 """A model is flagged if less than these shares of its surface, its outlines and its edge points are borne
 out."""
+_SAME_SURFACE_MM = 5.0
+"""A vertex belongs to a thing within this distance of its fused surface, which lacks the foot."""
 _MOST_HOLLOW = 0.015
 """It is also flagged if this share of it spans hollows, as a bore does whose width is a third of a cube's."""
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ShapeVerdict:
     """The share of a thing's surface that the pictures confirm, and the reasons to look it over."""
 
     confirmed_fraction: float
@@ -60,10 +62,12 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
-class Confirmation:
+class ShapeConfirmation:
     """What the pictures say of each vertex of a shape."""
 
     vertices: Array
+    pinned: Array
+    """Whether it is near a pin, and so measured."""
     confirmed: Array
     """Whether it is near a pin, or else on a plain surface that some views face."""
     hollow: Array
@@ -79,14 +83,20 @@ class Confirmation:
     edge_points: Array
     """(2, vertices): to how many edge points it is the nearest, and how many of those lie on the surface."""
 
-    def verdict(self, own: Array, others: Array) -> Verdict:
+    def is_pinned(self, points: Array) -> Array:
+        """Tells which of some points on the shape lie near a pin."""
+        return self.pinned[scipy.spatial.KDTree(self.vertices).query(points)[1]]
+
+    def verdict(self, own: Array, others: Array) -> ShapeVerdict:
         """Judges one thing, given points on it and on the other things."""
-        part = scipy.spatial.KDTree(np.vstack([own, others])).query(self.vertices)[1] < len(own)
+        gaps, nearest = scipy.spatial.KDTree(np.vstack([own, others])).query(self.vertices)
+        # Loose specks are no part of the thing, but their edge points may be what it lacks.
+        around = nearest < len(own)
+        part = around & (gaps < _SAME_SURFACE_MM)
         areas = self.areas * part / max(self.areas[part].sum(), 1e-9)
         share, hollow = float(areas[self.confirmed].sum()), float(areas[self.hollow].sum())
-        outlined, on_surface = (
-            (n[1, part].sum() + 1) / (n[0, part].sum() + 1) for n in (self.outlines, self.edge_points)
-        )
+        outlined = self.outlines[1, part].sum() / max(self.outlines[0, part].sum(), 1)
+        on_surface = (self.edge_points[1, part].sum() + 1) / (self.edge_points[0, around].sum() + 1)
         checks = (
             (
                 hollow > _MOST_HOLLOW,
@@ -119,7 +129,7 @@ class Confirmation:
             for failed, cause, remedy in checks
             if failed
         )
-        return Verdict(share, tuple(flags))
+        return ShapeVerdict(share, tuple(flags))
 
 
 def confirm(
@@ -130,7 +140,7 @@ def confirm(
     silhouettes: Sequence[Silhouette],
     edgels: Edgels,
     grid: Grid,
-) -> Confirmation:
+) -> ShapeConfirmation:
     """Compares a relaxed mesh with the views that it was made from, and with their edge `points`."""
     voxel = grid.voxel
     normals, size, near = smooth_normals(mesh), len(mesh.vertices), _NEAR_VOXELS * voxel
@@ -162,11 +172,10 @@ def confirm(
         scipy.spatial.KDTree(mesh.vertices[each]).query(mesh.vertices)[0]
         for each in (pins.on_edge, pins.on_rim)
     )
+    to_pin = np.minimum(to_edge, to_rim)
     # Where no view is hidden by another part, no lamp is either, so no shadow moves there.
     in_the_open = (facing == towards) & (facing >= _LEAST_FACING)
-    hollow = _sliding(
-        mesh, normals, in_the_open & (np.minimum(to_edge, to_rim) > _FILM_VOXELS * voxel), np.array(shades)
-    )
+    hollow = _sliding(mesh, normals, in_the_open & (to_pin > _FILM_VOXELS * voxel), np.array(shades))
     plain = (busy <= _BUSY_SHARE * facing) & ((facing >= _LEAST_FACING) | (to_rim < near))
     areas = np.bincount(mesh.faces.ravel(), np.repeat(mesh.face_areas / 3, 3), size)
     areas *= (normals[:, 2] > _DOWNWARD_COSINE) & (mesh.vertices[:, 2] > voxel)
@@ -176,7 +185,9 @@ def confirm(
     cut = (mesh.vertices > grid.bounds[1] - voxel).any(1) | (mesh.vertices < grid.bounds[0] + voxel)[
         :, :2
     ].any(1)
-    return Confirmation(mesh.vertices, confirmed, hollow, cut, areas, np.array(outlines), edge_points)
+    return ShapeConfirmation(
+        mesh.vertices, to_pin < near, confirmed, hollow, cut, areas, np.array(outlines), edge_points
+    )
 
 
 def _sliding(mesh: Mesh, normals: Array, on_film: Array, shades: Array) -> Array:

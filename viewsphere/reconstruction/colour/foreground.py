@@ -44,6 +44,8 @@ _LIGHT_CELLS = 8
 """The light on the ground is taken as even over one in this many parts of an image's side."""
 _LEAST_SURROUND_PX = 8
 """The surroundings are half as wide as the things, and at least this."""
+_ENCLOSED_ODDS = 0.5
+"""A pixel among edge points has at least these log odds, so white print is not taken for white paper."""
 _MARGIN_PX = 1.5
 """Pixels this near to an outline mix both sides' colours, and teach nothing."""
 
@@ -63,12 +65,12 @@ class _Comparison:
 
 
 def foreground_odds(
-    views: Sequence[PosedView], ground: Ground, masks: Sequence[Array] | None = None
+    views: Sequence[PosedView], ground: Ground, masks: Sequence[Array] | None, enclosed: Sequence[Array]
 ) -> list[Array]:
     """Returns an image of log odds for each of the ground's views, which may be cropped or scaled.
 
     Colours are learnt inside and round the `masks` of the things so far. Without those, a thing may be
-    wherever the pixel does not match known ground.
+    wherever the pixel does not match known ground. The pixels of `enclosed` surely show a thing.
     """
     compared = list(
         parallel_map(lambda i: _compare(views[i], ground, ground.exposures[i]), range(len(views)))
@@ -80,14 +82,18 @@ def foreground_odds(
     of_room = _density([view.bins[near & ~view.hidden] for view, near in zip(compared, around, strict=True)])
     of_hidden = _with_shadows(_density([_bins(ground.bordering_colours())]))
     behind, things = [], []
-    for view, away in zip(compared, distances, strict=True):
+    for view, away, sure in zip(compared, distances, enclosed, strict=True):
         unknown = np.where(view.hidden, of_hidden[view.bins], of_room[view.bins])
         behind.append(np.where(view.known, view.density + _STRAY_SHARE * unknown, unknown))
         # The masks are too large at first. So a pixel that may be background counts only deep inside them.
         unlike = (behind[-1] < _AMPLE_DENSITY / 10) & (away < -_MARGIN_PX)
-        things.append(view.bins[unlike | (~view.hidden & (away < away.min() / 2))])
+        deep = ~view.hidden & (away < away.min() / 2)
+        things.append(view.bins[unlike | deep | sure])
     of_things = _density(things)
-    return [_log_ratio(of_things[view.bins], each) for view, each in zip(compared, behind, strict=True)]
+    odds = (_log_ratio(of_things[view.bins], each) for view, each in zip(compared, behind, strict=True))
+    return [
+        np.where(sure, each.clip(_ENCLOSED_ODDS), each) for each, sure in zip(odds, enclosed, strict=True)
+    ]
 
 
 def may_be_rim(view: PosedView, ground: Ground, odds: Array) -> Array:
@@ -97,7 +103,7 @@ def may_be_rim(view: PosedView, ground: Ground, odds: Array) -> Array:
     """
     expected, known, hidden = ground.seen_from(view)
     low, high = colour_range(expected)
-    patterned = cv2.dilate(np.uint8(known & (high - low > TOLERANCE).any(2)), disc(1)) > 0
+    patterned = cv2.dilate(np.uint8(~hidden & (high - low > TOLERANCE).any(2)), disc(1)) > 0
     return ~patterned & (known | hidden | (cv2.dilate(odds, disc(2)) > _UNKNOWN_ODDS))
 
 

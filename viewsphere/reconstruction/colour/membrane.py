@@ -72,8 +72,10 @@ def find_pins(
         per_voxel = voxel * view.focal / np.linalg.norm(mesh.bounds.mean(0) - edgels.eyes[index])
         v, u = view.pixels_of(mesh.vertices)
         edgel = np.where(rims[index][v, u], edgels.nearest[index, v, u], -1)
-        near = np.flatnonzero((np.abs(view.distance[v, u]) < _RIM_VOXELS * per_voxel + 0.5) & (edgel >= 0))
-        rows, columns = (np.array([v[near], u[near]]) / (_RAY_VOXELS * per_voxel)).astype(int)
+        # A known edge claims its ray even where the silhouette runs a little wide of it.
+        reach = np.where(on_edge, _PIN_VOXELS, _RIM_VOXELS) * per_voxel + 0.5
+        near = np.flatnonzero((np.abs(view.distance[v, u]) < reach) & (edgel >= 0))
+        columns, rows = (edgels.pixels[edgel[near]].T / (_RAY_VOXELS * per_voxel)).astype(int)
         return near, rows * view.distance.shape[1] + columns, edgel[near]
 
     found = list(parallel_map(strips, range(len(silhouettes))))

@@ -35,8 +35,6 @@ _LEAST_EVIDENCE = 0.05
 """An occupied voxel gets this mean log ratio from the views. A sure view gives 0.36, and a doubtful one 0."""
 _LIKELY_EVIDENCE = 0.3
 """A likely voxel starts with this, which a tenth of the views can overturn if they are sure."""
-_ENCLOSED_ODDS = 0.5
-"""A pixel among edge points has at least these log odds, so white print is not taken for white paper."""
 _BLUR_PX, _BLUR_VOXELS = 0.7, 0.6
 """The odds and the evidence are blurred by so much, against noise."""
 
@@ -59,9 +57,7 @@ def learn_occupancy(
         masks = None if hull is None else masks_of(hull, views)
         if masks is not None:
             ground.look_past(views, masks)
-        odds = foreground_odds(views, ground, masks)
-        for each, mask in zip(odds, enclosed, strict=True):
-            each[mask] = each[mask].clip(_ENCLOSED_ODDS)
+        odds = foreground_odds(views, ground, masks, enclosed)
         evidence = _evidence(views, odds, grid) - _LEAST_EVIDENCE
         evidence[likely] = _LIKELY_EVIDENCE + (0 if masks is None else evidence[likely])
         if not (evidence > 0).any():

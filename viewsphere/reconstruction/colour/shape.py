@@ -11,7 +11,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.colour.carving import carved_field, silhouette_of, unobstructed
-from viewsphere.reconstruction.colour.confirmation import Confirmation, confirm
+from viewsphere.reconstruction.colour.confirmation import ShapeConfirmation, confirm
 from viewsphere.reconstruction.colour.coverage import GROUND_REACH, in_memory, surrounding_views, windows_on
 from viewsphere.reconstruction.colour.draping import draped
 from viewsphere.reconstruction.colour.drawn_depth import with_drawn_depth
@@ -53,7 +53,7 @@ class ColourShape:
     """Their surface. It may fold over itself, so it is for drawing and not for keeping."""
     views: list[PosedView]
     """The views that were used, with depth that is drawn from that surface."""
-    confirmation: Confirmation
+    confirmation: ShapeConfirmation
 
 
 def shape_from_colour(views: Sequence[PosedView]) -> ColourShape:
@@ -104,7 +104,7 @@ def _coarse_hull(
 
 def _fine_shape(
     views: Sequence[PosedView], ground: Ground, coarse: Mesh, bounds: Array, pixel: float, voxel: float
-) -> tuple[Mesh, Confirmation]:
+) -> tuple[Mesh, ShapeConfirmation]:
     """Carves and relaxes the surface within a box, from views that are cropped to it."""
     edgels = find_edgels(views, ground.exposures)
     found = match_edges(edgels, bounds, pixel)
