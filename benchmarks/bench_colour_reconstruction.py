@@ -43,11 +43,11 @@ def phone_row():
 
 def simulated_rows(large):
     """Each is off-white, casts a shadow, and is not turned over. The result is compared with no alignment."""
-    meshes = {f"part {obj_id}": part_mesh(obj_id) for obj_id in (31, 32, 33, 34)}
+    meshes = {f"part {obj_id}": part_mesh(obj_id) for obj_id in (41, 42, 43, 44)}
     if large and DATA.is_dir():
         meshes |= {
             f"T-LESS {i}": model.mesh
-            for i, model in read_models(DATA / "tless/models_cad", (2, 4, 25, 30)).items()
+            for i, model in read_models(DATA / "tless/models_cad", (4, 9, 10, 25)).items()
         }
     for seed, ((name, mesh), ground) in enumerate(zip(meshes.items(), cycle(GROUNDS)), 100):
         cad = mesh.transformed(resting(mesh, -4, 5, 37 * seed))

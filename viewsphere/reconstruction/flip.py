@@ -183,7 +183,7 @@ def _shape_scores(upright: Half, flipped: Half, poses: Array, count: int, tolera
     for fixed, moved, motions in ((upright, flipped, poses), (flipped, upright, invert(poses))):
         source = _sample(moved)[:count]
         points = apply(motions, source.points)
-        cost = _VIOLATION_COST_WITHOUT_DEPTH if moved.verdict else _VIOLATION_COST
+        cost = _VIOLATION_COST_WITHOUT_DEPTH if moved.confirmation else _VIOLATION_COST
         impossible = fixed.seen_through(points) | (heights(fixed.table, points) < -tolerance)
         overlap = _closeness(*fixed.target.gaps(source, motions)[:2], tolerance)
         scores = scores + (overlap - cost * impossible).mean(1) / 2
@@ -203,7 +203,7 @@ def _refined(upright: Half, flipped: Half, poses: Array) -> Array:
             levels = heights(upright.table, apply(T, source.points))
             lowest = np.median(levels[levels < np.quantile(levels, _LOWEST_QUANTILE) + _LOWEST_BAND_MM])
             # A shape from colour may have a false bump on top, which must not lift it far.
-            if not flipped.verdict or lowest > -2 * flipped.tolerance:
+            if not flipped.confirmation or lowest > -2 * flipped.tolerance:
                 T[2, 3] -= lowest
     return poses
 
@@ -235,6 +235,8 @@ def _best_colours(upright: Half, flipped: Half, poses: Array) -> tuple[int, bool
 
 def _changes_the_whole(upright: Half, flipped: Half, best: Array, other: Array) -> bool:
     """Tells whether two poses give different models. They do not if either half is symmetric between them."""
+    if mean_shift(best, other, _sample(flipped).points) < _TOLERANCE_MM:
+        return False  # the same fit, on which ICP stopped a little short
     motions = ((upright, other @ invert(best)), (flipped, invert(other) @ best))
     return all(
         (half.target.gaps(_sample(half), T)[0] > _TOLERANCE_MM).mean() > _CHANGED_SHARE for half, T in motions

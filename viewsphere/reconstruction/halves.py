@@ -57,9 +57,7 @@ class Half:
         shape = None if any(view.depth for view in views) else shape_from_colour(views)
         drawn = shape.views if shape else []
         chosen = select([*views, *drawn], box, click)
-        self.verdict = (
-            shape.confirmation.verdict(chosen.mesh.vertices, chosen.neighbours.vertices) if shape else None
-        )
+        self.confirmation = shape.confirmation if shape else None
         """Without depth, what the pictures say of the shape that was found in them."""
         vertices = chosen.mesh.vertices
         self._measured = shape.confirmation.is_pinned(vertices) if shape else np.ones(len(vertices), bool)

@@ -8,6 +8,7 @@ import numpy as np
 from viewsphere.annotation.findings import UNCONFIRMED
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.transforms import apply
 from viewsphere.reconstruction.closing import closed_field, with_underside
 from viewsphere.reconstruction.evidence import gather_evidence
 from viewsphere.reconstruction.fusion import pose_of
@@ -65,9 +66,14 @@ def fuse_halves(halves: Sequence[PlacedHalf], voxel: float | None = None) -> Fus
             f"{UNCONFIRMED}: depth shows only {fraction:.0%} of the model, and the rest is a guess. Record"
             " views from all round and from lower down, or look the model over and accept it"
         )
-    for verdict in filter(None, (placed.half.verdict for placed in halves)):
-        fraction = min(fraction, verdict.confirmed_fraction)
-        flags += verdict.flags
+    for placed in halves:
+        if confirmation := placed.half.confirmation:
+            # A guess of one half that the other has cut away is no longer on the model, and is not judged.
+            verdict = confirmation.verdict(
+                apply(placed.T_world_model, mesh.vertices), placed.half.neighbours.vertices
+            )
+            fraction = min(fraction, verdict.confirmed_fraction)
+            flags += verdict.flags
     if joined < _LEAST_JOINED:
         flags.append(
             f"{UNCONFIRMED}: {1 - joined:.0%} of the object does not join the rest, and is left out. Record"

@@ -30,6 +30,8 @@ from viewsphere.reconstruction.silhouettes import Silhouette
 _NEAR_VOXELS = 3.0
 """A rim confirms the surface within this distance, and an edge within twice it. A point further away is off
 it."""
+_SAME_SURFACE_MM = 2.5
+"""A vertex belongs to a thing within this distance of its fused surface."""
 _FACING_COSINE, _LEAST_FACING = 0.3, 2
 """A surface is judged by the views within 73° of its normal, of which it needs two."""
 _BUSY_SHARE = 0.4
@@ -47,8 +49,6 @@ _DOWNWARD_COSINE = -0.3
 _LEAST_CONFIRMED, _LEAST_OUTLINED, _LEAST_ON_SURFACE = 0.85, 0.7, 0.85
 """A model is flagged if less than these shares of its surface, its outlines and its edge points are borne
 out."""
-_SAME_SURFACE_MM = 5.0
-"""A vertex belongs to a thing within this distance of its fused surface, which lacks the foot."""
 _MOST_HOLLOW = 0.015
 """It is also flagged if this share of it spans hollows, as a bore does whose width is a third of a cube's."""
 
@@ -147,10 +147,8 @@ def confirm(
 
     def look(index: int) -> tuple[Array, Array]:
         view, pixels = views[index], silhouettes[index].pixels_of(mesh.vertices)
-        drawn, depths = (
-            render([(mesh, pose_of(view))], view.K, view.size),
-            apply(pose_of(view), mesh.vertices)[:, 2],
-        )
+        drawn = render([(mesh, pose_of(view))], view.K, view.size)
+        depths = apply(pose_of(view), mesh.vertices)[:, 2]
         towards = (normals * unit(edgels.eyes[index] - mesh.vertices)).sum(1) > _FACING_COSINE
         facing = towards & (np.abs(drawn.depth[pixels] - depths) < near)
         edges = edgels.nearest[index, : view.size[1], : view.size[0]] >= 0
@@ -162,9 +160,8 @@ def confirm(
         # Sheen adds white, so it changes the brightest channel least.
         brightest = np.maximum.reduce(cv2.split(view.rgb()))
         shades = cv2.GaussianBlur(log_levels(brightest), (0, 0), _SHADE_BLUR_PX)[pixels]
-        return np.array([towards, facing, facing & edges[pixels], *on_outline], np.int16), np.where(
-            facing, shades, np.nan
-        )
+        counts = np.array([towards, facing, facing & edges[pixels], *on_outline], np.int16)
+        return counts, np.where(facing, shades, np.nan)
 
     counts, shades = zip(*parallel_map(look, range(len(views)), "Checking the shape"), strict=True)
     towards, facing, busy, *outlines = np.sum(counts, axis=0)
@@ -182,9 +179,8 @@ def confirm(
     gaps, nearest = scipy.spatial.KDTree(mesh.vertices).query(points)
     edge_points = np.array([np.bincount(each, minlength=size) for each in (nearest, nearest[gaps < near])])
     confirmed = ((to_edge < 2 * near) | plain) & ~hollow
-    cut = (mesh.vertices > grid.bounds[1] - voxel).any(1) | (mesh.vertices < grid.bounds[0] + voxel)[
-        :, :2
-    ].any(1)
+    low, high = grid.bounds[0] + voxel, grid.bounds[1] - voxel
+    cut = (mesh.vertices > high).any(1) | (mesh.vertices[:, :2] < low[:2]).any(1)
     return ShapeConfirmation(
         mesh.vertices, to_pin < near, confirmed, hollow, cut, areas, np.array(outlines), edge_points
     )

@@ -32,14 +32,17 @@ _THINGS_REACH, _THINGS_HEIGHT = 0.36, 0.6
 _COARSE_PIXEL, _COARSE_VOXEL = 1 / 500, 1 / 180
 """The pixels and the voxels with which the things are found, as shares of that distance."""
 _COARSE_ROUNDS, _FINE_ROUNDS = 3, 2
+"""How often the hull and the colours are found in turn, on each grid."""
 _LEAST_SHARE = 0.03
 """A piece of the coarse hull with less than this share of the largest one's surface is noise."""
 _MARGIN_VOXELS = 3
 """The fine grid reaches this many coarse voxels past the coarse hull."""
 _MOST_VOXELS = 1_500_000
+"""The fine grid has at most this many voxels, which bounds the time."""
 _PIXELS_PER_VOXEL = 1.4, 2.5
 """A fine voxel is at least the first of these wide. Images finer than the second are scaled down."""
 _TRUNCATION_VOXELS = 4
+"""The distance to the visual hull is known up to this."""
 _OUTSIDE_HULL_VOXELS = 2
 """An edge point further outside the hull is wrong. A nearer one is moved in: a round side's lie just
 outside."""
