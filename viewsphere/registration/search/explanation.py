@@ -157,14 +157,15 @@ class Explanation:
             poses: The starting T_world_model, (n, 4, 4).
             points: How many surface points to use in each view.
             reaches: For each step, the largest correspondence distance for depth, in diameters, and for
-                edges, in pixels. 0 leaves the edges out.
+                edges, in pixels. 0 leaves either out.
             exact: A sample of the model for each view, to use in place of the nearest stored viewpoint.
         """
         poses = np.ascontiguousarray(poses)
         for reach, reach_px in reaches:
             sums = empty_sums(len(poses))
             for view, viewpoints in zip(self.views, exact or repeat(model.viewpoints), strict=False):
-                add_depth_pairs(viewpoints, poses, view, points, reach * model.diameter, sums)
+                if reach:
+                    add_depth_pairs(viewpoints, poses, view, points, reach * model.diameter, sums)
                 if reach_px:
                     add_edge_pairs(viewpoints, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums)
             poses = stepped(poses, sums, model.sampler.centre, model.diameter / _RADIUS_DIVISOR, _DAMPING)

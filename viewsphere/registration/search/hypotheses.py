@@ -76,8 +76,8 @@ def generate_hypotheses(
             _RESTING_PER_REFERENCE * reference_points // len(supports),
             random,
         )
-        laid = _best(model, laid, known.some_views(2), _SCREENING_POINTS, len(laid) // 4, _ROUGH)
-        poses.append(_best(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH))
+        laid = best_poses(model, laid, known.some_views(2), _SCREENING_POINTS, len(laid) // 4, _ROUGH)
+        poses.append(best_poses(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH))
     return np.vstack(poses)
 
 
@@ -123,7 +123,7 @@ def prune(model: Model, poses: Array, known: Explanation, kept: int, to_beat: fl
     `to_beat`.
     """
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
-    poses = _best(
+    poses = best_poses(
         model,
         few.refine(model, poses, _COARSE_POINTS, COARSE),
         few,
@@ -132,7 +132,7 @@ def prune(model: Model, poses: Array, known: Explanation, kept: int, to_beat: fl
         _ROUGH,
         _COARSE_APART,
     )
-    return _best(
+    return best_poses(
         model,
         few.refine(model, poses, _FINE_POINTS, FINE),
         more,
@@ -162,7 +162,7 @@ def refine_with_restarts(
         return poses
     few, more = known.some_views(_FEW_VIEWS), known.some_views(_MORE_VIEWS)
     if len(poses) > 3 * kept:
-        poses = _best(
+        poses = best_poses(
             model, few.refine(model, poses, _FINE_POINTS, FINE), more, _RANKING_POINTS, 3 * kept, 1, apart
         )
     for parents in (kept + 2, kept // 2 + 1) if restarts else ():
@@ -172,8 +172,8 @@ def refine_with_restarts(
             _FINE_POINTS,
             FINE,
         )
-        poses = np.vstack([poses, _best(model, restarted, few, _FINE_SCORING_POINTS, kept, 1, _SAME_MINIMUM)])
-        poses = _best(model, poses, more, _RANKING_POINTS, kept + 2, 1, apart)
+        poses = np.vstack([poses, best_poses(model, restarted, few, _FINE_SCORING_POINTS, kept, 1, _SAME_MINIMUM)])
+        poses = best_poses(model, poses, more, _RANKING_POINTS, kept + 2, 1, apart)
     return refine_in_all_views(model, poses[: kept + 2], known, kept, apart)
 
 
@@ -181,7 +181,7 @@ def refine_in_all_views(
     model: Model, poses: Array, known: Explanation, kept: int, apart: float = _APART
 ) -> Array:
     """Returns the best `kept` distinct poses, after the last steps of ICP in all views."""
-    return _best(
+    return best_poses(
         model,
         known.refine(model, poses, known.points_per_view // 2, FINEST),
         known,
@@ -192,7 +192,7 @@ def refine_in_all_views(
     )
 
 
-def _best(
+def best_poses(
     model: Model,
     poses: Array,
     known: Explanation,

@@ -31,7 +31,7 @@ _POINT_SPACING = 0.04
 """The side of the voxels in which the scene's points are averaged, in diameters of the smallest model."""
 _MOST_SUPPORTS = 3
 """Until the table is known, models are laid on this many of the largest planes."""
-_RIVAL_SIZES = 0.75, 1.8
+RIVAL_SIZES = 0.75, 1.8
 """The range of a rival's diameter, as a multiple of the instance's. A smaller model does not fill its
 outline, and a larger one may be the whole of which it is a part."""
 _GOOD_SCORE = 0.7
@@ -238,7 +238,7 @@ class Search:
         gaps = np.linalg.norm(self._points.cloud.points[rest] - apply(T, own.centre), axis=1)
         rest, rivals = rest[gaps < _RIVAL_RADIUS * own.diameter], []
         for obj_id, model in self.models.items():
-            if not _RIVAL_SIZES[0] < model.diameter / own.diameter < _RIVAL_SIZES[1]:
+            if not RIVAL_SIZES[0] < model.diameter / own.diameter < RIVAL_SIZES[1]:
                 continue
             random = np.random.default_rng(obj_id)
             poses = self._generate(

@@ -1,0 +1,219 @@
+"""The search without depth: models are swept over a plane, refined on edges, and judged by their contours.
+
+Each round looks for what is still lacking, in one `Stance`. The instances that are sure hide what is behind
+them, and tell the views' offsets and the true height of the plane.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import apply, invert, rigid
+from viewsphere.registration.search.conditions import learn_conditions
+from viewsphere.registration.search.contour_support import LEAST_SUPPORT, ContourSupport, PosedContours
+from viewsphere.registration.search.explanation import Explanation, Found
+from viewsphere.registration.search.hypotheses import (
+    best_poses,
+    near_symmetric_poses,
+    perturbed,
+    slid_along_faces,
+)
+from viewsphere.registration.search.inspection import SAME_POSE
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.print_turns import turned_by_texture
+from viewsphere.registration.search.resting_poses import Stance, poses_over_origin
+from viewsphere.registration.search.search import RIVAL_SIZES
+from viewsphere.registration.search.sweep_area import SweepArea
+from viewsphere.registration.search.template_sweep import TemplateSweep
+
+_ROUGH_ICP = (0, 8), (0, 6), (0, 5), (0, 4), (0, 3), (0, 3)
+_FINE_ICP = (0, 3), (0, 2.5), (0, 2), (0, 2)
+"""Two schedules of ICP on edges alone. The second number of each step is its reach in pixels."""
+_ROUGH_POINTS, _FINE_POINTS = 100, 300
+"""ICP and scoring use half of these numbers of contour points in each view."""
+_PEAKS, _STARTS, _RIVAL_STARTS = 600, 100, 30
+"""ICP starts from the distinct ones of this many of a sweep's best poses: more for a search than a rival."""
+_STARTS_APART, _SAME_MINIMUM = 0.06, 0.03
+"""Starts lie this many diameters apart, and refined poses that are nearer have found the same minimum."""
+_RESTARTS, _SLIDES = 16, 20
+"""Each promising pose is perturbed this often, and slid this often along its faces."""
+_SPARE_POSES = 2
+"""A round keeps this many more poses of an object than it lacks instances."""
+_PROMISING_TILES = 6
+"""The rarer stances are tried only in this many tiles, those in which a resting pose scored best."""
+_SAME_PLACE_OVERLAP, _SAME_PLACE_GAP = 0.25, 0.2
+"""Two poses compete if they share this much of the smaller hull, or have their centres within this many of
+the smaller diameter. Sheet metal has no volume to share."""
+
+
+class ColourSearch:
+    """One search of a still scene in views without depth.
+
+    Args:
+        blank: The views, with nothing claimed.
+        area: Where to look.
+        models: The models by object id. Those without a count are only tried as rivals.
+        counts: How many instances of each object to find.
+        settled: Instances whose poses are known already. They are not searched for, and not counted.
+        spread: A function like `map`, which may use several threads.
+    """
+
+    def __init__(
+        self,
+        blank: Explanation,
+        area: SweepArea,
+        models: Mapping[int, Model],
+        counts: Mapping[int, int],
+        settled: Sequence[Found] = (),
+        spread: Callable[..., Iterable[Any]] = map,
+    ) -> None:
+        self._models, self._counts, self._settled, self._spread = models, Counter(counts), settled, spread
+        self._blank, self._area, self._conditions = blank, area, replace(blank, measured=True)
+        self._hypotheses: list[PosedContours] = []
+        self._promising_tiles: dict[int, list[Array]] = {}
+        self._found: dict[PosedContours, Found] = {}
+        self.places: list[ContourSupport] = []
+        """The best pose at each place, the strongest first. There may be more than were asked for."""
+        self._learn_conditions()
+
+    def run(self) -> None:
+        """Fills `places`. After a round that finds something, the likeliest stance is tried again."""
+        stances, index = self._area.stances, 0
+        while index < len(stances) and (lacking := self._lacking()):
+            known = self.without(None)
+            jobs = [(obj_id, count, stances[index], known) for obj_id, count in sorted(lacking.items())]
+            for hypotheses in list(self._spread(lambda job: self._look_for(*job), jobs)):
+                self._hypotheses += hypotheses
+            self._select()
+            if self._lacking().total() < lacking.total():
+                self._learn_conditions()
+                self._select()
+            index = 0 if self._lacking().total() < lacking.total() else index + 1
+
+    def without(self, place: ContourSupport | None) -> Explanation:
+        """Returns the scene as the settled instances and the sure ones at other places explain it."""
+        others = [self._instance(other.contours) for other in self._sure() if other is not place]
+        return self._claimed_by([*self._settled, *others])
+
+    def contenders(self, place: ContourSupport, known: Explanation) -> list[ContourSupport]:
+        """Searches a place again, and returns all poses and objects that fit there, its own first."""
+        own, poses = place.contours, [place.contours]
+        tile = apply(invert(self._area.T_world_plane) @ own.T_world_model, own.model.centre)[:2]
+        for obj_id, model in self._models.items():
+            if RIVAL_SIZES[0] < model.diameter / own.model.diameter < RIVAL_SIZES[1]:
+                starts = self._swept(model, Stance.RESTING, [tile], known, _RIVAL_STARTS)[0]
+                if model is own.model:
+                    starts = np.vstack([near_symmetric_poses(model, own.T_world_model), starts])
+                poses += self._refined(obj_id, starts, known, 1 + 2 * (model is own.model), model is own.model)
+        poses += [each for each in self._hypotheses if each is not own]
+        return [ContourSupport(each, known.views) for each in poses if each is own or _compete(each, own)]
+
+    def _sure(self) -> list[ContourSupport]:
+        return [place for place in self.places if place.weakest >= LEAST_SUPPORT]
+
+    def _lacking(self) -> Counter[int]:
+        return self._counts - Counter(place.contours.obj_id for place in self._sure())
+
+    def _instance(self, contours: PosedContours) -> Found:
+        """Each pose has one `Found`, which keeps its renderings."""
+        return self._found.setdefault(contours, Found(contours.obj_id, contours.T_world_model))
+
+    def _claimed_by(self, instances: Iterable[Found]) -> Explanation:
+        return self._conditions.claimed_by((self._models[found.obj_id], found) for found in instances)
+
+    def _look_for(self, obj_id: int, count: int, stance: Stance, known: Explanation) -> list[PosedContours]:
+        model = self._models[obj_id]
+        if stance is Stance.RESTING:
+            starts, tiles = self._swept(model, stance, None, known, _STARTS + 20 * count)
+            self._promising_tiles[obj_id] = tiles[: _PROMISING_TILES + count - 1]
+        else:
+            starts = self._swept(model, stance, self._promising_tiles[obj_id], known, 2 * _STARTS)[0]
+        return self._refined(obj_id, starts, known, count + _SPARE_POSES, restarts=True)
+
+    def _swept(
+        self, model: Model, stance: Stance, tiles: Sequence[Array] | None, known: Explanation, count: int
+    ) -> tuple[Array, list[Array]]:
+        """Returns the best `count` distinct poses in the tiles, by default all, and the tiles by their best."""
+        area = self._area
+        sweep = TemplateSweep(model, known.views, area.T_world_plane, area.focus)
+        tiles = area.tiles(sweep.tile_mm, known.views) if tiles is None else tiles
+        templates, peaks, poses, scores = poses_over_origin(model, stance, area.height), _PEAKS * count // _STARTS, [], []
+        for tile in tiles:
+            placed, own = sweep.best_positions(templates, tile)
+            own = np.where(area.admits(model, placed), own, -np.inf)
+            best = np.argsort(-own)[:peaks]
+            poses.append(placed[best])
+            scores.append(own[best])
+        ranked = np.vstack(poses)[np.argsort(-np.concatenate(scores))[:peaks]]
+        by_best = [tiles[index] for index in np.argsort([-own[0] for own in scores])]
+        return ranked[model.distinct(ranked, _STARTS_APART, count)], by_best
+
+    def _refined(
+        self, obj_id: int, starts: Array, known: Explanation, kept: int, restarts: bool
+    ) -> list[PosedContours]:
+        """Returns the best `kept` distinct poses that ICP on edges reaches."""
+        model, random = self._models[obj_id], np.random.default_rng(obj_id)
+
+        def best_of(poses: Array, count: int) -> Array:
+            poses = known.refine(model, poses, _ROUGH_POINTS, _ROUGH_ICP)
+            return best_poses(model, poses, known, _ROUGH_POINTS, count, 1, _SAME_MINIMUM)
+
+        poses = best_of(starts, 3 * kept)
+        if restarts:
+            parents = poses[model.distinct(poses, 2 * SAME_POSE, kept)]
+            others = [near_symmetric_poses(model, T) for T in parents[: kept - _SPARE_POSES]]
+            others += [slid_along_faces(model, T, _SLIDES, random) for T in parents[: kept - _SPARE_POSES]]
+            others.append(perturbed(model, parents, _RESTARTS * len(parents), random))
+            poses = best_of(np.vstack([poses, *others]), 3 * kept)
+        poses = known.refine(model, poses, _FINE_POINTS, _FINE_ICP)
+        poses = np.array([turned_by_texture(model, T, known) for T in poses])
+        poses = best_poses(model, poses, known, _FINE_POINTS, kept, 1, SAME_POSE)
+        return [PosedContours(obj_id, model, T, known.views) for T in poses[self._area.admits(model, poses)]]
+
+    def _select(self) -> None:
+        """Takes the strongest pose, judges the rest on what it leaves, and repeats."""
+        taken, self.places = list(self._settled), []
+        left = [each for each in self._hypotheses if not any(self._is_at(each, found) for found in taken)]
+        supports: list[ContourSupport] = []
+        while left:
+            if not supports:
+                views = self._claimed_by(taken).views
+                supports = [ContourSupport(each, views) for each in left]
+            best = max(supports, key=lambda each: each.strength)
+            self.places.append(best)
+            supports = [each for each in supports if not _compete(each.contours, best.contours)]
+            left = [each.contours for each in supports]
+            if best.weakest >= LEAST_SUPPORT:
+                taken.append(self._instance(best.contours))
+                supports = []
+
+    def _is_at(self, contours: PosedContours, found: Found) -> bool:
+        return _same_place(contours.model, contours.T_world_model, self._models[found.obj_id], found.T_world_model)
+
+    def _learn_conditions(self) -> None:
+        """Estimates the views' offsets, the edges' noise and the plane's height from the known instances."""
+        placed = [(self._models[found.obj_id], found.T_world_model) for found in self._settled]
+        placed += [(place.contours.model, place.contours.T_world_model) for place in self._sure()]
+        if placed:
+            self._conditions = learn_conditions(placed, self._blank, ())
+            T_plane_world = invert(self._area.T_world_plane)
+            lowest = [apply(T_plane_world @ T, model.solid.corners)[:, 2].min() for model, T in placed]
+            # Things lie on each other, but never below their support.
+            lift = np.sort(lowest)[(len(lowest) - 1) // 3]
+            self._area = replace(self._area, T_world_plane=self._area.T_world_plane @ rigid(None, (0, 0, lift)))
+
+
+def _compete(a: PosedContours, b: PosedContours) -> bool:
+    return _same_place(a.model, a.T_world_model, b.model, b.T_world_model)
+
+
+def _same_place(model: Model, T_world_model: Array, other: Model, T_world_other: Array) -> bool:
+    gap = np.linalg.norm(apply(T_world_model, model.centre) - apply(T_world_other, other.centre))
+    if gap < _SAME_PLACE_GAP * min(model.diameter, other.diameter):
+        return True
+    solid = other.solid.walls @ invert(T_world_other), other.solid.volume
+    return bool(model.solid.overlap(T_world_model[None], [solid])[0] > _SAME_PLACE_OVERLAP)

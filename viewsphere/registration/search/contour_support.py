@@ -1,0 +1,120 @@
+"""How far the colour images bear out a pose without any depth, piece by piece of the model's contour.
+
+A contour point gains by the edge at its pixel, less the edges that lie a few pixels to either side. So chance
+gives 0 on any ground, and a clear edge on plain ground gives 1. A wrong pose can follow another thing's edges
+for half of its length. A right one has support all round, so a pose is judged by its weakest regions.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import scipy
+
+from viewsphere.arrays import Array
+from viewsphere.geometry.camera import project_pinhole
+from viewsphere.geometry.mesh import unit
+from viewsphere.geometry.transforms import apply, invert
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.view_maps import ViewMaps, find_contour_edges
+from viewsphere.registration.search.viewpoints import KIND, OUTWARDS, POINT, SILHOUETTE
+
+LEAST_SUPPORT = 0.14
+"""Three quarters of a contour must have this support. Wrong poses in clutter reach about 0.1."""
+_WEAKEST_SHARE = 0.25
+"""This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
+_DETAIL = 2
+"""Each view is sampled with this many times the points of a stored viewpoint."""
+_OFFSETS_PX = np.array([0, -9, -6.5, -4, 4, 6.5, 9])
+"""The contour itself, and the places beside it that measure chance. They lie beyond any edge tolerance."""
+_VOTE_PX = 4.0
+"""Blur ties the points of a contour together over this length, so it casts one vote."""
+_GAIN_SIGMA = 0.35
+"""The standard deviation of one vote's gain."""
+_INDEPENDENT_VIEWS = 4
+"""A highlight or a neighbour's edge misleads several views alike, so no more than this many count."""
+
+
+class _ViewGains(NamedTuple):
+    """The unhidden contour points of one view."""
+
+    points: Array
+    pixels: Array
+    gains: Array
+
+
+class PosedContours:
+    """A model's exact contours at one pose, in each of some views. Rendering them is the slow part."""
+
+    def __init__(self, obj_id: int, model: Model, T_world_model: Array, views: Sequence[ViewMaps]) -> None:
+        self.obj_id, self.model, self.T_world_model = obj_id, model, T_world_model
+        eyes = (invert(view.T_camera_world @ T_world_model)[:3, 3] for view in views)
+        self.rows = [model.sampler.seen_from(eye, _DETAIL).contours[0] for eye in eyes]
+
+
+class ContourSupport:
+    """The gains of posed contours in the same views, in which other instances may have claimed pixels."""
+
+    def __init__(self, contours: PosedContours, views: Sequence[ViewMaps]) -> None:
+        self.contours, self._tolerance_px = contours, max(view.edge_tolerance for view in views)
+        self._views = [_gains(contours, rows, view) for rows, view in zip(contours.rows, views, strict=True)]
+        self._gains = np.concatenate([view.gains for view in self._views])
+
+    @property
+    def mean(self) -> float:
+        """The mean gain of the unhidden contour."""
+        return float(self._gains.mean()) if len(self._gains) else 0.0
+
+    @cached_property
+    def weakest(self) -> float:
+        """The mean gain that the regions of the model exceed, but for a quarter of the contour."""
+        if not len(self._gains):
+            return 0.0
+        points = np.vstack([view.points for view in self._views])
+        regions = scipy.spatial.distance.cdist(points, self.contours.model.landmarks).argmin(1)
+        means = np.bincount(regions, self._gains) / np.maximum(np.bincount(regions), 1)
+        return float(np.quantile(means[regions], _WEAKEST_SHARE))
+
+    @property
+    def strength(self) -> float:
+        """What poses at different places are ranked by."""
+        return self.mean + self.weakest
+
+    def lead_over(self, rival: "ContourSupport") -> float:
+        """Returns by how many standard deviations the contours that only one of two poses has favour this.
+
+        Such a contour would gain as much as the rest if its pose were right, and nothing if not. So it votes
+        by its gain less half of the usual one: the log-likelihood ratio of two normal distributions.
+        """
+        usual = max(self.mean, rival.mean)
+        (ours, our_gain), (theirs, their_gain) = self._own_votes(rival), rival._own_votes(self)
+        lead = our_gain - their_gain - usual / 2 * (ours - theirs)
+        dependence = max(len(self._views) / _INDEPENDENT_VIEWS, 1.0)
+        return float(lead / (_GAIN_SIGMA * np.sqrt(dependence * (ours + theirs + 1))))
+
+    def _own_votes(self, other: "ContourSupport") -> Array:
+        """Returns the votes of the contour that the other pose lacks, and the sum of their gains."""
+        sums = np.zeros(2)
+        for ours, theirs in zip(self._views, other._views, strict=True):
+            if len(ours.gains):
+                votes = len(np.unique(np.floor(ours.pixels / _VOTE_PX), axis=0)) / len(ours.gains)
+                apart = self._tolerance_px + _VOTE_PX * votes / 2
+                is_own = scipy.spatial.KDTree(theirs.pixels).query(ours.pixels)[0] > apart
+                sums += votes * np.array([is_own.sum(), ours.gains[is_own].sum()])
+        return sums
+
+
+def _gains(contours: PosedContours, rows: Array, view: ViewMaps) -> _ViewGains:
+    T = view.T_camera_world @ contours.T_world_model
+    mm_per_px = abs(apply(T, contours.model.centre)[2]) / view.edge_K[0, 0]
+    beside = np.repeat(rows[None], len(_OFFSETS_PX), axis=0)
+    beside[..., POINT : POINT + 3] += mm_per_px * _OFFSETS_PX[:, None, None] * rows[:, OUTWARDS : OUTWARDS + 3]
+    found = np.empty((beside.shape[0] * beside.shape[1], 4))
+    find_contour_edges(np.ascontiguousarray(T[:3]), beside.reshape(len(found), -1), view, view.edge_tolerance, found)
+    matches = found[:, 0].reshape(len(_OFFSETS_PX), -1)
+    chance = matches[1:].clip(0).sum(0) / np.maximum((matches[1:] >= 0).sum(0), 1)
+    shown = matches[0] >= 0
+    points = rows[shown, POINT : POINT + 3]
+    return _ViewGains(points, project_pinhole(view.edge_K, apply(T, points)), (matches[0] - chance)[shown])
