@@ -138,11 +138,6 @@ def open_sequences(folders: Iterable[Path | str]) -> tuple[Dataset, list[Sequenc
         raise InputError(
             "Several folders must be several sensors' views of one scene. Take each scene alone."
         )
-    if not any(sequence.depth_files for sequence in sequences):
-        raise InputError(
-            f"{paths[0]} has no depth images, and shapes are found in depth. Name a depth sensor's"
-            " sequence of this scene too."
-        )
     return dataset, sequences
 
 

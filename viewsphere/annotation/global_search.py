@@ -1,7 +1,8 @@
 """Pose estimation without a start, in a scene that is taken to be still.
 
-`registration.search` proposes poses, `verification` flags those that cannot be trusted, and `final_fit`
-refines each on all views.
+The search starts from depth where there is any: `registration.search` proposes poses, `verification` flags
+those that cannot be trusted, and `final_fit` refines each on all views. What that leaves unconfirmed is sought
+in the colour images alone.
 """
 
 from collections import Counter
@@ -13,6 +14,12 @@ import numpy as np
 from viewsphere.annotation.findings import MISSING, Finding, Placed
 from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.search_in_colour import (
+    LEAST_ARC_DEGREES,
+    LEAST_VIEWS,
+    has_parallax,
+    search_in_colour,
+)
 from viewsphere.annotation.verification.acceptance import flag_candidates
 from viewsphere.annotation.verification.candidates import Candidate, inspect_candidate
 from viewsphere.arrays import Array
@@ -32,19 +39,44 @@ _NOT_FOUND = (
     f"{MISSING}: nothing that is left in the scene fits this model. Check the list, the model's unit, and"
     " that its colours, if it has any, are the real ones"
 )
+_NO_PARALLAX = (
+    f"Without depth, the search needs {LEAST_VIEWS} views or more that look from directions at least"
+    f" {LEAST_ARC_DEGREES}° apart. Move the camera round the scene, or give poses with `annotate --poses`."
+)
 
 
 def search_globally(
     scene: Scene, models: Mapping[int, Model], wanted: Sequence[int], settled: Sequence[Placed] = ()
 ) -> list[Finding]:
     """Returns a finding for each id in `wanted`, in order. The `settled` instances are known to be there."""
-    if not scene.has_depth:
-        raise FitError("No view has depth, and the search starts from depth.")
+    if not scene.has_depth and not has_parallax(scene):
+        raise FitError(_NO_PARALLAX)
     counts, listed = Counter(wanted), {*wanted, *(obj_id for obj_id, _ in settled)}
     list(parallel_map(Model.prepare, [models[obj_id] for obj_id in counts], "Learning the models"))
-    views = scene.prepared(models[obj_id] for obj_id in listed)
-    spread = partial(parallel_map, description="Searching")
     models = _worth_trying(models, counts, listed)
+    found = _search_in_depth(scene, models, counts, settled) if scene.has_depth else []
+    known = [(each.obj_id, each.fit.T_world_model) for each in found if each.fit and each.confirmed]
+    if (lacking := counts - Counter(obj_id for obj_id, _ in known)) and has_parallax(scene):
+        found += search_in_colour(scene, models, lacking, [*settled, *known])
+    return _in_order(sorted(found, key=lambda each: (not each.confirmed, not each.is_ambiguous)), wanted)
+
+
+def search_at_point(
+    scene: Scene, models: Mapping[int, Model], obj_id: int, point: Array, settled: Sequence[Placed] = ()
+) -> Finding:
+    """Returns the finding for one instance, in any orientation, that a point of the world lies on or in."""
+    models[obj_id].prepare()
+    listed = {obj_id, *(other for other, _ in settled)}
+    tried = _worth_trying(models, [obj_id], listed)
+    return _in_order(search_in_colour(scene, tried, Counter([obj_id]), settled, point), [obj_id])[0]
+
+
+def _search_in_depth(
+    scene: Scene, models: Mapping[int, Model], counts: Counter[int], settled: Sequence[Placed]
+) -> list[Finding]:
+    """Returns at most `counts` findings of each object, the best first."""
+    views = scene.prepared(models[obj_id] for obj_id in {*counts, *(obj_id for obj_id, _ in settled)})
+    spread = partial(parallel_map, description="Searching")
     search = Search(views, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
 
@@ -53,9 +85,7 @@ def search_globally(
 
     flagged = flag_candidates(list(parallel_map(inspected, search.search_rivals(), "Checking poses")), counts)
     crops = scene.crops([(candidate.model, candidate.best.T_world_model) for candidate, _ in flagged])
-    return _in_order(
-        parallel_map(lambda each: final_fit(*each, scene, crops), flagged, "Fitting poses"), wanted
-    )
+    return list(parallel_map(lambda each: final_fit(*each, scene, crops), flagged, "Fitting poses"))
 
 
 def search_by_period(

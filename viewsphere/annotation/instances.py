@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.global_search import search_globally
+from viewsphere.annotation.global_search import search_at_point, search_globally
 from viewsphere.annotation.local_search import REACH_MM, search_locally
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.scene_tracking import track_instances
+from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.registration.search.model import Model
@@ -16,14 +17,14 @@ from viewsphere.registration.search.model import Model
 def find_instances(
     views: Sequence[PosedView], models: Mapping[int, Mesh], objects: Sequence[int]
 ) -> list[Finding]:
-    """Finds the 6D poses of the listed objects in posed RGB-D views of one scene.
+    """Finds the 6D poses of the listed objects in posed views of one scene, with or without depth.
 
-    Poses are proposed from depth, verified against depth and colour, refined on all views together, and then
+    Poses are proposed from depth and from colour edges, verified, refined on all views together, and then
     checked in each view. A pose that the images do not clearly confirm is flagged.
 
     Args:
         views: The views of one arrangement, from any number of sensors. Those without a camera pose are
-            skipped. At least one must have depth.
+            skipped. Without depth, at least three must look from directions 20° apart.
         models: The mesh of each obj_id, in millimetres. Models that `objects` does not list serve as rivals:
             where one of them fits better, the listed object is not confirmed.
         objects: The obj_id of each instance in the scene. An object that is there twice is listed twice. Each
@@ -36,7 +37,8 @@ def find_instances(
         `fit_in(number)` gives the pose in each view.
 
     Raises:
-        FitError: No view has a camera pose, no view has depth, or all depth images are empty.
+        FitError: No view has a camera pose, views without depth are too close together, or all
+            depth images are empty.
     """
     return find_in_scene(Scene(views), {obj_id: Model(mesh) for obj_id, mesh in models.items()}, objects)
 
@@ -65,6 +67,14 @@ def find_in_scene(
 ) -> list[Finding]:
     """Does the work of `find_instances`. The `settled` instances are known to be there besides."""
     return track_instances(scene, models, search_globally(scene, models, wanted, settled), settled)
+
+
+def find_near(
+    scene: Scene, models: Mapping[int, Model], obj_id: int, point: Array, settled: Sequence[Placed] = ()
+) -> Finding:
+    """Finds one instance that a point of the world lies on or in, as from a click in two views."""
+    found = search_at_point(scene, models, obj_id, point, settled)
+    return track_instances(scene, models, [found], settled, 1, quick=True)[0]
 
 
 def snap_poses(

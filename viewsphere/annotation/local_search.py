@@ -9,15 +9,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from viewsphere.annotation.findings import AMBIGUOUS, UNCONFIRMED, Finding, Fit, Placed
+from viewsphere.annotation.fitting.depth_soundness import with_sound_depth
 from viewsphere.annotation.fitting.disambiguation import SMALL_TURN_DEGREES
 from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.search_in_colour import has_parallax
 from viewsphere.annotation.verification.acceptance import fit_flags, least_lead
 from viewsphere.annotation.verification.candidates import Candidate
+from viewsphere.annotation.verification.contour_acceptance import contour_flags
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.parallel import parallel_map
 from viewsphere.registration.search.conditions import learn_conditions
+from viewsphere.registration.search.contour_support import ContourSupport, PosedContours
 from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import (
     COARSE,
@@ -40,8 +44,8 @@ _STARTS = 200
 """ICP is restarted from this many poses."""
 _START_PRIOR_WEIGHT = 0.03
 """A pose that has moved by the reach loses this much score, so a round part does not turn for nothing."""
-_NOTHING_THERE = 0.1
-"""Below this score, no fit is better than the start."""
+_NOTHING_THERE, _NO_CONTOUR_THERE = 0.1, 0.0
+"""Below this score, no fit is better than the start. The second is for views without depth."""
 _SLIDE_MM, _SLIDE_STEP_MM, _SLIDE_STEP_DEGREES = 60.0, 4.0, 10
 """The grid of the search along the table has this half width and these steps."""
 _KEPT_POSES, _RESTART_SPREADS = 6, (0.05, 0.025)
@@ -66,19 +70,41 @@ def search_locally(
     """Returns a finding for each start, which may be about `reach` millimetres off. It needs no depth.
 
     The scene is taken to be still, and the `settled` instances are known to be there. A pose near which
-    nothing fits is left as it is, and flagged.
+    nothing fits is left as it is, and flagged. What depth does not confirm is tried on its contours alone.
     """
+    findings = _searched(scene, scene, models, starts, settled, reach)
+    doubtful = [
+        index for index, found in enumerate(findings) if not found.confirmed and not found.is_ambiguous
+    ]
+    if doubtful and scene.has_depth and has_parallax(scene):
+        known = [*settled, *((f.obj_id, f.fit.T_world_model) for f in findings if f.fit and f.confirmed)]
+        again = _searched(scene.without_depth, scene, models, [starts[i] for i in doubtful], known, reach)
+        for index, found in zip(doubtful, again, strict=True):
+            findings[index] = found if found.confirmed else findings[index]
+    return findings
+
+
+def _searched(
+    scene: Scene,
+    whole: Scene,
+    models: Mapping[int, Model],
+    starts: Sequence[Placed],
+    settled: Sequence[Placed],
+    reach: float,
+) -> list[Finding]:
+    """Searches `scene`, which is the `whole` scene or its colour alone. The final fit is to the whole."""
     if not starts:
         return []
+    least = _NOTHING_THERE if scene.has_depth else _NO_CONTOUR_THERE
     placed = [(models[obj_id], T) for obj_id, T in [*starts, *settled]]
     views = scene.prepared((model for model, _ in placed), apply(placed[0][1], placed[0][0].centre))
     blank = unexplained(views)
     rough = list(
         parallel_map(lambda start: _best_near_start(start, models[start[0]], blank, reach), starts, "Placing")
     )
-    there = [found for found in rough if found.score > _NOTHING_THERE] + [Found(*each) for each in settled]
+    there = [found for found in rough if found.score > least] + [Found(*each) for each in settled]
     poses = [(models[found.obj_id], found.T_world_model) for found in there]
-    conditions, crops = learn_conditions(poses, blank, views[0].planes), scene.crops([*placed, *poses])
+    conditions, crops = learn_conditions(poses, blank, views[0].planes), whole.crops([*placed, *poses])
 
     def fitted(index: int) -> Finding:
         (obj_id, start), model = starts[index], placed[index][0]
@@ -86,14 +112,18 @@ def search_locally(
             (models[other.obj_id], other) for other in there if other is not rough[index]
         )
         found = _best_near_start(starts[index], model, known, reach, rough[index].T_world_model)
-        if found.score < _NOTHING_THERE:
+        if found.score < least:
             flag = f"{UNCONFIRMED}: nothing in the scene fits near this pose, so it is left as it was"
             return Finding(obj_id, Fit(start, reach, None, None), flags=(flag,))
         T = turned_by_texture(model, found.T_world_model, known, SMALL_TURN_DEGREES)
         candidate = Candidate(model, inspect(obj_id, model, T, known), known)
-        return final_fit(
-            candidate, fit_flags(candidate) or _near_symmetry_flags(candidate), scene, crops, turns=False
-        )
+        T = candidate.best.T_world_model
+        if scene.has_depth:
+            flags, own = fit_flags(candidate), crops
+        else:
+            support = ContourSupport(PosedContours(obj_id, model, T, known.views), known)
+            flags, own = contour_flags(candidate, support), with_sound_depth(crops, model, T)
+        return final_fit(candidate, flags or _near_symmetry_flags(candidate), scene, own, turns=False)
 
     return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))
 

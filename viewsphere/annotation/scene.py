@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,8 +22,12 @@ from viewsphere.registration.search.search import PreparedView, prepare_view
 
 _SEARCHED_VIEWS, _WITHOUT_DEPTH = 12, 4
 """The search uses 12 views, since more would tell little, and up to 4 more from cameras without depth."""
+_WITH_COLOUR_ALONE = 18
+"""A colour image tells less than one with depth, so a scene without depth is searched in more views."""
 _CROP_MARGIN_MM = 40.0
 """Crops have this margin, so that an instance can be moved a little without the views being read again."""
+_ORIGIN_WEIGHT = 0.01
+"""Axes within about 6° of each other do not fix their crossing. The markers, at the origin, then do."""
 _plain_fusion = partial(fuse, colours=False)
 
 
@@ -52,6 +57,11 @@ class Scene:
         return Scene([view for view in self.views if view.number in numbers], lambda _: self.mesh)
 
     @cached_property
+    def without_depth(self) -> "Scene":
+        """The same views as a camera without depth would have taken them."""
+        return Scene([replace(view, depth=None) for view in self.views]) if self.has_depth else self
+
+    @cached_property
     def views_in_order(self) -> list[PosedView]:
         """One view for each number, in the order taken: the sharpest with depth, or else the sharpest."""
         ranked = sorted(self.views, key=lambda view: (view.number, bool(view.depth), view.K[0, 0]))
@@ -66,7 +76,7 @@ class Scene:
     def search_views(self) -> list[PosedView]:
         """The views in which poses are sought and verified. Any leading part covers the view sphere."""
         kinds = [[view for view in self.views if bool(view.depth) == wanted] for wanted in (True, False)]
-        counts = _SEARCHED_VIEWS, _WITHOUT_DEPTH if self.has_depth else _SEARCHED_VIEWS
+        counts = _SEARCHED_VIEWS, _WITHOUT_DEPTH if self.has_depth else _WITH_COLOUR_ALONE
         chosen = [
             by_sensor(views, max(count, len({v.sensor for v in views})), count)
             for views, count in zip(kinds, counts, strict=True)
@@ -77,7 +87,7 @@ class Scene:
     def prepared(self, models: Iterable[Model], looking_at: Array | None = None) -> list[PreparedView]:
         """Returns the `search_views` as the search needs them, at a resolution that suits all models so far.
 
-        Without depth, `looking_at` must be a point of the world on one of the models.
+        For views without depth, `looking_at` is a point of the world near the models, by default the `focus`.
         """
         diameters = [model.diameter for model in models]
         smallest, largest = min(*diameters, self._sizes[0]), max(*diameters, self._sizes[1])
@@ -86,9 +96,7 @@ class Scene:
             depth = depth_of(view) if view.depth else None
             distance = np.inf if depth is None else looking_distance(depth)
             if distance == np.inf:
-                distance = max(
-                    apply(pose_of(view), self._focus if looking_at is None else looking_at)[2], 1.0
-                )
+                distance = max(apply(pose_of(view), self.focus if looking_at is None else looking_at)[2], 1.0)
             return prepare_view(
                 ReducedView.of(view.rgb(), depth, view.K, smallest, distance),
                 pose_of(view),
@@ -103,8 +111,10 @@ class Scene:
             return self._prepared
 
     @cached_property
-    def _focus(self) -> Array:
-        """The point of the world that the first view with any depth looks at."""
+    def focus(self) -> Array:
+        """The point of the world that the first view with any depth looks at, or else where the views' axes meet."""
+        if not self.has_depth:
+            return _nearest_to_axes([invert(pose_of(view)) for view in self.search_views])
         for view in self.search_views:
             if view.depth and (distance := looking_distance(depth_of(view))) < np.inf:
                 return apply(invert(pose_of(view)), (0, 0, distance))
@@ -129,3 +139,10 @@ class Scene:
                 self._cropped_bounds = np.array([low, high])
                 self._crops = read_crops(views, self._cropped_bounds, occluders)
             return self._crops
+
+
+def _nearest_to_axes(cameras: Sequence[Array]) -> Array:
+    """Returns the least-squares crossing of the optical axes of cameras, each given as T_world_camera."""
+    across = np.array([np.eye(3) - np.outer(T[:3, 2], T[:3, 2]) for T in cameras])
+    pulls = np.einsum("nij,nj->ni", across, [T[:3, 3] for T in cameras])
+    return np.linalg.solve(across.mean(0) + _ORIGIN_WEIGHT * np.eye(3), pulls.mean(0))

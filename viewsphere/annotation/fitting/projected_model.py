@@ -21,6 +21,8 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.io.images import size_of
 
+DEPTH_TOLERANCE = 0.006
+"""Depth agrees within this share of the distance, which is three times the noise of a consumer sensor."""
 _DRAWN_PX = 240
 """The model is rendered at this size, to find which of its points the camera sees."""
 _MARGIN_MM = 8.0

@@ -14,7 +14,7 @@ import numpy as np
 
 from viewsphere.annotation.fitting.crops import ViewCrop, crop_view, padded_box
 from viewsphere.annotation.fitting.pose_refinement import ViewFit, refine_in_view
-from viewsphere.annotation.fitting.projected_model import ProjectedModel
+from viewsphere.annotation.fitting.projected_model import DEPTH_TOLERANCE, ProjectedModel
 from viewsphere.annotation.tracking.contour_search import REACH_MM, ContourSearch
 from viewsphere.annotation.tracking.pose_offsets import OffsetBasis, offset_basis
 from viewsphere.arrays import Array
@@ -29,6 +29,8 @@ _LEAST_UNHIDDEN, _IN_PLAIN_VIEW = 0.25, 0.5
 """The first share of the contour must be visible to show an instance, and the second to miss it."""
 _CHANCE_SUPPORT, _CHANCE_SUPPORT_OF_SEARCH = 0.25, 0.7
 """Clutter gives at most the first support at one pose (five sigma), and the second at a search's best."""
+_FAINT_SUPPORT = 0.1
+"""At the stated pose this is two sigma: no proof of the instance, but no sign that it has gone."""
 _PLAINLY_THERE = 0.8
 """From this support on, no search could find a better pose."""
 _LEAST_GAIN, _SURE_GAIN = 0.04, 0.25
@@ -37,8 +39,6 @@ _GAIN_OF_DETAILS = 0.08
 """Details that make up less of a nearly round part's contour cannot tell its turn."""
 _NEAR_REACHES_MM, _FAR_REACHES_MM = (1.5, 1.0), (3.0, 1.5, 1.0)
 """The fit matches within each of these distances in turn, from a start that is near or far."""
-_DEPTH_TOLERANCE = 0.006
-"""Depth agrees within this share of the distance, which is three times the noise of a consumer sensor."""
 _LEAST_SURFACE, _MUCH_SURFACE = 0.1, 0.4
 """The first share of the surface that faces the camera is the least evidence, and the second is proof."""
 _LEAST_RELIEF = 0.04
@@ -142,9 +142,10 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
     if best.support < _CHANCE_SUPPORT and not by_depth:
         if crop.is_blank and best.depth.agrees:
             return Observation(Presence.BLANK)
-        return Observation(
-            Presence.UNCLEAR if stated.projection.unhidden > _IN_PLAIN_VIEW else Presence.HIDDEN
-        )
+        # Without depth, nothing tells of a thing without a model that hides most of the contour.
+        shows_a_part = not crop.measured and stated.support > _FAINT_SUPPORT
+        is_missed = stated.projection.unhidden > _IN_PLAIN_VIEW and not shows_a_part
+        return Observation(Presence.UNCLEAR if is_missed else Presence.HIDDEN)
 
     fit = _fitted(best, model, basis)
     return Observation(
@@ -230,7 +231,7 @@ def _depth_shares(projection: ProjectedModel, T_world_model: Array) -> _DepthSha
     if not projection.crop.measured or not len(projection.surface):
         return _DepthShares()
     gaps = projection.crop.measured.behind(apply(T_world_model, projection.surface))
-    tolerance = _DEPTH_TOLERANCE * projection.mm_per_px * projection.K[0, 0]
+    tolerance = DEPTH_TOLERANCE * projection.mm_per_px * projection.K[0, 0]
     near = gaps[np.abs(gaps) < REACH_MM]
     gaps = gaps - (np.median(near) if len(near) else 0)
     on = np.abs(gaps) < tolerance

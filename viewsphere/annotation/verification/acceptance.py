@@ -37,9 +37,11 @@ _COARSE_RIM = 0.18
 """From this `rim_share` on, depth says ever less about the shape."""
 _DEPTH_PART = 0.4
 """Depth earns this much of a right pose's score. A view without depth is credited with it."""
-_NEW_DIRECTION = np.radians(20)
-"""Views closer together than this see the same side of a thing, and make the same mistakes."""
-_WHAT_TO_DO = "Look at it in `viewsphere ui`, and accept or move it"
+WHAT_TO_DO = "Look at it in `viewsphere ui`, and accept or move it"
+OTHER_PLACE_FLAG = (
+    f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that the scene"
+    " holds, or accept the right one"
+)
 _COARSE_RIM_SUPPORT = 2
 """The needed score rises by this times the `rim_share` beyond `_COARSE_RIM`."""
 _SURPLUS_RIVAL_LEAD = 1 / 4
@@ -48,20 +50,9 @@ _LOOK_ALIKE_LEADS = 2
 """Over a rival that looks the same, a pose must lead by this many least leads."""
 
 
-def independent_views(known: Explanation) -> float:
-    """Returns the effective number of independent views.
-
-    Views from one direction make the same mistakes, but each has its own noise. So this is the geometric mean
-    of the number of distinct directions and the number of images.
-    """
-    directions = np.array([view.T_camera_world[2, :3] for view in known.views])
-    angles = np.arccos((directions @ directions.T).clip(-1, 1))
-    return float(np.sqrt(len(directions) / np.exp(-((angles / _NEW_DIRECTION) ** 2)).mean()))
-
-
 def least_lead(known: Explanation) -> float:
     """Returns the difference in score by which a pose must lead its rival in these views."""
-    return _LEAST_LEAD / independent_views(known) ** 0.5
+    return _LEAST_LEAD / known.independent_views**0.5
 
 
 def flag_candidates(
@@ -73,7 +64,7 @@ def flag_candidates(
         c for i, c in enumerate(ranked) if not any(better.is_same_answer(c.best) for better in ranked[:i])
     ]
     misfits = {each: _misfit_flags(each) for each in ranked}
-    own_flags = {each: _visibility_flags(each) or misfits[each] for each in ranked}
+    own_flags = {each: visibility_flags(each) or misfits[each] for each in ranked}
     ranked.sort(key=lambda each: bool(own_flags[each]))
     # A place can be surely one object's, though too little of it shows to confirm a pose.
     taken = [each for each in ranked if not misfits[each] and not _other_object_flags(each, counts)]
@@ -89,21 +80,41 @@ def flag_candidates(
 
 def fit_flags(candidate: Candidate) -> list[str]:
     """Returns the flag, if any, for what speaks against a candidate's best pose, apart from its rivals."""
-    return _visibility_flags(candidate) or _misfit_flags(candidate)
+    return visibility_flags(candidate) or _misfit_flags(candidate)
 
 
-def _visibility_flags(candidate: Candidate) -> list[str]:
+def visibility_flags(candidate: Candidate) -> list[str]:
     """Flags a pose of which too little is in view."""
     visible = np.sort(visible_shares(candidate.best))[-(len(candidate.known.views) // 3 + 1) :].mean()
     flag = f"{UNCONFIRMED}: only {visible:.0%} of it is in view. Add views, or check and accept it"
     return [flag] if visible < _LEAST_VISIBLE else []
 
 
+def contradiction_flags(candidate: Candidate) -> list[str]:
+    """Flags a pose that the images plainly contradict."""
+    reasons = list(inconsistencies(candidate.best, candidate.model, candidate.known))
+    return [f"{UNCONFIRMED}: {', and '.join(reasons)}. {WHAT_TO_DO}"] if reasons else []
+
+
+def other_object_flag(obj_id: int, is_lacking: bool) -> str:
+    """Returns the flag for a rival object, which either lacks an instance or fits better."""
+    how = "as well" if is_lacking else "better, though the list has no room for it"
+    return f"{AMBIGUOUS}: object {obj_id} fits here {how}. {WHAT_TO_DO}"
+
+
+def other_pose_flag(gap_mm: float) -> str:
+    """Returns the flag for a rival pose of the same object."""
+    return (
+        f"{AMBIGUOUS}: a pose {gap_mm:.0f} mm away looks the same from these views. Add views that show the"
+        " difference, state the symmetry, or choose with `viewsphere edit step` and accept it"
+    )
+
+
 def _misfit_flags(candidate: Candidate) -> list[str]:
     """Flags a pose that the images contradict, or that scores no better than clutter can."""
     best, known = candidate.best, candidate.known
-    if reasons := list(inconsistencies(best, candidate.model, known)):
-        return [f"{UNCONFIRMED}: {', and '.join(reasons)}. {_WHAT_TO_DO}"]
+    if flags := contradiction_flags(candidate):
+        return flags
     scores = best.scores + [0.0 if has_depth(view) else _DEPTH_PART for view in known.views]
     # A view in which the model is hidden says nothing against it.
     support = np.average(scores, weights=visible_shares(best) + 1e-9)
@@ -113,7 +124,7 @@ def _misfit_flags(candidate: Candidate) -> list[str]:
     outline = best.evidence[:, OUTLINE_FOUND].sum() / max(best.evidence[:, OUTLINE].sum(), 1e-9)
     return [
         f"{UNCONFIRMED}: it fits no better than clutter can; the images show {outline:.0%} of its outline."
-        f" {_WHAT_TO_DO}"
+        f" {WHAT_TO_DO}"
     ]
 
 
@@ -124,7 +135,7 @@ def _chance_support(candidate: Candidate) -> float:
     coarseness = max(rim_share(candidate.best, candidate.model, candidate.known) - _COARSE_RIM, 0)
     return (
         _LEAST_SUPPORT
-        + (_ONE_VIEW_SUPPORT + hiding) / independent_views(candidate.known)
+        + (_ONE_VIEW_SUPPORT + hiding) / candidate.known.independent_views
         + _COARSE_RIM_SUPPORT * coarseness
     )
 
@@ -137,8 +148,7 @@ def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[
         if rival.obj_id != candidate.best.obj_id and lead < (
             needed if rival.obj_id in lacking else -_SURPLUS_RIVAL_LEAD * needed
         ):
-            how = "as well" if rival.obj_id in lacking else "better, though the list has no room for it"
-            return [f"{AMBIGUOUS}: object {rival.obj_id} fits here {how}. {_WHAT_TO_DO}"]
+            return [other_object_flag(rival.obj_id, rival.obj_id in lacking)]
     return []
 
 
@@ -149,11 +159,7 @@ def _other_pose_flags(candidate: Candidate) -> list[str]:
         poses, lead = (best.T_world_model, rival.T_world_model), best.lead_over(rival)
         # Between the turns of a box, a lead can come from the dents of its scan, which every view repeats.
         if lead < needed or (lead < _LOOK_ALIKE_LEADS * needed and rival in candidate.look_alikes):
-            return [
-                f"{AMBIGUOUS}: a pose {candidate.model.apart(*poses):.0f} mm away looks the same from these"
-                " views. Add views that show the difference, state the symmetry, or choose with"
-                " `viewsphere edit step` and accept it"
-            ]
+            return [other_pose_flag(candidate.model.apart(*poses))]
     return []
 
 
@@ -161,8 +167,5 @@ def _other_place_flags(candidate: Candidate, spares: Sequence[Candidate]) -> lis
     """Flags an instance if one of the `spares`, for which the list has no room, fits about as well."""
     # Two true instances differ in score by their light and their neighbours, however many views there are.
     if any(candidate.best.score - spare.best.score < _LOOK_ALIKE_LEADS * _LEAST_LEAD for spare in spares):
-        return [
-            f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that"
-            " the scene holds, or accept the right one"
-        ]
+        return [OTHER_PLACE_FLAG]
     return []

@@ -14,7 +14,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.transforms import apply, invert, rigid
 from viewsphere.registration.search.conditions import learn_conditions
-from viewsphere.registration.search.contour_support import LEAST_SUPPORT, ContourSupport, PosedContours
+from viewsphere.registration.search.contour_support import ContourSupport, PosedContours
 from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import (
     best_poses,
@@ -33,6 +33,8 @@ from viewsphere.registration.search.template_sweep import TemplateSweep
 _ROUGH_ICP = (0, 8), (0, 6), (0, 5), (0, 4), (0, 3), (0, 3)
 _FINE_ICP = (0, 3), (0, 2.5), (0, 2), (0, 2)
 """Two schedules of ICP on edges alone. The second number of each step is its reach in pixels."""
+_VIEWS, _VIEWS_FOR_MANY_POSES = 12, 8
+"""Sweeps and rough ICP use this many views, and fewer for the stances that have thousands of poses."""
 _ROUGH_POINTS, _FINE_POINTS = 100, 300
 """ICP and scoring use half of these numbers of contour points in each view."""
 _PEAKS, _STARTS, _RIVAL_STARTS = 600, 100, 30
@@ -82,17 +84,17 @@ class ColourSearch:
 
     def run(self) -> None:
         """Fills `places`. After a round that finds something, the likeliest stance is tried again."""
-        stances, index = self._area.stances, 0
-        while index < len(stances) and (lacking := self._lacking()):
-            known = self.without(None)
-            jobs = [(obj_id, count, stances[index], known) for obj_id, count in sorted(lacking.items())]
+        stances, fewest = self._area.stances, self._counts.total()
+        while stances and (lacking := self._lacking()):
+            stance, known = stances.pop(0), self.without(None)
+            jobs = [(obj_id, count, stance, known) for obj_id, count in sorted(lacking.items())]
             for hypotheses in list(self._spread(lambda job: self._look_for(*job), jobs)):
                 self._hypotheses += hypotheses
             self._select()
-            if self._lacking().total() < lacking.total():
+            if self._lacking().total() < fewest:
+                stances, fewest = list(dict.fromkeys([Stance.RESTING, *stances])), self._lacking().total()
                 self._learn_conditions()
                 self._select()
-            index = 0 if self._lacking().total() < lacking.total() else index + 1
 
     def without(self, place: ContourSupport | None) -> Explanation:
         """Returns the scene as the settled instances and the sure ones at other places explain it."""
@@ -108,12 +110,18 @@ class ColourSearch:
                 starts = self._swept(model, Stance.RESTING, [tile], known, _RIVAL_STARTS)[0]
                 if model is own.model:
                     starts = np.vstack([near_symmetric_poses(model, own.T_world_model), starts])
-                poses += self._refined(obj_id, starts, known, 1 + 2 * (model is own.model), model is own.model)
+                poses += self._refined(
+                    obj_id, starts, known, 1 + 2 * (model is own.model), model is own.model
+                )
         poses += [each for each in self._hypotheses if each is not own]
-        return [ContourSupport(each, known.views) for each in poses if each is own or _compete(each, own)]
+        others = [other.contours for other in self._sure() if other is not place]
+        here = [
+            each for each in poses[1:] if _compete(each, own) and not any(_compete(each, o) for o in others)
+        ]
+        return [ContourSupport(each, known) for each in [own, *here]]
 
     def _sure(self) -> list[ContourSupport]:
-        return [place for place in self.places if place.weakest >= LEAST_SUPPORT]
+        return [place for place in self.places if place.beats_chance]
 
     def _lacking(self) -> Counter[int]:
         return self._counts - Counter(place.contours.obj_id for place in self._sure())
@@ -139,9 +147,15 @@ class ColourSearch:
     ) -> tuple[Array, list[Array]]:
         """Returns the best `count` distinct poses in the tiles, by default all, and the tiles by their best."""
         area = self._area
-        sweep = TemplateSweep(model, known.views, area.T_world_plane, area.focus)
+        views = known.views[: _VIEWS if stance is Stance.RESTING else _VIEWS_FOR_MANY_POSES]
+        sweep = TemplateSweep(model, views, area.T_world_plane, area.focus)
         tiles = area.tiles(sweep.tile_mm, known.views) if tiles is None else tiles
-        templates, peaks, poses, scores = poses_over_origin(model, stance, area.height), _PEAKS * count // _STARTS, [], []
+        templates, peaks, poses, scores = (
+            poses_over_origin(model, stance, area.height),
+            _PEAKS * count // _STARTS,
+            [],
+            [],
+        )
         for tile in tiles:
             placed, own = sweep.best_positions(templates, tile)
             own = np.where(area.admits(model, placed), own, -np.inf)
@@ -159,7 +173,7 @@ class ColourSearch:
         model, random = self._models[obj_id], np.random.default_rng(obj_id)
 
         def best_of(poses: Array, count: int) -> Array:
-            poses = known.refine(model, poses, _ROUGH_POINTS, _ROUGH_ICP)
+            poses = known.some_views(_VIEWS).refine(model, poses, _ROUGH_POINTS, _ROUGH_ICP)
             return best_poses(model, poses, known, _ROUGH_POINTS, count, 1, _SAME_MINIMUM)
 
         poses = best_of(starts, 3 * kept)
@@ -176,23 +190,24 @@ class ColourSearch:
 
     def _select(self) -> None:
         """Takes the strongest pose, judges the rest on what it leaves, and repeats."""
-        taken, self.places = list(self._settled), []
-        left = [each for each in self._hypotheses if not any(self._is_at(each, found) for found in taken)]
-        supports: list[ContourSupport] = []
+        known, self.places = self._claimed_by(self._settled), []
+        free = [
+            each for each in self._hypotheses if not any(self._is_at(each, found) for found in self._settled)
+        ]
+        left = [ContourSupport(each, known) for each in free]
         while left:
-            if not supports:
-                views = self._claimed_by(taken).views
-                supports = [ContourSupport(each, views) for each in left]
-            best = max(supports, key=lambda each: each.strength)
-            self.places.append(best)
-            supports = [each for each in supports if not _compete(each.contours, best.contours)]
-            left = [each.contours for each in supports]
-            if best.weakest >= LEAST_SUPPORT:
-                taken.append(self._instance(best.contours))
-                supports = []
+            stale = max(left, key=lambda each: each.strength)
+            left.remove(stale)
+            # Claims change a pose's support little, so only the leader's is measured again.
+            self.places.append(best := ContourSupport(stale.contours, known))
+            left = [each for each in left if not _compete(each.contours, best.contours)]
+            if best.beats_chance:
+                known = known.claimed_by([(best.contours.model, self._instance(best.contours))])
 
     def _is_at(self, contours: PosedContours, found: Found) -> bool:
-        return _same_place(contours.model, contours.T_world_model, self._models[found.obj_id], found.T_world_model)
+        return _same_place(
+            contours.model, contours.T_world_model, self._models[found.obj_id], found.T_world_model
+        )
 
     def _learn_conditions(self) -> None:
         """Estimates the views' offsets, the edges' noise and the plane's height from the known instances."""
@@ -204,7 +219,9 @@ class ColourSearch:
             lowest = [apply(T_plane_world @ T, model.solid.corners)[:, 2].min() for model, T in placed]
             # Things lie on each other, but never below their support.
             lift = np.sort(lowest)[(len(lowest) - 1) // 3]
-            self._area = replace(self._area, T_world_plane=self._area.T_world_plane @ rigid(None, (0, 0, lift)))
+            self._area = replace(
+                self._area, T_world_plane=self._area.T_world_plane @ rigid(None, (0, 0, lift))
+            )
 
 
 def _compete(a: PosedContours, b: PosedContours) -> bool:
@@ -215,5 +232,9 @@ def _same_place(model: Model, T_world_model: Array, other: Model, T_world_other:
     gap = np.linalg.norm(apply(T_world_model, model.centre) - apply(T_world_other, other.centre))
     if gap < _SAME_PLACE_GAP * min(model.diameter, other.diameter):
         return True
-    solid = other.solid.walls @ invert(T_world_other), other.solid.volume
-    return bool(model.solid.overlap(T_world_model[None], [solid])[0] > _SAME_PLACE_OVERLAP)
+    # A hull's bounding planes overstate it, so each must reach into the other.
+    pair = (model, T_world_model), (other, T_world_other)
+    return all(
+        a.solid.overlap(T[None], [(b.solid.walls @ invert(S), b.solid.volume)])[0] > _SAME_PLACE_OVERLAP
+        for (a, T), (b, S) in (pair, pair[::-1])
+    )

@@ -9,26 +9,30 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
-from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert
+from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.view_maps import ViewMaps, find_contour_edges
 from viewsphere.registration.search.viewpoints import KIND, OUTWARDS, POINT, SILHOUETTE
 
-LEAST_SUPPORT = 0.14
-"""Three quarters of a contour must have this support. Wrong poses in clutter reach about 0.1."""
+_CHANCE_IN_ONE_VIEW = 0.36
+"""The search finds wrong poses in clutter whose weakest regions gain up to this, divided by the square root of
+the number of independent views."""
 _WEAKEST_SHARE = 0.25
 """This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
 _DETAIL = 2
 """Each view is sampled with this many times the points of a stored viewpoint."""
 _OFFSETS_PX = np.array([0, -9, -6.5, -4, 4, 6.5, 9])
 """The contour itself, and the places beside it that measure chance. They lie beyond any edge tolerance."""
+_CONTRAST_PX, _CONTRAST_WEIGHT = 1.5, 0.5
+"""Colours are read this many of the reduced image's pixels to each side, and count half as much as an edge."""
+_LEAST_COLOUR, _BIN, _BINS, _BIN_BLUR = np.array([-0.45, -0.5, 0.6]), 0.03, 30, 0.7
+"""The histograms of opponent colours start here. A bin is about the noise of a dark pixel's hue."""
 _VOTE_PX = 4.0
 """Blur ties the points of a contour together over this length, so it casts one vote."""
 _GAIN_SIGMA = 0.35
@@ -43,6 +47,9 @@ class _ViewGains(NamedTuple):
     points: Array
     pixels: Array
     gains: Array
+    is_silhouette: Array
+    colours: Array
+    """The image's (2, n, 3) opponent colours just inside and just outside each point."""
 
 
 class PosedContours:
@@ -57,9 +64,13 @@ class PosedContours:
 class ContourSupport:
     """The gains of posed contours in the same views, in which other instances may have claimed pixels."""
 
-    def __init__(self, contours: PosedContours, views: Sequence[ViewMaps]) -> None:
-        self.contours, self._tolerance_px = contours, max(view.edge_tolerance for view in views)
-        self._views = [_gains(contours, rows, view) for rows, view in zip(contours.rows, views, strict=True)]
+    def __init__(self, contours: PosedContours, known: Explanation) -> None:
+        self.contours, self._tolerance_px = contours, max(view.edge_tolerance for view in known.views)
+        self.chance = _CHANCE_IN_ONE_VIEW / known.independent_views**0.5
+        """The value of `weakest` that a wrong pose can reach in these views."""
+        self._views = [_gains(contours, *each) for each in zip(contours.rows, known.views, strict=True)]
+        if contours.model.viewpoints.coloured:
+            self._views = _with_colour_contrast(self._views)
         self._gains = np.concatenate([view.gains for view in self._views])
 
     @property
@@ -76,6 +87,11 @@ class ContourSupport:
         regions = scipy.spatial.distance.cdist(points, self.contours.model.landmarks).argmin(1)
         means = np.bincount(regions, self._gains) / np.maximum(np.bincount(regions), 1)
         return float(np.quantile(means[regions], _WEAKEST_SHARE))
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether the contour is there all round."""
+        return self.weakest >= self.chance
 
     @property
     def strength(self) -> float:
@@ -110,11 +126,45 @@ def _gains(contours: PosedContours, rows: Array, view: ViewMaps) -> _ViewGains:
     T = view.T_camera_world @ contours.T_world_model
     mm_per_px = abs(apply(T, contours.model.centre)[2]) / view.edge_K[0, 0]
     beside = np.repeat(rows[None], len(_OFFSETS_PX), axis=0)
-    beside[..., POINT : POINT + 3] += mm_per_px * _OFFSETS_PX[:, None, None] * rows[:, OUTWARDS : OUTWARDS + 3]
+    beside[..., POINT : POINT + 3] += (
+        mm_per_px * _OFFSETS_PX[:, None, None] * rows[:, OUTWARDS : OUTWARDS + 3]
+    )
     found = np.empty((beside.shape[0] * beside.shape[1], 4))
-    find_contour_edges(np.ascontiguousarray(T[:3]), beside.reshape(len(found), -1), view, view.edge_tolerance, found)
+    find_contour_edges(
+        np.ascontiguousarray(T[:3]), beside.reshape(len(found), -1), view, view.edge_tolerance, found
+    )
     matches = found[:, 0].reshape(len(_OFFSETS_PX), -1)
     chance = matches[1:].clip(0).sum(0) / np.maximum((matches[1:] >= 0).sum(0), 1)
     shown = matches[0] >= 0
-    points = rows[shown, POINT : POINT + 3]
-    return _ViewGains(points, project_pinhole(view.edge_K, apply(T, points)), (matches[0] - chance)[shown])
+    points, outwards = rows[shown, POINT : POINT + 3], rows[shown, OUTWARDS : OUTWARDS + 3]
+    step = _CONTRAST_PX * mm_per_px * view.edge_K[0, 0] / view.K[0, 0]
+    sides = project_pinhole(view.K, apply(T, np.vstack([points - step * outwards, points + step * outwards])))
+    u, v = np.rint(sides).clip(0, np.subtract(view.state.shape[::-1], 1)).astype(int).T
+    return _ViewGains(
+        points,
+        project_pinhole(view.edge_K, apply(T, points)),
+        (matches[0] - chance)[shown],
+        rows[shown, KIND] == SILHOUETTE,
+        view.colours[v, u].reshape(2, -1, 3),
+    )
+
+
+def _with_colour_contrast(views: Sequence[_ViewGains]) -> list[_ViewGains]:
+    """Lets a silhouette gain where it parts the colours that are seen inside it from those seen outside.
+
+    These are the colour histograms of region-based tracking, pooled over all views. They find the outline of
+    a dark blue part on dark ground, which has next to no gradient.
+    """
+    bins = [np.clip((view.colours - _LEAST_COLOUR) / _BIN, 0, _BINS - 1).astype(int) for view in views]
+    pooled = np.concatenate(
+        [own[:, view.is_silhouette] for own, view in zip(bins, views, strict=True)], axis=1
+    )
+    counts = np.zeros((2, _BINS, _BINS, _BINS), np.float32)
+    np.add.at(counts, ([[0], [1]], *np.moveaxis(pooled, 2, 0)), 1)
+    inside, outside = scipy.ndimage.gaussian_filter(counts, _BIN_BLUR, axes=(1, 2, 3))
+    posterior = (inside + 1) / (inside + outside + 2)
+    contrasts = (np.subtract(*posterior[*np.moveaxis(own, 2, 0)]) for own in bins)
+    return [
+        view._replace(gains=view.gains + _CONTRAST_WEIGHT * contrast * view.is_silhouette)
+        for view, contrast in zip(views, contrasts, strict=True)
+    ]

@@ -42,6 +42,8 @@ _SHARP_EDGED_TOLERANCE = BLURRING_TOLERANCE / 1.5
 """A sensor well below the blurring tolerance misplaces depth's edges by one pixel, and any other by two."""
 _CLAIM_TOLERANCES = 1.5
 """An instance claims the pixels whose depth lies within this many tolerances of its own."""
+_NEW_DIRECTION = np.radians(20)
+"""Views closer together than this see the same side of a thing, and make the same mistakes."""
 _MANY_VIEWS = 6
 """From this many views on, each needs only half of the surface points."""
 _CONTACT_TOLERANCE = 0.025
@@ -115,6 +117,17 @@ class Explanation:
     def points_per_view(self) -> int:
         """The number of surface points that gives a score good enough to select by."""
         return SURFACE_POINTS if len(self.views) < _MANY_VIEWS else SURFACE_POINTS // 2
+
+    @property
+    def independent_views(self) -> float:
+        """The effective number of independent views.
+
+        Views from one direction make the same mistakes, but each has its own noise. So this is the geometric
+        mean of the number of distinct directions and the number of images.
+        """
+        directions = np.array([view.T_camera_world[2, :3] for view in self.views])
+        angles = np.arccos((directions @ directions.T).clip(-1, 1))
+        return float(np.sqrt(len(directions) / np.exp(-((angles / _NEW_DIRECTION) ** 2)).mean()))
 
     def some_views(self, count: int, start: int = 0) -> Self:
         """Returns this explanation with only `count` views, taken in a circle from `start` on."""

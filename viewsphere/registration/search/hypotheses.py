@@ -77,7 +77,9 @@ def generate_hypotheses(
             random,
         )
         laid = best_poses(model, laid, known.some_views(2), _SCREENING_POINTS, len(laid) // 4, _ROUGH)
-        poses.append(best_poses(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH))
+        poses.append(
+            best_poses(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH)
+        )
     return np.vstack(poses)
 
 
@@ -172,7 +174,9 @@ def refine_with_restarts(
             _FINE_POINTS,
             FINE,
         )
-        poses = np.vstack([poses, best_poses(model, restarted, few, _FINE_SCORING_POINTS, kept, 1, _SAME_MINIMUM)])
+        poses = np.vstack(
+            [poses, best_poses(model, restarted, few, _FINE_SCORING_POINTS, kept, 1, _SAME_MINIMUM)]
+        )
         poses = best_poses(model, poses, more, _RANKING_POINTS, kept + 2, 1, apart)
     return refine_in_all_views(model, poses[: kept + 2], known, kept, apart)
 

@@ -41,7 +41,11 @@ def poses_over_origin(model: Model, stance: Stance, height: float = 0.0) -> Arra
     if stance in (Stance.LEANING, Stance.FREE):
         ups = _distinct_ups(model, spread_directions(_TILTS))
     else:
-        ups = _distinct_ups(model, model.solid.ups)[: _MOST_RAISED if stance is Stance.RAISED else _MOST_STABLE]
+        # People stand things on the base that they were designed with, however seldom they would fall on it.
+        axes = np.vstack([np.eye(3), -np.eye(3)])
+        bases = axes[(axes @ model.solid.ups.T).max(1) > _SAME_TILT]
+        ups = _distinct_ups(model, np.vstack([bases.repeat(len(model.solid.ups), 0), model.solid.ups]))
+        ups = ups[: _MOST_RAISED if stance is Stance.RAISED else _MOST_STABLE]
     tilts = np.array([Rotation.align_vectors((0, 0, 1), up)[0].as_matrix() for up in ups])
     turns = Rotation.from_rotvec(np.outer(np.arange(_TURNS), (0, 0, 2 * np.pi / _TURNS))).as_matrix()
     R = (turns @ tilts[:, None]).reshape(-1, 3, 3)
@@ -51,7 +55,9 @@ def poses_over_origin(model: Model, stance: Stance, height: float = 0.0) -> Arra
         lifts = height + model.diameter * np.arange(-_ROUND_A_POINT, _ROUND_A_POINT, 1.5 * _HEIGHT_STEP)
     else:
         poses[:, 2, 3] = -(R[:, 2] @ model.solid.corners.T).min(1)
-        lifts = model.diameter * (np.arange(_LOWEST, _HIGHEST, _HEIGHT_STEP) if stance is Stance.RAISED else np.zeros(1))
+        lifts = model.diameter * (
+            np.arange(_LOWEST, _HIGHEST, _HEIGHT_STEP) if stance is Stance.RAISED else np.zeros(1)
+        )
     raised = np.repeat(poses[None], len(lifts), axis=0)
     raised[..., 2, 3] += lifts[:, None]
     return raised.reshape(-1, 4, 4)

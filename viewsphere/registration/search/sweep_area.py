@@ -38,7 +38,9 @@ class SweepArea:
     """Whether the focus is known to be a point of the one instance that is sought."""
 
     @classmethod
-    def of(cls, views: Sequence[ViewMaps], planes: Sequence[Array], focus: Array, is_at_focus: bool = False) -> "SweepArea":
+    def of(
+        cls, views: Sequence[ViewMaps], planes: Sequence[Array], focus: Array, is_at_focus: bool = False
+    ) -> "SweepArea":
         """Chooses the first level one of the `planes` that depth shows, else the first, else z = 0."""
         plane = next((each for each in planes if abs(each[2]) > _LEVEL), next(iter(planes), np.eye(4)[2]))
         eye = np.mean([invert(view.T_camera_world)[:, 3] for view in views], axis=0)

@@ -27,6 +27,7 @@ _TILE_CELLS, _BLOCK_CELLS = 36, 12
 direction changes so little that one template serves."""
 _ORIENTATIONS = 8
 """The number of response maps, which share 180°."""
+_SLOPES_BETWEEN = tuple(math.tan((k + 0.5) * math.pi / _ORIENTATIONS) for k in range(_ORIENTATIONS // 2))
 _PARALLEL, _ASKEW = math.cos(math.radians(12)) ** 2, math.cos(math.radians(32)) ** 2
 """An edge responds fully within half the step between two maps, and fades over 20° more."""
 _CONTOUR_POINTS = 48
@@ -109,7 +110,9 @@ def _add_edges(edges: Array, scale: float, lengths: Array) -> None:
 
 
 @kernel
-def _fill_volume(T: Array, K: Array, maps: Array, claimed_K: Array, claimed: Array, cell: float, volume: Array) -> None:
+def _fill_volume(
+    T: Array, K: Array, maps: Array, claimed_K: Array, claimed: Array, cell: float, volume: Array
+) -> None:
     """Gives each voxel the responses at its pixel, or 0 if it is outside, or on or behind an instance."""
     for h in range(volume.shape[1]):
         for j in range(volume.shape[2]):
@@ -126,7 +129,13 @@ def _fill_volume(T: Array, K: Array, maps: Array, claimed_K: Array, claimed: Arr
 
 @kernel
 def _sweep(
-    viewpoints: ViewpointModel, poses: Array, cameras: Array, first: Array, cell: float, volume: Array, peaks: Array
+    viewpoints: ViewpointModel,
+    poses: Array,
+    cameras: Array,
+    first: Array,
+    cell: float,
+    volume: Array,
+    peaks: Array,
 ) -> None:
     """Writes (score, column, row) for each pose and block. `first` is where a template's offsets are 0."""
     _, _, heights, side, _ = volume.shape
@@ -141,15 +150,30 @@ def _sweep(
             for n in range(_CONTOUR_POINTS):
                 x, y, z = moved_row(T, rows, n, POINT, 1.0)
                 a, b, c = moved_row(T, rows, n, OUTWARDS, 0.0)
-                k = round(math.atan2(b - c * y / z, a - c * x / z) * _ORIENTATIONS / np.pi) % _ORIENTATIONS
+                k = _orientation(a * z - c * x, b * z - c * y)
                 x, y, z = moved_row(poses[p], rows, n, POINT, 1.0)
                 i = min(max(round((x - first[0]) / cell), 0), side - _TILE_CELLS)
                 j = min(max(round((y - first[1]) / cell), 0), side - _TILE_CELLS)
                 h = min(max(round((z - first[2]) / cell), 0), heights - 1)
                 starts[n] = (((view * _ORIENTATIONS + k) * heights + h) * side + j) * side + i
             for n in range(0, _CONTOUR_POINTS, 4):
-                _add_four(flat[starts[n] :], flat[starts[n + 1] :], flat[starts[n + 2] :], flat[starts[n + 3] :], sums)
+                _add_four(
+                    flat[starts[n] :],
+                    flat[starts[n + 1] :],
+                    flat[starts[n + 2] :],
+                    flat[starts[n + 3] :],
+                    sums,
+                )
         _block_maxima(sums, side, peaks[p])
+
+
+@kernel
+def _orientation(x: float, y: float) -> int:
+    """Returns the map whose orientation is nearest to a normal's. It is far quicker than an arctangent."""
+    steps = 0
+    for slope in _SLOPES_BETWEEN:
+        steps += abs(y) > slope * abs(x)
+    return steps if x * y >= 0 else (_ORIENTATIONS - steps) % _ORIENTATIONS
 
 
 @kernel
