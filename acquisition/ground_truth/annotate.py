@@ -52,9 +52,9 @@ def annotate_recording(
         The recording's annotations, as now stored.
 
     Raises:
-        InputError: If nothing is listed, a model or the poses cannot be read, or a search is asked of a
-            recording without depth.
-        FitError: If the recording cannot be calibrated, or the models do not settle on its scale.
+        InputError: If nothing is listed, or a model or the poses cannot be read.
+        FitError: If the recording cannot be calibrated, the models do not settle on its scale, or it has no
+            depth and its views are too close together for a search.
     """
     recording = recording if isinstance(recording, Recording) else Recording.open(recording)
     given = [] if poses is None else read_poses(Path(poses))
@@ -107,7 +107,7 @@ def _add_given(
     obj_ids: Sequence[int],
 ) -> dict[int, Model]:
     """Adds the given poses unchanged, with flags where the images contradict them."""
-    scenes = scenes_of(recording, colours=False, needs_depth=False)
+    scenes = scenes_of(recording, colours=False)
     models = {i: Model(draft.mesh(i), stored.symmetries) for i, stored in draft.models.items()}
     T_model_cad = {obj_id: model.T_model_cad for obj_id, model in cad.items()}
     if unseen := starts.keys() - scenes.keys():
@@ -140,7 +140,7 @@ def _add_fitted(
     models = {obj_id: Model(model.mesh, model.symmetries) for obj_id, model in cad.items()}
     for obj_id in {placement.obj_id for placement in draft.instances} - set(wanted):
         models[obj_id] = Model(draft.mesh(obj_id), draft.models[obj_id].symmetries)
-    scenes = scenes_of(recording, colours=False, needs_depth=bool(wanted))
+    scenes = scenes_of(recording, colours=False)
     findings = {
         flipped: fit_scene(scene, models, wanted, starts[flipped], draft.settled(flipped))
         for flipped, scene in scenes.items()

@@ -11,13 +11,13 @@ from viewsphere.acquisition.recording.fused_scenes import scenes_of
 from viewsphere.acquisition.recording.store import Recording
 from viewsphere.annotation.clicks import MOST_CLICKS, Ray, poses_from_pairs, triangulate
 from viewsphere.annotation.findings import Finding, Placed
-from viewsphere.annotation.instances import find_in_scene, snap_poses
+from viewsphere.annotation.instances import find_in_scene, find_near, snap_poses
 from viewsphere.annotation.local_search import REACH_MM, alternatives
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.worst_views import ViewMisfit, worst_views
 from viewsphere.arrays import Array
 from viewsphere.errors import FitError, InputError
-from viewsphere.geometry.transforms import mean_shift, rigid
+from viewsphere.geometry.transforms import mean_shift
 from viewsphere.reconstruction.selection import Click
 from viewsphere.registration.search.model import Model
 
@@ -41,7 +41,7 @@ class Fitter:
     def scenes(self) -> dict[bool, Scene]:
         markers = anchors_of(self._recording)
         if self._scenes is None or self._scenes[0] != markers:
-            self._scenes = markers, scenes_of(self._recording, needs_depth=False)
+            self._scenes = markers, scenes_of(self._recording)
         return self._scenes[1]
 
     def model(self, obj_id: int) -> Model:
@@ -108,7 +108,10 @@ class Fitter:
     def near_rays(self, wanted: Placement, rays: Sequence[Ray]) -> Finding:
         """Raises FitError if the object is not where the rays meet."""
         point = triangulate(rays, self.model(wanted.obj_id).diameter / 2)
-        return self.snap(wanted, rigid(None, point), self.model(wanted.obj_id).diameter / 2)
+        found = find_near(self._scene(wanted), self._all_models(), wanted.obj_id, point, self._others(wanted))
+        if found.fit is None:
+            raise FitError(f"Nothing there fits object {wanted.obj_id}. Click pairs of points on it instead.")
+        return found
 
     def on_rays(self, wanted: Placement, points: Array, rays: Sequence[Ray]) -> Finding:
         """Snaps each pose that the pairs allow, until the images confirm one."""

@@ -11,7 +11,6 @@ from viewsphere.acquisition.recording.store import Recording
 from viewsphere.acquisition.recording.undistortion import posed_views
 from viewsphere.annotation.scene import Scene
 from viewsphere.dataset.views import PosedView
-from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.files import staged_file
 from viewsphere.provenance import cache_key
@@ -23,23 +22,14 @@ def flip_states(recording: Recording) -> list[bool]:
     return sorted({view.flipped for view in recording.views().values()}) or [False]
 
 
-def has_depth(recording: Recording) -> bool:
-    return any(sensor.depth_scale is not None for sensor in recording.manifest.sensors.values())
-
-
 def views_by_half(recording: Recording) -> dict[bool, list[PosedView]]:
     """All sensors' posed views, by `flipped`. The recording is calibrated if need be."""
     views = [view for sensor in posed_views(recording).values() for view in sensor]
     return {half: [view for view in views if view.flipped == half] for half in flip_states(recording)}
 
 
-def scenes_of(recording: Recording, colours: bool = True, needs_depth: bool = True) -> dict[bool, Scene]:
+def scenes_of(recording: Recording, colours: bool = True) -> dict[bool, Scene]:
     """The scenes by `flipped`, calibrating if need be. With `colours`, their fused meshes are coloured."""
-    if needs_depth and not has_depth(recording):
-        raise InputError(
-            f"{recording.path} has no depth images, and shapes are found in depth. Import a depth sensor's"
-            " views too, or give poses with `annotate --poses`."
-        )
     return {
         flipped: Scene(views, partial(_fused, recording, flipped, colours))
         for flipped, views in views_by_half(recording).items()

@@ -74,11 +74,14 @@ class Observation:
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
     """The inverse covariance of `offset`, for a sensor without systematic errors."""
     contour_support: float = 0.0
-    """The support of the best contour that was found, as `ContourSearch` scores it."""
+    """The support of the best contour that was found, as `ContourSearch` scores it. A `HIDDEN`
+    instance has some if a part of its contour shows faintly."""
     depth_residual_mm: float | None = None
     contour_residual_px: float | None = None
     """Both are robust standard deviations after the fit: the sensor's noise, whatever the pose's error."""
     mm_per_px: float = 0.0
+    contour_is_in_place: bool = False
+    """Whether the contour is seen at the stated pose, and no better nearby, whatever depth says."""
 
     @property
     def shows_contour(self) -> bool:
@@ -143,9 +146,11 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
         if crop.is_blank and best.depth.agrees:
             return Observation(Presence.BLANK)
         # Without depth, nothing tells of a thing without a model that hides most of the contour.
-        shows_a_part = not crop.measured and stated.support > _FAINT_SUPPORT
-        is_missed = stated.projection.unhidden > _IN_PLAIN_VIEW and not shows_a_part
-        return Observation(Presence.UNCLEAR if is_missed else Presence.HIDDEN)
+        if not crop.measured and stated.support > _FAINT_SUPPORT:
+            return Observation(Presence.HIDDEN, contour_support=stated.support)
+        return Observation(
+            Presence.UNCLEAR if stated.projection.unhidden > _IN_PLAIN_VIEW else Presence.HIDDEN
+        )
 
     fit = _fitted(best, model, basis)
     return Observation(
@@ -157,6 +162,7 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
         fit.depth_residual_mm,
         fit.contour_residual_px,
         best.projection.mm_per_px,
+        best is stated and contour_is_conclusive,
     )
 
 

@@ -91,18 +91,9 @@ def segment_track(
 def _reweighed(observations: Sequence[Observation]) -> list[Observation]:
     """Weakens each observation according to how plainly the sensor shows this instance in the others."""
     usual = usual_support(observations)
-    by_depth = [
-        o.depth_residual_mm is not None
-        for o in observations
-        if o.presence is Presence.PRESENT and o.is_conclusive
-    ]
-    # Depth sees through glass and mirrors, whose contours are there all the same.
-    depth_misses_it = 2 * sum(by_depth) < len(by_depth)
 
     def weighed(seen: Observation) -> Observation:
-        if seen.presence is Presence.ABSENT and (
-            depth_misses_it or not (seen.is_conclusive or usual > CLEAR_SUPPORT)
-        ):
+        if seen.presence is Presence.ABSENT and not (seen.is_conclusive or usual > CLEAR_SUPPORT):
             return Observation(Presence.UNCLEAR)
         if seen.presence is Presence.BLANK and usual > CLEAR_SUPPORT:
             return Observation(Presence.UNCLEAR)
@@ -240,7 +231,10 @@ def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observati
             presence.count(Presence.ABSENT),
             presence.count(Presence.UNCLEAR) + presence.count(Presence.PRESENT),
         )
-        if absent or unclear:
+        glimpses = sum(
+            o.presence is Presence.HIDDEN and o.contour_support > 0 for o in observations[start:stop]
+        )
+        if absent or unclear > glimpses:
             return [
                 TrackSegment(range(start, stop), Presence.ABSENT if absent >= unclear else Presence.UNCLEAR)
             ]

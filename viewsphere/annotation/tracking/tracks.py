@@ -6,6 +6,7 @@ from functools import cached_property
 
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_instance, observe_view
 from viewsphere.annotation.tracking.segments import TrackSegment, beats_chance, segment_track
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
@@ -30,7 +31,8 @@ def observe_all(
         in_camera = [(models[obj_id], pose_of(view) @ T) for obj_id, T in [*placed, *others]]
         return observe_view(view, in_camera[: len(placed)], in_camera[len(placed) :])
 
-    return [list(own) for own in zip(*parallel_map(observed, views, "Checking each view"), strict=True)]
+    by_view = parallel_map(observed, views, "Checking each view")
+    return [with_depth_weighed(own) for own in zip(*by_view, strict=True)]
 
 
 @dataclass(frozen=True, eq=False)

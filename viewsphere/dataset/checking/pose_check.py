@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_view
 from viewsphere.annotation.tracking.segments import (
     CLEAR_SUPPORT,
@@ -193,17 +194,8 @@ class PoseCheck:
 
 
 def _with_depth_weighed(seen: list[_ViewObservation]) -> list[_ViewObservation]:
-    """Depth behind a part does not show it absent, if depth misses it even where its contour is plain."""
-    shown = [
-        one.observation for one in seen if one.observation.is_conclusive and one.observation.shows_contour
-    ]
-    if sum(each.depth_residual_mm is None for each in shown) <= len(shown) / 2:
-        return seen
-    unclear = Observation(Presence.UNCLEAR)
-    return [
-        one._replace(observation=unclear) if one.observation.presence is Presence.ABSENT else one
-        for one in seen
-    ]
+    weighed = with_depth_weighed([one.observation for one in seen])
+    return [one._replace(observation=new) for one, new in zip(seen, weighed, strict=True)]
 
 
 def _is_hidden_from_there(track: _Track, segment: TrackSegment) -> bool:

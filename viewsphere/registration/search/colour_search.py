@@ -37,14 +37,18 @@ _VIEWS, _VIEWS_FOR_MANY_POSES = 12, 8
 """Sweeps and rough ICP use this many views, and fewer for the stances that have thousands of poses."""
 _ROUGH_POINTS, _FINE_POINTS = 100, 300
 """ICP and scoring use half of these numbers of contour points in each view."""
-_PEAKS, _STARTS, _RIVAL_STARTS = 600, 100, 30
-"""ICP starts from the distinct ones of this many of a sweep's best poses: more for a search than a rival."""
+_STARTS, _STARTS_PER_INSTANCE, _STARTS_PER_TILE, _RIVAL_STARTS = 50, 20, 3, 30
+"""ICP starts from this many of a sweep's best distinct poses."""
+_PEAKS_PER_START = 6
+"""Those are taken from this many times as many poses, since neighbouring ones are seldom distinct."""
 _STARTS_APART, _SAME_MINIMUM = 0.06, 0.03
 """Starts lie this many diameters apart, and refined poses that are nearer have found the same minimum."""
 _RESTARTS, _SLIDES = 16, 20
 """Each promising pose is perturbed this often, and slid this often along its faces."""
-_SPARE_POSES = 2
-"""A round keeps this many more poses of an object than it lacks instances."""
+_SPARE_POSES, _SPARE_PARENTS = 7, 2
+"""A round keeps this many more poses of an object than it lacks instances, and restarts ICP round fewer."""
+_RIVAL_POSES = 3
+"""An instance is compared with this many poses of its own object, and with one of each other."""
 _PROMISING_TILES = 6
 """The rarer stances are tried only in this many tiles, those in which a resting pose scored best."""
 _SAME_PLACE_OVERLAP, _SAME_PLACE_GAP = 0.25, 0.2
@@ -110,9 +114,8 @@ class ColourSearch:
                 starts = self._swept(model, Stance.RESTING, [tile], known, _RIVAL_STARTS)[0]
                 if model is own.model:
                     starts = np.vstack([near_symmetric_poses(model, own.T_world_model), starts])
-                poses += self._refined(
-                    obj_id, starts, known, 1 + 2 * (model is own.model), model is own.model
-                )
+                kept, sought = (_RIVAL_POSES, 1) if model is own.model else (1, 0)
+                poses += self._refined(obj_id, starts, known, kept, sought)
         poses += [each for each in self._hypotheses if each is not own]
         others = [other.contours for other in self._sure() if other is not place]
         here = [
@@ -136,40 +139,41 @@ class ColourSearch:
     def _look_for(self, obj_id: int, count: int, stance: Stance, known: Explanation) -> list[PosedContours]:
         model = self._models[obj_id]
         if stance is Stance.RESTING:
-            starts, tiles = self._swept(model, stance, None, known, _STARTS + 20 * count)
+            starts, tiles = self._swept(model, stance, None, known, _STARTS + _STARTS_PER_INSTANCE * count)
             self._promising_tiles[obj_id] = tiles[: _PROMISING_TILES + count - 1]
         else:
-            starts = self._swept(model, stance, self._promising_tiles[obj_id], known, 2 * _STARTS)[0]
-        return self._refined(obj_id, starts, known, count + _SPARE_POSES, restarts=True)
+            starts = self._swept(model, stance, self._promising_tiles[obj_id], known, 3 * _STARTS)[0]
+        return self._refined(obj_id, starts, known, count + _SPARE_POSES, count)
 
     def _swept(
         self, model: Model, stance: Stance, tiles: Sequence[Array] | None, known: Explanation, count: int
     ) -> tuple[Array, list[Array]]:
-        """Returns the best `count` distinct poses in the tiles, by default all, and the tiles by their best."""
+        """Returns starts for ICP in the tiles, by default in all, and the tiles with the best one first."""
         area = self._area
         views = known.views[: _VIEWS if stance is Stance.RESTING else _VIEWS_FOR_MANY_POSES]
         sweep = TemplateSweep(model, views, area.T_world_plane, area.focus)
         tiles = area.tiles(sweep.tile_mm, known.views) if tiles is None else tiles
-        templates, peaks, poses, scores = (
-            poses_over_origin(model, stance, area.height),
-            _PEAKS * count // _STARTS,
-            [],
-            [],
-        )
+        templates, poses, scores = poses_over_origin(model, stance, area.height), [], []
         for tile in tiles:
             placed, own = sweep.best_positions(templates, tile)
             own = np.where(area.admits(model, placed), own, -np.inf)
-            best = np.argsort(-own)[:peaks]
+            best = np.argsort(-own)[: _PEAKS_PER_START * count]
             poses.append(placed[best])
             scores.append(own[best])
-        ranked = np.vstack(poses)[np.argsort(-np.concatenate(scores))[:peaks]]
+        # Markers and prints attract so many poses that a faint part needs starts that are its tile's own.
+        starts = [own[model.distinct(own, _STARTS_APART, _STARTS_PER_TILE)] for own in poses]
+        starts.append(np.vstack(poses)[np.argsort(-np.concatenate(scores))[: _PEAKS_PER_START * count]])
+        ranked, most = np.vstack(starts), count + _STARTS_PER_TILE * len(tiles)
         by_best = [tiles[index] for index in np.argsort([-own[0] for own in scores])]
-        return ranked[model.distinct(ranked, _STARTS_APART, count)], by_best
+        return ranked[model.distinct(ranked, _STARTS_APART, most)], by_best
 
     def _refined(
-        self, obj_id: int, starts: Array, known: Explanation, kept: int, restarts: bool
+        self, obj_id: int, starts: Array, known: Explanation, kept: int, sought: int
     ) -> list[PosedContours]:
-        """Returns the best `kept` distinct poses that ICP on edges reaches."""
+        """Returns the best `kept` distinct poses that ICP on edges reaches.
+
+        The best `sought` ones are also turned, slid and perturbed, to escape local minima.
+        """
         model, random = self._models[obj_id], np.random.default_rng(obj_id)
 
         def best_of(poses: Array, count: int) -> Array:
@@ -177,10 +181,10 @@ class ColourSearch:
             return best_poses(model, poses, known, _ROUGH_POINTS, count, 1, _SAME_MINIMUM)
 
         poses = best_of(starts, 3 * kept)
-        if restarts:
-            parents = poses[model.distinct(poses, 2 * SAME_POSE, kept)]
-            others = [near_symmetric_poses(model, T) for T in parents[: kept - _SPARE_POSES]]
-            others += [slid_along_faces(model, T, _SLIDES, random) for T in parents[: kept - _SPARE_POSES]]
+        if sought:
+            parents = poses[model.distinct(poses, 2 * SAME_POSE, sought + _SPARE_PARENTS)]
+            others = [near_symmetric_poses(model, T) for T in parents[:sought]]
+            others += [slid_along_faces(model, T, _SLIDES, random) for T in parents[:sought]]
             others.append(perturbed(model, parents, _RESTARTS * len(parents), random))
             poses = best_of(np.vstack([poses, *others]), 3 * kept)
         poses = known.refine(model, poses, _FINE_POINTS, _FINE_ICP)

@@ -21,8 +21,12 @@ from viewsphere.registration.search.view_maps import ViewMaps, find_contour_edge
 from viewsphere.registration.search.viewpoints import KIND, OUTWARDS, POINT, SILHOUETTE
 
 _CHANCE_IN_ONE_VIEW = 0.36
-"""The search finds wrong poses in clutter whose weakest regions gain up to this, divided by the square root of
-the number of independent views."""
+"""The search finds wrong poses in clutter whose weakest regions gain up to this, divided by the square root
+of the number of independent views."""
+_CHANCE_IN_MANY_VIEWS = 0.1
+"""A wrong pose that follows another thing's edges keeps this much, however many views there are."""
+_MEAN_IN_CHANCES = 2
+"""The mean gain of a right pose is at least this many times what chance gives the weakest regions."""
 _WEAKEST_SHARE = 0.25
 """This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
 _DETAIL = 2
@@ -66,7 +70,7 @@ class ContourSupport:
 
     def __init__(self, contours: PosedContours, known: Explanation) -> None:
         self.contours, self._tolerance_px = contours, max(view.edge_tolerance for view in known.views)
-        self.chance = _CHANCE_IN_ONE_VIEW / known.independent_views**0.5
+        self.chance = max(_CHANCE_IN_ONE_VIEW / known.independent_views**0.5, _CHANCE_IN_MANY_VIEWS)
         """The value of `weakest` that a wrong pose can reach in these views."""
         self._views = [_gains(contours, *each) for each in zip(contours.rows, known.views, strict=True)]
         if contours.model.viewpoints.coloured:
@@ -90,8 +94,8 @@ class ContourSupport:
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the contour is there all round."""
-        return self.weakest >= self.chance
+        """Whether the contour is there all round, and plain as a whole."""
+        return self.weakest >= self.chance and self.mean >= _MEAN_IN_CHANCES * self.chance
 
     @property
     def strength(self) -> float:
@@ -116,7 +120,7 @@ class ContourSupport:
         for ours, theirs in zip(self._views, other._views, strict=True):
             if len(ours.gains):
                 votes = len(np.unique(np.floor(ours.pixels / _VOTE_PX), axis=0)) / len(ours.gains)
-                apart = self._tolerance_px + _VOTE_PX * votes / 2
+                apart = (self._tolerance_px + _VOTE_PX * votes) / 2
                 is_own = scipy.spatial.KDTree(theirs.pixels).query(ours.pixels)[0] > apart
                 sums += votes * np.array([is_own.sum(), ours.gains[is_own].sum()])
         return sums
