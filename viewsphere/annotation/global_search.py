@@ -1,8 +1,8 @@
 """Pose estimation without a start, in a scene that is taken to be still.
 
 The search starts from depth where there is any: `registration.search` proposes poses, `verification` flags
-those that cannot be trusted, and `final_fit` refines each on all views. What that leaves unconfirmed is sought
-in the colour images alone.
+those that cannot be trusted, and `final_fit` refines each on all views. What that leaves unconfirmed is
+sought in the colour images alone.
 """
 
 from collections import Counter

@@ -112,7 +112,8 @@ class Scene:
 
     @cached_property
     def focus(self) -> Array:
-        """The point of the world that the first view with any depth looks at, or else where the views' axes meet."""
+        """The point of the world that the first view with any depth looks at, or else where the views' axes
+        meet."""
         if not self.has_depth:
             return _nearest_to_axes([invert(pose_of(view)) for view in self.search_views])
         for view in self.search_views:

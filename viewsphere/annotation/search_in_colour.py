@@ -1,7 +1,7 @@
 """Pose estimation without a start, for parts that depth cannot see and for cameras that have none.
 
-`ColourSearch` proposes poses, `contour_acceptance` flags those that cannot be trusted, and `final_fit` refines
-each on all views, with whatever depth is sound.
+`ColourSearch` proposes poses, `contour_acceptance` flags those that cannot be trusted, and `final_fit`
+refines each on all views, with whatever depth is sound.
 """
 
 from collections import Counter
@@ -97,7 +97,8 @@ def search_in_colour(
 def _flagged(
     places: Sequence[tuple[ContourSupport, list[ContourSupport], Candidate]], counts: Counter[int]
 ) -> list[tuple[Candidate, list[str], bool]]:
-    """Returns the listed number of candidates for each object, their flags, and whether something is there."""
+    """Returns the listed number of candidates for each object, their flags, and whether something is
+    there."""
     misfits = {best: contour_flags(candidate, best) for best, _, candidate in places}
     ranked = sorted(places, key=lambda place: (bool(misfits[place[0]]), -place[0].strength))
     lacking = counts - Counter(best.contours.obj_id for best in misfits if not misfits[best])

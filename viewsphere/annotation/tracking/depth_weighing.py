@@ -8,7 +8,8 @@ import numpy as np
 from viewsphere.annotation.tracking.observations import Observation, Presence
 
 _MOSTLY, _OFTEN = 1 / 2, 1 / 8
-"""Depth misses glass in most views, and bare metal in those that catch a highlight. It misses no matte part."""
+"""Depth misses glass in most views, and bare metal in those that catch a highlight. It misses no matte
+part."""
 _ROUGH_PX = 2.5
 """Depth that scatters by the width of this many pixels is blurred by reflections, and biased by them too."""
 

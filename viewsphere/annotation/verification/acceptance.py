@@ -39,8 +39,8 @@ _DEPTH_PART = 0.4
 """Depth earns this much of a right pose's score. A view without depth is credited with it."""
 WHAT_TO_DO = "Look at it in `viewsphere ui`, and accept or move it"
 OTHER_PLACE_FLAG = (
-    f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that the scene"
-    " holds, or accept the right one"
+    f"{AMBIGUOUS}: one more place than you listed fits this object as well. List every instance that the"
+    " scene holds, or accept the right one"
 )
 _COARSE_RIM_SUPPORT = 2
 """The needed score rises by this times the `rim_share` beyond `_COARSE_RIM`."""

@@ -48,7 +48,8 @@ def best_contender(contenders: Sequence[ContourSupport], wanted: Collection[int]
 def rival_flags(
     best: ContourSupport, contenders: Sequence[ContourSupport], lacking: Collection[int]
 ) -> list[str]:
-    """Flags another pose that fits about as well, and another object that does so and is lacking or better."""
+    """Flags another pose that fits about as well, and another object that does so and is lacking or
+    better."""
     own, model = best.contours, best.contours.model
     for rival in sorted(contenders, key=lambda each: -each.strength):
         other = rival.contours

@@ -34,7 +34,8 @@ _DETAIL = 2
 _OFFSETS_PX = np.array([0, -9, -6.5, -4, 4, 6.5, 9])
 """The contour itself, and the places beside it that measure chance. They lie beyond any edge tolerance."""
 _CONTRAST_PX, _CONTRAST_WEIGHT = 1.5, 0.5
-"""Colours are read this many of the reduced image's pixels to each side, and count half as much as an edge."""
+"""Colours are read this many of the reduced image's pixels to each side, and count half as much as an
+edge."""
 _LEAST_COLOUR, _BIN, _BINS, _BIN_BLUR = np.array([-0.45, -0.5, 0.6]), 0.03, 30, 0.7
 """The histograms of opponent colours start here. A bin is about the noise of a dark pixel's hue."""
 _VOTE_PX = 4.0
