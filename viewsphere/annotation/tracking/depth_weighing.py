@@ -27,7 +27,9 @@ def with_depth_weighed(observations: Sequence[Observation]) -> list[Observation]
 
     def weighed(seen: Observation) -> Observation:
         if seen.presence is Presence.ABSENT and missed > _MOSTLY:
-            return Observation(Presence.UNCLEAR)
+            seen = Observation(Presence.UNCLEAR, contour_support=seen.contour_support)
+        if is_biased and seen.presence is Presence.UNCLEAR and seen.contour_support:
+            return replace(seen, presence=Presence.HIDDEN)
         if is_biased and seen.contour_is_in_place and seen.depth_residual_mm is not None:
             return replace(seen, offset=np.zeros(6))
         return seen

@@ -35,6 +35,8 @@ _PLAINLY_THERE = 0.8
 """From this support on, no search could find a better pose."""
 _LEAST_GAIN, _SURE_GAIN = 0.04, 0.25
 """The first gain in support makes another pose worth fitting, and the second proves it the better."""
+_GAIN_OF_A_FIT = 0.15
+"""A fit to one view's edges alone gains up to this by chance, which is three sigma."""
 _GAIN_OF_DETAILS = 0.08
 """Details that make up less of a nearly round part's contour cannot tell its turn."""
 _NEAR_REACHES_MM, _FAR_REACHES_MM = (1.5, 1.0), (3.0, 1.5, 1.0)
@@ -74,14 +76,14 @@ class Observation:
     information: Array = field(default_factory=lambda: np.zeros((6, 6)))
     """The inverse covariance of `offset`, for a sensor without systematic errors."""
     contour_support: float = 0.0
-    """The support of the best contour that was found, as `ContourSearch` scores it. A `HIDDEN`
-    instance has some if a part of its contour shows faintly."""
+    """The support of the best contour that was found, as `ContourSearch` scores it. An instance that is
+    not `PRESENT` has some if a part of its contour is glimpsed."""
     depth_residual_mm: float | None = None
     contour_residual_px: float | None = None
     """Both are robust standard deviations after the fit: the sensor's noise, whatever the pose's error."""
     mm_per_px: float = 0.0
     contour_is_in_place: bool = False
-    """Whether the contour is seen at the stated pose, and no better nearby, whatever depth says."""
+    """Whether the contour is seen at the stated pose, and not clearly better nearby, whatever depth says."""
 
     @property
     def shows_contour(self) -> bool:
@@ -140,17 +142,15 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
     by_depth = best.depth.agrees and best.depth.has_relief
     seems_empty = stated.depth.through > _LEAST_SURFACE and not (contour_is_conclusive or by_depth)
     is_empty = seems_empty and stated.depth.through > _CLEAR_MAJORITY * stated.depth.on
+    glimpse = stated.support if stated.support > _FAINT_SUPPORT else 0.0
     if is_empty or (seems_empty and best.support < _CHANCE_SUPPORT):
-        return Observation(Presence.ABSENT, is_conclusive=is_empty)
+        return Observation(Presence.ABSENT, is_conclusive=is_empty, contour_support=glimpse)
     if best.support < _CHANCE_SUPPORT and not by_depth:
         if crop.is_blank and best.depth.agrees:
             return Observation(Presence.BLANK)
         # Without depth, nothing tells of a thing without a model that hides most of the contour.
-        if not crop.measured and stated.support > _FAINT_SUPPORT:
-            return Observation(Presence.HIDDEN, contour_support=stated.support)
-        return Observation(
-            Presence.UNCLEAR if stated.projection.unhidden > _IN_PLAIN_VIEW else Presence.HIDDEN
-        )
+        is_missed = stated.projection.unhidden > _IN_PLAIN_VIEW and bool(crop.measured or not glimpse)
+        return Observation(Presence.UNCLEAR if is_missed else Presence.HIDDEN, contour_support=glimpse)
 
     fit = _fitted(best, model, basis)
     return Observation(
@@ -162,7 +162,7 @@ def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Obse
         fit.depth_residual_mm,
         fit.contour_residual_px,
         best.projection.mm_per_px,
-        best is stated and contour_is_conclusive,
+        stated.support > max(_CHANCE_SUPPORT, best.support - _SURE_GAIN),
     )
 
 
@@ -178,7 +178,7 @@ def _fitted(hypothesis: _Hypothesis, model: Model, basis: OffsetBasis) -> ViewFi
     )
     if hypothesis.search and not hypothesis.depth.agrees:
         offset = basis.between(hypothesis.T_world_model, fit.T_world_model)
-        if hypothesis.search.support(offset[None])[0] < hypothesis.support + _LEAST_GAIN:
+        if hypothesis.search.support(offset[None])[0] < hypothesis.support + _GAIN_OF_A_FIT:
             fit = fit._replace(T_world_model=hypothesis.T_world_model)
     return fit
 

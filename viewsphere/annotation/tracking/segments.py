@@ -32,6 +32,8 @@ _CLEAR_PREFERENCE = 9.0
 """A view belongs to one of two poses if its chi-square there is less by this: three sigma."""
 _NEIGHBOURS = 3
 """A candidate offset is pooled from this many consecutive views."""
+_MISSES_OF_A_FAINT_PART = 2
+"""An instance that is missed in this many views while it stands is excused one miss at either end."""
 _VIEWS_WITH_CONTOUR = 2
 _SHARE_OF_BEST_SUPPORT = 0.5
 """Where other views show the contour twice as well at another pose, that pose is the part's."""
@@ -223,7 +225,13 @@ def _without_unsure_borders(
 
 
 def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observation]) -> list[TrackSegment]:
-    """Adds a segment for each run of views between the located ones."""
+    """Adds a segment for each run of views between the located ones.
+
+    An instance that is missed now and then while it stands, as glass is, may also be missed at either end.
+    """
+    standing = [observations[index] for segment in located for index in segment.views]
+    misses = sum(each.presence is Presence.UNCLEAR or _is_glimpse(each) for each in standing)
+    excused = int(misses >= _MISSES_OF_A_FAINT_PART)
 
     def gap(start: int, stop: int) -> list[TrackSegment]:
         presence = [each.presence for each in observations[start:stop]]
@@ -231,10 +239,8 @@ def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observati
             presence.count(Presence.ABSENT),
             presence.count(Presence.UNCLEAR) + presence.count(Presence.PRESENT),
         )
-        glimpses = sum(
-            o.presence is Presence.HIDDEN and o.contour_support > 0 for o in observations[start:stop]
-        )
-        if absent or unclear > glimpses:
+        glimpses = sum(_is_glimpse(each) for each in observations[start:stop])
+        if absent or unclear > glimpses + (excused if start == 0 or stop == len(observations) else 0):
             return [
                 TrackSegment(range(start, stop), Presence.ABSENT if absent >= unclear else Presence.UNCLEAR)
             ]
@@ -246,6 +252,10 @@ def _with_gaps(located: Sequence[TrackSegment], observations: Sequence[Observati
         segments += [*gap(done, segment.views.start), segment]
         done = segment.views.stop
     return segments + gap(done, len(observations))
+
+
+def _is_glimpse(seen: Observation) -> bool:
+    return seen.presence is Presence.HIDDEN and seen.contour_support > 0
 
 
 def beats_chance(at_pose: Sequence[Observation], observations: Sequence[Observation]) -> bool:

@@ -8,6 +8,7 @@ from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_instance, observe_view
+from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.segments import TrackSegment, beats_chance, segment_track
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
 from viewsphere.dataset.views import PosedView
@@ -134,4 +135,4 @@ def tracks_of(
         return []
     observed = observe_all(scene, views, models, placed, settled)
     noise = SensorNoise.of([dict(enumerate(own)) for own in observed])
-    return [InstanceTrack.of(views, own, noise) for own in observed]
+    return [InstanceTrack.of(views, own, noise) for own in without_outliers(observed, noise)]

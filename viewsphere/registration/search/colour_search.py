@@ -89,8 +89,8 @@ class ColourSearch:
     def run(self) -> None:
         """Fills `places`. After a round that finds something, the likeliest stance is tried again."""
         stances, fewest = self._area.stances, self._counts.total()
-        while stances and (lacking := self._lacking()):
-            stance, known = stances.pop(0), self.without(None)
+        while stances and (lacking := self._lacking(plainly=stances[0] is Stance.RESTING)):
+            stance, known = stances.pop(0), self._claimed_by(self._known(self._plain()))
             jobs = [(obj_id, count, stance, known) for obj_id, count in sorted(lacking.items())]
             for hypotheses in list(self._spread(lambda job: self._look_for(*job), jobs)):
                 self._hypotheses += hypotheses
@@ -102,8 +102,7 @@ class ColourSearch:
 
     def without(self, place: ContourSupport | None) -> Explanation:
         """Returns the scene as the settled instances and the sure ones at other places explain it."""
-        others = [self._instance(other.contours) for other in self._sure() if other is not place]
-        return self._claimed_by([*self._settled, *others])
+        return self._claimed_by(self._known(other for other in self._sure() if other is not place))
 
     def contenders(self, place: ContourSupport, known: Explanation) -> list[ContourSupport]:
         """Searches a place again, and returns all poses and objects that fit there, its own first."""
@@ -126,8 +125,16 @@ class ColourSearch:
     def _sure(self) -> list[ContourSupport]:
         return [place for place in self.places if place.beats_chance]
 
-    def _lacking(self) -> Counter[int]:
-        return self._counts - Counter(place.contours.obj_id for place in self._sure())
+    def _plain(self) -> list[ContourSupport]:
+        return [place for place in self.places if place.is_plain]
+
+    def _lacking(self, plainly: bool = False) -> Counter[int]:
+        """A faint instance is worth one more cheap round, which may find a better place for it."""
+        found = self._plain() if plainly else self._sure()
+        return self._counts - Counter(place.contours.obj_id for place in found)
+
+    def _known(self, places: Iterable[ContourSupport]) -> list[Found]:
+        return [*self._settled, *(self._instance(place.contours) for place in places)]
 
     def _instance(self, contours: PosedContours) -> Found:
         """Each pose has one `Found`, which keeps its renderings."""
@@ -142,7 +149,7 @@ class ColourSearch:
             starts, tiles = self._swept(model, stance, None, known, _STARTS + _STARTS_PER_INSTANCE * count)
             self._promising_tiles[obj_id] = tiles[: _PROMISING_TILES + count - 1]
         else:
-            starts = self._swept(model, stance, self._promising_tiles[obj_id], known, 3 * _STARTS)[0]
+            starts = self._swept(model, stance, self._promising_tiles.get(obj_id), known, 3 * _STARTS)[0]
         return self._refined(obj_id, starts, known, count + _SPARE_POSES, count)
 
     def _swept(
@@ -199,14 +206,20 @@ class ColourSearch:
             each for each in self._hypotheses if not any(self._is_at(each, found) for found in self._settled)
         ]
         left = [ContourSupport(each, known) for each in free]
+        while sure := [each for each in left if each.beats_chance]:
+            # Claims change a pose's support little, so within a pass only the leaders' is measured again.
+            for stale in sorted(sure, key=lambda each: -each.strength):
+                if stale in left and (best := ContourSupport(stale.contours, known)).beats_chance:
+                    left = self._without_rivals_of(best, left)
+                    known = known.claimed_by([(best.contours.model, self._instance(best.contours))])
+            left = [ContourSupport(each.contours, known) for each in left]
         while left:
-            stale = max(left, key=lambda each: each.strength)
-            left.remove(stale)
-            # Claims change a pose's support little, so only the leader's is measured again.
-            self.places.append(best := ContourSupport(stale.contours, known))
-            left = [each for each in left if not _compete(each.contours, best.contours)]
-            if best.beats_chance:
-                known = known.claimed_by([(best.contours.model, self._instance(best.contours))])
+            left = self._without_rivals_of(max(left, key=lambda each: each.strength), left)
+
+    def _without_rivals_of(self, best: ContourSupport, left: list[ContourSupport]) -> list[ContourSupport]:
+        """Gives a pose its place, and returns the poses that are elsewhere."""
+        self.places.append(best)
+        return [each for each in left if not _compete(each.contours, best.contours)]
 
     def _is_at(self, contours: PosedContours, found: Found) -> bool:
         return _same_place(

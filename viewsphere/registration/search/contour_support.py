@@ -27,6 +27,7 @@ _CHANCE_IN_MANY_VIEWS = 0.1
 """A wrong pose that follows another thing's edges keeps this much, however many views there are."""
 _MEAN_IN_CHANCES = 2
 """The mean gain of a right pose is at least this many times what chance gives the weakest regions."""
+_PLAIN_IN_CHANCES = 2
 _WEAKEST_SHARE = 0.25
 """This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
 _DETAIL = 2
@@ -97,6 +98,11 @@ class ContourSupport:
     def beats_chance(self) -> bool:
         """Whether the contour is there all round, and plain as a whole."""
         return self.weakest >= self.chance and self.mean >= _MEAN_IN_CHANCES * self.chance
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it beats chance by so much that no better place need be sought for it."""
+        return self.beats_chance and self.weakest >= _PLAIN_IN_CHANCES * self.chance
 
     @property
     def strength(self) -> float:
