@@ -122,7 +122,10 @@ def _searched(
             flags, own = fit_flags(candidate), crops
         else:
             support = ContourSupport(PosedContours(obj_id, model, T, known.views), known)
-            flags, own = contour_flags(candidate, support), with_sound_depth(crops, model, T)
+            flags, own = (
+                contour_flags(candidate, support, whole.support([model])),
+                with_sound_depth(crops, model, T),
+            )
         return final_fit(candidate, flags or _near_symmetry_flags(candidate), scene, own, turns=False)
 
     return list(parallel_map(fitted, range(len(starts)), "Fitting poses"))

@@ -19,6 +19,7 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import looking_distance
 from viewsphere.registration.search.search import PreparedView, prepare_view
+from viewsphere.registration.search.sweep_area import support_plane
 
 _SEARCHED_VIEWS, _WITHOUT_DEPTH = 12, 4
 """The search uses 12 views, since more would tell little, and up to 4 more from cameras without depth."""
@@ -120,6 +121,11 @@ class Scene:
             if view.depth and (distance := looking_distance(depth_of(view))) < np.inf:
                 return apply(invert(pose_of(view)), (0, 0, distance))
         raise FitError("The depth images are empty. Check the depth scale and the sensor's range.")
+
+    def support(self, models: Iterable[Model]) -> Array:
+        """Returns the plane (a, b, c, d) on which these models are likeliest to lie. It faces the cameras."""
+        views = self.prepared(models)
+        return support_plane([view.maps for view in views], views[0].planes)
 
     def crops(self, placed: Sequence[tuple[Model, Array]]) -> list[ViewCrop]:
         """Returns the views to fit to, at full resolution, cropped round these (model, T_world_model)."""

@@ -65,8 +65,8 @@ def search_in_colour(
     colour, listed = scene.without_depth, [models[obj_id] for obj_id in {*counts, *(i for i, _ in settled)}]
     focus = scene.focus if point is None else point
     blank = unexplained(colour.prepared(listed, focus))
-    planes = scene.prepared(listed)[0].planes if scene.has_depth else []
-    area = SweepArea.of(blank.views, planes, focus, is_at_focus=point is not None)
+    plane = scene.support(listed)
+    area = SweepArea.of(plane, focus, is_at_focus=point is not None)
     spread = partial(parallel_map, description="Searching in colour")
     search = ColourSearch(blank, area, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
@@ -78,7 +78,7 @@ def search_in_colour(
         return best, contenders, candidate_of(best, known)
 
     places = [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
-    flagged = _flagged(list(parallel_map(contested, places, "Checking poses")), counts)
+    flagged = _flagged(list(parallel_map(contested, places, "Checking poses")), counts, plane)
     placed = [(each.model, each.best.T_world_model) for each, _, is_there in flagged if is_there]
     crops = scene.crops([*placed, *((models[obj_id], T) for obj_id, T in settled)]) if placed else []
 
@@ -95,11 +95,13 @@ def search_in_colour(
 
 
 def _flagged(
-    places: Sequence[tuple[ContourSupport, list[ContourSupport], Candidate]], counts: Counter[int]
+    places: Sequence[tuple[ContourSupport, list[ContourSupport], Candidate]],
+    counts: Counter[int],
+    plane: Array,
 ) -> list[tuple[Candidate, list[str], bool]]:
     """Returns the listed number of candidates for each object, their flags, and whether something is
     there."""
-    misfits = {best: contour_flags(candidate, best) for best, _, candidate in places}
+    misfits = {best: contour_flags(candidate, best, plane) for best, _, candidate in places}
     ranked = sorted(places, key=lambda place: (bool(misfits[place[0]]), -place[0].strength))
     lacking = counts - Counter(best.contours.obj_id for best in misfits if not misfits[best])
     flagged = []

@@ -55,7 +55,8 @@ def retake(root, sensor, number, rgb):
     view = recording.views()[number]
     checksum = frame_checksum(data, (recording.path / view.frames[sensor].depth).read_bytes())
     new = {"rgb": recording.store(sensor, "rgb", number, ".png", data), "checksum": checksum}
-    recording.log(view.model_copy(update={"frames": {sensor: view.frames[sensor].model_copy(update=new)}}))
+    frames = {sensor: view.frames[sensor].model_copy(update=new)}
+    recording.log(view.model_copy(update={"frames": frames, "provisional": None}))
 
 
 def frame_file(root, sensor, view):

@@ -79,7 +79,7 @@ def test_another_part_is_refused_under_accepted_poses_and_unconfirms_the_others(
     write_ply(lab / "others/obj_02.ply", part_mesh(2))
     before, true = contents(lab / "scene-1/annotations"), first_part_in_the_world()
     refusal = cli("annotate", "scene-1", "--models", "others", "--poses", "poses.json", status=1).err
-    assert "Object 1 has edited or accepted poses of another shape" in refusal
+    assert "Object 1 has edited or accepted poses of another model" in refusal
     assert contents(lab / "scene-1/annotations") == before
     Editor("scene-1").accept([1], False)
     Editor("scene-1").load_models("others", [1])

@@ -78,10 +78,11 @@ def test_poses_are_found_given_refined_and_corrected(run, cli):
     assert vertices[:, 2].min() > 1 and np.hypot(*vertices[:, :2].T).max() < 95
 
 
-def test_without_depth_given_poses_are_fitted_to_contours(run, cli, lab):
+def test_without_depth_found_and_given_poses_are_fitted_to_contours(run, cli, lab):
     options = write_frames(lab / "frames", SCENE, depth=False)
     import_folder("frames", "stills", kind="scene", number=1, **options)
-    assert "no depth" in cli("annotate", "stills", "--models", "models", "--objects", "1", status=1).err
+    listed = ",".join(str(part.obj_id) for part in SCENE)
+    assert max(errors(run("annotate", "stills", "--models", "models", "--objects", listed))) < 0.3
     assert (
         max(errors(run("annotate", "stills", "--models", "models", "--poses", "poses.yml", "--refine"))) < 0.3
     )

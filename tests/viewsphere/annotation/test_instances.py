@@ -94,6 +94,7 @@ def test_a_taller_model_is_not_sunk_into_the_table_to_fit():
     scene = Scene(views_of([Part(1, block, rigid(None, (0, 0, 10)))], step=90, crop=(260, 260)))
     assert "inside the surface" in snap(scene, 1, rigid(None, (0, 0, 4)), Model(tall)).flags[0]
     assert not find_in_scene(scene, {1: Model(tall)}, [1])[0].confirmed
+    assert not snap(scene.without_depth, 1, rigid(None, (0, 0, 4)), Model(tall)).confirmed
 
 
 def test_a_model_that_differs_only_on_its_hidden_side_is_ambiguous():
@@ -135,8 +136,8 @@ def test_outlines_alone_refine_a_given_pose(lone):
     near, far = snap_poses(scene, {2: model(2)}, starts)
     assert cube_error(near.fit.T_world_model, part.T_world_model, NONE) < 0.2 and not near.flags
     assert flags_of(far) == ["unconfirmed"]
-    with pytest.raises(FitError, match="No view has depth"):
-        find_in_scene(scene, {2: model(2)}, [2])
+    with pytest.raises(FitError, match="Without depth, the search needs 3 views"):
+        find_in_scene(Scene(scene.views[:2]), {2: model(2)}, [2])
 
 
 def test_one_view_gives_a_confirmed_pose_with_a_wide_error_bar(lone):

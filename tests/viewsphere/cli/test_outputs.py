@@ -19,6 +19,7 @@ INPUTS = {
         "images",
         "inputs",
         "labelled",
+        "trajectory",
         "labels",
         "models",
         "path",

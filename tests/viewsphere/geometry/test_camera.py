@@ -59,7 +59,7 @@ def test_a_window_follows_opencvs_resize(scale):
     assert resized[9, 9] == pytest.approx(column_seen, abs=1e-4)
 
 
-@pytest.mark.parametrize("lens, count", [("opencv", 3), ("opencv", 12), ("fisheye", 5)])
+@pytest.mark.parametrize("lens, count", [("opencv", 3), ("opencv", 13), ("fisheye", 5)])
 def test_a_wrong_number_of_coefficients_is_refused(lens, count):
     with pytest.raises(ValidationError, match="coefficients"):
         CameraModel.from_matrix(np.eye(3), (64, 48), np.zeros(count), lens)

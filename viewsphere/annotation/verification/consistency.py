@@ -32,6 +32,7 @@ from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.scoring import colour_correlation
 from viewsphere.registration.search.view_maps import BACKGROUND, ViewMaps
 
+SUNK_CLAUSE = "it would lie inside the surface that things stand on"
 _LARGEST_RIM = 1 / 3
 """Beyond this `rim_share`, the sensor does not resolve the object."""
 _OUTLIER_SHARE, _MISALIGNED_SHARE = 0.02, 0.06
@@ -73,7 +74,7 @@ def inconsistencies(pose: Inspection, model: Model, known: Explanation) -> Itera
         elif evidence[DROP] + evidence[UNDECIDED] < _LEAST_DROP * min(evidence[OUTLINE], shown):
             yield "it does not stand out in depth from what surrounds it"
     if evidence[BURIED] + evidence[FLUSH] > _LEAST_BURIED and _is_sunk(pose, model, known):
-        yield "it would lie inside the surface that things stand on"
+        yield SUNK_CLAUSE
     if (coloured := evidence[COLOURED]) > _LEAST_TESTED:
         if evidence[COLOUR_FOUND] < _LEAST_COLOUR * coloured:
             yield "what is there has another colour than the model"

@@ -15,9 +15,15 @@ from viewsphere.annotation.verification.acceptance import (
     visibility_flags,
 )
 from viewsphere.annotation.verification.candidates import Candidate
+from viewsphere.annotation.verification.consistency import SUNK_CLAUSE
+from viewsphere.arrays import Array
+from viewsphere.geometry.transforms import apply
 from viewsphere.registration.search.contour_support import ContourSupport
 from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.inspection import SAME_POSE, inspect
+
+_SUNK = SAME_POSE
+"""A pose that reaches this many diameters below the support cannot be put right by its fit."""
 
 
 def candidate_of(support: ContourSupport, known: Explanation) -> Candidate:
@@ -27,10 +33,16 @@ def candidate_of(support: ContourSupport, known: Explanation) -> Candidate:
     return Candidate(contours.model, best, known)
 
 
-def contour_flags(candidate: Candidate, support: ContourSupport) -> list[str]:
-    """Flags a pose that is hardly seen, has another colour, or whose contour is not there all round."""
+def contour_flags(candidate: Candidate, support: ContourSupport, plane: Array) -> list[str]:
+    """Flags a pose that is hardly seen, has another colour, or whose contour is not there all round.
+
+    The `plane` is where things are thought to lie. A pose may reach below it only if its contour shows there.
+    """
     if flags := visibility_flags(candidate) or contradiction_flags(candidate):
         return flags
+    lowest = (apply(candidate.best.T_world_model, candidate.model.solid.corners) @ plane[:3] + plane[3]).min()
+    if lowest < -_SUNK * candidate.model.diameter and support.mean_below(plane) < support.chance / 2:
+        return [f"{UNCONFIRMED}: {SUNK_CLAUSE}. {WHAT_TO_DO}"]
     if support.beats_chance:
         return []
     return [f"{UNCONFIRMED}: the images do not show over a quarter of its contour. {WHAT_TO_DO}"]

@@ -109,6 +109,12 @@ class ContourSupport:
         """What poses at different places are ranked by."""
         return self.mean + self.weakest
 
+    def mean_below(self, plane: Array) -> float:
+        """Returns the mean gain of the contour below a plane of the world, or 0 if none is there."""
+        points = apply(self.contours.T_world_model, np.vstack([view.points for view in self._views]))
+        below = self._gains[points @ plane[:3] + plane[3] < 0]
+        return float(below.mean()) if len(below) else 0.0
+
     def lead_over(self, rival: "ContourSupport") -> float:
         """Returns by how many standard deviations the contours that only one of two poses has favour this.
 

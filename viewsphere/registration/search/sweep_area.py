@@ -38,13 +38,8 @@ class SweepArea:
     """Whether the focus is known to be a point of the one instance that is sought."""
 
     @classmethod
-    def of(
-        cls, views: Sequence[ViewMaps], planes: Sequence[Array], focus: Array, is_at_focus: bool = False
-    ) -> "SweepArea":
-        """Chooses the first level one of the `planes` that depth shows, else the first, else z = 0."""
-        plane = next((each for each in planes if abs(each[2]) > _LEVEL), next(iter(planes), np.eye(4)[2]))
-        eye = np.mean([invert(view.T_camera_world)[:, 3] for view in views], axis=0)
-        plane = plane if plane @ eye > 0 else -plane
+    def of(cls, plane: Array, focus: Array, is_at_focus: bool = False) -> "SweepArea":
+        """Returns the area round the focus, on a plane (a, b, c, d) that faces the cameras."""
         R = Rotation.align_vectors(plane[:3], (0, 0, 1))[0].as_matrix()
         return cls(rigid(R, focus - plane[:3] * (plane @ [*focus, 1])), focus, is_at_focus)
 
@@ -79,6 +74,13 @@ class SweepArea:
             return np.ones(len(poses), bool)
         outside = (invert(poses) @ [*self.focus, 1]) @ model.solid.walls.T
         return outside.max(1) < _POINT_TOLERANCE * model.diameter
+
+
+def support_plane(views: Sequence[ViewMaps], planes: Sequence[Array]) -> Array:
+    """Chooses the first level one of the `planes` that depth shows, else the first, else z = 0."""
+    plane = next((each for each in planes if abs(each[2]) > _LEVEL), next(iter(planes), np.eye(4)[2]))
+    eye = np.mean([invert(view.T_camera_world)[:, 3] for view in views], axis=0)
+    return plane if plane @ eye > 0 else -plane
 
 
 def _sees(view: ViewMaps, points: Array) -> Array:
