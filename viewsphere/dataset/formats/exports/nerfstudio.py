@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from viewsphere.arrays import Array
 from viewsphere.dataset.formats.exports.images import (
     PNG_OR_JPEG,
     write_bytes,
@@ -25,13 +24,13 @@ from viewsphere.dataset.reader import Dataset
 from viewsphere.dataset.tables import Entry
 from viewsphere.geometry.masks import Patch, encode_mask
 from viewsphere.geometry.transforms import invert
+from viewsphere.io.cloud_formats import encode_cloud_ply
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import pose_of
 
 _T_OPENCV_OPENGL = np.diag([1.0, -1.0, -1.0, 1.0])
 """Nerfstudio's camera has y up and z backwards."""
 _POINTS_FILE = "sparse_pc.ply"
-_POINT = np.dtype([("position", "<f4", 3), ("colour", "u1", 3)])
 
 
 class Nerfstudio:
@@ -43,7 +42,9 @@ class Nerfstudio:
             document: Entry = {"camera_model": "OPENCV", "frames": _write_frames(dataset, scene, folder)}
             points, colours = scene_points(dataset, scene, target)
             if len(points):
-                document["ply_file_path"] = write_bytes(folder / _POINTS_FILE, _ply(points, colours)).name
+                columns = dict(zip("xyz", points.astype("<f4").T, strict=True))
+                cloud = encode_cloud_ply(columns, colours, (len(points), 1), "binary")
+                document["ply_file_path"] = write_bytes(folder / _POINTS_FILE, cloud).name
             (folder / "transforms.json").write_text(json.dumps(document, indent=1) + "\n")
 
 
@@ -75,16 +76,3 @@ def _write_frames(dataset: Dataset, scene: StillScene, folder: Path) -> list[Ent
         return files | camera | {"transform_matrix": T_world_camera.round(10).tolist()}
 
     return list(parallel_map(write, scene.numbers, f"Writing {scene.name}"))
-
-
-def _ply(points: Array, colours: Array) -> bytes:
-    rows = np.empty(len(points), _POINT)
-    rows["position"], rows["colour"] = points, colours
-    properties = [
-        *(f"float {axis}" for axis in "xyz"),
-        *(f"uchar {name}" for name in ("red", "green", "blue")),
-    ]
-    header = f"ply\nformat binary_little_endian 1.0\nelement vertex {len(rows)}\n"
-    return (
-        header + "".join(f"property {each}\n" for each in properties) + "end_header\n"
-    ).encode() + rows.tobytes()
