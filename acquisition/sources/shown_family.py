@@ -7,6 +7,7 @@ from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.recording.store import Recording, StoredFrame
 from viewsphere.arrays import Array
 from viewsphere.calibration.markers.guessing import guess_family
+from viewsphere.dataset.depth_survey import evenly_spaced
 from viewsphere.errors import InputError
 
 _FRAMES_TRIED = (3, 16)
@@ -17,7 +18,7 @@ def shown_family(recording: Recording, sensor: str, frames: Sequence[StoredFrame
     """The family of the markers in a spread of these frames, or None if they show none."""
 
     def images(count: int) -> Iterator[Array]:
-        for index in sorted({(2 * step + 1) * len(frames) // (2 * count) for step in range(count)}):
+        for index in evenly_spaced(list(range(len(frames))), count):
             with suppress(InputError):  # a damaged frame is reported when it is posed
                 yield LoadedFrame(recording, sensor, frames[index]).rgb()
 
