@@ -206,7 +206,7 @@ def _lab(cli):
     write_file(Path("field.cfg"), encode_field(FIELD))
     write_file(Path("camera.json"), WORLD_CAMERA.model_dump_json(exclude={"lens"}))
     write_file(Path("plan.yaml"), "{kind: scene, elevations: [65], azimuth_step: 180}")
-    truth = {"field": "field.cfg", "table": TABLE.model_dump(), "distance": 380}
+    truth = {"field": "field.cfg", "table": TABLE.model_dump(), "distance": 380, "scenes": {1: [1]}}
     truth["sensors"] = {"top": {"camera": WORLD_CAMERA.model_dump(mode="json")}}
     rig = {
         "field": "field.cfg",

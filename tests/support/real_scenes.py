@@ -117,7 +117,9 @@ def eraser(scratch):
 
 
 def traced(name, scratch):
+    """`name` is one of the reference scenes, or the absolute path of another."""
     source = DATA / "traced" / name / "recording"
+    name = source.parent.name
     views = _imported(source, scratch / name, camera=source / "camera.yml", field=source / "field.cfg")
     cad = read_models(source / "models", range(1, 7))
     things = json.loads((source.parent / "truth.json").read_text())["objects"]

@@ -90,7 +90,7 @@ def test_an_eraser_stands_on_its_bed_sheet(shared, tmp_path):
     assert np.ptp(corners[:, 2]) == pytest.approx(75, abs=3)
 
 
-@pytest.mark.parametrize(("name", "least"), [("matte", 6), ("mixed", 3)])
+@pytest.mark.parametrize(("name", "least"), [("matte", 6), ("mixed", 6)])
 def test_traced_parts_are_right_or_left_out(shared, tmp_path, name, least):
     scene = real_scenes.traced(name, tmp_path)
     placed = confirmed(find_in_scene(Scene(scene.views), scene.models, scene.listed))

@@ -49,8 +49,9 @@ _SPARE_POSES, _SPARE_PARENTS = 7, 2
 """A round keeps this many more poses of an object than it lacks instances, and restarts ICP round fewer."""
 _RIVAL_POSES = 3
 """An instance is compared with this many poses of its own object, and with one of each other."""
-_PROMISING_TILES = 6
-"""The rarer stances are tried only in this many tiles, those in which a resting pose scored best."""
+_PROMISING_TILES, _CENTRAL_TILES = 7, 5
+"""The rarer stances are tried only in so many tiles: those that the cameras look at, and then those in which
+a resting pose scored best."""
 _SAME_PLACE_OVERLAP, _SAME_PLACE_GAP = 0.25, 0.2
 """Two poses compete if they share this much of the smaller hull, or have their centres within this many of
 the smaller diameter. Sheet metal has no volume to share."""
@@ -88,15 +89,16 @@ class ColourSearch:
 
     def run(self) -> None:
         """Fills `places`. After a round that finds something, the likeliest stance is tried again."""
-        stances, fewest = self._area.stances, self._counts.total()
-        while stances and (lacking := self._lacking(plainly=stances[0] is Stance.RESTING)):
+        stances, most = self._area.stances, (0, 0)
+        while stances and (lacking := self._counts - _counted(self._plain())):
             stance, known = stances.pop(0), self._claimed_by(self._known(self._plain()))
             jobs = [(obj_id, count, stance, known) for obj_id, count in sorted(lacking.items())]
             for hypotheses in list(self._spread(lambda job: self._look_for(*job), jobs)):
                 self._hypotheses += hypotheses
             self._select()
-            if self._lacking().total() < fewest:
-                stances, fewest = list(dict.fromkeys([Stance.RESTING, *stances])), self._lacking().total()
+            found = [(self._counts & _counted(places)).total() for places in (self._plain(), self._sure())]
+            if (found[0], found[1]) > most:
+                stances, most = list(dict.fromkeys([Stance.RESTING, *stances])), (found[0], found[1])
                 self._learn_conditions()
                 self._select()
 
@@ -128,11 +130,6 @@ class ColourSearch:
     def _plain(self) -> list[ContourSupport]:
         return [place for place in self.places if place.is_plain]
 
-    def _lacking(self, plainly: bool = False) -> Counter[int]:
-        """A faint instance is worth one more cheap round, which may find a better place for it."""
-        found = self._plain() if plainly else self._sure()
-        return self._counts - Counter(place.contours.obj_id for place in found)
-
     def _known(self, places: Iterable[ContourSupport]) -> list[Found]:
         return [*self._settled, *(self._instance(place.contours) for place in places)]
 
@@ -155,7 +152,7 @@ class ColourSearch:
     def _swept(
         self, model: Model, stance: Stance, tiles: Sequence[Array] | None, known: Explanation, count: int
     ) -> tuple[Array, list[Array]]:
-        """Returns starts for ICP in the tiles, by default in all, and the tiles with the best one first."""
+        """Returns starts for ICP in the tiles, by default in all, and the tiles, the most promising first."""
         area = self._area
         views = known.views[: _VIEWS if stance is Stance.RESTING else _VIEWS_FOR_MANY_POSES]
         sweep = TemplateSweep(model, views, area.T_world_plane, area.focus)
@@ -171,7 +168,8 @@ class ColourSearch:
         starts = [own[model.distinct(own, _STARTS_APART, _STARTS_PER_TILE)] for own in poses]
         starts.append(np.vstack(poses)[np.argsort(-np.concatenate(scores))[: _PEAKS_PER_START * count]])
         ranked, most = np.vstack(starts), count + _STARTS_PER_TILE * len(tiles)
-        by_best = [tiles[index] for index in np.argsort([-own[0] for own in scores])]
+        by_score = np.argsort([-own[0] for own in scores]).tolist()
+        by_best = [tiles[i] for i in dict.fromkeys([*range(len(tiles))[:_CENTRAL_TILES], *by_score])]
         return ranked[model.distinct(ranked, _STARTS_APART, most)], by_best
 
     def _refined(
@@ -239,6 +237,10 @@ class ColourSearch:
             self._area = replace(
                 self._area, T_world_plane=self._area.T_world_plane @ rigid(None, (0, 0, lift))
             )
+
+
+def _counted(places: Iterable[ContourSupport]) -> Counter[int]:
+    return Counter(place.contours.obj_id for place in places)
 
 
 def _compete(a: PosedContours, b: PosedContours) -> bool:

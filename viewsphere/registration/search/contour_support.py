@@ -27,7 +27,11 @@ _CHANCE_IN_MANY_VIEWS = 0.1
 """A wrong pose that follows another thing's edges keeps this much, however many views there are."""
 _MEAN_IN_CHANCES = 2
 """The mean gain of a right pose is at least this many times what chance gives the weakest regions."""
+_FLAT, _CHANCE_OF_FLAT_PARTS = 0.1, 2
+"""A model is flat if its thickness is this share of its length. It can then lie on a print of the ground,
+which misleads all views alike, so chance gives it this many times as much."""
 _PLAIN_IN_CHANCES = 2
+"""With less than this many times what chance gives, a pose may still have a better place elsewhere."""
 _WEAKEST_SHARE = 0.25
 """This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
 _DETAIL = 2
@@ -74,6 +78,9 @@ class ContourSupport:
         self.contours, self._tolerance_px = contours, max(view.edge_tolerance for view in known.views)
         self.chance = max(_CHANCE_IN_ONE_VIEW / known.independent_views**0.5, _CHANCE_IN_MANY_VIEWS)
         """The value of `weakest` that a wrong pose can reach in these views."""
+        spreads = np.linalg.svd(contours.model.landmarks - contours.model.landmarks.mean(0), compute_uv=False)
+        if spreads[2] < _FLAT * spreads[0]:
+            self.chance *= _CHANCE_OF_FLAT_PARTS
         self._views = [_gains(contours, *each) for each in zip(contours.rows, known.views, strict=True)]
         if contours.model.viewpoints.coloured:
             self._views = _with_colour_contrast(self._views)
