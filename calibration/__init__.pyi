@@ -5,6 +5,7 @@ from .markers.design import TableShape as TableShape
 from .markers.design import design_field as design_field
 from .markers.detect import detect_markers as detect_markers
 from .markers.field import read_field as read_field
+from .markers.guessing import guess_family as guess_family
 from .pose.tracker import PoseTracker as PoseTracker
 from .pose.tracker import predict_next as predict_next
 from .rig.result import RigCalibration as RigCalibration

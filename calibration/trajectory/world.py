@@ -7,6 +7,7 @@ from scipy.spatial import KDTree
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.pose.surface import Patches, SceneSurface
+from viewsphere.geometry.lines import nearest_to_lines
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.planes import dominant_plane
 from viewsphere.geometry.transforms import invert, rigid, turn
@@ -62,8 +63,5 @@ def table_frame(points: Array, normals: Array, T_camera_world: Array, distance: 
 
 def _looked_at(T_world_camera: Array, distance: float) -> Array:
     """The point nearest to the cameras' axes. Where these are parallel, it lies at `distance` along them."""
-    axes = T_world_camera[:, :3, 2]
-    across = np.eye(3) - (1 - _ALONG_AXIS) * axes[:, :, None] * axes[:, None]
-    return np.linalg.solve(
-        across.sum(0), np.einsum("nij,nj->i", across, T_world_camera[:, :3, 3] + distance * axes)
-    )
+    eyes, axes = T_world_camera[:, :3, 3], T_world_camera[:, :3, 2]
+    return nearest_to_lines(eyes, axes, _ALONG_AXIS, (eyes + distance * axes).mean(0))

@@ -11,6 +11,7 @@ from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError, InputError
 from viewsphere.geometry.camera import project_pinhole
+from viewsphere.geometry.lines import nearest_to_lines
 from viewsphere.geometry.transforms import apply, from_vector, invert, rigid
 from viewsphere.reconstruction.fusion import pose_of
 from viewsphere.registration.search.model import Model
@@ -49,7 +50,7 @@ def triangulate(rays: Sequence[Ray], tolerance_mm: float) -> Array:
             f"Click the part in two views that see it from directions at least {_LEAST_PARALLAX_DEGREES:.0f}°"
             " apart."
         )
-    point = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, origins))
+    point = nearest_to_lines(origins, directions)
     misses = np.linalg.norm(np.einsum("nij,nj->ni", across, point - origins), axis=1)
     if misses.max() > tolerance_mm or (np.einsum("ni,ni->n", point - origins, directions) <= 0).any():
         raise InputError("These clicks cannot be on one part. Click the same part in each view.")

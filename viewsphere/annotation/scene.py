@@ -11,6 +11,7 @@ from viewsphere.annotation.fitting.crops import ViewCrop, by_sensor, fitted_view
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
+from viewsphere.geometry.lines import nearest_to_lines
 from viewsphere.geometry.mesh import Mesh, join
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.parallel import parallel_map
@@ -116,7 +117,8 @@ class Scene:
         """The point of the world that the first view with any depth looks at, or else where the views' axes
         meet."""
         if not self.has_depth:
-            return _nearest_to_axes([invert(pose_of(view)) for view in self.search_views])
+            cameras = invert(np.array([pose_of(view) for view in self.search_views]))
+            return nearest_to_lines(cameras[:, :3, 3], cameras[:, :3, 2], _ORIGIN_WEIGHT)
         for view in self.search_views:
             if view.depth and (distance := looking_distance(depth_of(view))) < np.inf:
                 return apply(invert(pose_of(view)), (0, 0, distance))
@@ -146,10 +148,3 @@ class Scene:
                 self._cropped_bounds = np.array([low, high])
                 self._crops = read_crops(views, self._cropped_bounds, occluders)
             return self._crops
-
-
-def _nearest_to_axes(cameras: Sequence[Array]) -> Array:
-    """Returns the least-squares crossing of the optical axes of cameras, each given as T_world_camera."""
-    across = np.array([np.eye(3) - np.outer(T[:3, 2], T[:3, 2]) for T in cameras])
-    pulls = np.einsum("nij,nj->ni", across, [T[:3, 3] for T in cameras])
-    return np.linalg.solve(across.mean(0) + _ORIGIN_WEIGHT * np.eye(3), pulls.mean(0))

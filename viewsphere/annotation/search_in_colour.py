@@ -24,9 +24,8 @@ from viewsphere.annotation.verification.contour_acceptance import (
 )
 from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
-from viewsphere.geometry.transforms import invert
 from viewsphere.parallel import parallel_map
-from viewsphere.reconstruction.fusion import pose_of
+from viewsphere.reconstruction.windows import eye_of
 from viewsphere.registration.search.colour_search import ColourSearch
 from viewsphere.registration.search.contour_support import ContourSupport
 from viewsphere.registration.search.explanation import Found
@@ -47,7 +46,7 @@ def has_parallax(scene: Scene) -> bool:
     """Tells whether the views look from enough directions for a search without depth."""
     if len(views := scene.without_depth.search_views) < LEAST_VIEWS:
         return False
-    directions = unit(np.array([invert(pose_of(view))[:3, 3] for view in views]) - scene.focus)
+    directions = unit(np.array([eye_of(view) for view in views]) - scene.focus)
     return bool((directions @ directions.T).min() < np.cos(np.radians(LEAST_ARC_DEGREES)))
 
 

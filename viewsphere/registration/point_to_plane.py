@@ -15,6 +15,7 @@ import math
 import numpy as np
 
 from viewsphere.arrays import Array
+from viewsphere.geometry.linear_systems import solve_positive_definite
 from viewsphere.jit import kernel
 
 BIAS, GAP = 6, 7
@@ -79,7 +80,7 @@ def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: flo
                 A[k, m] = sums[h, k, m]
             A[k, k] += ridge * (radius * radius if k < 3 else 1.0)
             A[k, 6] = sums[h, k, GAP]
-        _solve(A, step)
+        solve_positive_definite(A, step)
         _rotation(step, R)
         for row in range(3):
             for k in range(3):
@@ -89,21 +90,6 @@ def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: flo
                     poses[h, row, 0] * R[0, k] + poses[h, row, 1] * R[1, k] + poses[h, row, 2] * R[2, k]
                 )
     return result
-
-
-@kernel
-def _solve(A: Array, solution: Array) -> None:
-    """Solves a positive definite [matrix | right side] by Gaussian elimination on its upper triangle."""
-    for k in range(6):
-        for row in range(k + 1, 6):
-            factor = A[k, row] / A[k, k]
-            for m in range(row, 7):
-                A[row, m] -= factor * A[k, m]
-    for k in range(5, -1, -1):
-        rest = A[k, 6]
-        for m in range(k + 1, 6):
-            rest -= A[k, m] * solution[m]
-        solution[k] = rest / A[k, k]
 
 
 @kernel

@@ -148,7 +148,8 @@ def read_calibration(
     if colour.frame and colour.frame == depth.frame:
         return BagCalibration(cameras[0], cameras[1], T_images_frame[0] @ invert(T_images_frame[1]))
     T_colour_depth = transform_between(bag, colour.frame, depth.frame) if colour.frame else None
-    if T_colour_depth is None and depth.is_named_registered:
+    # A driver may leave the depth camera's frame on depth that it has aligned, but not its lens.
+    if depth.is_named_registered and (T_colour_depth is None or cameras[0] == cameras[1]):
         return BagCalibration(cameras[0], cameras[1], np.eye(4))
     # Two cameras in different places cannot share one `CameraInfo`.
     return BagCalibration(cameras[0], None if infos[0] == infos[1] else cameras[1], T_colour_depth)

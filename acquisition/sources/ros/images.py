@@ -73,7 +73,10 @@ def colour_image(message: Any, name: str) -> ImageFile | Array:
             pixels = cv2.cvtColor(pixels, conversion)
         except cv2.error as error:
             raise InputError(f"{name}: the size of an image does not fit its encoding.") from error
-    return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+    if pixels.dtype == np.uint8:
+        return pixels
+    # Machine-vision cameras put their 12 bits into the low end of a 16-bit encoding.
+    return (pixels >> (4 if pixels.max(initial=0) < 2**12 else 8)).astype(np.uint8)
 
 
 def depth_image(message: Any, name: str) -> Array:

@@ -84,6 +84,7 @@ def mosaic(pattern):
         ("bgr8", PICTURE[..., ::-1]),
         ("bgra8", cv2.cvtColor(PICTURE, cv2.COLOR_RGB2BGRA)),
         ("rgb16", (PICTURE.astype(np.uint16) * 256).astype(">u2")),
+        ("bgr16", PICTURE[..., ::-1].astype("<u2") * 16),
         ("mono8", PICTURE[..., 1]),
         ("yuv422", cv2.cvtColor(PICTURE, cv2.COLOR_RGB2YUV_UYVY)),
         ("yuv422_yuy2", cv2.cvtColor(PICTURE, cv2.COLOR_RGB2YUV_YUY2)),
@@ -228,6 +229,16 @@ def test_native_depth_is_registered_through_the_bags_transforms(imported, tmp_pa
         bag.image(RGB, PICTURE, "rgb8", frame="colour")
         bag.image(DEPTH, (native_depth() / 1000).astype(np.float32), "32FC1", frame="infrared")
     assert np.allclose(imported(tmp_path / name)[1][0].depth(), plane_seen_by(CAMERA, NORMAL, 600), atol=0.2)
+
+
+def test_aligned_depth_is_not_moved_again_whatever_frame_it_names(imported, tmp_path):
+    with BagWriter(tmp_path / "a.bag") as bag:
+        bag.transform("colour", "infrared", (0.015, 0, 0))
+        bag.info(INFO, PINHOLE, frame="colour")
+        bag.info("/camera/aligned_depth_to_color/camera_info", PINHOLE, frame="infrared")
+        bag.image(RGB, PICTURE, "rgb8", frame="colour")
+        bag.image("/camera/aligned_depth_to_color/image_raw", SLOPE, "16UC1", frame="infrared")
+    assert np.array_equal(imported(tmp_path / "a.bag")[1][0].depth(), SLOPE)
 
 
 def test_a_stereo_pairs_depth_is_moved_to_its_right_camera(imported, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
+from viewsphere.geometry.lines import nearest_to_lines
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.fusion import pose_of, spread_views
 from viewsphere.reconstruction.windows import cropped, eye_of, pixel_size, scaled
@@ -70,7 +71,4 @@ def windows_on(views: Sequence[PosedView], bounds: Array, pixel: float) -> list[
 def _aim(views: Sequence[PosedView]) -> Array:
     """Returns the point nearest to all optical axes. If they are parallel, it is drawn to the origin."""
     axes = np.array([pose_of(view)[2, :3] for view in views])
-    across = np.eye(3) - axes[:, :, None] * axes[:, None]
-    eyes = np.array([eye_of(view) for view in views])
-    prior = _LEAST_AIM_SINE**2 * np.eye(3)
-    return np.linalg.solve(across.mean(0) + prior, np.einsum("nij,nj->i", across, eyes) / len(views))
+    return nearest_to_lines(np.array([eye_of(view) for view in views]), axes, _LEAST_AIM_SINE**2)

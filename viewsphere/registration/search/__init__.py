@@ -8,6 +8,9 @@ It generates pose hypotheses and then verifies them. Start reading at `search`, 
 4. `greedy_selection` picks poses that explain different pixels.
 5. `conditions` estimates the sensors' noise and the table from the best poses, for the next round.
 
+Without depth, start at `colour_search`. It sweeps the `resting_poses` over a `sweep_area` by
+`template_sweep`, refines them with the same `explanation`, and judges them by `contour_support`.
+
 Lengths are in millimetres. A length "in diameters" is a multiple of the model's diameter, and a "share of the
 distance" is a multiple of the depth at which a point is seen.
 """
