@@ -17,6 +17,7 @@ from viewsphere.annotation.global_search import search_globally
 from viewsphere.annotation.local_search import search_along_table, search_locally
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.observations import Presence
+from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.pose_offsets import offset_basis
 from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
 from viewsphere.annotation.tracking.tracks import InstanceTrack, observe_all
@@ -174,7 +175,10 @@ class InstanceTracker:
         (own,) = observe_all(
             self._part(views), views, self.models, [(self.obj_id, T)], self._others_in(views)
         )
-        return InstanceTrack.of(views, own, self.track.noise)
+        seen = [(views, own), *((track.views, track.observations) for _, track in self.others)]
+        by_number = [{view.number: one for view, one in zip(*each, strict=True)} for each in seen]
+        kept = without_outliers(by_number, self.track.noise)[0]
+        return InstanceTrack.of(views, list(kept.values()), self.track.noise)
 
     def _others_in(self, views: Sequence[PosedView]) -> list[Placed]:
         """Returns the other instances as they stand in the middle view, but for those known to be gone."""

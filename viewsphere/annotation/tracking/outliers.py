@@ -5,9 +5,9 @@ A part does not move for one view and return. So where one view alone shows it e
 camera pose is off, which moves every instance, or the fit has followed the wrong edges.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from viewsphere.annotation.tracking.observations import Observation, Presence
 from viewsphere.annotation.tracking.segments import CLEAR_SUPPORT, usual_support
@@ -18,28 +18,37 @@ _NEIGHBOURS = 2
 
 
 def without_outliers(
-    instances: Sequence[Sequence[Observation]], noise: SensorNoise
-) -> list[list[Observation]]:
-    """Returns each instance's observations of the same views, with the misled ones as `HIDDEN`."""
-
-    def is_off(seen: Observation) -> bool:
-        return bool(noise.significant_mm(seen.offset, seen.information) > noise.step_mm)
-
-    present = np.array([[seen.presence is Presence.PRESENT for seen in own] for own in instances])
-    off = np.array([[is_off(seen) for seen in own] for own in instances]) & present
-    in_place = np.array([[seen.contour_is_in_place for seen in own] for own in instances]) & ~off
-    cleaned = [list(own) for own in instances]
-    for index, view in np.argwhere(off):
-        own = instances[index]
-        votes = in_place[:, view].sum() - (off[:, view].sum() - 1)
+    instances: Sequence[Mapping[int, Observation]], noise: SensorNoise
+) -> list[dict[int, Observation]]:
+    """Returns each instance's observations, which are given by view number, with the misled ones `HIDDEN`."""
+    off = [{number for number, seen in own.items() if _is_off(seen, noise)} for own in instances]
+    in_place = [
+        {number for number, seen in own.items() if seen.contour_is_in_place} - moved
+        for own, moved in zip(instances, off, strict=True)
+    ]
+    votes = Counter(chain(*in_place))
+    votes.subtract(chain(*off))
+    cleaned = []
+    for own, moved, still in zip(instances, off, in_place, strict=True):
+        numbers, kept = list(own), dict(own)
         # With no other instance to vouch for the camera, only a faint contour is distrusted.
-        is_camera_right = votes > 0 or (votes == 0 and usual_support(own) < CLEAR_SUPPORT)
-        returns = in_place[index, :view].any() and in_place[index, view + 1 :].any()
-        near = range(max(view - _NEIGHBOURS, 0), min(view + _NEIGHBOURS + 1, len(own)))
-        is_alone = not any(off[index, n] and _agree(own[n], own[view], noise) for n in near if n != view)
-        if is_camera_right and returns and is_alone:
-            cleaned[index][view] = Observation(Presence.HIDDEN)
+        least_votes = 0 if usual_support(list(own.values())) < CLEAR_SUPPORT else 1
+        for index, number in enumerate(numbers):
+            if number not in moved or not min(still, default=number) < number < max(still, default=number):
+                continue
+            near = moved.intersection(numbers[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]) - {
+                number
+            }
+            is_alone = not any(_agree(own[other], own[number], noise) for other in near)
+            if is_alone and votes[number] + 1 >= least_votes:
+                kept[number] = Observation(Presence.HIDDEN)
+        cleaned.append(kept)
     return cleaned
+
+
+def _is_off(seen: Observation, noise: SensorNoise) -> bool:
+    is_present = seen.presence is Presence.PRESENT
+    return is_present and bool(noise.significant_mm(seen.offset, seen.information) > noise.step_mm)
 
 
 def _agree(a: Observation, b: Observation, noise: SensorNoise) -> bool:

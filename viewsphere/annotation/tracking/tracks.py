@@ -133,6 +133,6 @@ def tracks_of(
     """Returns a track for each of `placed`, all with the sensor noise that they measure together."""
     if not placed:
         return []
-    observed = observe_all(scene, views, models, placed, settled)
-    noise = SensorNoise.of([dict(enumerate(own)) for own in observed])
-    return [InstanceTrack.of(views, own, noise) for own in without_outliers(observed, noise)]
+    observed = [dict(enumerate(own)) for own in observe_all(scene, views, models, placed, settled)]
+    noise = SensorNoise.of(observed)
+    return [InstanceTrack.of(views, list(own.values()), noise) for own in without_outliers(observed, noise)]

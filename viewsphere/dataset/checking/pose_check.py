@@ -10,6 +10,7 @@ import numpy as np
 
 from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_view
+from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.segments import (
     CLEAR_SUPPORT,
     TrackSegment,
@@ -140,7 +141,7 @@ class PoseCheck:
 
         `has_depth_donor` says that a depth sensor saw the same scene, and would show a move better.
         """
-        segmented = [(track, self._segments(track)) for track in self.tracks]
+        segmented = [(track, self._segments(track)) for track in self._without_outliers()]
         well_posed = {
             track.seen[i].number
             for track, segments in segmented
@@ -171,6 +172,17 @@ class PoseCheck:
                 yield UnconfirmedPose(
                     seen[0].position, track.obj_id, [s.number for s in seen], segment, is_fault
                 )
+
+    def _without_outliers(self) -> list[_Track]:
+        """The tracks, less the single views that mislead the fit of an instance that stands still."""
+        static = [track for track in self.tracks if track.is_static]
+        cleaned = without_outliers(
+            [{s.number: s.observation for s in track.seen} for track in static], self.noise
+        )
+        return [
+            track._replace(seen=[one._replace(observation=own[one.number]) for one in track.seen])
+            for track, own in zip(static, cleaned, strict=True)
+        ] + [track for track in self.tracks if not track.is_static]
 
     def _segments(self, track: _Track) -> list[TrackSegment]:
         observations = [one.observation for one in track.seen]
