@@ -106,6 +106,7 @@ def test_a_crowded_scene_with_true_poses_passes_though_two_views_mislead_one_fit
     assert check_dataset(tmp_path).faults == []
 
 
+@pytest.mark.slow
 def test_glass_and_metal_pass_and_a_flange_with_its_holes_turned_does_not(shared, tmp_path):
     dataset, placements = built_with_true_poses(shared / "data/traced/mixed", tmp_path)
     assert [(p.flags, p.displacements) for p in placements] == [((), ())] * 6
