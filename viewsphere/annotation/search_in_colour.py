@@ -6,6 +6,7 @@ refines each on all views, with whatever depth is sound.
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -42,6 +43,17 @@ _SPARE_SHARE = 0.7
 """A place for which the list has no room is a rival if it has this share of an instance's strength."""
 
 
+@dataclass(frozen=True, eq=False)
+class _ContestedPlace:
+    """What fits best at one place, and all that competed there."""
+
+    best: ContourSupport
+    contenders: Sequence[ContourSupport]
+    candidate: Candidate
+    misfits: list[str]
+    """The flags for what speaks against the best pose, apart from its rivals."""
+
+
 def has_parallax(scene: Scene) -> bool:
     """Tells whether the views look from enough directions for a search without depth."""
     if len(views := scene.without_depth.search_views) < LEAST_VIEWS:
@@ -70,46 +82,43 @@ def search_in_colour(
     search = ColourSearch(blank, area, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
 
-    def contested(place: ContourSupport) -> tuple[ContourSupport, list[ContourSupport], Candidate]:
+    def contested(place: ContourSupport) -> _ContestedPlace:
         known = search.without(place)
         contenders = search.contenders(place, known) if place.beats_chance else [place]
         best = best_contender(contenders, counts)
-        return best, contenders, candidate_of(best, known)
+        candidate = candidate_of(best, known)
+        return _ContestedPlace(best, contenders, candidate, contour_flags(candidate, best, plane))
 
     places = [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
-    flagged = _flagged(list(parallel_map(contested, places, "Checking poses")), counts, plane)
-    placed = [(each.model, each.best.T_world_model) for each, _, is_there in flagged if is_there]
+    flags = _listed_with_flags(list(parallel_map(contested, places, "Checking poses")), counts)
+    placed = [
+        (place.candidate.model, place.candidate.best.T_world_model) for place in flags if not place.misfits
+    ]
     crops = scene.crops([*placed, *((models[obj_id], T) for obj_id, T in settled)]) if placed else []
 
-    def fitted(job: tuple[Candidate, list[str], bool]) -> Finding:
-        candidate, flags, is_there = job
-        model, T = candidate.model, candidate.best.T_world_model
-        if not is_there:
-            return Finding(
-                candidate.best.obj_id, Fit(T, SAME_POSE * model.diameter, None, None), flags=tuple(flags)
-            )
-        return final_fit(candidate, flags, colour, with_sound_depth(crops, model, T))
+    def fitted(place: _ContestedPlace) -> Finding:
+        model, best = place.candidate.model, place.candidate.best
+        if place.misfits:
+            rough = Fit(best.T_world_model, SAME_POSE * model.diameter, None, None)
+            return Finding(best.obj_id, rough, flags=tuple(flags[place]))
+        return final_fit(
+            place.candidate, flags[place], colour, with_sound_depth(crops, model, best.T_world_model)
+        )
 
-    return list(parallel_map(fitted, flagged, "Fitting poses"))
+    return list(parallel_map(fitted, flags, "Fitting poses"))
 
 
-def _flagged(
-    places: Sequence[tuple[ContourSupport, list[ContourSupport], Candidate]],
-    counts: Counter[int],
-    plane: Array,
-) -> list[tuple[Candidate, list[str], bool]]:
-    """Returns the listed number of candidates for each object, their flags, and whether something is
-    there."""
-    misfits = {best: contour_flags(candidate, best, plane) for best, _, candidate in places}
-    ranked = sorted(places, key=lambda place: (bool(misfits[place[0]]), -place[0].strength))
-    lacking = counts - Counter(best.contours.obj_id for best in misfits if not misfits[best])
-    flagged = []
+def _listed_with_flags(
+    places: Sequence[_ContestedPlace], counts: Counter[int]
+) -> dict[_ContestedPlace, list[str]]:
+    """Returns the flags of at most the listed number of places for each object, the best first."""
+    ranked = sorted(places, key=lambda place: (bool(place.misfits), -place.best.strength))
+    lacking = counts - Counter(place.candidate.best.obj_id for place in places if not place.misfits)
+    flags = {}
     for obj_id, count in counts.items():
-        own = [place for place in ranked if place[0].contours.obj_id == obj_id]
-        spares = [best.strength for best, _, _ in own[count:] if not misfits[best]]
-        for best, contenders, candidate in own[:count]:
-            flags = misfits[best] or rival_flags(best, contenders, lacking)
-            if not flags and max(spares, default=0) > _SPARE_SHARE * best.strength:
-                flags = [OTHER_PLACE_FLAG]
-            flagged.append((candidate, flags, not misfits[best]))
-    return flagged
+        own = [place for place in ranked if place.candidate.best.obj_id == obj_id]
+        best_spare = max((place.best.strength for place in own[count:] if not place.misfits), default=0)
+        for place in own[:count]:
+            elsewhere = [OTHER_PLACE_FLAG] if best_spare > _SPARE_SHARE * place.best.strength else []
+            flags[place] = place.misfits or rival_flags(place.best, place.contenders, lacking) or elsewhere
+    return flags

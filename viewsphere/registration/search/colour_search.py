@@ -1,7 +1,8 @@
 """The search without depth: models are swept over a plane, refined on edges, and judged by their contours.
 
-Each round looks for what is still lacking, in one `Stance`. The instances that are sure hide what is behind
-them, and tell the views' offsets and the true height of the plane.
+Each round looks for what is still lacking, in one `Stance`. An instance is sure if its contour beats chance,
+and plain if it does so by far. Sure instances hide what is behind them, and tell the views' offsets and the
+true height of the plane. Only plain ones end the search for their object.
 """
 
 from collections import Counter
@@ -89,7 +90,7 @@ class ColourSearch:
 
     def run(self) -> None:
         """Fills `places`. After a round that finds something, the likeliest stance is tried again."""
-        stances, most = self._area.stances, (0, 0)
+        stances, most = self._area.stances, [0, 0]
         while stances and (lacking := self._counts - _counted(self._plain())):
             stance, known = stances.pop(0), self._claimed_by(self._known(self._plain()))
             jobs = [(obj_id, count, stance, known) for obj_id, count in sorted(lacking.items())]
@@ -97,12 +98,12 @@ class ColourSearch:
                 self._hypotheses += hypotheses
             self._select()
             found = [(self._counts & _counted(places)).total() for places in (self._plain(), self._sure())]
-            if (found[0], found[1]) > most:
-                stances, most = list(dict.fromkeys([Stance.RESTING, *stances])), (found[0], found[1])
+            if found > most:
+                stances, most = list(dict.fromkeys([Stance.RESTING, *stances])), found
                 self._learn_conditions()
                 self._select()
 
-    def without(self, place: ContourSupport | None) -> Explanation:
+    def without(self, place: ContourSupport) -> Explanation:
         """Returns the scene as the settled instances and the sure ones at other places explain it."""
         return self._claimed_by(self._known(other for other in self._sure() if other is not place))
 
