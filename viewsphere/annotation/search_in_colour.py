@@ -27,7 +27,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.mesh import unit
 from viewsphere.parallel import parallel_map
 from viewsphere.reconstruction.windows import eye_of
-from viewsphere.registration.search.colour_search import ColourSearch
+from viewsphere.registration.search.colour_search import ColourSearch, compete
 from viewsphere.registration.search.contour_support import ContourSupport
 from viewsphere.registration.search.explanation import Found
 from viewsphere.registration.search.inspection import SAME_POSE
@@ -113,7 +113,13 @@ def _listed_with_flags(
 ) -> dict[_ContestedPlace, list[str]]:
     """Returns the flags of at most the listed number of places for each object, the best first."""
     ranked = sorted(places, key=lambda place: (bool(place.misfits), -place.best.strength))
-    lacking = counts - Counter(place.candidate.best.obj_id for place in places if not place.misfits)
+    # The contests of two places can have the same winner.
+    ranked = [
+        place
+        for index, place in enumerate(ranked)
+        if not any(compete(place.best.contours, better.best.contours) for better in ranked[:index])
+    ]
+    lacking = counts - Counter(place.candidate.best.obj_id for place in ranked if not place.misfits)
     flags = {}
     for obj_id, count in counts.items():
         own = [place for place in ranked if place.candidate.best.obj_id == obj_id]

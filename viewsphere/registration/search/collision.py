@@ -132,6 +132,6 @@ def _add_overlap(
                 outside = max(outside, walls[k, 0] * x + walls[k, 1] * y + walls[k, 2] * z + walls[k, 3])
                 if outside > enough:
                     break
-            if outside > reach:
+            if i == 0 and outside > reach:
                 break
             overlap[h] += (outside <= 0) * weight / len(interior)

@@ -120,8 +120,11 @@ class ColourSearch:
                 poses += self._refined(obj_id, starts, known, kept, sought)
         poses += [each for each in self._hypotheses if each is not own]
         others = [other.contours for other in self._sure() if other is not place]
+        # A neighbour's own pose is no rival, but a whole that spans this place and the neighbour's is.
         here = [
-            each for each in poses[1:] if _compete(each, own) and not any(_compete(each, o) for o in others)
+            each
+            for each in poses[1:]
+            if compete(each, own) and not any(each.obj_id == o.obj_id and compete(each, o) for o in others)
         ]
         return [ContourSupport(each, known) for each in [own, *here]]
 
@@ -207,7 +210,7 @@ class ColourSearch:
         left = [ContourSupport(each, known) for each in free]
         while sure := [each for each in left if each.beats_chance]:
             # Claims change a pose's support little, so within a pass only the leaders' is measured again.
-            for stale in sorted(sure, key=lambda each: -each.strength):
+            for stale in sorted(sure, key=_rank):
                 if stale in left and (best := ContourSupport(stale.contours, known)).beats_chance:
                     left = self._without_rivals_of(best, left)
                     known = known.claimed_by([(best.contours.model, self._instance(best.contours))])
@@ -218,7 +221,7 @@ class ColourSearch:
     def _without_rivals_of(self, best: ContourSupport, left: list[ContourSupport]) -> list[ContourSupport]:
         """Gives a pose its place, and returns the poses that are elsewhere."""
         self.places.append(best)
-        return [each for each in left if not _compete(each.contours, best.contours)]
+        return [each for each in left if not compete(each.contours, best.contours)]
 
     def _is_at(self, contours: PosedContours, found: Found) -> bool:
         return _same_place(
@@ -240,11 +243,17 @@ class ColourSearch:
             )
 
 
+def _rank(support: ContourSupport) -> float:
+    """Size counts, so that a whole goes before a model that has the shape of one of its parts."""
+    return -support.strength * support.contours.model.diameter**0.5
+
+
 def _counted(places: Iterable[ContourSupport]) -> Counter[int]:
     return Counter(place.contours.obj_id for place in places)
 
 
-def _compete(a: PosedContours, b: PosedContours) -> bool:
+def compete(a: PosedContours, b: PosedContours) -> bool:
+    """Tells whether two poses are at one place, so that only one of them can be right."""
     return _same_place(a.model, a.T_world_model, b.model, b.T_world_model)
 
 
