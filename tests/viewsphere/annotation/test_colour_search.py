@@ -41,7 +41,7 @@ def test_a_point_finds_a_part_that_is_tilted_and_held_in_the_air():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "least"), [(1, 5), (3, 4)])
+@pytest.mark.parametrize(("seed", "least"), [(3, 4), (4, 5)])
 def test_parts_that_lean_repeat_or_lie_on_others_are_right_or_left_out(seed, least):
     views, parts = awkward_heap(seed)
     models = {part.obj_id: Model(part.mesh) for part in parts}
