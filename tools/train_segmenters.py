@@ -1,4 +1,8 @@
-"""Rebuilds the shipped segmentation weights, from simulated frames alone."""
+"""Rebuilds the shipped segmentation weights, from simulated frames alone.
+
+Training is seeded, but any change to the simulator gives different weights. The default method keeps about 1
+MB of each frame in memory.
+"""
 
 import argparse
 from functools import lru_cache, partial

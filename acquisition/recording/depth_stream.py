@@ -1,4 +1,8 @@
-"""One sensor's run of frames, with the edges of their colour and depth found on demand."""
+"""One sensor's run of frames, with the edges of their colour and depth found on demand.
+
+Only the probed views are tested, so a single wrong depth image between them can be missed. One in the very
+first or last view can also be missed if the neighbouring views look alike.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""A video from a phone, a webcam or any other colour camera."""
+"""A video from a phone, a webcam or any other colour camera.
+
+Times count from the first frame. Candidate frames wait in the system's temporary folder, so memory use does
+not grow with the video's length.
+"""
 
 import tempfile
 from collections.abc import Generator, Iterator, Sequence

@@ -1,4 +1,8 @@
-"""Chooses the lens model and the board's shape by their error on held-out views."""
+"""Chooses the lens model and the board's shape by their error on held-out views.
+
+A model with more parameters must be clearly better. A lens model that folds back or has a pole inside the
+image is penalised. Fisheye models are favoured once corners are 60° off the axis.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,9 @@
-"""After Ückermann et al. (2013): patches linked by adjacency, coplanarity and curvature, then a graph cut."""
+"""After Ückermann et al. (2013): patches linked by adjacency, coplanarity and curvature, then a graph cut.
+
+It follows the outline in Ikkala et al. (2016). Differences from the paper: there is no smoothing over time.
+Edges come from the normals of opposite neighbours, and planes from mean normals instead of RANSAC. Edge
+pixels join the patch that is nearest in depth, and never form objects of their own.
+"""
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components

@@ -1,4 +1,9 @@
-"""Locally convex connected patches (Stein et al., 2014): supervoxels joined across convex edges."""
+"""Locally convex connected patches (Stein et al., 2014): supervoxels joined across convex edges.
+
+Differences from the paper: the table is removed first. There is no colour term, no depth-dependent voxel grid
+and no common-neighbour test. PCL's test for steps is added, and segments of up to three supervoxels join a
+neighbour.
+"""
 
 import math
 

@@ -1,4 +1,7 @@
-"""Scoring folders of segmentations, and the whole study of Ikkala et al.: train, segment, score."""
+"""Scoring folders of segmentations, and the whole study of Ikkala et al.: train, segment, score.
+
+The default method keeps its shipped weights. Times per frame are measured while all cores are in use.
+"""
 
 import statistics
 from collections.abc import Sequence

@@ -1,4 +1,12 @@
-"""After Richtsfeld et al. (2012, 2014): SVMs judge pairs of surface patches, and a graph cut groups them."""
+"""After Richtsfeld et al. (2012, 2014): SVMs judge pairs of surface patches, and a graph cut groups them.
+
+It follows the outline in Ikkala et al. (2016). `v4r` classifies touching patches, and `v4r2` also classifies
+separate patches.
+
+Differences from the papers: patches are smooth regions between edges, instead of planes and NURBS chosen by
+minimum description length. Collinearity and closure come from convex hulls instead of fitted lines. Each SVM
+trains on at most 5,000 pairs, and has a second version for frames without colour.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
