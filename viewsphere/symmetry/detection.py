@@ -131,7 +131,7 @@ def find_symmetries(mesh: Mesh | Shape) -> Symmetries:
 
     ICP of the model's outer surface against itself gives the symmetries of its body. Those that visibly move
     a hole, a notch, a pin or a texture's print are then dropped. Vertex colours, inner walls and mirror
-    images do not count. docs/symmetries.md gives the rules and their tolerances.
+    images do not count. docs/symmetries.md gives the rules and the main tolerances.
 
     Args:
         mesh: The model, in millimetres. It need not be watertight or consistently wound.

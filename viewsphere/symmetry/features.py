@@ -92,7 +92,10 @@ class Features:
         return kept
 
     def turn_freely(self, direction: Array, point: Array) -> bool:
-        """Whether the whole model looks the same at any angle about an axis of its body."""
+        """Whether the whole model looks the same at any angle about an axis of its body.
+
+        An intricate part's relief is ignored, but a hole that one can see through still breaks the symmetry.
+        """
         if self._is_polygon:
             return False
         turns = [turn(direction, degrees, point) for degrees in ODD_ANGLES]
