@@ -151,7 +151,10 @@ def code_distance(family: Family, ids: Array) -> int:
 
 
 def choose_ids(family: Family, count: int, seed: int = 0) -> Array:
-    """`count` ids as far apart under rotation as a greedy search finds them."""
+    """`count` ids as far apart under rotation as a greedy search finds them.
+
+    BCH codes differ by 9 bits, but by as few as 2 after a rotation.
+    """
     codes, random = family.codes, np.random.default_rng(seed)
     edges = (codes[:, 1:] != codes[:, :-1]).sum((1, 2)) + (codes[:, :, 1:] != codes[:, :, :-1]).sum((1, 2))
     # Poses are fitted to cell edges, so busy codes come first.

@@ -57,6 +57,8 @@ class AzureKinectSettings(ExposureSettings):
 
 
 class AzureKinectCamera(StreamingCamera):
+    """An Azure Kinect has 13 exposures, and the lock takes the nearest. A Femto Bolt's longest is 30 ms."""
+
     Settings = AzureKinectSettings
     _settings: AzureKinectSettings
     name = "Azure Kinect"

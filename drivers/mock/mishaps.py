@@ -13,6 +13,18 @@ TableFault = Literal["garble", "stall", "slip", "reset", "freeze", "unplug-table
 
 class Mishap(Schema):
     kind: CameraFault | TableFault | Literal["nudge", "mistilt"]
+    """What goes wrong.
+
+    - hang, crash, unplug: The camera blocks for ever, its process dies, or it raises an error.
+    - repeat: The camera gives its last frame again.
+    - stale: The camera gives the previous scene with a new timestamp and new noise.
+    - lag: The camera gives frames that are 0.8 s old.
+    - blur, dark: The image is blurred or underexposed.
+    - garble, freeze, reset, unplug-table: The controller sends noise, is silent, restarts, or disappears.
+    - stall, slip: The plate does not move, or it lags by `amount` degrees.
+    - mistilt: The jig is `amount` degrees too high.
+    - nudge: The first part is pushed by `amount` millimetres.
+    """
     at: int = Field(default=0, ge=0)
     """How many moves of the table, or arrangements, come before it."""
     sensor: str | None = None

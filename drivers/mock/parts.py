@@ -1,6 +1,7 @@
 """Procedural parts in the manner of T-LESS: untextured, often symmetric, and alike.
 
-Each stands upright along z, with its origin at the centre of its bounding box.
+Each stands upright along z, with its origin at the centre of its bounding box. Parts 1 and 9 look alike,
+and so do parts 4 and 10. Part 7 is half of part 8.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,36 @@
 """The faults of real sensors beside the simulator's: `python -m tests.drivers.mock.real_faults`.
 
 LINEMOD's scenes are simulated with the same models, poses and cameras, and both are measured alike.
+LINEMOD was recorded by S. Hinterstoisser et al. (Kinect, f 572, 47 views). Its object poses here are
+model-labelled, and each is shifted onto the depth before edges are measured. T-LESS is scene 20/13 (Carmine,
+f 1075). Ranges are over the three scenes, and SD is the standard deviation.
+
+                                                      LINEMOD          KINECT_V1        T-LESS
+    Swelling past the outline, mean                   0.1-0.4 px       0.6-0.7 px       1.8 px
+    Its standard deviation                            2.0-2.3 px       1.9-2.0 px       3.0 px
+    Missing depth across an outline                   0.1-0.4 px       0.3-0.6 px       0.03 px
+    Smoothing, SD                                     1.5-2 px         2 px             3 px
+    Share that depth shows of gaps up to 4 px wide    0.20-0.34        0.14-0.22
+    The same, 5-8 px                                  0.28-0.42        0.43-0.46
+    The same, 13-16 px                                0.71-0.89        0.66-0.76
+    Share that depth shows of parts 5-8 px wide       0.68-0.94        0.85-0.87
+    Noise on a plane, scaled to 1 m                   2.2-3.8 mm       2.4-2.7 mm       1.6 mm
+    Its correlation length                            4.3-6.1 px       4.6 px           6.2 px
+    Warp of a plane 380 mm wide                       1.3-1.6 mm       1.2-1.3 mm       1.2 mm
+    Rise of the ground away from the camera           1.0-1.3°         0.7-1.2°         -0.65°
+    From view to view: the ground's height, SD        1.0-1.4 mm       1.6-2.1 mm
+    The ground's tilt, SD per axis                    0.3-0.9°         0.4-1.1°
+    The objects' place, SD per axis                   0.7-2.4 mm       1.2-2.7 mm
+    Exposure, SD                                      0.11-0.34 stops  0.16-0.19 stops
+
+Two other hand-held recordings are noisier. A flat board in `desk` has 4.1 mm at 1 m, correlated over 9 px.
+The bed sheet in `aruco_rgbd` has 6.8 mm over 11 px, wrinkles included, and departs from a plane by 4.3 mm.
+
+Three values of `KINECT_V1` are less certain than the others:
+
+- `swelling_px` is the angle measured in T-LESS, which has CAD models. LINEMOD's scans show less swelling.
+- `thin_px` is set equal to `gap_px`, because the models have almost no parts under 5 px wide.
+- `depth_jitter_mm` cannot be separated from the error of the camera pose. Together they are 1.0 to 1.4 mm.
 """
 
 import json
