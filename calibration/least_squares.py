@@ -35,7 +35,10 @@ def grams(rows: Array, weights: Array, group: Array, group_count: int) -> Array:
         for a in range(columns):
             weighted[i, a] = weights[i] * rows[i, a]
         if i + 1 == len(rows) or group[i + 1] != group[i]:
-            sums[group[i]] += weighted[start : i + 1].T @ rows[start : i + 1]
+            gram = weighted[start : i + 1].T @ rows[start : i + 1]
+            for a in range(columns):  # an array assignment would take seconds to compile
+                for b in range(columns):
+                    sums[group[i], a, b] += gram[a, b]
             start = i + 1
     return sums
 

@@ -12,6 +12,7 @@ import numpy as np
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _CONSTANT_TYPES = (int, float, str, tuple, np.generic, np.ndarray)
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -21,6 +22,12 @@ def kernel(function: _Function) -> _Function:
     as `tukey_weight` and not as `module.tukey_weight`, so that a change to them is noticed.
     """
     return cast(_Function, _Kernel(function))
+
+
+def is_cached(function: Callable[..., Any]) -> bool:
+    """Whether some process has compiled this kernel, as it now stands."""
+    compiled = cast(_Kernel, function)._compiled
+    return any(Path(compiled.stats.cache_path).glob(f"*.{compiled.py_func.__qualname__}-*.nbi"))
 
 
 class _Kernel:
@@ -43,14 +50,22 @@ class _Kernel:
     @property
     def _numba_type_(self) -> Any:
         """Numba reads this when another kernel calls this one."""
-        return self._compiled._numba_type_
+        return self._for_kernels._numba_type_
 
     @cached_property
     def _compiled(self) -> Any:
+        return self._dispatcher(cache=True)
+
+    @cached_property
+    def _for_kernels(self) -> Any:
+        """Without the entry from Python, which is slow to compile. It is cached as part of its callers."""
+        return self._dispatcher(no_cpython_wrapper=True)
+
+    def _dispatcher(self, **options: bool) -> Any:
         import numba
 
         self.py_func.__qualname__ = f"{self.py_func.__name__}_{self._inputs_hash}"
-        return numba.njit(cache=True, nogil=True, error_model="numpy")(self.py_func)
+        return numba.njit(**_OPTIONS, **options)(self.py_func)
 
     @cached_property
     def _inputs_hash(self) -> str:
