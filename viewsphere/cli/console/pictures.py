@@ -13,6 +13,8 @@ from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.io.files import read_bytes
 from viewsphere.io.images import encode_image
+from viewsphere.io.png import encode_png
+from viewsphere.io.png_decoding import decode_png
 
 PALETTE = (
     (0, 220, 120), (30, 144, 255), (255, 60, 170), (140, 220, 0), (175, 90, 255), (0, 205, 235),
@@ -26,6 +28,11 @@ _TABLE_MM = 2.0
 _REPORT_POLICY = (
     "sandbox; default-src 'none'; img-src data:; style-src 'unsafe-inline'; frame-ancestors 'self'"
 )
+
+
+def load_decoder() -> None:
+    """Numba takes a quarter of a second to load its first kernel. This can pass while the browser starts."""
+    decode_png(encode_png(np.zeros((2, 2, 3), np.uint8)))
 
 
 def jpeg(rgb: Array, quality: int = 93) -> Response:

@@ -15,13 +15,12 @@ from viewsphere.arrays import Array
 from viewsphere.cli.console.folder import Folder, stamp
 from viewsphere.cli.console.jobs import Job, Jobs
 from viewsphere.cli.console.pictures import lightened
+from viewsphere.cli.console.rough_scene import rough_mesh
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import InputError
 from viewsphere.geometry.mesh import Mesh
-from viewsphere.reconstruction.fusion import fuse, spread_views
 
 _KEPT_OPEN = 2
-_ROUGH_VIEWS, _ROUGH_VOXEL_MM = 8, 3.0
 
 
 def frames_stamp(path: Path) -> str:
@@ -90,8 +89,7 @@ class Reviewing:
     def rough_scene(self, flipped: bool) -> Mesh:
         """Fused from a few views, to show while the many are."""
         views = (view for own in self.views.values() for view in own.values())
-        usable = [view for view in views if view.depth and view.flipped == flipped]
-        return lightened(fuse(spread_views(usable, _ROUGH_VIEWS), voxel=_ROUGH_VOXEL_MM))
+        return lightened(rough_mesh([view for view in views if view.flipped == flipped]))
 
 
 class OpenReviews:

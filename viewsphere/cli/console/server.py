@@ -30,6 +30,7 @@ from viewsphere.cli.console.pages.import_ import ImportPage
 from viewsphere.cli.console.pages.lab import LabPage
 from viewsphere.cli.console.pages.review import ReviewPage
 from viewsphere.cli.console.pages.rig import RigPage
+from viewsphere.cli.console.pictures import load_decoder
 from viewsphere.cli.console.reviewing import OpenReviews
 from viewsphere.errors import InputError
 
@@ -58,7 +59,7 @@ class Server:
             "calibration": CalibrationPage(folder, jobs, bench),
             "capture": CapturePage(folder, bench),
             "import": ImportPage(folder, jobs),
-            "review": ReviewPage(reviews, jobs),
+            "review": ReviewPage(folder, reviews, jobs),
             "edit": EditPage(folder, reviews, jobs),
             "export": ExportPage(folder, jobs),
             "browse": BrowsePage(folder),
@@ -76,6 +77,7 @@ class Server:
 
     def __enter__(self) -> Self:
         self._thread.start()
+        threading.Thread(target=load_decoder, daemon=True).start()
         return self
 
     def wait(self) -> None:

@@ -142,6 +142,7 @@ def test_links_that_lead_out_are_not_followed(served):
         get(served, "browse/model", path="model", obj_id=1),
         get(served, "browse/picture", path="model", layer="masks", **SEQUENCE),
         post(served, "review/open", path="rec"),
+        get(served, "review/first_frame", path="rec"),
     ]
     assert [answer.status for answer in refused] == [403] * len(refused)
 

@@ -5,8 +5,11 @@ from typing import Any, Literal
 
 from starlette.responses import Response
 
+from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
+from viewsphere.acquisition.recording.store import Recording
 from viewsphere.cli.console import pictures
 from viewsphere.cli.console.calls import acts, reads
+from viewsphere.cli.console.folder import Folder
 from viewsphere.cli.console.jobs import Job, Jobs
 from viewsphere.cli.console.reviewing import OpenReviews
 from viewsphere.dataset.models import leading_models
@@ -16,12 +19,21 @@ from viewsphere.errors import InputError
 
 
 class ReviewPage:
-    def __init__(self, reviews: OpenReviews, jobs: Jobs) -> None:
-        self._reviews, self._jobs = reviews, jobs
+    def __init__(self, folder: Folder, reviews: OpenReviews, jobs: Jobs) -> None:
+        self._folder, self._reviews, self._jobs = folder, reviews, jobs
 
     @acts
     def open(self, path: str) -> Job:
         return self._reviews.open(path)
+
+    @reads
+    def first_frame(self, path: str) -> Response:
+        """As it was taken, so it needs no calibration and can be shown while that runs."""
+        recording = Recording.open(self._folder.sealed(path))
+        for view in recording.views().values():
+            for sensor, frame in view.frames.items():
+                return pictures.jpeg(pictures.live_size(LoadedFrame(recording, sensor, frame).rgb()))
+        raise InputError(f"{path} has no frames yet.")
 
     @reads
     def truth(self, path: str, stamp: str, known: str = "") -> dict[str, Any] | None:

@@ -17,6 +17,8 @@ import { Placing } from "./review-placing.js";
 import { Space } from "./review-space.js";
 
 const BUILT_MILLISECONDS = 5000;
+/** A recording whose views are posed already opens sooner than this. */
+const POSED_MILLISECONDS = 350;
 
 class Review {
   /** The annotations as the server last gave them. Nothing else here says what is stored. */
@@ -235,7 +237,6 @@ class Review {
     this.page.remember({ sensor, view: view.number, layer });
     const picture = await this.#picture(this.#pictureAddress(view)).catch(reportError);
     this.shownView = view;
-    for (const next of this.stepper.neighbours) this.#picture(this.#pictureAddress(next));
     refill(this.parts.caption, [sensor, view.number], () =>
       h(
         ".legend",
@@ -248,6 +249,8 @@ class Review {
       picture && view.flipped === this.flipped ? { ...view, picture } : null,
       `${sensor} ${view.number} ${layer}`,
     );
+    // A frame later, so as not to take the processor from the drawing.
+    requestAnimationFrame(() => this.stepper.neighbours.forEach((next) => this.#picture(this.#pictureAddress(next))));
   });
 
   showLayer(layer) {
@@ -268,6 +271,7 @@ class Review {
     const shown = this.showSensor(this.sensor, number);
     this.setFraming(this.framing, [40, this.stepper.view.angles[1]]);
     await shown;
+    await new Promise(requestAnimationFrame); // fusing takes every core, so the picture goes on screen first
     this.space.loadScene(flipped);
   }
 
@@ -307,6 +311,20 @@ class Review {
   }
 }
 
+/** Hidden unless it loads. A frame that cannot be read is reported once the recording is open. */
+function firstFrame(path) {
+  const picture = h("img.first-frame", {
+    src: address("review/first_frame", { path }),
+    alt: "The first frame, as it was taken",
+    hidden: true,
+    onload: () => {
+      picture.hidden = false;
+      picture.dataset.shown = "first frame";
+    },
+  });
+  return picture;
+}
+
 export async function review(page) {
   if (lacks(page, "recordings")) {
     return fill(
@@ -321,8 +339,9 @@ export async function review(page) {
   const [path, list] = chooser(page, "path", "Recording", "recordings", { view: "", instance: "" });
   const wait = h("p.quiet", null, "The first time, this calibrates the rig and poses every view.");
   fill(page.root, h(".toolbar", null, list), emptyState("Opening the recording…", wait));
+  const slow = setTimeout(() => wait.after(firstFrame(path)), POSED_MILLISECONDS);
   try {
-    const recording = await post("review/open", { path });
+    const recording = await post("review/open", { path }).finally(() => clearTimeout(slow));
     if (!page.signal.aborted) await new Review(page, path, recording, list).open();
   } catch (error) {
     fill(page.root, h(".toolbar", null, list), failure(page, "This recording cannot be reviewed", error));
