@@ -30,8 +30,8 @@ _Evidence = Mapping[int, PairEvidence]
 def probe_lags(stream: DepthStream) -> Lags:
     """The likeliest lags of the probed views."""
     stream.load_depth(n + lag for n in stream.probes for lag in range(-_PROBED_REACH, _PROBED_REACH + 1))
-    scores = [stream.lag_scores(number, colour, _PROBED_REACH) for number, colour in stream.probes.items()]
-    return likeliest_lags(np.array(scores), _PROBED_CHANGE_COST)
+    scores = parallel_map(lambda n: stream.lag_scores(n, stream.probes[n], _PROBED_REACH), stream.probes)
+    return likeliest_lags(np.array(list(scores)), _PROBED_CHANGE_COST)
 
 
 def pairing_repairs(stream: DepthStream, probed: Lags) -> Iterator[DepthRepair]:

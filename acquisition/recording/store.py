@@ -6,6 +6,7 @@ import os
 from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -154,13 +155,11 @@ class Recording:
         Raises:
             InputError: If a line is damaged.
         """
+        return _parsed_lines(*self._journal())
+
+    def _journal(self) -> tuple[Path, bytes]:
         file = self.path / "journal.jsonl"
-        lines = read_bytes(file, limits.MAX_TEXT_BYTES).split(b"\n")[:-1] if file.exists() else []
-        for number, line in enumerate(lines, 1):
-            try:
-                yield dict(json.loads(line))
-            except (ValueError, TypeError, RecursionError) as error:
-                raise InputError(f"{file}, line {number}: the journal is damaged.") from error
+        return file, read_bytes(file, limits.MAX_TEXT_BYTES) if file.exists() else b""
 
     def views(self, repaired: bool = True) -> dict[int, StoredView]:
         """Reads the views that count. A captured one does once a later picture shows the parts unmoved.
@@ -174,23 +173,21 @@ class Recording:
         Raises:
             InputError: If the journal is damaged.
         """
-        return dict(sorted(self.account(repaired).views.items()))
+        return dict(sorted(_shared_account(*self._journal(), self._sensors, repaired).views.items()))
 
     def account(self, repaired: bool = True) -> ViewAccount:
         """Reads which views count, and which wait for a check or a retake. See `views` for the rest."""
-        account = ViewAccount(self.path / "journal.jsonl", repaired)
-        for event in self.events():
-            account.add(event)
-        for view in (*account.views.values(), *account.unconfirmed.values()):
-            if unknown := view.frames.keys() - self.manifest.sensors.keys():
-                raise InputError(f"{self.path}: the journal names a sensor '{min(unknown)}' that it lacks.")
-        return account
+        return _account(*self._journal(), self._sensors, repaired)
+
+    @property
+    def _sensors(self) -> frozenset[str]:
+        return frozenset(self.manifest.sensors)
 
     def skipped(self) -> list[SkippedFrame]:
         """Returns the frames that could not be used or that do not count, each with its cause."""
         found = (event for event in self.events() if event.get("event") == "unusable")
         skipped = [validate(SkippedFrame, event, self.path / "journal.jsonl") for event in found]
-        taken = self.account(repaired=False)
+        taken = _shared_account(*self._journal(), self._sensors, False)
         for takes, cause in ((taken.discarded, _DISCARDED), (taken.unconfirmed, _UNCONFIRMED)):
             skipped += [
                 SkippedFrame(sensor=sensor, number=number, flipped=take.flipped, cause=cause)
@@ -266,3 +263,25 @@ class Recording:
             name = f"frames/{sensor}/{kind}/{view:04d}-{take}{suffix}"
         write_file(self.path / name, data, durable=durable)
         return name
+
+
+def _parsed_lines(journal: Path, content: bytes) -> Iterator[dict[str, Any]]:
+    for number, line in enumerate(content.split(b"\n")[:-1], 1):
+        try:
+            yield dict(json.loads(line))
+        except (ValueError, TypeError, RecursionError) as error:
+            raise InputError(f"{journal}, line {number}: the journal is damaged.") from error
+
+
+def _account(journal: Path, content: bytes, sensors: frozenset[str], repaired: bool) -> ViewAccount:
+    account = ViewAccount(journal, repaired)
+    for event in _parsed_lines(journal, content):
+        account.add(event)
+    for view in (*account.views.values(), *account.unconfirmed.values()):
+        if unknown := view.frames.keys() - sensors:
+            raise InputError(f"{journal.parent}: the journal names a sensor '{min(unknown)}' that it lacks.")
+    return account
+
+
+_shared_account = lru_cache(2)(_account)
+"""For readers that change nothing. The journal's content is the key, so the account cannot be stale."""

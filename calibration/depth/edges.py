@@ -12,6 +12,7 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.jit import kernel
 
 WORKING_FOCAL_PX = 560.0
 """The working focal length is about a VGA depth sensor's. Enlarged depth holds no more detail."""
@@ -59,14 +60,17 @@ class DepthEdges:
     def of(cls, depth: Array, camera: CameraModel, mm_per_unit: float = 1.0) -> "DepthEdges":
         """Finds the edges of a depth image whose values count `mm_per_unit` each."""
         step = working_step(camera)
-        small = depth[step // 2 :: step, step // 2 :: step].astype(np.float32) * np.float32(mm_per_unit)
-        focal = camera.fx / step
-        jumps = np.dstack([_jumps_in_rows(small, focal), _jumps_in_rows(small.T, focal).T])
-        outwards = cv2.GaussianBlur(jumps, (0, 0), _NORMAL_SIGMA) * np.float32(
-            _NORMAL_SIGMA * np.sqrt(2 * np.pi)
+        small = np.multiply(
+            depth[step // 2 :: step, step // 2 :: step], mm_per_unit, dtype=np.float32, order="C"
         )
-        rows, columns = np.nonzero((jumps[..., 0] != 0) | (jumps[..., 1] != 0))
-        normals = outwards[rows, columns]
+        focal = camera.fx / step
+        across, down = (
+            _jumps_in_rows(small, focal),
+            cv2.transpose(_jumps_in_rows(cv2.transpose(small), focal)),
+        )
+        outwards = cv2.GaussianBlur(cv2.merge([across, down]), (0, 0), _NORMAL_SIGMA)
+        rows, columns = np.divmod(np.flatnonzero((across != 0) | (down != 0)), small.shape[1])
+        normals = outwards[rows, columns] * np.float32(_NORMAL_SIGMA * np.sqrt(2 * np.pi))
         straightness = np.linalg.norm(normals, axis=1)
         kept = straightness > _MIN_STRAIGHTNESS
         normals = normals[kept] / straightness[kept, None]
@@ -89,22 +93,25 @@ class DepthEdges:
         return np.column_stack([x * x - y * y, 2 * x * y])
 
 
+@kernel
 def _jumps_in_rows(depth: Array, focal: float) -> Array:
     """1 where a surface ends to the right, -1 where one ends to the left, else 0."""
-    flat = np.ascontiguousarray(depth).ravel()
-    measured = np.flatnonzero(flat > 0)
-    z, gap, width = flat[measured], np.diff(measured), depth.shape[1]
-    rise, nearer = np.diff(z), np.minimum(z[1:], z[:-1])
-    least = _JUMP * nearer * np.maximum(nearer / _NOISY_FROM_MM, 1)
-    found = np.flatnonzero((gap > _WIDEST_SHADOW) | (np.abs(rise) > least))
-    left, right, gap, rise = measured[found], measured[found + 1], gap[found], rise[found]
-    in_row = left // width == right // width
-    is_void = in_row & (gap > _WIDEST_SHADOW)
-    is_jump = in_row & (np.abs(rise) > least[found] + _STEEPEST * (gap - 1) / focal * nearer[found])
-    jumps = np.zeros_like(flat)
-    jumps[left[is_void | (is_jump & (rise > 0))]] += 1
-    jumps[right[is_void | (is_jump & (rise < 0))]] -= 1
-    return jumps.reshape(depth.shape)
+    jumps = np.zeros(depth.shape, np.float32)
+    for row in range(depth.shape[0]):
+        left = -1
+        for right in range(depth.shape[1]):
+            if not depth[row, right] > 0:
+                continue
+            if left >= 0:
+                gap, rise = right - left, depth[row, right] - depth[row, left]
+                nearer = min(depth[row, right], depth[row, left])
+                least = nearer * (_JUMP * max(nearer / _NOISY_FROM_MM, 1.0) + _STEEPEST * (gap - 1) / focal)
+                if gap > _WIDEST_SHADOW or rise > least:
+                    jumps[row, left] += 1
+                if gap > _WIDEST_SHADOW or rise < -least:
+                    jumps[row, right] -= 1
+            left = right
+    return jumps
 
 
 class ColourEdges:

@@ -15,6 +15,7 @@ from viewsphere.arrays import Array
 from viewsphere.calibration.depth.edges import ColourEdges, DepthEdges
 from viewsphere.calibration.depth.lag import CLEAR_MARGIN, NOISE_FLOOR
 from viewsphere.geometry.robust import MAD_TO_SIGMA
+from viewsphere.parallel import parallel_map
 
 _LEAST_CONTRAST = 1.15
 """Right pairs must have this many times the support of wrong ones, or the views look too much alike."""
@@ -105,11 +106,16 @@ def far_lag(views: Sequence[tuple[ColourEdges, Mapping[int, DepthEdges]]]) -> in
     Stouffer's method, over the two or more views that favour it most, because it may last for only a part of
     the recording.
     """
+
+    def z_by_lag(view: tuple[ColourEdges, Mapping[int, DepthEdges]]) -> dict[int, float]:
+        colour, by_lag = view
+        cells = {lag: colour.support_by_cell(edges) for lag, edges in by_lag.items()}
+        return {lag: _z_score(of_lag, cells[0]) for lag, of_lag in cells.items()}
+
     z_scores = defaultdict(list)
-    for colour, by_lag in views:
-        own = colour.support_by_cell(by_lag[0])
-        for lag, edges in by_lag.items():
-            z_scores[lag].append(_z_score(colour.support_by_cell(edges), own))
+    for of_view in parallel_map(z_by_lag, views):
+        for lag, z_score in of_view.items():
+            z_scores[lag].append(z_score)
 
     def combined(scores: list[float]) -> float:
         of_best = np.cumsum(sorted(scores, reverse=True)) / np.sqrt(np.arange(len(scores)) + 1)

@@ -21,6 +21,7 @@ from viewsphere.arrays import Array
 from viewsphere.calibration.depth.edges import SLACK, ColourEdges, DepthEdges, working_step
 from viewsphere.calibration.depth.registration import Registration
 from viewsphere.geometry.camera import CameraModel
+from viewsphere.parallel import parallel_map
 
 EdgePair = tuple[ColourEdges, DepthEdges]
 
@@ -172,25 +173,27 @@ def _search(problem: _Alignment) -> tuple[float, Array] | None:
         return None
     reach, centre = _FARTHEST_SHIFT // _COARSE, problem.K[:2, 2]
     shape = [scipy.fft.next_fast_len(max(side, reach + 1) + reach) for side in (height, width)]
-    spectra = np.zeros((len(_ZOOMS), *shape), np.complex64)
+    shifts = np.arange(-reach, reach + 1)
+    # An orientation is a complex number, so one correlation covers both of its parts.
+    spectra, orientations = [], []
     for colour, edges in problem.pairs:
-        # An orientation is a complex number, so one correlation covers both of its parts.
         whole = colour.map[: height * _COARSE, : width * _COARSE]
         coarse = cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA).view(np.complex64)[..., 0]
-        spectrum, orientations = (
-            scipy.fft.fft2(coarse, shape),
-            edges.orientations @ np.array([1, 1j], np.complex64),
-        )
-        for index, zoom in enumerate(_ZOOMS):
-            pixels = (
-                ((edges.points - centre) * (zoom, zoom * problem.stretch) + centre + 0.5) // _COARSE
-            ).astype(int)
-            inside = ((pixels >= 0) & (pixels < (width, height))).all(1)
+        spectra.append(scipy.fft.fft2(coarse, shape))
+        orientations.append(edges.orientations @ np.array([1, 1j], np.complex64))
+
+    def support_by_shift(zoom: float) -> Array:
+        correlation = np.zeros(shape, np.complex64)
+        for (_, edges), spectrum, oriented in zip(problem.pairs, spectra, orientations, strict=True):
+            zoomed = (edges.points - centre) * (zoom, zoom * problem.stretch) + centre
+            columns, rows = np.floor((zoomed.T + 0.5) / _COARSE).astype(int)
+            inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
             drawn = np.zeros(shape, np.complex64)
-            np.add.at(drawn, (pixels[inside, 1], pixels[inside, 0]), orientations[inside])
-            spectra[index] += spectrum * scipy.fft.fft2(drawn).conj()
-    shifts = np.arange(-reach, reach + 1)
-    support = scipy.fft.ifft2(spectra).real[:, shifts][:, :, shifts]
+            np.add.at(drawn.ravel(), (rows * shape[1] + columns)[inside], oriented[inside])
+            correlation += spectrum * scipy.fft.fft2(drawn, overwrite_x=True).conj()
+        return scipy.fft.ifft2(correlation).real[np.ix_(shifts, shifts)]
+
+    support = np.array(list(parallel_map(support_by_shift, _ZOOMS)))
     within_slack = np.abs(shifts) * _COARSE <= SLACK
     as_it_lies = support[np.argmin(np.abs(_ZOOMS - 1))][within_slack][:, within_slack].max()
     index, row, column = np.unravel_index(support.argmax(), support.shape)

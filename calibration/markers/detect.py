@@ -79,7 +79,7 @@ class _Pyramid:
     """An image and its halvings, each made when it is first needed."""
 
     def __init__(self, grey: Array) -> None:
-        self._levels = [grey]
+        self._levels = [np.ascontiguousarray(grey)]
 
     def __getitem__(self, level: int) -> Array:
         while len(self._levels) <= level:
@@ -90,10 +90,9 @@ class _Pyramid:
 
     def quads(self, level: int, window: int, darker_by: int, known: Array, thinned: bool) -> Array:
         """The dark quads at one level, apart from the `known` ones. Both are in pixels of the whole image."""
-        limits = cv2.blur(self[level + 1], (window // 2, window // 2))
-        cv2.subtract(limits, darker_by, limits)
+        means = cv2.blur(self[level + 1], (window // 2, window // 2))
         factor = 2**level
-        quads = find_quads(self[level], limits, (known + 0.5) / factor - 0.5, thinned)
+        quads = find_quads(self[level], means, darker_by, (known + 0.5) / factor - 0.5, thinned)
         return outside_of((quads + 0.5) * factor - 0.5, known)
 
 

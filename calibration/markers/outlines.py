@@ -26,13 +26,13 @@ _FRAME_PX = 1
 _CORNER_ROUNDS = 4
 
 
-def find_quads(grey: Array, limits: Array, ignored: Array, thinned: bool) -> Array:
-    """(n, 4, 2) clockwise corners of the regions that are darker than `limits`.
+def find_quads(grey: Array, means: Array, darker_by: int, ignored: Array, thinned: bool) -> Array:
+    """(n, 4, 2) clockwise corners of the regions that are over `darker_by` darker than their local `means`.
 
-    `limits` has half the resolution. Nothing is sought inside the `ignored` quads. Regions that are `thinned`
+    `means` has half the resolution. Nothing is sought inside the `ignored` quads. Regions that are `thinned`
     lose a pixel on every side, which parts those that touch at a corner. Their quads get that pixel back.
     """
-    dark = _dark_pixels(grey, limits)
+    dark = _dark_pixels(grey, means, darker_by)
     for quad in np.rint(ignored + _FRAME_PX).astype(np.int32):
         cv2.fillConvexPoly(dark, quad, _WHITE)
     if thinned:
@@ -43,14 +43,19 @@ def find_quads(grey: Array, limits: Array, ignored: Array, thinned: bool) -> Arr
     return quads + np.sign(quads - quads.mean(1, keepdims=True)) if thinned else quads
 
 
-def _dark_pixels(grey: Array, limits: Array) -> Array:
+@kernel
+def _dark_pixels(grey: Array, means: Array, darker_by: int) -> Array:
     """The thresholded image in a white frame. Its rows are padded to whole words of eight pixels."""
     rows, columns = grey.shape[0] // 2, grey.shape[1] // 2
-    widened = cv2.merge([limits[:rows, :columns]] * 2).reshape(rows, -1)
-    dark = np.zeros((2 * (rows + _FRAME_PX), math.ceil((columns + _FRAME_PX) / 4) * 8), np.uint8)
-    inside = dark[_FRAME_PX:-_FRAME_PX, _FRAME_PX : _FRAME_PX + 2 * columns]
-    for parity in (0, 1):
-        cv2.compare(grey[parity : 2 * rows : 2, : 2 * columns], widened, cv2.CMP_LT, inside[parity::2])
+    dark = np.zeros((2 * (rows + _FRAME_PX), (columns + _FRAME_PX + 3) // 4 * 8), np.uint8)
+    limits, margin = np.empty(2 * columns, np.uint8), np.uint8(darker_by)
+    for y in range(2 * rows):
+        if y % 2 == 0:
+            for x in range(columns):
+                limits[2 * x] = limits[2 * x + 1] = max(means[y // 2, x], margin) - margin
+        given, inside = grey[y], dark[y + _FRAME_PX, _FRAME_PX:]
+        for x in range(2 * columns):
+            inside[x] = _DARK if given[x] < limits[x] else _WHITE
     return dark
 
 

@@ -8,7 +8,7 @@ those with the greatest marginal likelihood.
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.least_squares import (
@@ -172,5 +172,6 @@ def _learnt(
             np.linalg.slogdet(widening)[1].sum() + (stacked[:, :1, :1] - explained).sum() + of_widths
         )
 
-    best = minimize(cost, usual, method="L-BFGS-B", bounds=[np.log([_NARROWEST, _WIDEST])] * len(usual))
+    bounds = [np.log([_NARROWEST, _WIDEST])] * len(usual)
+    best = scipy.optimize.minimize(cost, usual, method="L-BFGS-B", bounds=bounds)
     return start.model_copy(update=dict(zip(_USUAL_WIDTHS, np.exp(best.x).tolist(), strict=True))), best.fun

@@ -9,7 +9,6 @@ stretch of shots; poses and markers are marginalised. The priors say how often e
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import logsumexp
 
 from viewsphere.arrays import Array
 from viewsphere.calibration.least_squares import marginalised
@@ -89,10 +88,11 @@ def _likeliest_stretch(form: Array, camera: CameraModel, elevations: Array, is_f
         np.log(share) + _log_evidence(form, covariance, first, beyond)
         for share, covariance in _lens_priors(camera)
     ]
-    unchanged, *changed = logsumexp(evidence, axis=0)
+    unchanged, *changed = np.logaddexp.reduce(evidence)
     odds = np.array(changed) - unchanged + np.log(_prior_odds(elevations, first, beyond))
     best = int(odds.argmax())
-    return slice(int(first[best]), int(beyond[best])) if logsumexp(odds) > np.log(_ODDS_TO_ACT) else None
+    is_likely = np.logaddexp.reduce(odds, axis=None) > np.log(_ODDS_TO_ACT)
+    return slice(int(first[best]), int(beyond[best])) if is_likely else None
 
 
 def _lens_priors(camera: CameraModel) -> list[tuple[float, Array]]:

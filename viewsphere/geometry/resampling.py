@@ -19,7 +19,9 @@ def resample_rgb(rgb: Array, source: Array, window: Window) -> Array:
     left, top, width, height = window
     us, vs = source[:, top : top + height, left : left + width]
     inside = cv2.inRange(us, -0.5, rgb.shape[1] - 0.5) & cv2.inRange(vs, -0.5, rgb.shape[0] - 0.5)
-    resampled = cv2.remap(rgb, us, vs, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    rgba = cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA)  # OpenCV resamples four channels twice as fast as three
+    rgba = cv2.remap(rgba, us, vs, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    resampled = cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
     return resampled if inside.all() else cv2.copyTo(resampled, inside)
 
 
