@@ -17,9 +17,11 @@ from viewsphere.io.images import to_grey
 _WORKING_PIXELS = 2_200_000
 """A larger image is halved for the first search. Edges are always measured in the whole one."""
 _LEAST_SIDE_PX = 16
-_STAGES = ((0, 14), (1, 30), (0, 6), (-1, 10))
-"""The searches for usual markers, large ones, crowded ones and tiny ones. Each has its number of further
-halvings, and the width in pixels of the window whose mean brightness gives the threshold."""
+_LARGE, _USUAL, _CROWDED, _TINY = (1, 20), (0, 10), (0, 6), (-1, 10)
+"""The searches, by the markers that they are for. Each has its number of further halvings, and the width in
+pixels of the window whose mean brightness gives the threshold."""
+_SMALL_CELL_PX = 4
+"""The search for crowded markers runs only if cells are this narrow, at under half of the usual window."""
 _DARKER_BY = 5
 """Ink lies more grey levels than this below the local mean, which the noise on plain paper does not."""
 _DARKER_BY_CONTRAST = 1 / 12
@@ -63,8 +65,11 @@ def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator
         working_level += 1
     found: list[Detection] = []
     known, contrasts = np.empty((0, 4, 2)), np.empty(0)
-    for further, window in _STAGES:
-        if (level := working_level + further) < 0:
+    for search in (_LARGE, _USUAL, _CROWDED, _TINY):
+        level, window = working_level + search[0], search[1]
+        if level < 0 or (
+            search == _CROWDED and _narrowest_side(known) > (_SMALL_CELL_PX << level) * family.side
+        ):
             continue
         if min(grey.shape) >= _LEAST_SIDE_PX << level:
             darker_by = max(_DARKER_BY, int(min(contrasts.tolist(), default=0) * _DARKER_BY_CONTRAST))
@@ -72,7 +77,13 @@ def search_in_stages(grey: Array, family: Family, ids: Array | None) -> Iterator
             new_ids, corners, new_contrasts = _identify(grey, quads, family, ids)
             found = sorted([*found, *map(Detection, new_ids.tolist(), corners)], key=lambda marker: marker.id)
             known, contrasts = np.concatenate([known, corners]), np.concatenate([contrasts, new_contrasts])
-        yield found
+        if search != _LARGE:  # which goes first because it is cheap, and alone would miss distant markers
+            yield found
+
+
+def _narrowest_side(quads: Array) -> float:
+    """In pixels, or 0 if there are no quads."""
+    return float(np.linalg.norm(quads - np.roll(quads, 1, axis=1), axis=2).min()) if len(quads) else 0.0
 
 
 class _Pyramid:
