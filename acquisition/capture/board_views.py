@@ -58,7 +58,7 @@ def take_board_views(
         while not picker.done and clock.now() - last_kept < patience:
             operator.hold_up(picker.board, showing)
             call("expose_after", clock.now(), patience=2 * rig.config.checks.timeout)
-            frame = call("pixels")
+            frame = call("colour")
             verdict = picker.offer(frame.rgb)
             showing += verdict.state != "moving"
             if verdict.state == "kept":

@@ -53,6 +53,11 @@ class FrameChooser:
         frame, self._chosen = self._chosen, None
         return frame and Frame(*(getattr(frame, field.name) for field in fields(Frame)))
 
+    def colour(self) -> Frame | None:
+        """As `pixels`, but without depth, which takes time to make and to hand over."""
+        frame, self._chosen = self._chosen, None
+        return frame and Frame(frame.rgb, None, frame.timestamp, frame.received, jpeg=frame.jpeg)
+
     def set_emitter(self, on: bool) -> None:
         self._camera.set_emitter(on)
 

@@ -7,6 +7,7 @@ counts only if a second view of its own ring measures it too, and none sees past
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -61,8 +62,8 @@ class _DepthView:
         self._nearest = cv2.erode(self._depth, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size)))
         step = max(round(_SPACING / pixel), 1)
         self.area_per_point = (step * pixel) ** 2
-        rows, columns = (index * step for index in np.nonzero(depth[::step, ::step] > 0))
-        points = camera.rays(np.column_stack([columns, rows])) * self._depth[rows, columns, None]
+        sampled = depth[::step, ::step] > 0
+        points = _rays(camera, step)[sampled] * self._depth[::step, ::step][sampled][:, None]
         points = apply(invert(self._T), points)
         self.points = points[(points[:, 2] > self._margin) & (points[:, 2] < TALLEST_PART)]
 
@@ -83,6 +84,12 @@ class _DepthView:
         measured = np.zeros(len(points))
         measured[inside] = depth[rows, columns]
         return measured, np.where(inside, points[:, 2], np.inf)
+
+
+@lru_cache(maxsize=4)
+def _rays(camera: CameraModel, step: int) -> Array:
+    """The rays of one in `step` rows and columns. The views of a ring share them."""
+    return camera.rays(np.dstack(np.meshgrid(*(np.arange(0, side, step) for side in camera.size))))
 
 
 def _fit_line(measured: Array, true: Array) -> tuple[float, float, float]:

@@ -37,6 +37,8 @@ _GAIN_TOLERANCE = 0.02
 """The share by which a grey level may still differ once the lighting has been matched."""
 _LEAST_BLUR_PX, _BLUR_PER_CELL = 0.8, 0.6
 """The Gaussian σ that keeps resampling from aliasing."""
+_BLUR_REACH = 4
+"""OpenCV cuts a Gaussian off at this many σ."""
 
 
 def find_movement(
@@ -84,11 +86,20 @@ def rectified(grid: Array, cells: int, camera: CameraModel, picture: Picture) ->
     coarse = np.where(points[..., 2:] > 1, camera.project(points), -1e4).astype(np.float32)
     pixels = cv2.resize(coarse, None, fx=8, fy=8)[8:-8, 8:-8]
     pixels_per_cell = camera.fx * np.linalg.norm(grid[0]) / np.linalg.norm(T_camera_world[:3, 3])
-    grey = cv2.GaussianBlur(
-        to_grey(image).astype(np.float32), (0, 0), max(_LEAST_BLUR_PX, _BLUR_PER_CELL * pixels_per_cell)
-    )
+    blur = max(_LEAST_BLUR_PX, _BLUR_PER_CELL * pixels_per_cell)
     seen = cv2.inRange(pixels, (2, 2), (camera.width - 3, camera.height - 3)) > 0
+    (left, top), (right, bottom) = _box_round(coarse.reshape(-1, 2), _BLUR_REACH * blur + 2, camera.size)
+    grey = cv2.GaussianBlur(
+        to_grey(image[top : bottom + 1, left : right + 1]).astype(np.float32), (0, 0), blur
+    )
+    pixels = cv2.subtract(pixels, (left, top, 0, 0))
     return cv2.remap(grey, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), seen
+
+
+def _box_round(pixels: Array, margin: float, size: tuple[int, int]) -> list[list[int]]:
+    """The first and the last column and row of an image that lie within `margin` of the pixels' box."""
+    ends = [np.nanmin(pixels, 0) - margin, np.nanmax(pixels, 0) + margin]
+    return np.clip(ends, 0, np.subtract(size, 1)).astype(int).tolist()
 
 
 class _TopViewGrid:

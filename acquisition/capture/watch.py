@@ -16,6 +16,7 @@ from viewsphere.acquisition.recording.journal import StoredFrame, StoredView
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.io.images import read_depth, read_rgb
+from viewsphere.parallel import parallel_map
 
 _AZIMUTHS = 6
 """The number of views at which two rings are compared."""
@@ -84,21 +85,24 @@ class PartsWatch:
             return f"{moved}: {_place(self._sensor, at)}."
         with_depth = [name for name in self._station.names if self._station.infos[name].has_depth]
         load, find = (self._depth, find_vacated) if with_depth else (self._picture, find_footprint_change)
-        for name in with_depth or [self._sensor]:
+
+        def seen_by(name: str) -> str | None:
             before, after = ([p for pair in pairs if (p := load(pair[k], name))] for k in (0, 1))
-            if at := find(field, self._camera(name), before, after, self._tolerance):
-                return f"{moved}: {_place(name, at)}."
-        return None
+            at = find(field, self._camera(name), before, after, self._tolerance)
+            return f"{moved}: {_place(name, at)}." if at else None
+
+        return next(filter(None, list(parallel_map(seen_by, with_depth or [self._sensor]))), None)
 
     def _change(self, earlier: Callable[[str], Picture | None], frames: Frames) -> str | None:
         field = self._station.field
         assert field is not None
-        for name, measured in frames.items():
-            before, after = earlier(name), _posed(measured)
+
+        def seen_by(name: str) -> str | None:
+            before, after = earlier(name), _posed(frames[name])
             at = before and after and find_movement(field, self._camera(name), before, after, self._tolerance)
-            if at:
-                return _place(name, at)
-        return None
+            return _place(name, at) if at else None
+
+        return next(filter(None, list(parallel_map(seen_by, frames))), None)
 
     def _pair(self, view: View) -> _Pair | None:
         ring = self._plan.ring_of(view.number)

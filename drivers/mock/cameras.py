@@ -6,7 +6,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from pydantic import Field
 from viewsphere.arrays import Array
 from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
 from viewsphere.drivers.mock.lab import LabState, lab_of
-from viewsphere.drivers.mock.sensors import PRESETS, SensorModel, observe
+from viewsphere.drivers.mock.sensors import PRESETS, SensorModel, observe_depth, observe_rgb
 from viewsphere.drivers.protocols import CameraInfo, Context, Frame
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import turn
@@ -35,22 +35,20 @@ _CLOCK_RATE = 1 - 3.9e-4
 _LAG_SECONDS = 0.8
 _LOST_TO_FOREIGN_LIGHT = 0.3
 """The share of depth that another emitter of the same kind spoils."""
-_Pixels = tuple[Array, Array | None, bytes | None]
+_Pixels = tuple[Array, Callable[[], Array | None], bytes | None]
+"""Colour, what renders the depth, and a still camera's file."""
 
 
 class _LazyFrame(Frame):
     """Rendered when first looked at: most frames of a stream are wanted only for their time."""
 
     def __init__(self, render: Callable[[], _Pixels], timestamp: float, received: float) -> None:
-        vars(self).update(_render=render, timestamp=timestamp, received=received)
+        # Python 3.11's cached_property would let only one camera at a time render.
+        vars(self).update(_pixels=cache(render), timestamp=timestamp, received=received)
 
-    @cached_property
-    def _pixels(self) -> _Pixels:
-        return vars(self)["_render"]()
-
-    rgb = property(lambda self: self._pixels[0])  # type: ignore[assignment]
-    depth = property(lambda self: self._pixels[1])  # type: ignore[assignment]
-    jpeg = property(lambda self: self._pixels[2])  # type: ignore[assignment]
+    rgb = property(lambda self: self._pixels()[0])  # type: ignore[assignment]
+    depth = property(lambda self: self._pixels()[1]())  # type: ignore[assignment]
+    jpeg = property(lambda self: self._pixels()[2])  # type: ignore[assignment]
 
 
 class MockCameraSettings(Schema):
@@ -201,15 +199,21 @@ class _MockCamera:
         T = lab.pose(state, exposed, turn((0, 0, 1), toe_in / 10) @ turn((0, 1, 0), toe_in), model)
         entropy = [lab.settings.seed, self._identity, state.session, round(abs(exposed) * 1e4), twin]
         random, world = np.random.default_rng(entropy), lab.world(state)
-        rgb, depth = observe(world, model, T, int(random.integers(1 << 62)), exposed - (self._opened_at or 0))
+        seed, seconds_on = int(random.integers(1 << 62)), exposed - (self._opened_at or 0)
+        rgb = observe_rgb(world, model, T, seed)
         if state.kind == "snapshots" and not state.board:
             lab.write_labels(state, self._serial, model.camera, T)
-        if depth is None:
+        if not model.has_depth:
             jpeg = encode_image(rgb, ".jpg")
-            return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB), None, jpeg
-        if lost:
-            depth[random.random(depth.shape) < lost] = 0
-        return rgb, depth, None
+            return cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB), lambda: None, jpeg
+
+        def measure_depth() -> Array:
+            depth = observe_depth(world, model, T, seed, seconds_on)
+            if lost:
+                depth[random.random(depth.shape) < lost] = 0
+            return depth
+
+        return rgb, cache(measure_depth), None
 
 
 class MockStructuredLight(_MockCamera):
