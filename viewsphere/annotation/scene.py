@@ -3,7 +3,8 @@
 import threading
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import compress
 
 import numpy as np
 
@@ -30,7 +31,14 @@ _CROP_MARGIN_MM = 40.0
 """Crops have this margin, so that an instance can be moved a little without the views being read again."""
 _ORIGIN_WEIGHT = 0.01
 """Axes within about 6° of each other do not fix their crossing. The markers, at the origin, then do."""
+_MOST_HELD_PIXELS = 50_000_000
+"""So many pixels, some 250 MB, wait in memory between the search and the crops, to be read only once."""
 _plain_fusion = partial(fuse, colours=False)
+
+
+def read_once(view: PosedView) -> PosedView:
+    """Returns a view that keeps its pixels."""
+    return replace(view, rgb=cache(view.rgb), depth=view.depth and cache(view.depth))
 
 
 class Scene:
@@ -44,15 +52,21 @@ class Scene:
         if not self.views:
             raise FitError("No view has a camera pose, so nothing can be placed.")
         self.has_depth = any(view.depth for view in self.views)
+        self._mesh: Mesh | None = None
+        self._fusing = threading.Lock()
         self._prepared: list[PreparedView] = []
         self._sizes = np.inf, 0.0
+        self._held: dict[PosedView, PosedView] = {}
         self._crops: list[ViewCrop] = []
         self._cropped_bounds, self._reading = np.array([[np.inf] * 3, [-np.inf] * 3]), threading.Lock()
 
-    @cached_property
+    @property
     def mesh(self) -> Mesh:
         """The surface of the whole scene, fused from its depth images."""
-        return self._fusion(fusable_views(self.views))
+        with self._fusing:  # Python 3.11's cached_property would let only one scene at a time be fused
+            if self._mesh is None:
+                self._mesh = self._fusion(self._from_memory(fusable_views(self.views)))
+            return self._mesh
 
     def during(self, numbers: Container[int]) -> "Scene":
         """Returns the scene of all sensors' views with these numbers. It shares the fused surface."""
@@ -108,9 +122,21 @@ class Scene:
 
         with self._reading:
             if smallest < self._sizes[0] or largest > self._sizes[1]:
-                self._prepared = list(parallel_map(prepare, self.search_views, "Reading views"))
+                if not self._crops and not self._held:
+                    self._hold_for_crops()
+                views = self._from_memory(self.search_views)
+                self._prepared = list(parallel_map(prepare, views, "Reading views"))
                 self._sizes = smallest, largest
             return self._prepared
+
+    def _hold_for_crops(self) -> None:
+        fitted = set(fitted_views(self.views))
+        views = [view for view in self.search_views if view in fitted]
+        fits = np.cumsum([np.prod(view.size) for view in views]) <= _MOST_HELD_PIXELS
+        self._held = {view: read_once(view) for view in compress(views, fits)}
+
+    def _from_memory(self, views: Iterable[PosedView]) -> list[PosedView]:
+        return [self._held.get(view, view) for view in views]
 
     @cached_property
     def focus(self) -> Array:
@@ -139,12 +165,12 @@ class Scene:
             if (points < low).any() or (points > high).any():
                 low = np.minimum(low, points.min(0) - _CROP_MARGIN_MM)
                 high = np.maximum(high, points.max(0) + _CROP_MARGIN_MM)
-                views, occluders = fitted_views(self.views), None
+                views, occluders = self._from_memory(fitted_views(self.views)), None
                 if not all(view.depth for view in views):
                     # Without any depth, only the instances themselves are known to hide anything.
                     occluders = (
                         self.mesh if self.has_depth else join([m.mesh.transformed(T) for m, T in placed])
                     )
                 self._cropped_bounds = np.array([low, high])
-                self._crops = read_crops(views, self._cropped_bounds, occluders)
+                self._crops, self._held = read_crops(views, self._cropped_bounds, occluders), {}
             return self._crops

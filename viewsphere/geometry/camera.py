@@ -1,7 +1,7 @@
 """The camera model: a pinhole with OpenCV's distortion. Pixel centres lie at integers."""
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import cv2
 import numpy as np
@@ -90,14 +90,14 @@ class CameraModel(Schema):
 
     def undistortion_map(self, K: Array, size: tuple[int, int]) -> Array:
         """For each pixel of the pinhole image (K, size), its place in ours: float32 (2, height, width)."""
+        maps = np.empty((2, size[1], size[0]), np.float32)
         # Passed in the rotation's place, K may be any projective matrix.
+        rest: tuple[Any, ...] = K, np.eye(3), size, cv2.CV_32FC1, *maps
         if self.lens == "fisheye":
-            maps = cv2.fisheye.initUndistortRectifyMap(
-                self.K, self.packed[4:8], K, np.eye(3), size, cv2.CV_32FC1
-            )
+            cv2.fisheye.initUndistortRectifyMap(self.K, self.packed[4:8], *rest)
         else:
-            maps = cv2.initUndistortRectifyMap(self.K, self.packed[4:-1], K, np.eye(3), size, cv2.CV_32FC1)
-        return np.stack(maps)
+            cv2.initUndistortRectifyMap(self.K, self.packed[4:-1], *rest)
+        return maps
 
 
 @kernel

@@ -73,8 +73,9 @@ def find_edges(light: Array, pixels: Array, normals: Array, reach: float) -> tup
     """
     half = int(np.ceil(reach / _STEP_PX)) + 1
     steps = np.arange(-half - 1, half + 2, dtype=np.float32) * _STEP_PX
-    positions = pixels.astype(np.float32)[:, None] + steps[:, None] * normals.astype(np.float32)[:, None]
-    profiles = cv2.remap(light, positions, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+    starts, directions = (np.array(each.T, np.float32, order="C")[..., None] for each in (pixels, normals))
+    us, vs = starts + steps * directions
+    profiles = cv2.remap(light, us, vs, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     changes = profiles[:, 2:] - profiles[:, :-2]
     slopes = np.sqrt(np.einsum("nsc,nsc->ns", changes, changes) / 3)
     before, here, after = slopes[:, :-2], slopes[:, 1:-1], slopes[:, 2:]

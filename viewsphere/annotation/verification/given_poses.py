@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 
 from viewsphere.annotation.findings import UNCONFIRMED, Finding, Fit, Placed
 from viewsphere.annotation.fitting.print_matching import with_print
-from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.scene import Scene, read_once
 from viewsphere.annotation.tracking.instance_tracker import InstanceTracker
 from viewsphere.annotation.tracking.observations import Presence
 from viewsphere.annotation.tracking.scene_tracking import without_bad_camera_poses
 from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
 from viewsphere.annotation.tracking.tracks import tracks_of
 from viewsphere.arrays import Array
-from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.transforms import invert, rigid
 from viewsphere.reconstruction.fusion import spread_views
 from viewsphere.registration.search.model import Model
@@ -42,7 +40,7 @@ def verify_given_poses(
     tracks = tracks_of(scene, scene.views_in_order, models, given, settled)
     findings = [Finding(obj_id, Fit(T, 0.0, None, None)) for obj_id, T in given]
     confirmed = [index for index, track in enumerate(tracks) if track.proves_pose]
-    few = Scene([_read_once(view) for view in spread_views(scene.views_in_order, _VIEWS_FOR_A_HINT)])
+    few = Scene([read_once(view) for view in spread_views(scene.views_in_order, _VIEWS_FOR_A_HINT)])
     for index, ((obj_id, T), track) in enumerate(zip(given, tracks, strict=True)):
         if index not in confirmed:
             longest = track.pose_groups[0][0] if track.pose_groups else track.segments[0]
@@ -64,10 +62,6 @@ def verify_given_poses(
             tracker = InstanceTracker(scene, models, obj_id, track, settled, others)
             findings[index] = tracker.with_displacements(findings[index], track)
     return without_bad_camera_poses(findings, {index: tracks[index] for index in confirmed})
-
-
-def _read_once(view: PosedView) -> PosedView:
-    return replace(view, rgb=cache(view.rgb), depth=view.depth and cache(view.depth))
 
 
 def _likely_mistake(few: Scene, models: Mapping[int, Model], given: Placed, T_model_cad: Array) -> str:
