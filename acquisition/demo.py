@@ -1,5 +1,6 @@
 """The whole job on the simulated rig, by the same steps as on a real one."""
 
+from functools import partial
 from pathlib import Path
 
 from viewsphere.acquisition.capture import capture
@@ -8,11 +9,13 @@ from viewsphere.acquisition.export.build import BuiltRecording, build_dataset
 from viewsphere.acquisition.ground_truth.annotate import annotate_recording
 from viewsphere.acquisition.plan import Plan
 from viewsphere.acquisition.recording.rig_calibration import calibrate_rig
+from viewsphere.acquisition.rehearsal import rehearsing
 from viewsphere.acquisition.rig import Rig, init_rig, load_rig
 from viewsphere.calibration.intrinsics.board import Board
 from viewsphere.calibration.intrinsics.picker import ViewPicker
 from viewsphere.errors import InputError
 from viewsphere.io.files import staged_folder, write_file
+from viewsphere.parallel import run_together
 from viewsphere.progress import track
 
 _BOARD, _BOARD_VIEWS = Board(columns=9, rows=6, square=25), 8
@@ -42,14 +45,18 @@ def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
     if out.exists() and not (out / _MARK).exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose a new folder, or remove this one.")
     write_file(out / _MARK, "")
-    if not (out / "lab").exists():
-        with staged_folder(out / "lab") as lab:
-            _calibrate_lenses(init_rig(lab, "simulated", scale).in_threads())
-    rig = load_rig(out / "lab").in_threads()
-    recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
-    calibrate_rig(recordings)
-    for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True):
-        annotate_recording(recording, rig.folder / "models", objects)
+    with rehearsing():
+        if not (out / "lab").exists():
+            with staged_folder(out / "lab") as lab:
+                _calibrate_lenses(init_rig(lab, "simulated", scale).in_threads())
+        rig = load_rig(out / "lab").in_threads()
+        recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
+        calibrate_rig(recordings)
+        jobs = [
+            partial(annotate_recording, recording, rig.folder / "models", objects)
+            for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True)
+        ]
+        run_together(jobs, "Annotating")
     return build_dataset(recordings, out / "dataset")
 
 
