@@ -61,7 +61,7 @@ class _Kernel:
         """Without the entry from Python, which is slow to compile. It is cached as part of its callers."""
         return self._dispatcher(no_cpython_wrapper=True)
 
-    def _dispatcher(self, **options: bool) -> Any:
+    def _dispatcher(self, **options: Any) -> Any:
         import numba
 
         self.py_func.__qualname__ = f"{self.py_func.__name__}_{self._inputs_hash}"
