@@ -36,7 +36,8 @@ class Target:
         self.origin = cloud.points.min(0) - (reach + 1.5) * cell
         shape = ((cloud.points.max(0) - self.origin) / cell).astype(int) + reach + 3
         self.table = np.full(shape, -1, np.int32)
-        _tabulate((self.cloud.points - self.origin) / cell, reach, self.table)
+        best = np.full(shape, (reach + 0.5) ** 2, np.float32)
+        _tabulate((self.cloud.points - self.origin) / cell, reach, best, self.table)
 
     def nearest(self, points: Array) -> Array:
         """Returns an index into `cloud` for each of (..., 3) points, or -1 out of reach."""
@@ -83,9 +84,11 @@ def step_about(step: Array, pivot: Array) -> Array:
 
 
 @kernel
-def _tabulate(points: Array, reach: int, table: Array) -> None:
-    """Fills `table` with the index of the nearest of `points` to each cell's centre, within `reach` cells."""
-    best = np.full(table.shape, np.float32((reach + 0.5) ** 2))
+def _tabulate(points: Array, reach: int, best: Array, table: Array) -> None:
+    """Fills `table` with the index of the nearest of `points` to each cell's centre, within `reach` cells.
+
+    `best` holds each cell's least squared distance so far.
+    """
     for index in range(len(points)):
         x, y, z = points[index, 0] - 0.5, points[index, 1] - 0.5, points[index, 2] - 0.5
         for i in range(int(x + 0.5) - reach, int(x + 0.5) + reach + 1):

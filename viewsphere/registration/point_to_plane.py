@@ -65,14 +65,20 @@ def add_pairs(
         add_pair(sums, problems[i], point, normal, biases[i], gaps[i], weights[i])
 
 
-@kernel
 def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: float) -> Array:
     """Returns the (n, 4, 4) poses after one Levenberg-Marquardt step each, with no bias.
 
     `damping` is a share of the pairs' total weight, and `radius` the lever arm at which a rotation is damped
     as much as a translation. It leaves alone what the pairs do not hold, such as a cylinder's turn.
     """
-    result, A, step, R = poses.copy(), np.empty((6, 7)), np.empty(6), np.empty((3, 3))
+    result = poses.copy()
+    _step(poses, sums, pivot, float(radius), damping, result)
+    return result
+
+
+@kernel
+def _step(poses: Array, sums: Array, pivot: Array, radius: float, damping: float, result: Array) -> None:
+    A, step, R = np.empty((6, 7)), np.empty(6), np.empty((3, 3))
     for h in range(len(poses)):
         ridge = damping * (sums[h, 3, 3] + sums[h, 4, 4] + sums[h, 5, 5]) + 1e-9
         for k in range(6):
@@ -89,7 +95,6 @@ def stepped(poses: Array, sums: Array, pivot: Array, radius: float, damping: flo
                 result[h, row, k] = (
                     poses[h, row, 0] * R[0, k] + poses[h, row, 1] * R[1, k] + poses[h, row, 2] * R[2, k]
                 )
-    return result
 
 
 @kernel

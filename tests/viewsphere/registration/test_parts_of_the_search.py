@@ -16,7 +16,7 @@ from viewsphere.geometry.transforms import apply, invert, orbit, rigid, turn
 from viewsphere.registration.search import evidence
 from viewsphere.registration.search.collision import CollisionShape
 from viewsphere.registration.search.conditions import learn_conditions
-from viewsphere.registration.search.edge_maps import edge_map, nearest_edge
+from viewsphere.registration.search.edge_maps import edge_map, nearest_edges
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.search import prepare_view, unexplained
@@ -47,9 +47,10 @@ def test_an_edge_is_found_to_a_fraction_of_a_pixel_and_only_across_its_normal(de
     normal = np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
     across = (np.dstack(np.meshgrid(np.arange(41), np.arange(41))) - 20) @ normal - offset
     edges = edge_map(np.dstack([np.uint8(100.5 + 60 * np.tanh(across))] * 3))
-    found, match = nearest_edge(edges, 20.0, 20.0, *normal, 5.0)
-    assert found == pytest.approx(offset, abs=0.2) and match > 0.7
-    assert nearest_edge(edges, 20.0, 20.0, -normal[1], normal[0], 5.0)[1] == 0
+    found = np.empty((2, 2))
+    nearest_edges(edges, np.array([[20, 20, *normal], [20, 20, -normal[1], normal[0]]]), 5.0, found)
+    assert found[0, 1] == pytest.approx(offset, abs=0.2) and found[0, 0] > 0.7
+    assert found[1, 0] == 0
 
 
 @given(st.integers(0, 1 << 30))

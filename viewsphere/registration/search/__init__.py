@@ -4,7 +4,8 @@ It generates pose hypotheses and then verifies them. Start reading at `search`, 
 
 1. `reduced_view` and `scene_points` prepare the views, and `model` prepares each object.
 2. `hypotheses` generates poses, from `point_pair_features` and from the resting poses in `collision`.
-3. `explanation` refines them by ICP on `correspondences`, and scores them by `evidence` and `scoring`.
+3. `explanation` refines them by ICP on `correspondences`, and scores them by `evidence` and `scoring`. Both
+   read the views through `projection`.
 4. `greedy_selection` picks poses that explain different pixels.
 5. `conditions` estimates the sensors' noise and the table from the best poses, for the next round.
 

@@ -59,6 +59,7 @@ class CollisionShape:
             rolled.append(normals[(rolled[-1] @ normals.T / heights).argmax(1)])
         self.ups = -np.vstack([rolled[1], rolled[3]])
         """The upward direction of each stable pose in the model's frame, the likelier ones more often."""
+        self._distinct_ups = np.unique(self.ups, axis=0)
 
         self._step = _HEIGHT_STEP * mesh.diameter
         sides = random.integers(len(self.ups), size=_CONTACTS)
@@ -92,15 +93,17 @@ class CollisionShape:
     def overlap(self, poses: Array, others: Sequence[tuple[Array, float]]) -> Array:
         """Returns each pose's overlap with other (walls, volume), as a share of the smaller volume."""
         shares = np.zeros(len(poses))
-        for walls, volume in others:
-            _add_overlap(poses, self.interior, self._reach, walls, max(self.volume / volume, 1.0), shares)
+        if others:
+            walls = np.array([walls for walls, _ in others])
+            weights = np.array([max(self.volume / volume, 1.0) for _, volume in others])
+            _add_overlap(np.ascontiguousarray(poses), self.interior, self._reach, walls, weights, shares)
         return shares
 
     def stance(self, poses: Array, table: Array) -> tuple[Array, Array]:
         """Returns each pose's height above the table, and the cosine of its tilt from a stable pose."""
         ups = table[:3] @ poses[:, :3, :3]
-        lift = (ups @ self.corners.T).min(1) + poses[:, :3, 3] @ table[:3] + table[3]
-        return lift, (ups @ self.ups.T).max(1)
+        lift = (self.corners @ ups.T).min(0) + poses[:, :3, 3] @ table[:3] + table[3]
+        return lift, (self._distinct_ups @ ups.T).max(0)
 
 
 def _foot_frames(cloud: OrientedPoints, planes: Array, random: np.random.Generator) -> Array:
@@ -118,20 +121,27 @@ def _foot_frames(cloud: OrientedPoints, planes: Array, random: np.random.Generat
 
 @kernel
 def _add_overlap(
-    poses: Array, interior: Array, reach: float, walls: Array, weight: float, overlap: Array
+    poses: Array, interior: Array, reach: float, walls: Array, weights: Array, overlap: Array
 ) -> None:
-    """Adds `weight` times the share of each pose's volume that lies within the walls.
+    """Adds the share of each pose's volume that lies within each solid's walls, times the solid's weight.
 
     No point of `interior` is further than `reach` from its first.
     """
+    x, y, z = np.empty(_INTERIOR_POINTS), np.empty(_INTERIOR_POINTS), np.empty(_INTERIOR_POINTS)
     for h in range(len(poses)):
-        for i in range(len(interior)):
-            x, y, z = moved(poses[h], interior[i, 0], interior[i, 1], interior[i, 2], 1.0)
-            enough, outside = reach if i == 0 else 0.0, -np.inf
-            for k in range(len(walls)):
-                outside = max(outside, walls[k, 0] * x + walls[k, 1] * y + walls[k, 2] * z + walls[k, 3])
-                if outside > enough:
+        for i in range(_INTERIOR_POINTS):
+            x[i], y[i], z[i] = moved(poses[h], interior[i, 0], interior[i, 1], interior[i, 2], 1.0)
+        for solid in range(len(walls)):
+            inside = (1 << _INTERIOR_POINTS) - 1  # a bit for each point that no wall has cut off
+            for k in range(walls.shape[1]):
+                a, b, c, d = walls[solid, k, 0], walls[solid, k, 1], walls[solid, k, 2], walls[solid, k, 3]
+                if not inside or a * x[0] + b * y[0] + c * z[0] + d > reach:
+                    inside = 0
                     break
-            if i == 0 and outside > reach:
-                break
-            overlap[h] += (outside <= 0) * weight / len(interior)
+                behind = 0
+                for i in range(_INTERIOR_POINTS):
+                    behind |= (a * x[i] + b * y[i] + c * z[i] + d <= 0) << i
+                inside &= behind
+            while inside:
+                inside &= inside - 1
+                overlap[h] += weights[solid] / _INTERIOR_POINTS

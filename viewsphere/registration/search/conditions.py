@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
+import scipy
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.camera import project_pinhole
@@ -188,15 +189,22 @@ def _table(placed: Placed, planes: Sequence[Array], view: ViewMaps, touching: fl
 
     The tops of things that carry others make a plane too. But a table is solid: nothing is seen below it.
     """
-    seen = apply(invert(view.T_camera_world), view.points[::2, ::2][view.points[::2, ::2, 2] > 0])
     table, most = None, 0.0
     for plane in planes:
-        heights, near = seen @ plane[:3] + plane[3], np.zeros(len(seen), bool)
-        for model, T in placed:
-            offsets = seen - apply(T, model.centre)
-            near |= dot(offsets, offsets) - (offsets @ plane[:3]) ** 2 < (_SURROUNDINGS * model.diameter) ** 2
         lifts = np.hstack([model.solid.stance(T[None], plane)[0] for model, T in placed])
         support = (np.abs(lifts) < touching).sum() - _CUT_COST * (lifts < -_BELOW * touching).sum()
-        if support > most and (heights[near] < -_BELOW * touching).sum() <= _MOST_BELOW * near.sum():
+        if support > most and _is_solid(plane, placed, view, touching):
             table, most = plane, support
     return table
+
+
+def _is_solid(plane: Array, placed: Placed, view: ViewMaps, touching: float) -> bool:
+    """Tells whether hardly anything around the instances is seen below a plane."""
+    points = view.points[::2, ::2].reshape(-1, 3)
+    seen = apply(invert(view.T_camera_world), points.compress(points[:, 2] > 0, 0))
+    along = scipy.linalg.null_space(plane[None, :3])
+    (x, y), near = along.T @ seen.T, np.zeros(len(seen), bool)
+    for model, T in placed:
+        u, v = apply(T, model.centre) @ along
+        near |= (x - u) ** 2 + (y - v) ** 2 < (_SURROUNDINGS * model.diameter) ** 2
+    return (near & (seen @ plane[:3] + plane[3] < -_BELOW * touching)).sum() <= _MOST_BELOW * near.sum()

@@ -85,23 +85,31 @@ def _keep_ridges(slopes: Array, surround: Array, noise: float, edges: Array) -> 
 
 
 @kernel
-def nearest_edge(edges: Array, u: float, v: float, x: float, y: float, reach: float) -> tuple[float, float]:
-    """Finds the best edge within `reach` pixels of (u, v) along the unit normal (x, y).
+def nearest_edges(edges: Array, lines: Array, reach: float, found: Array) -> None:
+    """Finds the best edge within `reach` pixels along each line: a pixel (u, v) and a unit normal (x, y).
 
-    It returns the edge's offset in pixels, and a match from 0 to 1 that falls with angle and distance.
+    Each line's row of `found` gets a match from 0 to 1 that falls with angle and distance, and the edge's
+    offset in pixels. The few pixels that hold a parallel edge are listed first, without a branch, because a
+    processor cannot predict which they are.
     """
-    steps, best, offset = int(_SEARCHED_SHARE * reach / _STRIDE_PX + _STEP_ROUNDING), 0.0, 0.0
-    for step in range(-steps, steps + 1):
-        column, row = int(u + 0.5 + step * _STRIDE_PX * x), int(v + 0.5 + step * _STRIDE_PX * y)
-        if not (0 <= column < edges.shape[1] and 0 <= row < edges.shape[0]) or edges[row, column, 3] <= best:
-            continue
+    steps, count = int(_SEARCHED_SHARE * reach / _STRIDE_PX + _STEP_ROUNDING), 0
+    candidates = np.empty((len(lines) * (2 * steps + 1), 3), np.uint32)
+    for i in range(len(lines)):
+        found[i, 0] = found[i, 1] = 0.0
+        u, v, x, y = lines[i, 0] + 0.5, lines[i, 1] + 0.5, lines[i, 2], lines[i, 3]
+        for step in range(-steps, steps + 1):
+            column, row = np.uint32(int(u + step * _STRIDE_PX * x)), np.uint32(int(v + step * _STRIDE_PX * y))
+            if column < edges.shape[1] and row < edges.shape[0]:
+                cosine = edges[row, column, 0] * x + edges[row, column, 1] * y
+                candidates[count, 0], candidates[count, 1], candidates[count, 2] = i, row, column
+                count += (edges[row, column, 3] > 0) & (cosine * cosine > _ASKEW)
+    for j in range(count):
+        line, row, column = candidates[j, 0], candidates[j, 1], candidates[j, 2]
         a, b = edges[row, column, 0], edges[row, column, 1]
-        cosine = a * x + b * y
-        if cosine * cosine > _ASKEW:
-            along = ((column - u) * a + (row - v) * b + edges[row, column, 2]) / cosine
-            parallel = min((cosine * cosine - _ASKEW) / (_PARALLEL - _ASKEW), 1.0)
-            far = abs(along) / reach
-            match = edges[row, column, 3] * parallel * (1 - far * math.sqrt(far))
-            if match > best:
-                best, offset = match, along
-    return offset, best
+        cosine = a * lines[line, 2] + b * lines[line, 3]
+        along = ((column - lines[line, 0]) * a + (row - lines[line, 1]) * b + edges[row, column, 2]) / cosine
+        parallel = min((cosine * cosine - _ASKEW) / (_PARALLEL - _ASKEW), 1.0)
+        far = abs(along) / reach
+        match = edges[row, column, 3] * parallel * (1 - far * math.sqrt(far))
+        found[line, 1] = along if match > found[line, 0] else found[line, 1]
+        found[line, 0] = max(match, found[line, 0])

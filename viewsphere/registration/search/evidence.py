@@ -11,15 +11,25 @@ from viewsphere.arrays import Array
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import tukey_weight
 from viewsphere.registration.search.colours import CHROMA_TOLERANCE
+from viewsphere.registration.search.projection import (
+    CLAIMED_DEPTH,
+    COLUMN,
+    COSINE,
+    DEPTH,
+    GAP,
+    MATCH,
+    OUTSIDE,
+    ROW,
+    STATE,
+    Projection,
+    Z,
+)
 from viewsphere.registration.search.view_maps import (
     BACKGROUND,
     CLAIMED,
     FREE,
     LEAST_NORMAL_COSINE,
     ViewMaps,
-    along,
-    find_contour_edges,
-    in_camera,
     moved_row,
     pixel_of,
 )
@@ -28,12 +38,9 @@ from viewsphere.registration.search.viewpoints import (
     COLOUR,
     CREASE,
     KIND,
-    NORMAL,
     OUTWARDS,
     POINT,
     SILHOUETTE,
-    ViewpointModel,
-    nearest_viewpoint,
 )
 
 SHOWN, ON, THROUGH, COVERED, BURIED, FLUSH, SHARED, BEHIND_INSTANCE, BEHIND_CLUTTER = range(9)
@@ -83,175 +90,146 @@ _COLOUR_SHARE = 0.75
 """This share of an overhang counts only if the colour goes on too."""
 
 
-@kernel
-def collect_evidence(
-    viewpoints: ViewpointModel,
-    poses: Array,
-    view: ViewMaps,
-    count: int,
-    tolerance_factor: float,
-    evidence: Array,
-) -> None:
-    """Fills a zeroed row of `evidence` for each T_world_model, from `count` surface points.
+def collect_evidence(projection: Projection, count: int, tolerance_factor: float, evidence: Array) -> None:
+    """Fills a zeroed row of `evidence` for each pose, from `count` surface points.
 
     `tolerance_factor` widens the view's tolerances, for poses that are still rough.
     """
-    T, moments, found = np.empty((3, 4)), np.empty((2, 3)), np.empty((count // 2, 4))
-    for h in range(len(poses)):
-        in_camera(view.T_camera_world, poses[h], T)
-        viewpoint = nearest_viewpoint(viewpoints, T)
-        evidence[h, AREA] = viewpoints.areas[viewpoint]
-        find_contour_edges(
-            T, viewpoints.contours[viewpoint], view, tolerance_factor * view.edge_tolerance, found
-        )
-        _edge_evidence(viewpoints.contours[viewpoint], found, evidence[h])
-        for k in range(3):
-            T[k, 3] += view.depth_shift[k]
-        _surface_evidence(
-            T,
-            viewpoints.surface[viewpoint],
-            view,
-            count,
-            tolerance_factor,
-            viewpoints.coloured,
-            moments,
-            evidence[h],
-        )
-        _silhouette_evidence(
-            T, viewpoints.contours[viewpoint], view, found, CLEARANCE * viewpoints.diameter, evidence[h]
-        )
+    viewpoints, view, nearest = projection.viewpoints, projection.view, projection.nearest
+    evidence[:, AREA] = viewpoints.areas[nearest]
+    seen, visible = projection.surface(count), np.empty((len(nearest), count), bool)
+    _surface_evidence(seen, view.nearest, tolerance_factor * view.tolerance, visible, evidence)
+    if viewpoints.coloured:
+        _colour_evidence(viewpoints.surface, nearest, seen, visible, view.colours, evidence)
+    matches = projection.edges(count // 2, tolerance_factor * view.edge_tolerance)[MATCH]
+    _edge_evidence(viewpoints.contours, nearest, matches, evidence)
+    step = CLEARANCE * viewpoints.diameter
+    _silhouette_evidence(
+        viewpoints.contours, nearest, projection.T_depth_model, view, matches, step, evidence
+    )
 
 
 @kernel
 def _surface_evidence(
-    T: Array,
-    rows: Array,
-    view: ViewMaps,
-    count: int,
-    tolerance_factor: float,
-    coloured: bool,
-    moments: Array,
-    out: Array,
+    seen: Array, free_up_to: Array, tolerance_share: float, visible: Array, out: Array
 ) -> None:
-    """Sorts the surface points by their residual in depth, and compares their colours with the image's."""
-    points, normals, state, share = view.points, view.normals, view.state, 1 / count
-    moments[:] = 0.0
-    for i in range(count):
-        x, y, z = moved_row(T, rows, i, POINT, 1.0)
-        v, u = pixel_of(view.K, x, y, z, state.shape)
-        if v < 0:
-            out[BEHIND_CLUTTER] += share
-            continue
-        tolerance = tolerance_factor * view.tolerance * z
-        if view.claimed[v, u] < z - tolerance:
-            out[BEHIND_INSTANCE] += share
-            continue
-        if points[v, u, 2] > 0:
-            a, b, c = moved_row(T, rows, i, NORMAL, 0.0)
-            behind = a * x + b * y + c * z - along(points, v, u, a, b, c)
-            along_ray = points[v, u, 2] - z
+    """Sorts the surface points by their residual in depth, and marks those that should be `visible`."""
+    share = 1 / seen.shape[2]
+    for h in range(len(out)):
+        for i in range(seen.shape[2]):
+            z, state, behind = seen[Z, h, i], seen[STATE, h, i], -seen[GAP, h, i]
+            tolerance, along_ray = tolerance_share * z, _GRAZING_COSINE * (seen[DEPTH, h, i] - z)
             # At a grazing angle the tangent plane says little, and the distance along the ray takes over.
-            gap = (
-                behind if abs(behind) > _GRAZING_COSINE * abs(along_ray) else _GRAZING_COSINE * along_ray
-            ) / tolerance
-            if gap > 1:
-                out[SHOWN] += share
-                if view.nearest[v, u] > z + tolerance:
-                    out[THROUGH] += min(gap - 0.5, 1.0) * share
-            elif state[v, u] == BACKGROUND:
-                out[BURIED if gap < -1 else FLUSH] += share
-                continue
-            elif state[v, u] == CLAIMED:
-                out[SHARED if gap > -1 else BEHIND_INSTANCE] += share
-                continue
+            gap = (behind if abs(behind) > abs(along_ray) else along_ray) / tolerance
+            visible[h, i] = False
+            if state == OUTSIDE:
+                out[h, BEHIND_CLUTTER] += share
+            elif seen[CLAIMED_DEPTH, h, i] < z - tolerance:
+                out[h, BEHIND_INSTANCE] += share
+            elif not seen[DEPTH, h, i] > 0:
+                visible[h, i] = True
+            elif gap > 1:
+                visible[h, i] = True
+                is_free = free_up_to[int(seen[ROW, h, i]), int(seen[COLUMN, h, i])] > z + tolerance
+                out[h, SHOWN] += share
+                out[h, THROUGH] += is_free * min(gap - 0.5, 1.0) * share
+            elif state == BACKGROUND:
+                out[h, BURIED if gap < -1 else FLUSH] += share
+            elif state == CLAIMED:
+                out[h, SHARED if gap > -1 else BEHIND_INSTANCE] += share
             elif gap < -1:
-                out[SHOWN] += (gap > -_OCCLUDER_TOLERANCES) * share
-                out[COVERED if gap > -_OCCLUDER_TOLERANCES else BEHIND_CLUTTER] += share
-                continue
+                out[h, SHOWN] += (gap > -_OCCLUDER_TOLERANCES) * share
+                out[h, COVERED if gap > -_OCCLUDER_TOLERANCES else BEHIND_CLUTTER] += share
             else:
-                out[SHOWN] += share
-                if along(normals, v, u, a, b, c) > LEAST_NORMAL_COSINE:
-                    out[ON] += (1 - gap * gap) * share
-        if coloured:
-            _colour_evidence(rows, i, view.colours, v, u, share, moments, out)
-    if out[COLOURED] > 0:
-        for k in range(3):
-            out[MODEL_VARIANCE] -= moments[0, k] ** 2 / out[COLOURED]
-            out[IMAGE_VARIANCE] -= moments[1, k] ** 2 / out[COLOURED]
-            out[COVARIANCE] -= moments[0, k] * moments[1, k] / out[COLOURED]
+                visible[h, i] = True
+                out[h, SHOWN] += share
+                out[h, ON] += (seen[COSINE, h, i] > LEAST_NORMAL_COSINE) * (1 - gap * gap) * share
 
 
 @kernel
 def _colour_evidence(
-    rows: Array, i: int, colours: Array, v: int, u: int, share: float, moments: Array, out: Array
+    surface: Array, nearest: Array, seen: Array, visible: Array, colours: Array, out: Array
 ) -> None:
-    """Adds one point to the colour columns, and to the first `moments` of the two colours."""
-    distance = math.sqrt(
-        (rows[i, COLOUR] - colours[v, u, 0]) ** 2 + (rows[i, COLOUR + 1] - colours[v, u, 1]) ** 2
-    )
-    out[COLOURED] += share
-    out[COLOUR_FOUND] += tukey_weight(distance, CHROMA_TOLERANCE) * share
-    for k in range(3):
-        expected, seen = np.float64(rows[i, COLOUR + k]), np.float64(colours[v, u, k])
-        moments[0, k] += expected * share
-        moments[1, k] += seen * share
-        out[MODEL_VARIANCE] += expected * expected * share
-        out[IMAGE_VARIANCE] += seen * seen * share
-        out[COVARIANCE] += expected * seen * share
+    """Compares the colours of the visible surface points with the image's."""
+    means = np.empty((2, 3))
+    for h in range(len(out)):
+        rows, compared, found, model, image, both = surface[nearest[h]], 0.0, 0.0, 0.0, 0.0, 0.0
+        for k in range(3):
+            means[0, k] = means[1, k] = 0.0
+        for i in range(visible.shape[1]):
+            share, v, u = visible[h, i] / visible.shape[1], int(seen[ROW, h, i]), int(seen[COLUMN, h, i])
+            a, b = rows[i, COLOUR] - colours[v, u, 0], rows[i, COLOUR + 1] - colours[v, u, 1]
+            compared += share
+            found += tukey_weight(np.float64(math.sqrt(a * a + b * b)), CHROMA_TOLERANCE) * share
+            for k in range(3):
+                expected, shown = np.float64(rows[i, COLOUR + k]), np.float64(colours[v, u, k])
+                means[0, k] += expected * share
+                means[1, k] += shown * share
+                model += expected * expected * share
+                image += shown * shown * share
+                both += expected * shown * share
+        for k in range(3 if compared else 0):
+            model -= means[0, k] * means[0, k] / compared
+            image -= means[1, k] * means[1, k] / compared
+            both -= means[0, k] * means[1, k] / compared
+        out[h, COLOURED], out[h, COLOUR_FOUND] = compared, found
+        out[h, MODEL_VARIANCE], out[h, IMAGE_VARIANCE], out[h, COVARIANCE] = model, image, both
 
 
 @kernel
-def _edge_evidence(rows: Array, found: Array, out: Array) -> None:
-    """Sums the matches that `find_contour_edges` has `found`, for the outline and for the creases."""
-    outline = 0
-    for i in range(len(found)):
-        outline += rows[i, KIND] > CREASE
-        if found[i, 0] >= 0:
+def _edge_evidence(contours: Array, nearest: Array, matches: Array, out: Array) -> None:
+    """Sums the matches of edges, for the outline and for the creases."""
+    for h in range(len(out)):
+        rows, outline = contours[nearest[h]], 0
+        for i in range(matches.shape[1]):
+            outline += rows[i, KIND] > CREASE
             column = CREASES if rows[i, KIND] == CREASE else OUTLINE
-            out[column] += 1
-            out[column + 1] += found[i, 0]
-    for k in range(2):
-        out[OUTLINE + k] /= max(outline, 1)
-        out[CREASES + k] /= len(found)
+            out[h, column] += matches[h, i] >= 0
+            out[h, column + 1] += (matches[h, i] >= 0) * matches[h, i]
+        for k in range(2):
+            out[h, OUTLINE + k] /= max(outline, 1)
+            out[h, CREASES + k] /= matches.shape[1]
 
 
 @kernel
 def _silhouette_evidence(
-    T: Array, rows: Array, view: ViewMaps, found: Array, step: float, out: Array
+    contours: Array, nearest: Array, poses: Array, view: ViewMaps, matches: Array, step: float, out: Array
 ) -> None:
-    """Compares the scene just inside the silhouette with the scene `step` millimetres outside."""
-    K, points, normals, state, silhouette = view.K, view.points, view.normals, view.state, 0
-    for i in range(len(found)):
-        if rows[i, KIND] != SILHOUETTE:
-            continue
-        silhouette += 1
-        x, y, z = moved_row(T, rows, i, POINT, 1.0)
-        a, b, c = moved_row(T, rows, i, OUTWARDS, 0.0)
-        v, u = pixel_of(
-            K,
-            x - step / _INSIDE_DIVISOR * a,
-            y - step / _INSIDE_DIVISOR * b,
-            z - step / _INSIDE_DIVISOR * c,
-            state.shape,
-        )
-        t, s = pixel_of(K, x + step * a, y + step * b, z + step * c, state.shape)
-        if v < 0 or t < 0:
-            continue
-        if state[v, u] != FREE or abs(points[v, u, 2] - z) > _OTHER_SURFACE_STEPS * step:
-            out[UNDECIDED] += state[v, u] == BACKGROUND
-            continue
-        rise = cosine = change = 0.0
-        for k in range(3):
-            change += (view.colours[t, s, k] - view.colours[v, u, k]) ** 2
-            rise += (points[t, s, k] - points[v, u, k]) * normals[v, u, k]
-            cosine += normals[t, s, k] * normals[v, u, k]
-        alike = max(1 - change / _OTHER_COLOUR**2, 0.0)
-        if state[t, s] == FREE and cosine > _CONTINUING_COSINE and abs(rise) < _CONTINUING_STEPS * step:
+    """Compares the scene just inside the silhouette with the scene `step` millimetres outside.
+
+    The cases are added as products of truth values, since a processor could not predict branches here.
+    """
+    K, points, normals, colours, state = view.K, view.points, view.normals, view.colours, view.state
+    inwards = step / _INSIDE_DIVISOR
+    for h in range(len(out)):
+        T, rows, silhouette, drop, undecided, overhang = poses[h], contours[nearest[h]], 0, 0, 0, 0.0
+        for i in range(matches.shape[1]):
+            if rows[i, KIND] != SILHOUETTE:
+                continue
+            silhouette += 1
+            x, y, z = moved_row(T, rows, i, POINT, 1.0)
+            a, b, c = moved_row(T, rows, i, OUTWARDS, 0.0)
+            v, u = pixel_of(K, x - inwards * a, y - inwards * b, z - inwards * c, state.shape)
+            t, s = pixel_of(K, x + step * a, y + step * b, z + step * c, state.shape)
+            if min(v, u, t, s) < 0:
+                continue
+            rise = cosine = change = np.float32(0)
+            for k in range(3):
+                difference = colours[t, s, k] - colours[v, u, k]
+                change += difference * difference
+                rise += (points[t, s, k] - points[v, u, k]) * normals[v, u, k]
+                cosine += normals[t, s, k] * normals[v, u, k]
+            inside, outside, beyond = state[v, u], state[t, s], points[t, s, 2]
+            own = (inside == FREE) & (abs(points[v, u, 2] - z) <= _OTHER_SURFACE_STEPS * step)
+            goes_on = (
+                (outside == FREE) & (cosine > _CONTINUING_COSINE) & (abs(rise) < _CONTINUING_STEPS * step)
+            )
+            falls = (beyond == 0) | (beyond > z + _DROP_STEPS * step) | (outside == BACKGROUND)
             # Depth runs two things that touch together, but the colour image shows the gap.
-            out[OVERHANG] += (1 - max(found[i, 0], 0.0)) * (1 - _COLOUR_SHARE + _COLOUR_SHARE * alike)
-        elif points[t, s, 2] == 0 or points[t, s, 2] > z + _DROP_STEPS * step or state[t, s] == BACKGROUND:
-            out[DROP] += 1
-        elif state[t, s] == CLAIMED:
-            out[UNDECIDED] += 1
-    for column in (DROP, UNDECIDED, OVERHANG):
-        out[column] /= max(silhouette, 1)
+            alike = max(1 - change / _OTHER_COLOUR**2, 0.0)
+            unbroken = (1 - max(matches[h, i], 0.0)) * (1 - _COLOUR_SHARE + _COLOUR_SHARE * alike)
+            overhang += (own & goes_on) * unbroken
+            drop += own & ~goes_on & falls
+            undecided += (inside == BACKGROUND) | (own & ~falls & (outside == CLAIMED))
+        share = 1 / max(silhouette, 1)
+        out[h, DROP], out[h, UNDECIDED], out[h, OVERHANG] = drop * share, undecided * share, overhang * share

@@ -14,11 +14,13 @@ import numpy as np
 
 from viewsphere.arrays import Array
 from viewsphere.geometry.masks import Patch, render_patch
+from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import invert
 from viewsphere.registration.point_to_plane import empty_sums, stepped
 from viewsphere.registration.search.correspondences import add_depth_pairs, add_edge_pairs
 from viewsphere.registration.search.evidence import EVIDENCE_COLUMNS, ON, collect_evidence
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.projection import Projection
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scoring import score_of
 from viewsphere.registration.search.view_maps import BACKGROUND, CLAIMED, FREE, ViewMaps
@@ -139,7 +141,9 @@ class Explanation:
         views = [view._replace(state=view.state.copy(), claimed=view.claimed.copy()) for view in self.views]
         solids = list(self.solids)
         for model, found in instances:
-            found.drawn[:] = found.drawn or [drawn_in(view, model, found.T_world_model) for view in views]
+            found.drawn[:] = found.drawn or [
+                _drawn(view, model.coarse_mesh, found.T_world_model) for view in views
+            ]
             for view, patch in zip(views, found.drawn, strict=True):
                 _claim(view, patch)
             walls = model.solid.walls @ invert(found.T_world_model) + [
@@ -177,10 +181,11 @@ class Explanation:
         for reach, reach_px in reaches:
             sums = empty_sums(len(poses))
             for view, viewpoints in zip(self.views, exact or repeat(model.viewpoints), strict=False):
+                projection = Projection.of(viewpoints, poses, view)
                 if reach:
-                    add_depth_pairs(viewpoints, poses, view, points, reach * model.diameter, sums)
+                    add_depth_pairs(projection, points, reach * model.diameter, sums)
                 if reach_px:
-                    add_edge_pairs(viewpoints, poses, view, points // 2, float(reach_px), _EDGE_WEIGHT, sums)
+                    add_edge_pairs(projection, points // 2, reach_px, _EDGE_WEIGHT, sums)
             poses = stepped(poses, sums, model.sampler.centre, model.diameter / _RADIUS_DIVISOR, _DAMPING)
         return poses
 
@@ -197,9 +202,7 @@ class Explanation:
         for view, rows, viewpoints in zip(
             self.views, evidence, exact or repeat(model.viewpoints), strict=False
         ):
-            collect_evidence(
-                viewpoints, np.ascontiguousarray(poses), view, points, float(tolerance_factor), rows
-            )
+            collect_evidence(Projection.of(viewpoints, poses, view), points, tolerance_factor, rows)
         return evidence
 
     def score(self, model: Model, poses: Array, points: int, tolerance_factor: float = 1.0) -> Array:
@@ -233,8 +236,12 @@ class Explanation:
 
 def drawn_in(view: ViewMaps, model: Model, T_world_model: Array) -> Patch:
     """Renders the depth of one instance in a view."""
+    return _drawn(view, model.mesh, T_world_model)
+
+
+def _drawn(view: ViewMaps, mesh: Mesh, T_world_model: Array) -> Patch:
     height, width = view.state.shape
-    return render_patch(model.mesh, view.T_camera_world @ T_world_model, view.K, (0, 0, width, height))
+    return render_patch(mesh, view.T_camera_world @ T_world_model, view.K, (0, 0, width, height))
 
 
 def _claim(view: ViewMaps, drawn: Patch) -> None:

@@ -29,8 +29,6 @@ _RESTING_PER_REFERENCE = 10
 """This many resting poses are drawn for each reference point, since they cost much less than its votes."""
 _LARGEST_GAIN = 0.45
 """Refinement does not raise a pose's score by more than this."""
-MOST_NEAR_SYMMETRIES = 48
-"""At most this many near-symmetries of a model are tried, and as many of its symmetries."""
 _LEAST_POINTS = 10
 """A scene with fewer points than this gives no hypotheses."""
 _SCREENING_POINTS = 24
@@ -43,8 +41,6 @@ _SAME_MINIMUM = 0.02
 """Restarts that end within this many diameters of each other have found the same local minimum."""
 _RANKING_POINTS = 200
 """The points in each view by which restarted poses are ranked, whose scores differ little."""
-_STEPS_PER_TURN = 24
-"""A continuous symmetry is tried in steps of 15°."""
 _LEAST_PERTURBATION = 0.15
 """The smallest perturbation, as a share of the largest."""
 _QUARTER_TURN_SIGMA = 0.08
@@ -85,10 +81,7 @@ def generate_hypotheses(
 
 def near_symmetric_poses(model: Model, T_world_model: Array) -> Array:
     """Returns the poses in which the model would look much the same, the given one first."""
-    symmetries = model.coarse_symmetries.transforms(_STEPS_PER_TURN)
-    return T_world_model @ np.vstack(
-        [model.near_symmetries[:MOST_NEAR_SYMMETRIES], symmetries[1 : MOST_NEAR_SYMMETRIES + 1]]
-    )
+    return T_world_model @ model.similar_turns
 
 
 def perturbed(

@@ -8,6 +8,7 @@ from viewsphere.arrays import Array
 from viewsphere.geometry.contours import Edges
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import apply, turn
+from viewsphere.geometry.vertex_clustering import cluster_vertices
 from viewsphere.jit import kernel
 from viewsphere.registration.point_to_plane import moved
 from viewsphere.registration.search.collision import CollisionShape
@@ -22,6 +23,14 @@ from viewsphere.symmetry.prints import Print
 
 _PAIR_SPACING, _LONGEST_PAIR = 0.07, 0.75
 """The sampling step of the point-pair features, and the length of the longest pair, in diameters."""
+_PAIR_STEPS_PER_TURN = 72
+"""Steps of 5° about an axis of symmetry move a point by less than that sampling step."""
+_SIMILAR_STEPS_PER_TURN = 24
+"""The search tries a continuous symmetry in steps of 15°."""
+MOST_NEAR_SYMMETRIES = 48
+"""At most this many near-symmetries of a model are tried, and as many of its symmetries."""
+_FEW_FACES, _COARSE_CELLS = 20_000, 50
+"""A mesh with more faces than this is simplified, on a grid with this many cells to the diameter."""
 _PALETTE_SIZE = 40
 """This many of a model's colours stand for all of them."""
 _SAME_FIT = 0.04
@@ -48,7 +57,7 @@ class Model(Shape):
 
     def prepare(self) -> None:
         """Does the slow work now, so that several models can be prepared on several threads."""
-        _ = self.viewpoints, self.pairs, self.solid, self.near_symmetries, self.coarse_symmetries
+        _ = self.viewpoints, self.solid, self.similar_turns, self.pairs, self.coarse_mesh
 
     @cached_property
     def symmetries(self) -> Symmetries:
@@ -141,9 +150,24 @@ class Model(Shape):
     @cached_property
     def pairs(self) -> PointPairTable:
         """The hash table of the model's point-pair features."""
-        return PointPairTable(
-            self.surface[:_PAIR_POINTS], _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter
+        spacing, longest = _PAIR_SPACING * self.diameter, _LONGEST_PAIR * self.diameter
+        symmetries = self.coarse_symmetries.transforms(_PAIR_STEPS_PER_TURN)
+        return PointPairTable(self.surface[:_PAIR_POINTS], spacing, longest, symmetries)
+
+    @cached_property
+    def similar_turns(self) -> Array:
+        """The motions after which the model looks much the same, the identity first."""
+        symmetries = self.coarse_symmetries.transforms(_SIMILAR_STEPS_PER_TURN)
+        return np.vstack(
+            [self.near_symmetries[:MOST_NEAR_SYMMETRIES], symmetries[1 : MOST_NEAR_SYMMETRIES + 1]]
         )
+
+    @cached_property
+    def coarse_mesh(self) -> Mesh:
+        """The mesh without the triangles that are far smaller than a pixel of the search."""
+        if len(self.mesh.faces) <= _FEW_FACES:
+            return self.mesh
+        return cluster_vertices(self.mesh.vertices[self.mesh.faces], self.diameter / _COARSE_CELLS)
 
     @cached_property
     def solid(self) -> CollisionShape:

@@ -1,6 +1,6 @@
 """The surface that all views show outside their background, as oriented and coloured points in the world."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cv2
 import numpy as np
@@ -45,6 +45,8 @@ class ScenePoints:
     """The pixels that were used of each view, as indices into its flattened image."""
     cell_of_pixel: Array
     """The index of the point to which each of those pixels belongs, view after view."""
+    _cells: dict[float, Array] = field(default_factory=dict)
+    """The index of each point's cell, for each spacing that has been asked for."""
 
     @classmethod
     def of(cls, known: Explanation, spacing: float) -> "ScenePoints":
@@ -87,9 +89,11 @@ class ScenePoints:
         """
         chosen = chosen[self.px_per_mm[chosen] * model.diameter > FEWEST_PIXELS]
         chosen = chosen[np.argsort(random.exponential(size=len(chosen)) / self.priority[chosen])]
-        chosen = chosen[
-            np.sort(np.unique(self.cloud[chosen].cells(model.pairs.spacing), return_index=True)[1])
-        ]
+        if (spacing := model.pairs.spacing) not in self._cells:
+            self._cells[spacing] = np.unique(self.cloud.cells(spacing), return_inverse=True)[1]
+        first = np.full(len(self.cloud), len(chosen))
+        np.minimum.at(first, self._cells[spacing][chosen], np.arange(len(chosen)))
+        chosen = chosen[np.sort(first[first < len(chosen)])]
         return self.cloud[chosen[model.could_show(self.colours[chosen])]]
 
 
