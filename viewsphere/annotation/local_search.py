@@ -26,13 +26,12 @@ from viewsphere.registration.search.explanation import Explanation, Found
 from viewsphere.registration.search.hypotheses import (
     COARSE,
     FINE,
-    MOST_NEAR_SYMMETRIES,
     near_symmetric_poses,
     perturbed,
     refine_in_all_views,
 )
 from viewsphere.registration.search.inspection import SAME_POSE, inspect
-from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.model import MOST_NEAR_SYMMETRIES, Model
 from viewsphere.registration.search.print_turns import turned_by_texture
 from viewsphere.registration.search.search import unexplained
 from viewsphere.registration.search.viewpoints import SURFACE_POINTS

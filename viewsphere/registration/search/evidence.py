@@ -91,22 +91,30 @@ _COLOUR_SHARE = 0.75
 
 
 def collect_evidence(projection: Projection, count: int, tolerance_factor: float, evidence: Array) -> None:
-    """Fills a zeroed row of `evidence` for each pose, from `count` surface points.
+    """Fills a zeroed row of `evidence` for each pose, from `count` surface points and the contours.
 
     `tolerance_factor` widens the view's tolerances, for poses that are still rough.
     """
+    collect_surface_evidence(projection, count, tolerance_factor, evidence)
     viewpoints, view, nearest = projection.viewpoints, projection.view, projection.nearest
-    evidence[:, AREA] = viewpoints.areas[nearest]
-    seen, visible = projection.surface(count), np.empty((len(nearest), count), bool)
-    _surface_evidence(seen, view.nearest, tolerance_factor * view.tolerance, visible, evidence)
-    if viewpoints.coloured:
-        _colour_evidence(viewpoints.surface, nearest, seen, visible, view.colours, evidence)
     matches = projection.edges(count // 2, tolerance_factor * view.edge_tolerance)[MATCH]
     _edge_evidence(viewpoints.contours, nearest, matches, evidence)
     step = CLEARANCE * viewpoints.diameter
     _silhouette_evidence(
         viewpoints.contours, nearest, projection.T_depth_model, view, matches, step, evidence
     )
+
+
+def collect_surface_evidence(
+    projection: Projection, count: int, tolerance_factor: float, evidence: Array
+) -> None:
+    """Does the part of `collect_evidence` that needs no contours, in about a third of the time."""
+    viewpoints, view, nearest = projection.viewpoints, projection.view, projection.nearest
+    evidence[:, AREA] = viewpoints.areas[nearest]
+    seen, visible = projection.surface(count), np.empty((len(nearest), count), bool)
+    _surface_evidence(seen, view.nearest, tolerance_factor * view.tolerance, visible, evidence)
+    if viewpoints.coloured:
+        _colour_evidence(viewpoints.surface, nearest, seen, visible, view.colours, evidence)
 
 
 @kernel

@@ -18,7 +18,12 @@ from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import invert
 from viewsphere.registration.point_to_plane import empty_sums, stepped
 from viewsphere.registration.search.correspondences import add_depth_pairs, add_edge_pairs
-from viewsphere.registration.search.evidence import EVIDENCE_COLUMNS, ON, collect_evidence
+from viewsphere.registration.search.evidence import (
+    EVIDENCE_COLUMNS,
+    ON,
+    collect_evidence,
+    collect_surface_evidence,
+)
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.projection import Projection
 from viewsphere.registration.search.reduced_view import ReducedView
@@ -211,6 +216,19 @@ class Explanation:
             model, poses, self.pooled(self.evidence(model, poses, points, tolerance_factor))
         )
 
+    def screen(self, model: Model, poses: Array, points: int, tolerance_factor: float) -> Array:
+        """Scores poses by their surface alone, which is enough to discard most random ones."""
+        evidence = np.zeros((len(self.views), len(poses), EVIDENCE_COLUMNS))
+        for view, rows in zip(self.views, evidence, strict=True):
+            collect_surface_evidence(
+                Projection.of(model.viewpoints, poses, view), points, tolerance_factor, rows
+            )
+        return score_of(self.pooled(evidence), self._sharpness)
+
+    @property
+    def _sharpness(self) -> float:
+        return max(_USUAL_TOLERANCE / min(view.tolerance for view in self.views), 1.0)
+
     def pooled(self, evidence: Array) -> Array:
         """Returns each pose's mean evidence over the views, without its worst views until `measured`."""
         if not self.measured and (outliers := len(evidence) // 3):
@@ -221,7 +239,7 @@ class Explanation:
 
     def score_from(self, model: Model, poses: Array, evidence: Array) -> Array:
         """Scores poses from a row of evidence each, and from the priors on overlap and on resting."""
-        sharpness = max(_USUAL_TOLERANCE / min(view.tolerance for view in self.views), 1.0)
+        sharpness = self._sharpness
         overlap = model.solid.overlap(poses, self.solids).clip(0, _FULL_OVERLAP)
         scores = score_of(evidence, sharpness) + _OVERLAP_WEIGHT * overlap
         if self.table is not None:

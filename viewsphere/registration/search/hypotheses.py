@@ -72,7 +72,8 @@ def generate_hypotheses(
             _RESTING_PER_REFERENCE * reference_points // len(supports),
             random,
         )
-        laid = best_poses(model, laid, known.some_views(2), _SCREENING_POINTS, len(laid) // 4, _ROUGH)
+        scores = known.some_views(2).screen(model, laid, _SCREENING_POINTS, _ROUGH)
+        laid = laid[np.argsort(-scores)[: len(laid) // 4]]
         poses.append(
             best_poses(model, laid, known.some_views(_FEW_VIEWS), _COARSE_POINTS, len(laid) // 4, _ROUGH)
         )
