@@ -5,6 +5,8 @@ BIN := $(VENV)/bin
 
 # uv leaves compiling to the first import. Without the cache, every camera's process would compile SciPy.
 unexport PYTHONDONTWRITEBYTECODE
+# A sourced ROS would put its own packages before those of the environment.
+unexport PYTHONPATH
 
 .PHONY: demo test test-slow lint dev api
 

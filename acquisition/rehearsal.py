@@ -4,9 +4,7 @@ Numba compiles on one core at a time in each process, and processes share its ca
 code is run, no list of kernels or signatures has to be kept.
 """
 
-import os
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,6 +23,7 @@ from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import orbit, rigid
 from viewsphere.jit import is_cached
 from viewsphere.parallel import core_count
+from viewsphere.processes import start_module
 from viewsphere.registration.search.evidence import collect_evidence
 
 _PART = Mesh(
@@ -46,15 +45,7 @@ def rehearsing() -> Iterator[None]:
     if core_count() == 1 or is_cached(collect_evidence):
         yield
         return
-    # `multiprocessing` would run a caller's script again. A session of its own keeps Ctrl-C with the caller.
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"OPENBLAS_NUM_THREADS": "1", **os.environ},
-        start_new_session=True,
-    )
+    process = start_module(__name__, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL))
     try:
         yield
     finally:

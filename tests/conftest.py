@@ -1,5 +1,6 @@
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass
 
 import pytest
@@ -27,6 +28,13 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("VIEWSPHERE_NO_SKIPS") and SHARED.is_dir():
         report.outcome, report.longrepr = "failed", f"skipped in CI: {report.longrepr}"
     return report
+
+
+def pytest_terminal_summary(terminalreporter):
+    """One line for each reason to skip, in place of pytest's line for each test."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"Skipped {count} test(s): {reason.removeprefix('Skipped: ')}.")
 
 
 @dataclass

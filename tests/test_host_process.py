@@ -1,5 +1,6 @@
 """The library is a guest in its caller's process, and leaves that process's settings alone."""
 
+import os
 import subprocess
 import sys
 
@@ -76,3 +77,15 @@ def test_the_command_keeps_opencvs_log_out_of_its_message(tmp_path):
         [sys.executable, "-m", "viewsphere.cli", "detect", file], capture_output=True, text=True
     )
     assert done.stderr.splitlines() == [f"error: {file}: the image is corrupt or cut short."]
+
+
+def test_a_camera_process_ignores_pythonpath_where_its_parent_does(tmp_path):
+    """pipx starts the command with -E, so that a sourced ROS cannot bring its own NumPy or OpenCV."""
+    (tmp_path / "numpy.py").write_text("raise SystemExit(7)")
+    script = "from viewsphere.acquisition.capture.camera_process import start_worker as start\n"
+    script += "worker = start(); worker.communicate(); print(worker.returncode)"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-E", "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "0", done.stderr

@@ -1,9 +1,7 @@
 """A camera in a process of its own, so that a hung SDK can be killed and opened again."""
 
-import os
 import queue
 import subprocess
-import sys
 import threading
 from contextlib import closing, suppress
 from typing import Any
@@ -13,6 +11,7 @@ from viewsphere.acquisition.rig import Rig
 from viewsphere.drivers.clock import Clock
 from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError
 from viewsphere.errors import ViewsphereError
+from viewsphere.processes import start_module
 
 SLOW_CALL_SECONDS = 180.0
 """For starting a process and for handing over pixels, which a busy computer may stretch."""
@@ -21,14 +20,10 @@ _SECONDS_TO_EXIT = 4.0
 
 
 def start_worker() -> Any:
-    """Starts a camera's process, in a session of its own so that Ctrl-C stays with the capture.
-
-    `multiprocessing` is not used, since it would run a caller's script again.
-    """
-    command = [sys.executable, "-P", "-m", "viewsphere.acquisition.capture.worker"]
-    environment = {"OPENBLAS_NUM_THREADS": "1", **os.environ}  # the cameras already work side by side
-    pipe = subprocess.PIPE
-    return subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+    """Starts a camera's process."""
+    return start_module(
+        "viewsphere.acquisition.capture.worker", stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
 
 
 class _WorkerThread:

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field
 from viewsphere import limits
 from viewsphere.drivers.errors import DeviceError, DeviceTimeoutError, MissingSdkError
 from viewsphere.drivers.protocols import CameraInfo, Context, Frame
-from viewsphere.errors import ViewsphereError
+from viewsphere.errors import UNDER_PIPX, ViewsphereError
 from viewsphere.io.documents import Schema
 
 _Side = Annotated[int, Field(gt=0, le=limits.MAX_IMAGE_SIDE)]
@@ -63,7 +63,7 @@ class SdkCamera(ABC):
         except Exception as error:  # Bindings fail in many ways: a missing library, the wrong NumPy.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".:")
             raise MissingSdkError(
-                f"The {self.name}'s SDK is missing ({cause}). {self.install_step}"
+                f"The {self.name}'s SDK is missing ({cause}). {self.install_step} {UNDER_PIPX}"
             ) from error
         try:
             with self._translated():

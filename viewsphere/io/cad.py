@@ -12,7 +12,7 @@ from pydantic import RootModel
 
 from viewsphere import limits
 from viewsphere.arrays import Array
-from viewsphere.errors import InputError
+from viewsphere.errors import UNDER_PIPX, InputError
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.transforms import rigid
 from viewsphere.io.documents import read_json, read_yaml, validate
@@ -179,7 +179,9 @@ def _read_step(path: Path) -> Mesh:
     try:
         import cascadio
     except ImportError as error:
-        raise InputError(f'{path}: reading STEP needs an extra: pip install "viewsphere[step]".') from error
+        raise InputError(
+            f"{path}: reading STEP needs an extra. Run `pip install cascadio`. {UNDER_PIPX}"
+        ) from error
     data = read_bytes(path, limits.MAX_MESH_BYTES).removeprefix(b"\xef\xbb\xbf")
     try:
         glb = cascadio.load(data, file_type="step", tol_linear=_STEP_CHORD_MM, tol_angular=_STEP_ANGLE_RAD)
