@@ -115,6 +115,7 @@ def _search(edgels: Edgels, view: int, others: Array, bounds: Array, step: float
     longest = int(np.sqrt(((bounds[1] - bounds[0]) ** 2).sum()) / step) + 2
     hits, errors = np.empty((longest, count), np.int32), np.empty((longest, count), np.float32)
     counts, scores, shifts = np.empty(longest, np.int32), np.empty(longest), np.empty(longest)
+    places, crossed = np.empty((2, longest)), np.empty((2, longest), np.uint32)
     for own in range(edgels.starts[view], edgels.starts[view + 1]):
         ray = rays[own]
         near, far = 0.0, np.inf
@@ -131,21 +132,13 @@ def _search(edgels: Edgels, view: int, others: Array, bounds: Array, step: float
         for first, steps in ((-eye[2] / ray[2], 1), (near, int((far - near) / step) + 1)):
             counts[:steps] = 0
             for n in range(count):
-                image = nearest[others[n]]
-                u0, v0, z0, du, dv, dz = lines[n]
-                for s in range(steps):
-                    along = first + s * step
-                    per_z = 1 / (z0 + along * dz)
-                    u, v = (u0 + along * du) * per_z, (v0 + along * dv) * per_z
-                    if per_z > 0 and 0 <= u < image.shape[1] - 1 and 0 <= v < image.shape[0] - 1:
-                        hit = image[int(v + 0.5), int(u + 0.5)]
-                        if hit >= 0:
-                            error = (u - pixels[hit, 0]) * across[hit, 0] + (v - pixels[hit, 1]) * across[
-                                hit, 1
-                            ]
-                            if abs(error) < _TOLERANCE_PX:
-                                hits[s, counts[s]], errors[s, counts[s]] = hit, error
-                                counts[s] += 1
+                met = _edgels_along(nearest[others[n]], lines[n], first, step, steps, places, crossed)
+                for i in range(met):
+                    s, hit = crossed[0, i], crossed[1, i]
+                    error = (places[0, s] - pixels[hit, 0]) * across[hit, 0]
+                    error += (places[1, s] - pixels[hit, 1]) * across[hit, 1]
+                    hits[s, counts[s]], errors[s, counts[s]] = hit, error
+                    counts[s] += abs(error) < _TOLERANCE_PX
             for s in range(steps):
                 scores[s], met = 0, counts[s]
                 if met > _LEAST_SCORE:
@@ -162,6 +155,32 @@ def _search(edgels: Edgels, view: int, others: Array, bounds: Array, step: float
                 continue
         for k in range(3):
             points[own, k] = eye[k] + found * ray[k]
+
+
+@kernel
+def _edgels_along(
+    nearest: Array, line: Array, first: float, step: float, steps: int, places: Array, crossed: Array
+) -> int:
+    """Follows a ray through another view, and returns the number of steps that pass near an edgel.
+
+    `places` gets each step's pixel, and `crossed` those steps and their edgels. Whether a step passes an
+    edgel cannot be predicted, so the loops have no branches.
+    """
+    (height, width), flat, met = nearest.shape, nearest.ravel(), 0
+    u0, v0, z0, du, dv, dz = line[0], line[1], line[2], line[3], line[4], line[5]
+    us, vs, indices = places[0], places[1], crossed[1]
+    for s in range(steps):
+        along = first + s * step
+        per_z = 1 / (z0 + along * dz)
+        u, v = (u0 + along * du) * per_z, (v0 + along * dv) * per_z
+        inside = (per_z > 0) & (u >= 0) & (u < width - 1) & (v >= 0) & (v < height - 1)
+        # The first pixel is on the image's border, and so is near no edgel.
+        us[s], vs[s], indices[s] = u, v, np.int32(v + 0.5) * width + np.int32(u + 0.5) if inside else 0
+    for s in range(steps):
+        hit = flat[indices[s]]
+        crossed[0, met], crossed[1, met] = s, hit
+        met += hit >= 0
+    return met
 
 
 @kernel
