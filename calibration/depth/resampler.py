@@ -77,7 +77,7 @@ def _gather(
     for row in range(len(depth)):
         us, vs = source[0, top + row, left:], source[1, top + row, left:]
         split_places(us, vs, width, height, index, s, t)
-        if parallax.any():
+        if parallax[0] != 0 or parallax[1] != 0:
             for i in range(count):
                 index[i] += (1 if s[i] >= half else 0) + (width if t[i] >= half else 0)
             for i in range(count):

@@ -169,14 +169,16 @@ def _probes(
 @kernel
 def _lines(marker: Array, edge: Array, edges: Array, probes: Array, offsets: Array) -> tuple[Array, Array]:
     """The fields of `Sightings`, for the probes that found an edge."""
-    found = np.flatnonzero(offsets == offsets)
-    lines = np.empty((len(found), 6 + BIASES))
-    for row, i in enumerate(found):
+    markers, lines, row = np.empty(len(offsets), np.int64), np.empty((len(offsets), 6 + BIASES)), 0
+    for i in range(len(offsets)):
+        if math.isnan(offsets[i]):
+            continue
         e, closeness = edge[i], math.exp(1 - probes[i, 8])
         lines[row, 0], lines[row, 1] = edges[e, 0], edges[e, 1]
         lines[row, 2] = probes[i, 0] + offsets[i] * probes[i, 2]
         lines[row, 3] = probes[i, 1] + offsets[i] * probes[i, 3]
         lines[row, 4], lines[row, 5], lines[row, 6] = probes[i, 6], probes[i, 7], 1.0
         lines[row, 7], lines[row, 8] = edges[e, 4] * closeness**3, edges[e, 4] * closeness
-        lines[row, 9] = edges[e, 5]
-    return marker[found], lines
+        lines[row, 9], markers[row] = edges[e, 5], marker[i]
+        row += 1
+    return markers[:row], lines[:row]

@@ -52,7 +52,9 @@ def _black_and_white(samples: Array, is_border: Array) -> tuple[Array, Array]:
 
     The threshold lies midway between the means of the black cells and of the white data cells.
     """
-    cells, border_cells = len(is_border), is_border.sum()
+    cells, border_cells = len(is_border), 0
+    for i in range(cells):
+        border_cells += is_border[i]
     is_white, contrasts, tones = (
         np.empty((len(samples), cells), np.bool_),
         np.zeros(len(samples)),
