@@ -88,8 +88,12 @@ def crowded_lab(folder, per_ring):
     rig = simulated_rig(folder, 1, ["primesense"], table=table, distance=850, scenes={2: OBJECTS})
     recording = capture(rig, Plan.for_scene(2, ELEVATIONS, 120), folder / "scene-2")
     taken = recording.views()
-    for number in range(len(ELEVATIONS) * per_ring):
-        recording.log(taken[number // per_ring * 3 + number % 3].model_copy(update={"number": number}))
+    listed = [
+        taken[number // per_ring * 3 + number % 3].model_copy(update={"number": number, "provisional": False})
+        for number in range(len(ELEVATIONS) * per_ring)
+    ]
+    recording.log(*listed)
+    assert len(recording.views()) == len(listed)
     annotate_recording(recording, folder / "models", poses=folder / "poses" / "scene-2.yml")
     build_dataset([recording], folder / "dataset")
 
