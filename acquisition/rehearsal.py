@@ -21,10 +21,10 @@ from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.geometry.render import render
 from viewsphere.geometry.transforms import orbit, rigid
-from viewsphere.jit import is_cached
+from viewsphere.jit import any_cached
 from viewsphere.parallel import core_count
 from viewsphere.processes import start_module
-from viewsphere.registration.search.evidence import collect_evidence
+from viewsphere.registration import search
 
 _PART = Mesh(
     np.array([(-40, -30, 0), (50, -20, 0), (-10, 45, 0), (5, 0, 50)]),
@@ -42,7 +42,7 @@ def rehearsing() -> Iterator[None]:
 
     Nothing depends on its outcome: what it has not compiled is compiled on first use, as always.
     """
-    if core_count() == 1 or is_cached(collect_evidence):
+    if core_count() == 1 or any_cached(search.__name__):
         yield
         return
     process = start_module(__name__, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL))

@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property, update_wrapper
 from pathlib import Path
@@ -24,10 +25,14 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, _Kernel(function))
 
 
-def is_cached(function: Callable[..., Any]) -> bool:
-    """Whether some process has compiled this kernel, as it now stands."""
-    compiled = cast(_Kernel, function)._compiled
-    return any(Path(compiled.stats.cache_path).glob(f"*.{compiled.py_func.__qualname__}-*.nbi"))
+def any_cached(package: str) -> bool:
+    """Whether some process has compiled any kernel, as it now stands, in a package's imported modules."""
+    modules = [module for name, module in sys.modules.copy().items() if f"{name}.".startswith(f"{package}.")]
+    return any(
+        isinstance(value, _Kernel) and value.py_func.__module__ == module.__name__ and value.is_cached
+        for module in modules
+        for value in vars(module).values()
+    )
 
 
 class _Kernel:
@@ -46,6 +51,11 @@ class _Kernel:
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         return self._compiled(*arguments, **named)
+
+    @property
+    def is_cached(self) -> bool:
+        folder = Path(self._compiled.stats.cache_path)
+        return any(folder.glob(f"*.{self.py_func.__qualname__}-*.nbi"))
 
     @property
     def _numba_type_(self) -> Any:

@@ -24,8 +24,8 @@ def test_a_kernel_is_called_by_python_and_by_kernels_and_tells_whether_it_is_cac
         f"{HEAD}@kernel\ndef half(x): return x / 2\n@kernel\ndef quarter(x): return half(half(x))"
     )
     script = (
-        "from both import *; from viewsphere.jit import is_cached;"
-        " print(is_cached(quarter), quarter(2.0), half(2.0), is_cached(quarter))"
+        "from both import *; from viewsphere.jit import any_cached;"
+        " print(any_cached('both'), quarter(2.0), half(2.0), any_cached('both'))"
     )
     printed = subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True)
     assert printed.split() == ["False", "0.5", "1.0", "True"]
