@@ -1,6 +1,5 @@
 """The whole job on the simulated rig, by the same steps as on a real one."""
 
-from functools import partial
 from pathlib import Path
 
 from viewsphere.acquisition.capture import capture
@@ -15,7 +14,6 @@ from viewsphere.calibration.intrinsics.board import Board
 from viewsphere.calibration.intrinsics.picker import ViewPicker
 from viewsphere.errors import InputError
 from viewsphere.io.files import staged_folder, write_file
-from viewsphere.parallel import run_together
 from viewsphere.progress import track
 
 _BOARD, _BOARD_VIEWS = Board(columns=9, rows=6, square=25), 8
@@ -52,11 +50,8 @@ def run_demo(out: Path | str, scale: float = 1.0) -> list[BuiltRecording]:
         rig = load_rig(out / "lab").in_threads()
         recordings = [capture(rig, plan, out / "recordings" / name) for name, (plan, _) in _PLANS.items()]
         calibrate_rig(recordings)
-        jobs = [
-            partial(annotate_recording, recording, rig.folder / "models", objects)
-            for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True)
-        ]
-        run_together(jobs, "Annotating")
+        for recording, (_, objects) in zip(recordings, _PLANS.values(), strict=True):
+            annotate_recording(recording, rig.folder / "models", objects)
     return build_dataset(recordings, out / "dataset")
 
 

@@ -2,17 +2,15 @@
 
 import os
 import sys
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from viewsphere.progress import reporting_to, track
+from viewsphere.progress import track
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -31,10 +29,6 @@ def _thread_pools(modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _one_blas_thread() -> AbstractContextManager[object]:
-    return _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas")
-
-
 def parallel_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], description: str = ""
 ) -> Iterator[_Result]:
@@ -48,7 +42,7 @@ def parallel_map(
     pending: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
-        with _one_blas_thread():
+        with _thread_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
             pending.extend(pool.submit(function, item) for item in todo[: 2 * workers])
             for index in track(range(2 * workers, 2 * workers + len(todo)), description):
                 result = pending.popleft().result()
@@ -57,26 +51,3 @@ def parallel_map(
                 yield result
     finally:
         pool.shutdown(cancel_futures=True)
-
-
-def run_together(jobs: Sequence[Callable[[], _Result]], description: str) -> list[_Result]:
-    """Runs a few long jobs at once, so that each fills the cores that another leaves idle.
-
-    After an error or Ctrl-C, the jobs that still run unwind at their next report of progress.
-    """
-    ended = threading.Event()
-
-    def stop_if_ended(*_: object) -> None:
-        if ended.is_set():
-            raise CancelledError
-
-    def run(job: Callable[[], _Result]) -> _Result:
-        stop_if_ended()
-        with reporting_to(stop_if_ended):
-            return job()
-
-    with _one_blas_thread(), ThreadPoolExecutor(core_count()) as pool:
-        try:
-            return [future.result() for future in track([pool.submit(run, job) for job in jobs], description)]
-        finally:
-            ended.set()

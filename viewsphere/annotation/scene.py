@@ -52,21 +52,16 @@ class Scene:
         if not self.views:
             raise FitError("No view has a camera pose, so nothing can be placed.")
         self.has_depth = any(view.depth for view in self.views)
-        self._mesh: Mesh | None = None
-        self._fusing = threading.Lock()
         self._prepared: list[PreparedView] = []
         self._sizes = np.inf, 0.0
         self._held: dict[PosedView, PosedView] = {}
         self._crops: list[ViewCrop] = []
         self._cropped_bounds, self._reading = np.array([[np.inf] * 3, [-np.inf] * 3]), threading.Lock()
 
-    @property
+    @cached_property
     def mesh(self) -> Mesh:
         """The surface of the whole scene, fused from its depth images."""
-        with self._fusing:  # Python 3.11's cached_property would let only one scene at a time be fused
-            if self._mesh is None:
-                self._mesh = self._fusion(self._from_memory(fusable_views(self.views)))
-            return self._mesh
+        return self._fusion(self._from_memory(fusable_views(self.views)))
 
     def during(self, numbers: Container[int]) -> "Scene":
         """Returns the scene of all sensors' views with these numbers. It shares the fused surface."""
