@@ -9,6 +9,7 @@ from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import Mesh
 from viewsphere.parallel import parallel_map
 from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.look_alikes import LookAlikes
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import looking_distance
@@ -35,8 +36,9 @@ class PairLocalizer:
     def __init__(self, meshes: Mapping[int, Mesh], training: Iterable[PosedView] = ()) -> None:
         self._models = {obj_id: Model(mesh) for obj_id, mesh in meshes.items()}
         list(parallel_map(Model.prepare, self._models.values(), "Learning the models"))
+        self._look_alikes = LookAlikes(self._models)
 
     def find(self, rgb: Array, depth: Array, K: Array, counts: Mapping[int, int]) -> list[Found]:
         """Returns at most `counts[obj_id]` poses of each object, in the camera's frame."""
         models = {obj_id: self._models[obj_id] for obj_id in counts}
-        return Search([lone_view(rgb, depth, K, models)[1]], models, counts).run(QUICK)
+        return Search([lone_view(rgb, depth, K, models)[1]], models, counts).run(QUICK, self._look_alikes)

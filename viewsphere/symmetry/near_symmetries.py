@@ -87,9 +87,12 @@ class Shape:
         cell = self.mesh.diameter / _FINE_CELLS
         return Target(self.surface.thinned(cell), cell)
 
-    def deviations(self, motions: Array, count: int = 2000) -> Array:
-        """Returns (motions, count) distances of moved points from the unmoved surface, in diameters."""
-        distance = self.target.gaps(self.surface[:count], motions)[0]
+    def deviations(self, motions: Array, count: int = 2000, source: "Shape | None" = None) -> Array:
+        """Returns (motions, count) distances of moved points from the unmoved surface, in diameters.
+
+        The points are those of `source`, or else this shape's own.
+        """
+        distance = self.target.gaps((source or self).surface[:count], motions)[0]
         return np.minimum(distance / self.mesh.diameter, _LARGEST_DEVIATION)
 
     def align_coarsely(self, source: "Shape", rotations: Array, points: int) -> Array:
@@ -99,9 +102,12 @@ class Shape:
         """
         diameter, poses = self.mesh.diameter, np.tile(np.eye(4), (len(rotations), 1, 1))
         poses[:, :3, :3], poses[:, :3, 3] = rotations, self.centre - rotations @ source.centre
-        cell = diameter / _COARSE_CELLS
-        coarse = Target(self.surface[:_COARSE_TARGET_POINTS].thinned(cell), cell)
-        return align(source.surface[:points], coarse, poses, diameter * _COARSE_REACHES)
+        return align(source.surface[:points], self._coarse_target, poses, diameter * _COARSE_REACHES)
+
+    @cached_property
+    def _coarse_target(self) -> Target:
+        cell = self.mesh.diameter / _COARSE_CELLS
+        return Target(self.surface[:_COARSE_TARGET_POINTS].thinned(cell), cell)
 
     @cached_property
     def near_symmetries(self) -> Array:

@@ -27,11 +27,14 @@ def select_instances(
     hypotheses: Mapping[int, Array],
     counts: Mapping[int, int],
     start: Explanation,
+    earlier: Sequence[Found] = (),
 ) -> list[Found]:
     """Takes the pose that explains most, scores the rest on what it leaves, and repeats.
 
     `hypotheses` holds poses (n, 4, 4) by object id. At most `counts[obj_id]` of each object are taken.
+    A pose that is among the `earlier` instances of the same views is not rendered again.
     """
+    drawn = {(each.obj_id, each.T_world_model.tobytes()): each.drawn for each in earlier}
     left, known, found = Counter(counts), start, []
     pools = {
         obj_id: _Pool(models[obj_id], poses, known)
@@ -41,11 +44,13 @@ def select_instances(
     while pools:
         _update_contenders(list(pools.values()), known)
         taken = max(pools, key=lambda obj_id: pools[obj_id].best_gain)
-        found.append(Found(taken, *pools[taken].take_best()))
+        T, score = pools[taken].take_best()
+        found.append(Found(taken, T, score, drawn.get((taken, T.tobytes()), [])))
         left[taken] -= 1
         if not left[taken] or not pools[taken].is_open.any():
             del pools[taken]
-        known = known.claimed_by([(models[taken], found[-1])])
+        if pools:
+            known = known.claimed_by([(models[taken], found[-1])])
         for pool in pools.values():
             near = are_near(pool.model, pool.poses, models[taken], found[-1].T_world_model, _AFFECTED_REACH)
             pool.is_stale |= near & pool.is_open

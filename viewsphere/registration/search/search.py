@@ -19,6 +19,7 @@ from viewsphere.registration.search.hypotheses import (
     refine_with_restarts,
     slid_along_faces,
 )
+from viewsphere.registration.search.look_alikes import LookAlikes
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.scene_points import ScenePoints
@@ -128,8 +129,11 @@ class Search:
         """All refined poses (n, 4, 4), by object id. The found instances' rivals are among them."""
         self.found: list[Found] = []
 
-    def run(self, rounds: Sequence[Round] = THOROUGH) -> list[Found]:
-        """Returns at most the listed number of instances of each object, doubtful ones included."""
+    def run(self, rounds: Sequence[Round] = THOROUGH, look_alikes: LookAlikes | None = None) -> list[Found]:
+        """Returns at most the listed number of instances of each object, doubtful ones included.
+
+        With `look_alikes`, instances are also tried as other objects. That is a quick form of `search_rivals`.
+        """
         before: list[Found] = []
         for attempt, effort in enumerate(rounds):
             # What several views agree on, and a harder search could not better, is as good as it gets.
@@ -144,6 +148,9 @@ class Search:
             self._select()
             if attempt < _MEASURING_ROUNDS:
                 self._estimate_conditions()
+                if look_alikes and attempt == _MEASURING_ROUNDS - 1:
+                    self._try_as_other_objects(look_alikes)
+                self._select()
         return self.found
 
     def search_rivals(self) -> list[Found]:
@@ -231,6 +238,15 @@ class Search:
 
         self._add(list(self._spread(look, sorted(lacking))))
 
+    def _try_as_other_objects(self, look_alikes: LookAlikes) -> None:
+        """Adds hypotheses that lay each object over the instances of the objects that resemble it."""
+        possible = self._better_than(_POSSIBLE)
+        for obj_id, count in self.counts.items():
+            model = self.models[obj_id]
+            if len(poses := look_alikes.poses(obj_id, possible)):
+                poses = prune(model, poses, self.start, count + 2)
+                self._add([(obj_id, refine_in_all_views(model, poses, self.start, count + 2))])
+
     def _rivals(self, instance: Found) -> list[tuple[int, Array]]:
         """Returns other poses, of any object of a like size, that could explain an instance's pixels."""
         own, T, known = self.models[instance.obj_id], instance.T_world_model, self.without(instance)
@@ -262,7 +278,7 @@ class Search:
             self.hypotheses[obj_id] = np.vstack([self.hypotheses[obj_id], new])
 
     def _select(self) -> None:
-        self.found = select_instances(self.models, self.hypotheses, self.counts, self.start)
+        self.found = select_instances(self.models, self.hypotheses, self.counts, self.start, self.found)
 
     def _estimate_conditions(self) -> None:
         """Estimates the conditions from the best instances, and refines every pose again under them."""
@@ -283,4 +299,3 @@ class Search:
             )
 
         self.hypotheses |= dict(zip(self.counts, self._spread(refined_again, list(self.counts)), strict=True))
-        self._select()
