@@ -19,6 +19,7 @@ TEXTURE_COMMENT = re.compile(rb"(?i)(?<=[\r\n])[ \t]*comment[ \t]+TextureFile:?[
 """The header's line that names a texture's image."""
 _MAX_HEADER_BYTES = 1 << 20
 _ELEMENT = re.compile(rb"(?m)^element \S+ (\d{1,20}).*\n((?:property .*\n)*)")
+_FACES_ALONE = re.compile(rb"property list \S+ \S+ vertex_ind\w+\n")
 _VERTEX_UV_NAMES = ("texture_u", "texture_v"), ("s", "t"), ("u", "v")
 _STRUCT_CODES = {
     name: code
@@ -120,9 +121,38 @@ def _load_text(header: bytes, body: bytes, path: Path) -> Any:
             f"{path}: the header announces {announced:,} lines, but {len(lines):,} follow."
             " The mesh is corrupt or cut short."
         )
+    if binary := _tables_as_binary(header, lines):
+        return _load(binary)
     if not _rows_fit_header(header, lines):
         raise ValueError("a line does not fit the header")
     return _load(_with_wide_types(header) + b"\n".join(lines))
+
+
+def _tables_as_binary(header: bytes, lines: list[bytes]) -> bytes | None:
+    """Converts an ASCII PLY whose elements are regular tables, and returns None for any other.
+
+    trimesh parses text line by line, which takes several times as long.
+    """
+    start, tables = 0, []
+    for count, properties in _ELEMENT.findall(header):
+        rows = lines[start : start + int(count)]
+        start += len(rows)
+        is_faces = b"property list" in properties
+        if not rows or (is_faces and not (_FACES_ALONE.fullmatch(properties) and _are_integers(rows))):
+            return None
+        try:
+            table = np.loadtxt(rows, "<i8" if is_faces else "<f8", comments=None, ndmin=2)
+        except (ValueError, OverflowError):
+            return None
+        if np.any(table.shape[1] != (table[:, 0] + 1 if is_faces else properties.count(b"\n"))):
+            return None
+        tables.append(table.tobytes())
+    header = re.sub(rb"(?m)^property list \S+", b"property list int64", _with_wide_types(header))
+    return header.replace(b"format ascii", b"format binary_little_endian") + b"".join(tables)
+
+
+def _are_integers(rows: list[bytes]) -> bool:
+    return not b"".join(rows).translate(None, b"+-0123456789").strip()
 
 
 def _with_wide_types(header: bytes) -> bytes:
@@ -140,10 +170,9 @@ def _rows_fit_header(header: bytes, lines: list[bytes]) -> bool:
         if b"property list" not in properties:
             if set(map(len, map(bytes.split, rows))) - {properties.count(b"\n")}:
                 return False
-        elif re.fullmatch(rb"property list \S+ \S+ vertex_ind\w+\n", properties):
+        elif _FACES_ALONE.fullmatch(properties):
             shapes = {(words[0], len(words) - 1) for words in map(bytes.split, rows)}
-            other_than_integers = b"".join(rows).translate(None, b"+-0123456789").strip()
-            if other_than_integers or any(stated != b"%d" % corners for stated, corners in shapes):
+            if not _are_integers(rows) or any(stated != b"%d" % corners for stated, corners in shapes):
                 return False
         elif not all(_row_fits(row.split(), properties.splitlines()) for row in rows):
             return False
