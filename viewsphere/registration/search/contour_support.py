@@ -17,7 +17,7 @@ from viewsphere.geometry.camera import project_pinhole
 from viewsphere.geometry.transforms import apply, invert
 from viewsphere.registration.search.explanation import Explanation
 from viewsphere.registration.search.model import Model
-from viewsphere.registration.search.projection import MATCH, find_contour_edges
+from viewsphere.registration.search.projection import edge_matches
 from viewsphere.registration.search.view_maps import ViewMaps
 from viewsphere.registration.search.viewpoints import KIND, OUTWARDS, POINT, SILHOUETTE
 
@@ -154,11 +154,7 @@ def _gains(contours: PosedContours, rows: Array, view: ViewMaps) -> _ViewGains:
     beside[..., POINT : POINT + 3] += (
         mm_per_px * _OFFSETS_PX[:, None, None] * rows[:, OUTWARDS : OUTWARDS + 3]
     )
-    each = np.arange(len(beside))
-    poses = np.tile(T[:3], (len(each), 1, 1))
-    matches = find_contour_edges(beside, each, poses, view, len(rows), view.edge_tolerance)[MATCH].astype(
-        float
-    )
+    matches = edge_matches(beside, T, view)
     chance = matches[1:].clip(0).sum(0) / np.maximum((matches[1:] >= 0).sum(0), 1)
     shown = matches[0] >= 0
     points, outwards = rows[shown, POINT : POINT + 3], rows[shown, OUTWARDS : OUTWARDS + 3]

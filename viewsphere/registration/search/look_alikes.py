@@ -52,7 +52,7 @@ def _principal_axes(model: Model) -> Array:
 
 
 def _overlays(model: Model, other: Model, rotations: Array) -> Array:
-    """Returns the best T_model_other that ICP reaches from the rotations, or none if the shapes are unlike."""
+    """Returns the best T_model_other that ICP reaches from the rotations, or none for unlike shapes."""
     poses = model.align_coarsely(other, rotations, _ICP_POINTS)
     misfits = model.deviations(poses, _RANKING_POINTS, other).mean(1)
     poses = poses[np.argsort(misfits)]

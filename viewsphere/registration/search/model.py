@@ -100,6 +100,8 @@ class Model(Shape):
         turns_by_colour = self.viewpoints.coloured and self.mesh.texture is None
         if turns_by_colour or len(self._found_for_body.symmetries_continuous) > 1:
             return self.shape_symmetries
+        if self._stated is None:
+            return self._found_for_body
         return max(self.shape_symmetries, self._found_for_body, key=lambda each: len(each.transforms()))
 
     @cached_property

@@ -132,7 +132,7 @@ class Search:
     def run(self, rounds: Sequence[Round] = THOROUGH, look_alikes: LookAlikes | None = None) -> list[Found]:
         """Returns at most the listed number of instances of each object, doubtful ones included.
 
-        With `look_alikes`, instances are also tried as other objects. That is a quick form of `search_rivals`.
+        With `look_alikes`, instances are also tried as other objects, as a quick form of `search_rivals`.
         """
         before: list[Found] = []
         for attempt, effort in enumerate(rounds):

@@ -65,6 +65,15 @@ class ViewpointModel(NamedTuple):
     diameter: float
     coloured: bool
     """Whether the model has more than one colour."""
+    surface_columns: Array
+    """The `columns_of` the surface."""
+    contour_columns: Array
+    """The `columns_of` the contours."""
+
+
+def columns_of(samples: Array) -> Array:
+    """Returns the rows' first two triples as (viewpoints, 6, points), which suits vector instructions."""
+    return np.ascontiguousarray(samples[..., : NORMAL + 3].transpose(0, 2, 1))
 
 
 def cameras_round(mesh: Mesh, directions: Array, pixels: int) -> tuple[Array, Iterator[Array]]:
@@ -125,7 +134,17 @@ class ViewpointSampler:
                 drawn[seen, COLOUR:] = opponent_colours(rgb)
             areas[index] = _sample_surface(drawn, image.depth, surface[index]) * mm_per_px**2
             _sample_contours(drawn, image.depth, T, mm_per_px, mesh.diameter, contours[index])
-        return ViewpointModel(surface, contours, areas, lookup, self.centre, mesh.diameter, self.coloured)
+        return ViewpointModel(
+            surface,
+            contours,
+            areas,
+            lookup,
+            self.centre,
+            mesh.diameter,
+            self.coloured,
+            columns_of(surface),
+            columns_of(contours),
+        )
 
 
 @cache
