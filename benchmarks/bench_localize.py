@@ -1,6 +1,7 @@
-"""`localize` beside OpenCV's point-pair matcher with ICP, on cluttered scenes and on one real image.
+"""`localize` beside OpenCV's point-pair matcher with ICP, on simulated clutter and on real images.
 
-The methods were tuned on scenes with seeds below 100. Times are CPU seconds per image.
+The methods were tuned on scenes with seeds below 100 and on scene 1 of LINEMOD. The T-LESS image was also
+used to find faults. Times are CPU seconds per image.
 """
 
 import tempfile
@@ -36,26 +37,60 @@ def run(large):
         )
     if large and (SHARED / "data/tless").is_dir():
         yield from compare("real T-LESS 20/13", SHARED / "data/tless")
+        with tempfile.TemporaryDirectory() as scratch:
+            wall, cpu, peak = measured("localize", SHARED / "data/tless", "-o", Path(scratch) / "results.csv")
+        yield Row(
+            "command, real T-LESS, with start-up and learning", wall, remark=f"{cpu:.1f} CPU-s, {peak:.0f} MB"
+        )
+    if large and (SHARED / "data/linemod").is_dir():
+        yield from linemod(SHARED / "data/linemod")
+
+
+def linemod(root):
+    """Recall on all images of each scene. The peer is slow here, so both are timed on the first image alone."""
+    dataset = open_dataset(root)
+    images = find_task(dataset).images
+    meshes = {obj_id: dataset.model(obj_id) for obj_id in images[0].announced}
+    ours, peer = PairLocalizer(meshes), OpenCvLocalizer(meshes)
+    estimates = search(ours, images)[1]
+    for scene, figures in evaluate_poses(dataset, estimates).by_scene.items():
+        own = [image for image in images if image.key[0] == scene]
+        yield Row(
+            f"real LINEMOD scene {scene}, first image: pairs",
+            search(ours, own[:1])[0],
+            "OpenCV PPF + ICP",
+            search(peer, own[:1])[0],
+            f"recall {figures['recall_adi']:.1%} of {figures['targets']} in all {len(own)} images",
+        )
+
+
+def search(localizer, images):
+    """The CPU seconds per image, without reading it, and the estimates."""
+    seconds, estimates = 0.0, []
+    for image in images:
+        shot, start = shot_of(image), time.process_time()
+        found = localizer.find(*shot, image.announced)
+        seconds += time.process_time() - start
+        estimates += [Estimate(*image.key, each.obj_id, each.score, each.T_world_model) for each in found]
+    return seconds / len(images), estimates
+
+
+def shot_of(image):
+    return image.view.rgb(), image.view.depth(), image.view.K
 
 
 def compare(name, root):
     dataset = open_dataset(root)
     images = [image for image in find_task(dataset).images if image.view.depth]
     meshes = {obj_id: dataset.model(obj_id) for image in images for obj_id in image.announced}
-    shots = [(i.view.rgb(), i.view.depth(), i.view.K, i.announced) for i in images]
     first = dict([next(iter(images[0].announced.items()))])
-    PairLocalizer({obj_id: meshes[obj_id] for obj_id in first}).find(*shots[0][:3], first)  # compiles
+    PairLocalizer({obj_id: meshes[obj_id] for obj_id in first}).find(*shot_of(images[0]), first)  # compiles
 
     def trial(make):
         start = time.process_time()
         localizer = make(meshes)
-        learnt = time.process_time()
-        estimates = [
-            Estimate(*image.key, found.obj_id, found.score, found.T_world_model)
-            for image, shot in zip(images, shots, strict=True)
-            for found in localizer.find(*shot)
-        ]
-        seconds, learning = (time.process_time() - learnt) / len(images), (learnt - start) / len(meshes)
+        learning = (time.process_time() - start) / len(meshes)
+        seconds, estimates = search(localizer, images)
         scores = evaluate_poses(dataset, estimates)
         interval = " ({:.1%} to {:.1%})".format(*scores.intervals["recall_adi"]) * (len(images) > 1)
         recall = f"recall {scores.recall_adi:.1%}{interval} of {scores.targets}, AR {scores.ar:.1%}"

@@ -28,13 +28,14 @@ def lone_view(
 class PairLocalizer:
     """Finds meshes, given by object id, from point-pair features (Drost et al. 2010).
 
-    It needs no training views, and does not read them.
+    It needs no training views, and does not read them. Compared with `annotate`, it tries fewer hypotheses,
+    and leaves out the search for rival poses, the verdict and the final fit.
     """
 
     notices: Sequence[str] = ()
 
     def __init__(self, meshes: Mapping[int, Mesh], training: Iterable[PosedView] = ()) -> None:
-        self._models = {obj_id: Model(mesh) for obj_id, mesh in meshes.items()}
+        self._models = {obj_id: Model(mesh, simplified=True) for obj_id, mesh in meshes.items()}
         list(parallel_map(Model.prepare, self._models.values(), "Learning the models"))
         self._look_alikes = LookAlikes(self._models)
 

@@ -2,6 +2,10 @@
 
 Windows with too few depth edges are dropped. Triplets of points then vote, through hash tables, for
 templates. The best are verified at feature points, and refined by the search's ICP.
+
+It is written from the paper's outline, with parameters of our own. Two things differ from the paper: a
+window's scale comes from its depth, not from an image pyramid, and refinement is ICP, not a particle swarm.
+The paper's 67.2% recall is that of its authors' program on the whole of T-LESS, and is not comparable.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -17,6 +17,9 @@ from viewsphere.registration.search import evidence
 from viewsphere.registration.search.collision import CollisionShape
 from viewsphere.registration.search.conditions import learn_conditions
 from viewsphere.registration.search.edge_maps import edge_map, nearest_edges
+from viewsphere.registration.search.explanation import Found
+from viewsphere.registration.search.greedy_selection import select_instances
+from viewsphere.registration.search.look_alikes import LookAlikes
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.reduced_view import ReducedView
 from viewsphere.registration.search.search import prepare_view, unexplained
@@ -134,3 +137,36 @@ def test_a_box_lies_on_its_faces_and_overlaps_as_boxes_do():
     assert (lift[0], upright[0]) == pytest.approx((7, 1))
     shifted = np.array([rigid(translation=(x, 0, 0)) for x in (0, 30, 61, 500)])
     assert solid.overlap(shifted, [(solid.walls, solid.volume)]) == pytest.approx([1, 0.5, 0, 0], abs=0.15)
+
+
+def test_a_round_part_votes_for_its_pose_with_a_small_share_of_its_points():
+    round_part, T = Model(part_mesh(4)), orbit(30, 70, 600)
+    assert len(round_part.pairs.frames) < len(round_part.pairs.cloud) / 4
+    scene = round_part.surface[-8000:].transformed(T).thinned(round_part.pairs.spacing)
+    poses, _ = round_part.pairs.vote(scene[(scene.points * scene.normals).sum(1) < 0], 40)
+    assert np.mean([round_part.apart(pose, T) < 0.1 * round_part.diameter for pose in poses]) > 0.5
+
+
+def test_a_look_alike_is_laid_over_an_instance_whatever_its_axes_and_a_rod_is_not():
+    T_other_part = turn((1, 2, 3), 70, (40, 0, 10))
+    other, rod = Model(PART.mesh.transformed(T_other_part)), Model(box(PART.diameter, 3, 3))
+    look_alikes = LookAlikes({1: PART, 2: other, 3: rod})
+    poses = look_alikes.poses(2, [Found(1, TRUE)])
+    assert min(PART.apart(pose @ T_other_part, TRUE) for pose in poses) < 2
+    assert not len(look_alikes.poses(1, [Found(3, TRUE)]))
+
+
+def test_selection_passes_over_a_second_pose_on_the_same_pixels():
+    far, lifted = resting(PART.mesh, 0, 130, 10), rigid(None, (0, 0, 4))
+    known = unexplained([view_of([(PART.mesh, TRUE), (PART.mesh, far)])])
+    poses = np.array([TRUE, rigid(None, (0.1, 0, 0)) @ TRUE, lifted @ far])
+    assert known.score(PART, poses, 400).argmin() == 2
+    first, second = select_instances({1: PART}, {1: poses}, {1: 2}, known)
+    assert first.T_world_model == pytest.approx(TRUE, abs=0.2)
+    assert second.T_world_model == pytest.approx(poses[2])
+
+
+def test_a_finely_meshed_thin_rod_keeps_its_thickness_when_simplified():
+    rod = trimesh.creation.cylinder(radius=1, height=200, sections=6000)
+    coarse = Model(Mesh(rod.vertices, rod.faces)).coarse_mesh
+    assert len(coarse.faces) < 1000 and np.ptp(coarse.bounds, axis=0) == pytest.approx([2, 2, 200], abs=0.3)

@@ -8,6 +8,7 @@ It generates pose hypotheses and then verifies them. Start reading at `search`, 
    read the views through `projection`.
 4. `greedy_selection` picks poses that explain different pixels.
 5. `conditions` estimates the sensors' noise and the table from the best poses, for the next round.
+6. `look_alikes` proposes other objects in the places of the instances, in a quick search.
 
 Without depth, start at `colour_search`. It sweeps the `resting_poses` over a `sweep_area` by
 `template_sweep`, refines them with the same `explanation`, and judges them by `contour_support`.

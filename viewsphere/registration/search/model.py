@@ -31,6 +31,9 @@ MOST_NEAR_SYMMETRIES = 48
 """At most this many near-symmetries of a model are tried, and as many of its symmetries."""
 _FEW_FACES, _COARSE_CELLS = 20_000, 50
 """A mesh with more faces than this is simplified, on a grid with this many cells to the diameter."""
+_FEWEST_CELLS, _MOST_COARSE_CELLS = 2000, 300
+"""A rod would collapse to a line. So cells shrink until the surface has the area of the first number of them,
+or the diameter has the second."""
 _PALETTE_SIZE = 40
 """This many of a model's colours stand for all of them."""
 _SAME_FIT = 0.04
@@ -48,10 +51,15 @@ _SUPPRESSION_LANDMARKS = 8
 
 
 class Model(Shape):
-    """A mesh that can be searched for. Stated `symmetries` replace those that would be found."""
+    """A mesh that can be searched for. Stated `symmetries` replace those that would be found.
 
-    def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None) -> None:
+    A `simplified` model samples its viewpoints from the `coarse_mesh`, unless it has colours. That is much
+    faster for a CAD model, but loses the small details that ground truth needs.
+    """
+
+    def __init__(self, mesh: Mesh, symmetries: Symmetries | None = None, simplified: bool = False) -> None:
         super().__init__(mesh)
+        self._simplified = simplified
         self._stated, self.diameter = symmetries, mesh.diameter
         self._viewpoints: ViewpointModel | None = None
 
@@ -139,7 +147,8 @@ class Model(Shape):
     @cached_property
     def sampler(self) -> ViewpointSampler:
         """The sampler of the model's surface and contours, as seen from any viewpoint."""
-        return ViewpointSampler(self.mesh)
+        is_coarse = self._simplified and not self.mesh.is_multicoloured
+        return ViewpointSampler(self.coarse_mesh if is_coarse else self.mesh)
 
     @property
     def viewpoints(self) -> ViewpointModel:
@@ -169,7 +178,9 @@ class Model(Shape):
         """The mesh without the triangles that are far smaller than a pixel of the search."""
         if len(self.mesh.faces) <= _FEW_FACES:
             return self.mesh
-        return cluster_vertices(self.mesh.vertices[self.mesh.faces], self.diameter / _COARSE_CELLS)
+        for_thin_parts = np.sqrt(self.mesh.face_areas.sum() / _FEWEST_CELLS)
+        cell = np.clip(for_thin_parts, self.diameter / _MOST_COARSE_CELLS, self.diameter / _COARSE_CELLS)
+        return cluster_vertices(self.mesh.vertices[self.mesh.faces], cell)
 
     @cached_property
     def solid(self) -> CollisionShape:
