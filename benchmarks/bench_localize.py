@@ -47,7 +47,7 @@ def run(large):
 
 
 def linemod(root):
-    """Recall on all images of each scene. The peer is slow here, so both are timed on the first image alone."""
+    """Recall on all images of each scene. The peer is slow here, so both are timed on the first image."""
     dataset = open_dataset(root)
     images = find_task(dataset).images
     meshes = {obj_id: dataset.model(obj_id) for obj_id in images[0].announced}

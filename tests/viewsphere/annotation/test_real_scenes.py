@@ -74,7 +74,8 @@ def test_a_cube_and_a_dragon_before_a_wall_of_markers(cli, shared, tmp_path):
         T, middle = np.reshape(each["T_world_model"], (4, 4)), scene.models[obj_id].mesh.bounds.mean(0)
         ours, theirs = (apply(first.T_camera_world @ pose, middle) for pose in (T, reference))
         assert np.linalg.norm(project_pinhole(first.K, ours) - project_pinhole(K, theirs)) < 7
-        assert ours[2] == pytest.approx(theirs[2], rel=0.04) and angle_between(T, reference) < 10
+        assert ours[2] == pytest.approx(theirs[2], rel=0.04)
+        assert min(angle_between(T @ S, reference) for S in scene.models[obj_id].symmetries.transforms()) < 10
         # Once the rolling shutter is undone, one pose fits nearly all views.
         assert sum(part["last"] + 1 - part["first"] for part in each["displacements"]) <= 2
     assert json.loads((tmp_path / "desk/annotations/annotations.json").read_text())["format_version"] == 3

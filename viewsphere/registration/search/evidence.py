@@ -234,7 +234,7 @@ def _silhouette_evidence(
             )
             falls = (beyond == 0) | (beyond > z + _DROP_STEPS * step) | (outside == BACKGROUND)
             # Depth runs two things that touch together, but the colour image shows the gap.
-            alike = max(1 - change / _OTHER_COLOUR**2, 0.0)
+            alike = max(1 - float(change) / _OTHER_COLOUR**2, 0.0)
             unbroken = (1 - max(matches[h, i], 0.0)) * (1 - _COLOUR_SHARE + _COLOUR_SHARE * alike)
             overhang += (own & goes_on) * unbroken
             drop += own & ~goes_on & falls

@@ -197,7 +197,7 @@ def _accumulate(
                 target = np.uint32(entry & -_ROTATION_BINS | (entry - rotation) & (_ROTATION_BINS - 1))
                 accumulator[target] += 1
                 if accumulator[target] > most:
-                    best, most = target, accumulator[target]
+                    best, most = int(target), accumulator[target]
         for i in range(count):
             voted[features[reference, voters[i]]] = 0
         peaks[reference], votes[reference] = best, most
