@@ -18,6 +18,7 @@ from viewsphere.annotation.verification.consistency import (
     rim_share,
     visible_shares,
 )
+from viewsphere.geometry.transforms import apply
 from viewsphere.registration.search.evidence import BEHIND_CLUTTER, BEHIND_INSTANCE, OUTLINE, OUTLINE_FOUND
 from viewsphere.registration.search.explanation import Explanation
 
@@ -44,6 +45,9 @@ OTHER_PLACE_FLAG = (
 )
 _COARSE_RIM_SUPPORT = 2
 """The needed score rises by this times the `rim_share` beyond `_COARSE_RIM`."""
+_SMALL_PX = 48
+"""In a single view, the needed score rises for a model that is fewer pixels across than this. It has few
+independent measurements: a round part of under 40 pixels has fitted a webcam as well as true objects fit."""
 _SURPLUS_RIVAL_LEAD = 1 / 4
 """An object that the list has no room for must lead by this share of the least lead to raise a flag."""
 _LOOK_ALIKE_LEADS = 2
@@ -137,7 +141,16 @@ def _chance_support(candidate: Candidate) -> float:
         _LEAST_SUPPORT
         + (_ONE_VIEW_SUPPORT + hiding) / candidate.known.independent_views
         + _COARSE_RIM_SUPPORT * coarseness
+        + _smallness(candidate)
     )
+
+
+def _smallness(candidate: Candidate) -> float:
+    """Returns by what share `_SMALL_PX` exceeds the model's size in a single view, or 0 with more views."""
+    view, *others = candidate.known.views
+    distance = apply(view.T_camera_world @ candidate.best.T_world_model, candidate.model.centre)[2]
+    pixels = candidate.model.diameter * view.edge_K[0, 0] / distance
+    return 0.0 if others else max(_SMALL_PX / pixels - 1, 0.0)
 
 
 def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[str]:
