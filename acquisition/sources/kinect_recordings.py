@@ -29,7 +29,9 @@ class KinectRecording(PairedStreams):
         self._path, tracks = path, _tracks(container)
         if "COLOR" not in tracks:
             raise InputError(f"{path} has no colour track. Record again with the colour camera on.")
-        sizes = {name: (track.width, track.height) for name, track in tracks.items()}
+        sizes = {
+            name: (track.codec_context.width, track.codec_context.height) for name, track in tracks.items()
+        }
         attached = {each.metadata.get("filename"): each.data for each in container.streams.attachments}
         if "calibration.json" not in attached:
             raise InputError(f"{path} has no calibration.json attached. Record again with k4arecorder.")
@@ -65,6 +67,7 @@ class KinectRecording(PairedStreams):
                     )
 
     def _colour(self, packet: av.Packet) -> ImageFile | Array:
+        assert packet.stream
         if packet.stream.codec_context.name == "mjpeg":
             return ImageFile(Path(f"{self._path}, colour.jpg"), bytes(packet))
         try:

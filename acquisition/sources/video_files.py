@@ -24,7 +24,7 @@ def open_video(path: Path) -> Iterator[InputContainer]:
     """Opens the file. FFmpeg's errors, here and in the block, are raised as InputError."""
     options = {"format_whitelist": _CONTAINERS}
     try:
-        with av.open(f"file:{path}", "r", container_options=options, metadata_errors="replace") as container:
+        with av.open(f"file:{path}", "r", container_options=options) as container:
             for stream in container.streams.video:
                 if stream.codec_context:
                     check_size_limit((stream.codec_context.width, stream.codec_context.height), path)

@@ -114,7 +114,7 @@ class VideoFile:
         whole, index, is_damaged = 0, -1, False
         with open_video(self._path) as container:
             stream = self._stream(container)
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             for packet in container.demux(stream):
                 try:
                     frames = stream.decode(packet)

@@ -41,7 +41,8 @@ def write_video(
         str(path), "w", options={"movflags": "faststart"} if Path(path).suffix == ".mp4" else {}
     ) as file:
         quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
-        stream = file.add_stream(codec, 30, options={"preset": "veryfast", "crf": "18", **quiet, **options})
+        usual = {"ffv1": {}, "libvpx-vp9": {"crf": "18"}}.get(codec, {"preset": "veryfast", "crf": "18"})
+        stream = file.add_stream(codec, 30, options={**usual, **quiet, **options})
         if times is not None:
             stream.codec_context.time_base = Fraction(1, 1000)
         for number, picture in enumerate(pictures):
@@ -50,7 +51,8 @@ def write_video(
                 format=pixels, dst_colorspace=space, dst_color_range=extent
             )
             if not number:
-                stream.width, stream.height, stream.pix_fmt = frame.width, frame.height, pixels
+                coder = stream.codec_context
+                coder.width, coder.height, coder.pix_fmt = frame.width, frame.height, pixels
                 if colour:
                     stream.codec_context.colorspace = frame.colorspace
                     stream.codec_context.color_range = frame.color_range
@@ -158,7 +160,8 @@ def write_kinect(path, calibration, pictures, depths):
             ("DEPTH", "rawvideo", "gray16be", depths),
         ):
             track = file.add_stream(codec, 30)
-            track.metadata["title"], track.pix_fmt, (track.height, track.width) = (
+            coder = track.codec_context
+            track.metadata["title"], coder.pix_fmt, (coder.height, coder.width) = (
                 title,
                 pixels,
                 images[0].shape[:2],

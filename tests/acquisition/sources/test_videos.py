@@ -137,3 +137,11 @@ def test_a_real_video_with_smeared_copies_keeps_exactly_its_sharp_pictures(tmp_p
 
     source = open_source(write_video(tmp_path / "a.mp4", pictures(), crf="23"))
     assert [frame.index for frame in source.frames()] == sharp
+
+
+def test_tags_that_are_not_utf8_do_no_harm(imported, tmp_path):
+    path = write_video(tmp_path / "a.mp4", PICTURES)
+    data = path.read_bytes()
+    assert b"VideoHandler" in data and b"Lavf" in data
+    path.write_bytes(data.replace(b"VideoHandler", b"Vid\xe9oHandler").replace(b"Lavf", b"L\xe4vf"))
+    assert list(imported(path)[1]) == [0, 1, 2, 3, 4]
