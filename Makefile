@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 OUT ?= out/demo
+SCALE ?= 0.5
 BIN := $(VENV)/bin
 
 # uv leaves compiling to the first import. Without the cache, every camera's process would compile SciPy.
@@ -11,7 +12,7 @@ unexport PYTHONPATH
 .PHONY: demo test test-slow lint dev api
 
 demo: $(VENV)/.core
-	$(BIN)/viewsphere demo $(OUT)
+	$(BIN)/viewsphere demo $(OUT) --scale $(SCALE)
 
 test: dev
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m "not slow"
