@@ -90,4 +90,4 @@ def check_fixed(sensor: str, camera: CameraModel, covariance: Array) -> None:
     """Raises FitError unless the fitted lens is certain enough for its errors to act linearly."""
     deviation = np.sqrt(np.diag(covariance)[:4].max()) / camera.fx
     if not 0 < deviation < _MOST_UNCERTAIN:
-        raise unfixed_lens(sensor, f"they leave it uncertain by {abs(deviation):.0%} of its focal length")
+        raise unfixed_lens(sensor, f"they leave it uncertain by {abs(deviation):.1%} of its focal length")

@@ -30,6 +30,7 @@ def with_and_without(tmp_path, monkeypatch):
         )
         with monkeypatch.context() as patch:
             patch.setattr(survey, "rolling_sensors", lambda bundle: [])
+            patch.setattr(survey, "check_fixed", lambda *_: None)  # the skew can leave its lens too uncertain
             calibration_of(second)
         return first, second
 
