@@ -12,11 +12,15 @@ from tests.support.real_scenes import confirmed
 from tests.viewsphere.annotation.scenes import model
 from viewsphere.annotation.instances import find_in_scene, find_near, snap_poses
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.verification.consistency import SUNK_CLAUSE
+from viewsphere.annotation.verification.contour_acceptance import candidate_of, contour_flags
 from viewsphere.drivers.mock.clutter import resting
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.world import Part
-from viewsphere.geometry.transforms import apply, rigid
+from viewsphere.geometry.transforms import apply, rigid, turn
+from viewsphere.registration.search.contour_support import ContourSupport, PosedContours
 from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import unexplained
 from viewsphere.symmetry.detection import Symmetries
 
 
@@ -86,3 +90,15 @@ def test_real_objects_in_clutter_are_right_or_left_out_without_depth(shared):
     scene = without_depth(real_scenes.linemod(2))
     tally = scene.tally(confirmed(find_in_scene(Scene(scene.views), scene.models, scene.listed)))
     assert tally["right"] >= 5 and not tally["wrong"]
+
+
+def test_a_chance_match_that_lies_half_sunk_in_the_desk_is_not_confirmed(shared):
+    """The glue bottle's model follows the side of a picture frame here, 31 mm deep in the desk."""
+    scene = without_depth(real_scenes.linemod(1))
+    glue, views = scene.models[11], Scene(scene.views)
+    T = rigid(translation=(-410.5, 45.3, 3.8)) @ turn((61.56, 94.87, 58.4), 127.28)
+    known = replace(unexplained(views.prepared([glue], views.focus)), measured=True)
+    support = ContourSupport(PosedContours(11, glue, T, known.views), known)
+    assert support.beats_chance
+    (flag,) = contour_flags(candidate_of(support, known), support, np.array([0, 0, 1, 0]))
+    assert SUNK_CLAUSE in flag

@@ -36,12 +36,14 @@ def candidate_of(support: ContourSupport, known: Explanation) -> Candidate:
 def contour_flags(candidate: Candidate, support: ContourSupport, plane: Array) -> list[str]:
     """Flags a pose that is hardly seen, has another colour, or whose contour is not there all round.
 
-    The `plane` is where things are thought to lie. A pose may reach below it only if its contour shows there.
+    The `plane` is where things are thought to lie. A pose that reaches below it says that the plane is wrong,
+    so it needs plain support, and on that part of its contour too. Chance matches to a print lie half sunk.
     """
     if flags := visibility_flags(candidate) or contradiction_flags(candidate):
         return flags
     lowest = (apply(candidate.best.T_world_model, candidate.model.solid.corners) @ plane[:3] + plane[3]).min()
-    if lowest < -_SUNK * candidate.model.diameter and support.mean_below(plane) < support.chance / 2:
+    is_sunk = lowest < -_SUNK * candidate.model.diameter
+    if is_sunk and not (support.is_plain and support.mean_below(plane) >= support.chance / 2):
         return [f"{UNCONFIRMED}: {SUNK_CLAUSE}. {WHAT_TO_DO}"]
     if support.beats_chance:
         return []
