@@ -64,6 +64,12 @@ class LinemodScene(KnownScene):
         return np.linalg.norm(apply(T, points) - apply(reference, points), axis=1).mean() < limit
 
 
+class DeskScene(KnownScene):
+    def is_right(self, obj_id, T, reference):
+        """The references only start a tracker. They fit the image, but are rough along the line of sight."""
+        return self.models[obj_id].apart(T, reference) < 20
+
+
 def confirmed(findings):
     return [(found.obj_id, found.fit.T_world_model) for found in findings if found.confirmed]
 
@@ -107,7 +113,7 @@ def desk(scratch):
         (i, invert(views[0].T_camera_world) @ first[str(i)] @ axes[i] @ invert(cad[i].T_model_cad))
         for i in cad
     ]
-    return KnownScene("desk", views, {i: Model(model.mesh) for i, model in cad.items()}, truth)
+    return DeskScene("desk", views, {i: Model(model.mesh) for i, model in cad.items()}, truth)
 
 
 def eraser(scratch):
