@@ -41,6 +41,7 @@ def exact(shared):
     return shared / "data/rendered/exact"
 
 
+@pytest.mark.slow
 def test_a_misprint_lies_inside_the_bars_until_the_models_mend_it(cli, exact, tmp_path):
     source, recording, dataset = exact / "recording", tmp_path / "rec", tmp_path / "set"
     (tmp_path / "field.cfg").write_text(encode_field(scaled(read_field(source / "field.cfg"), 1 / 0.98)))
@@ -64,6 +65,7 @@ def test_a_misprint_lies_inside_the_bars_until_the_models_mend_it(cli, exact, tm
     ("zoom", "views", "kinds"),
     [(0.01, range(8, 16), ["rgb", "depth"]), (0.004, range(8), ["rgb"]), (0.005, range(19, 21), ["rgb"])],
 )
+@pytest.mark.slow
 def test_views_with_another_focal_length_get_their_own_lens(cli, exact, tmp_path, zoom, views, kinds):
     source = shutil.copytree(exact / "recording", tmp_path / "pictures", copy_function=shutil.copyfile)
     camera = read_camera_file(source / "camera.yml").camera
@@ -111,6 +113,7 @@ def test_no_written_pose_is_wrong_and_two_thirds_are_kept(tmp_path, seed, mistak
 
 
 @pytest.mark.parametrize("seed", [3, 1151])
+@pytest.mark.slow
 def test_poses_in_metres_are_left_out_even_where_they_lie_on_other_parts(tmp_path, seed):
     outcome = trial(tmp_path, seed, Mistakes(poses_unit_mm=1000))
     assert outcome.refusal is None and outcome.kept == 0

@@ -86,6 +86,7 @@ def annotated(lab):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_earlier_annotations_or_the_new_ones(annotated, lab):
     subprocess.run([sys.executable, "-c", KILLER], check=True, timeout=600, env=os.environ | WITH_TESTS)
     copies = sorted(lab.glob("killed-*"), key=lambda path: int(path.name[7:]))

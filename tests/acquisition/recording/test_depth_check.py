@@ -173,6 +173,7 @@ def seen_from_beside(world, folder, focal, baselines):
 
 
 @pytest.mark.parametrize("focal, baseline", [(0.92, 15), (1.12, -45)])
+@pytest.mark.slow
 def test_unregistered_depth_is_registered(world, simulated, tmp_path, focal, baseline):
     recording = imported(
         simulated, tmp_path, seen_from_beside(world, tmp_path, focal, [baseline] * len(POSES))

@@ -9,6 +9,7 @@ from viewsphere.annotation.scene import Scene
 
 
 @pytest.mark.parametrize(("seed", "views"), [(20, 8), (21, 8), (22, 1)])
+@pytest.mark.slow
 def test_what_is_there_is_confirmed_and_what_is_not_is_left_out(seed, views):
     """Odd seeds put a wrinkled cloth under the parts."""
     seen, parts = hand_held_parts(seed, 3, views)

@@ -38,6 +38,7 @@ def standing(obj_id, *place):
     return part_mesh(obj_id).transformed(resting(part_mesh(obj_id), *place))
 
 
+@pytest.mark.slow
 def test_a_plain_part_on_a_printed_mat_is_within_a_millimetre_hollow_and_all():
     box = standing(6, 3, -2, 25)
     solid = solid_from(colour_views(box, "print", crop=(400, 320)))
