@@ -148,9 +148,11 @@ def _chance_support(candidate: Candidate) -> float:
 def _smallness(candidate: Candidate) -> float:
     """Returns by what share `_SMALL_PX` exceeds the model's size in a single view, or 0 with more views."""
     view, *others = candidate.known.views
+    if others:
+        return 0.0
     distance = apply(view.T_camera_world @ candidate.best.T_world_model, candidate.model.centre)[2]
     pixels = candidate.model.diameter * view.edge_K[0, 0] / distance
-    return 0.0 if others else max(_SMALL_PX / pixels - 1, 0.0)
+    return max(_SMALL_PX / pixels - 1, 0.0)
 
 
 def _other_object_flags(candidate: Candidate, lacking: Collection[int]) -> list[str]:
