@@ -95,3 +95,16 @@ def test_an_operator_with_a_phone_steps_through_a_capture_and_stops_it(console, 
         expect(button(page, name)).to_be_in_viewport(ratio=1)
     press(page, "Stop the capture")
     expect(page.get_by_label("State")).to_have_text("Unfinished")
+
+
+def test_a_still_camera_measures_the_jig_when_asked(console, tmp_path):
+    rig = tiny_rig(tmp_path, ("canon",), lab={"asks": True, "elevation": 60})
+    page = console(tmp_path, "#capture")
+    page.get_by_label("Elevations").fill("60, 45")
+    page.get_by_label("Step").fill("180")
+    press(page, "Start capture")
+    prompt = page.locator("#prompt")
+    expect(prompt).to_contain_text("Tilt the jig to 45°")
+    rig.context().simulation.tilt(52)
+    press(page, "Measure")
+    expect(prompt).to_contain_text(re.compile(r"Measured 5[12]\.\d°"))

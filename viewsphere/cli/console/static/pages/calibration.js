@@ -52,7 +52,7 @@ function lensForm(rig, onsensor) {
   markerField.hidden = true;
   const element = h(
     "fieldset.stack",
-    null,
+    { disabled: true }, // until the server has named the cameras and their files
     field("Camera", controls.sensor),
     field("Board", controls.kind),
     h(".row.even", null, field("Inner corners", controls.board), field("Square, mm", controls.square)),

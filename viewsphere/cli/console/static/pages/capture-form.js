@@ -25,6 +25,8 @@ export class PlanForm {
   #typed;
   #remember;
   #recorded = null;
+  /** Settles once the chosen plan is filled in. */
+  loaded = Promise.resolve();
 
   constructor(page, onchange) {
     const { lab } = (this.page = page);
@@ -56,15 +58,15 @@ export class PlanForm {
       h(".row", null, field("Step, °", controls.azimuth_step), field("The table", controls.mode)),
     );
     this.snapshotField = field("Arrangements", controls.snapshots);
-    this.element = h(
+    this.fields = h(
       "fieldset.stack",
       null,
       field("Plan", this.source),
       this.ringFields,
       this.snapshotField,
       h(".row", null, this.numberField, field("Recording", out)),
-      recordings,
     );
+    this.element = h("fieldset", null, this.fields, recordings);
   }
 
   /** What was typed before a reload, or else the first plan. */
@@ -73,9 +75,20 @@ export class PlanForm {
     else await this.load();
   }
 
-  /** Fills in the chosen plan. */
+  /** Fills in the chosen plan. Nothing can be typed meanwhile, for the plan would overwrite it. */
   async load() {
-    const source = this.source.value;
+    const [source, hadFocus] = [this.source.value, document.activeElement === this.source];
+    this.fields.disabled = true;
+    const loading = this.#fillIn(source).finally(() => {
+      this.source.value = this.#typed.source ?? source;
+      this.fields.disabled = !this.#typed.base;
+      if (hadFocus) this.source.focus();
+    });
+    this.loaded = loading.catch(() => {});
+    await loading;
+  }
+
+  async #fillIn(source) {
     const base =
       source === SNAPSHOTS
         ? { kind: SNAPSHOTS, snapshots: 20, number: 1 }

@@ -100,6 +100,7 @@ class CapturePage {
   /** All that the page shows comes from here. */
   #look = folded(async () => {
     const run = await get("capture/state");
+    await this.form.loaded;
     if (run?.running) {
       if (!this.page.signal.aborted) awaited.add(run.id); // so that a failure shows here, and not in the banner too
       this.form.name(run.out);

@@ -85,12 +85,6 @@ class Review {
         parts.tools,
       ),
     );
-    onKeys(page.signal, {
-      ...this.stepper.keys,
-      ...this.image.peekKeys(page.signal),
-      ...editKeys(this),
-      "?": keysDialog,
-    });
   }
 
   async open() {
@@ -101,6 +95,7 @@ class Review {
     if (this.outdated) return;
     const first = this.listed.find((instance) => String(instance.id) === place.instance) ?? this.listed[0];
     this.selectedId = first?.id;
+    onKeys(signal, { ...this.stepper.keys, ...this.image.peekKeys(signal), ...editKeys(this), "?": keysDialog });
     await this.showHalf(first?.flipped ?? this.halves[0], Number(place.view));
     // Commands in a terminal, and other pages, change the annotations and the datasets too.
     poll(signal, 1000, async () => {

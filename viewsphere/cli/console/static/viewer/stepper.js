@@ -33,7 +33,7 @@ export class Stepper {
     this.total = h("span.quiet");
     this.element = h(
       ".stepper",
-      null,
+      { inert: true },
       button("‹", () => this.step(-1), { "aria-label": "Previous image", title: "Previous image (←)" }),
       this.slider,
       button("›", () => this.step(1), { "aria-label": "Next image", title: "Next image (→)" }),
@@ -69,6 +69,7 @@ export class Stepper {
 
   setViews(views, number) {
     this.views = views;
+    this.element.inert = !views.length;
     this.slider.max = views.length - 1;
     fill(this.total, `${views.length} in all`);
     return this.goToNumber(number);
