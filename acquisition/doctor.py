@@ -9,7 +9,7 @@ from typing import Literal
 
 from viewsphere.acquisition.capture.checks import flaws
 from viewsphere.acquisition.capture.estimate import estimate, readable_size
-from viewsphere.acquisition.capture.lens_check import lens_misfit
+from viewsphere.acquisition.capture.lens_check import lens_fault
 from viewsphere.acquisition.capture.measuring import MeasuredFrame
 from viewsphere.acquisition.capture.setup import prior_calibration
 from viewsphere.acquisition.capture.station import TABLE, Station
@@ -146,13 +146,12 @@ def _wrong_lens(station: Station, name: str, shot: MeasuredFrame) -> str | None:
     rig, field = station.rig, station.field
     if field is None or station.lens_is_guess(name):
         return None
-    if (misfit := lens_misfit(field, station.camera_model(name), shot.frame.rgb)) is None:
+    if (fault := lens_fault(field, station.camera_model(name), shot.frame.rgb)) is None:
         return None
     file = rig.config.sensors[name].camera
     return (
-        f"{rig.file(file) if file else 'Its factory calibration'} is not of this lens: the markers fit it to"
-        f" {misfit[0]:.1f} px, and another lens to {misfit[1]:.1f} px. Name this sensor's own camera file, or"
-        f" make one with {rig.calibration_command(name)}."
+        f"{rig.file(file) if file else 'Its factory calibration'} is not of this lens: {fault}. Name this"
+        f" sensor's own camera file, or make one with {rig.calibration_command(name)}."
     )
 
 
