@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.acquisition.capture.labs import capture_until, tiny_rig
-from tests.viewsphere.cli.console.users import button, change_rig, press
+from tests.viewsphere.cli.console.users import button, caught, change_rig, press
 from viewsphere.acquisition.capture import capture
 from viewsphere.acquisition.plan import Plan
 
@@ -61,7 +61,7 @@ def test_pictures_belong_to_the_view_named_and_only_possible_retakes_are_offered
     page.locator('[data-view="1"]').dispatch_event("pointerover")
     expect(title).to_have_text("View 1: no retake since the flip")
     expect(picture).to_be_hidden()
-    held[0].continue_()
+    caught(page, held).continue_()
     expect(picture).to_be_visible()
     expect(picture).to_have_attribute("src", re.compile("view=1&"))
     for view in (1, 4):

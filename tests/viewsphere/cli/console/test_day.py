@@ -47,6 +47,7 @@ def capture_with_interruptions(page, lab):
     page = context.new_page()
     page.goto("/#capture")
     expect(page.locator("#prompt")).to_contain_text("Tilt the jig to 60°")
+    expect(page.get_by_label("State")).to_have_text("Waiting for you")
     press(page, "Done, continue")
     expect(page.get_by_label("State")).to_have_text("Complete")
     assert [view["number"] for view in journal(lab / "scene-1", "view")] == [*range(12), 2]

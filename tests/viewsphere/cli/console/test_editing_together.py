@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.viewsphere.cli.console.users import button, edit, press, saved
+from tests.viewsphere.cli.console.users import button, caught, edit, press, saved
 from viewsphere.acquisition.export.build import build_dataset
 from viewsphere.acquisition.ground_truth import draft
 from viewsphere.acquisition.ground_truth.editor import Editor
@@ -80,7 +80,7 @@ def test_a_page_tells_of_what_it_could_not_save_and_asks_before_it_undoes_anothe
     editor.nudge(1, (10, 0, 0))
     for _ in range(5):
         page.keyboard.press("w")  # while the page waits for the server
-    held[0].continue_()
+    caught(page, held).continue_()
     expect(saving).to_have_text("1 edit was not saved")
     expect(page.locator("#error")).to_contain_text("Instance 1 was changed meanwhile")
     assert position(editor, 1) - start == pytest.approx([10, 5, 0]) and not editor.placement(1).accepted

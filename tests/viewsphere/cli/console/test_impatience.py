@@ -1,10 +1,13 @@
 """A user who is quicker than the server breaks no page, and loses nothing that was typed."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.acquisition.capture.labs import tiny_rig
 from tests.viewsphere.cli.console.test_browse import bop_dataset
+from tests.viewsphere.cli.console.users import caught, showing
 
 pytestmark = pytest.mark.slow
 KEYS = ["ArrowRight", "ArrowDown", "PageUp", "Enter", "z", "v", "2", "Escape"]
@@ -62,15 +65,27 @@ def test_a_plan_cannot_be_typed_over_while_it_is_on_its_way(console, tmp_path):
     with page.expect_request("**/api/capture/plan?*"):
         page.get_by_role("link", name="Capture", exact=True).click()
     expect(elevations).to_be_disabled()
-    held.pop().continue_()
+    caught(page, held).continue_()
     elevations.fill("60")
     expect(page.locator(".stage h2")).to_have_text("0 of 72 views")
 
     with page.expect_request("**/api/capture/plan?*"):
         page.get_by_label("Plan").select_option("tless-object")
     expect(elevations).to_be_disabled()
-    held.pop().fulfill(status=400, json={"error": "The plan is broken."})
+    caught(page, held).fulfill(status=400, json={"error": "The plan is broken."})
     expect(page.get_by_role("alert")).to_contain_text("The plan is broken.")
     expect(page.get_by_label("Plan")).to_have_value("tless-scene")
     expect(elevations).to_be_enabled()
     expect(elevations).to_have_value("60")
+
+
+def test_a_sensor_chosen_before_the_first_has_opened_shows_the_same_view(console, tmp_path):
+    shutil.copytree(bop_dataset(tmp_path).parent, tmp_path / "test_kinect")
+    page = console(tmp_path, "#import")
+    held = hold(page, "browse/sequence")
+    page.evaluate("location.hash = 'browse?sequence=test/000003&view=9'")
+    first = caught(page, held)
+    page.get_by_label("Sequence").select_option("test_kinect/000003")
+    caught(page, held).continue_()
+    first.continue_()
+    showing(page, "test_kinect/000003 9 colour")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from tests.viewsphere.cli.console.users import showing
+from tests.viewsphere.cli.console.users import caught, showing
 from viewsphere.cli.console.rough_scene import rough_mesh
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.transforms import invert, orbit
@@ -49,6 +49,6 @@ def test_a_slow_opening_shows_the_first_frame_until_it_ends(console, annotated):
     page.get_by_role("link", name="Review", exact=True).click()
     showing(page, "first frame")
     expect(page.get_by_text("Opening the recording…")).to_be_visible()
-    held[0].continue_()
+    caught(page, held).continue_()
     showing(page, "primesense 0 colour")
     expect(page.get_by_alt_text("The first frame")).to_have_count(0)

@@ -8,11 +8,13 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.acquisition.ground_truth.rig import SCENE, write_frames
+from tests.support.stream_files import write_video
 from tests.viewsphere.cli.console.users import edit, on_screen, post, press, saved, showing
 from viewsphere import open_dataset
 from viewsphere.acquisition.ground_truth.editor import Editor
 from viewsphere.geometry.camera import CameraModel
 from viewsphere.geometry.transforms import apply, invert, mean_shift, orbit, rigid
+from viewsphere.io.images import read_rgb
 from viewsphere.io.mesh_files import write_ply
 
 pytestmark = pytest.mark.slow
@@ -81,6 +83,24 @@ def test_pictures_without_depth_are_imported_and_their_parts_placed_by_clicks(co
     worst = page.get_by_label("Worst views").get_by_role("button").first
     expect(worst).to_have_text(re.compile(r"\d: 0\.\d\d mm"))
     showing(page, f"camera {worst.inner_text()[0]} colour")
+
+
+def test_a_video_is_imported_and_a_broken_one_is_named(console, tmp_path):
+    write_frames(tmp_path / "frames", SCENE[:1], depth=False)
+    pictures = [read_rgb(file) for file in sorted(tmp_path.glob("frames/rgb/*"))]
+    video = write_video(tmp_path / "phone.mp4", pictures)
+    (tmp_path / "cut.mp4").write_bytes(video.read_bytes()[:200])
+    page = console(tmp_path, "#import")
+    expect(page.locator('#sources option[value="phone.mp4"]')).to_be_attached()
+    fill_in(page, Source="cut.mp4", Camera_file="frames/camera.json", Field_file="frames/field.cfg")
+    press(page, "Import")
+    expect(page.locator(".note.fault")).to_contain_text(re.compile("^cut.mp4"))
+    assert not (tmp_path / "scene-1").exists()
+    fill_in(page, Source="phone.mp4")
+    press(page, "Import")
+    expect(page.get_by_text(f"scene-1 has {len(pictures)} views")).to_be_visible()
+    press(page, "Review")
+    showing(page, "camera 0 colour")
 
 
 def test_a_real_linemod_scene_is_imported_with_its_trajectory_reviewed_and_built(console, shared, tmp_path):

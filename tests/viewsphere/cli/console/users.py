@@ -35,6 +35,15 @@ def saved(page):
     expect(page.get_by_label("Saving")).to_have_text("All edits are saved")
 
 
+def caught(page, held):
+    """The call that a route has put in `held`. A request's event can come before its route has run."""
+    deadline = time.monotonic() + 240
+    while not held:
+        assert time.monotonic() < deadline, "The page has not made the call."
+        page.wait_for_timeout(20)
+    return held.pop(0)
+
+
 def showing(page, what):
     """Waits until a pane has drawn this view, or this half of the fused scene."""
     expect(page.locator(f'[data-shown="{what}"]')).to_be_visible()

@@ -29,6 +29,8 @@ class Browser {
   #picture = cached(10, loadPicture);
   #mesh = cached(200, loadMesh);
   #settling;
+  /** The sequence and view that were last asked for, until the server has answered. */
+  #opening = null;
 
   constructor(page, path, dataset, datasetList) {
     Object.assign(this, { page, path, layer: page.place.layer });
@@ -72,7 +74,8 @@ class Browser {
   /** Another sensor's sequence of the same scene has the same views. */
   #sameView() {
     const scene = (name) => name.match(/^[a-z]+|\/\d+/g)?.join();
-    return scene(this.name ?? "") === scene(this.sequences.value) ? this.stepper.view?.number : 0;
+    const { name, number } = this.#opening ?? { name: this.name, number: this.stepper.view?.number };
+    return scene(name) === scene(this.sequences.value) ? number : 0;
   }
 
   /** A build, or anything else that changes the sequence on disk, opens it again at the same view. */
@@ -83,11 +86,13 @@ class Browser {
 
   async open(number) {
     const name = this.sequences.value;
+    this.#opening = { name, number };
     const { views, missing, stamp } = await get("browse/sequence", { path: this.path, name }).catch((error) => {
       if (error instanceof Offline) throw error;
       return { views: [], missing: [error.message] };
     });
     if (name !== this.sequences.value) return;
+    this.#opening = null;
     Object.assign(this, { name, stamp, selected: null });
     fill(
       this.parts.missing,
