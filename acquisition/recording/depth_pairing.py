@@ -96,10 +96,14 @@ def _wrong_at_end(stream: DepthStream, inwards: Sequence[int], evidence: _Eviden
     # Of views with the same depth file, any may be the wrong one.
     repeated = stream.repeated_at_end(inwards)
     count = len(repeated) + _PROBED_REACH if repeated else 0
+    confirmed = [each for each in evidence.values() if each.confirmed]
     for index, number in enumerate(inwards):
         if index > count + _PROBED_REACH:
             break
         own = evidence.get(number) or stream.evidence(number, number)
+        # A lag runs on to the end. Inside views that have passed, weak support alone is no sign of one.
+        if index and not count and own and own.margin > 0 and not own.is_unrelated(confirmed):
+            continue
         if _is_mismatch(number, own, evidence, outermost=index == 0):
             # The next view goes too: its rivals are wrong, so it can seem right where it is not.
             count = max(count, index + 2)

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,10 @@ from tests.calibration.scenes import CAMERA, SENSOR, drawing, rings
 from viewsphere import FitError
 from viewsphere.acquisition import Recording, import_folder
 from viewsphere.acquisition.recording.depth_check import check_depth
+from viewsphere.acquisition.recording.depth_pairing import _wrong_at_end
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.sources.image_folders import paired_files
+from viewsphere.calibration.depth.mismatch import PairEvidence
 from viewsphere.calibration.markers.field import encode_field
 from viewsphere.drivers.mock.sensors import observe, observe_depth
 from viewsphere.drivers.mock.setups import scene_parts
@@ -195,3 +198,16 @@ def test_depth_that_no_one_registration_mends_is_refused(world, simulated, tmp_p
     recording = imported(simulated, tmp_path, seen_from_beside(world, tmp_path, 0.9, baselines))
     with pytest.raises(FitError, match="px off colour"):
         check_depth(recording)
+
+
+@pytest.mark.parametrize(("margin", "left_out"), [(0.87, []), (-0.87, [23, 22, 21, 20])])
+def test_a_faint_view_near_the_end_stays_if_its_depth_beats_the_neighbours(margin, left_out):
+    """The values are those of a path-traced scene on a black mat, where every depth image is right."""
+    measured = {
+        12: (0.067, 0.051, -2.2), 15: (0.057, 0.030, 3.6), 16: (0.048, 0.041, 1.9), 18: (0.048, 0.040, 1.7),
+        19: (0.057, 0.039, 2.2), 20: (0.053, 0.037, 2.5), 21: (0.040, 0.045, margin), 22: (0.043, 0.042, 0.6),
+        23: (0.052, 0.040, 1.5),
+    }  # fmt: skip
+    evidence = {number: PairEvidence(*values) for number, values in measured.items()}
+    stream = SimpleNamespace(repeated_at_end=lambda _: [], evidence=lambda *_: None)
+    assert _wrong_at_end(stream, range(23, -1, -1), evidence) == left_out
