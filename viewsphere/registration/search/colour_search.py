@@ -40,6 +40,8 @@ _ROUGH_POINTS, _FINE_POINTS = 100, 300
 """ICP and scoring use half of these numbers of contour points in each view."""
 _STARTS, _STARTS_PER_INSTANCE, _STARTS_PER_TILE, _RIVAL_STARTS = 50, 20, 3, 30
 """ICP starts from this many of a sweep's best distinct poses."""
+_STARTS_AMONG_INSTANCES = 40
+"""Things stand together, so a tile that holds a known instance gets this many starts of its own."""
 _PEAKS_PER_START = 6
 """Those are taken from this many times as many poses, since neighbouring ones are seldom distinct."""
 _STARTS_APART, _SAME_MINIMUM = 0.06, 0.03
@@ -110,7 +112,7 @@ class ColourSearch:
     def contenders(self, place: ContourSupport, known: Explanation) -> list[ContourSupport]:
         """Searches a place again, and returns all poses and objects that fit there, its own first."""
         own, poses = place.contours, [place.contours]
-        tile = apply(invert(self._area.T_world_plane) @ own.T_world_model, own.model.centre)[:2]
+        tile = self._on_plane(own.model, own.T_world_model)
         for obj_id, model in self._models.items():
             if RIVAL_SIZES[0] < model.diameter / own.model.diameter < RIVAL_SIZES[1]:
                 starts = self._swept(model, Stance.RESTING, [tile], known, _RIVAL_STARTS)[0]
@@ -137,6 +139,13 @@ class ColourSearch:
     def _known(self, places: Iterable[ContourSupport]) -> list[Found]:
         return [*self._settled, *(self._instance(place.contours) for place in places)]
 
+    def _placed(self) -> list[tuple[Model, Array]]:
+        """The (model, T_world_model) of the settled and the sure instances."""
+        return [(self._models[found.obj_id], found.T_world_model) for found in self._known(self._sure())]
+
+    def _on_plane(self, model: Model, T_world_model: Array) -> Array:
+        return apply(invert(self._area.T_world_plane) @ T_world_model, model.centre)[:2]
+
     def _instance(self, contours: PosedContours) -> Found:
         """Each pose has one `Found`, which keeps its renderings."""
         return self._found.setdefault(contours, Found(contours.obj_id, contours.T_world_model))
@@ -147,14 +156,22 @@ class ColourSearch:
     def _look_for(self, obj_id: int, count: int, stance: Stance, known: Explanation) -> list[PosedContours]:
         model = self._models[obj_id]
         if stance is Stance.RESTING:
-            starts, tiles = self._swept(model, stance, None, known, _STARTS + _STARTS_PER_INSTANCE * count)
+            wanted = _STARTS + _STARTS_PER_INSTANCE * count
+            centres = [self._on_plane(*each) for each in self._placed()]
+            starts, tiles = self._swept(model, stance, None, known, wanted, centres)
             self._promising_tiles[obj_id] = tiles[: _PROMISING_TILES + count - 1]
         else:
             starts = self._swept(model, stance, self._promising_tiles.get(obj_id), known, 3 * _STARTS)[0]
         return self._refined(obj_id, starts, known, count + _SPARE_POSES, count)
 
     def _swept(
-        self, model: Model, stance: Stance, tiles: Sequence[Array] | None, known: Explanation, count: int
+        self,
+        model: Model,
+        stance: Stance,
+        tiles: Sequence[Array] | None,
+        known: Explanation,
+        count: int,
+        occupied: Sequence[Array] = (),
     ) -> tuple[Array, list[Array]]:
         """Returns starts for ICP in the tiles, by default in all, and the tiles, the most promising first."""
         area = self._area
@@ -169,9 +186,11 @@ class ColourSearch:
             poses.append(placed[best])
             scores.append(own[best])
         # Markers and prints attract so many poses that a faint part needs starts that are its tile's own.
-        starts = [own[model.distinct(own, _STARTS_APART, _STARTS_PER_TILE)] for own in poses]
+        is_occupied = (any(np.abs(at - tile).max() < sweep.tile_mm / 2 for at in occupied) for tile in tiles)
+        shares = [_STARTS_AMONG_INSTANCES if each else _STARTS_PER_TILE for each in is_occupied]
+        starts = [own[model.distinct(own, _STARTS_APART, n)] for own, n in zip(poses, shares, strict=True)]
         starts.append(np.vstack(poses)[np.argsort(-np.concatenate(scores))[: _PEAKS_PER_START * count]])
-        ranked, most = np.vstack(starts), count + _STARTS_PER_TILE * len(tiles)
+        ranked, most = np.vstack(starts), count + sum(shares)
         by_score = np.argsort([-own[0] for own in scores]).tolist()
         by_best = [tiles[i] for i in dict.fromkeys([*range(len(tiles))[:_CENTRAL_TILES], *by_score])]
         return ranked[model.distinct(ranked, _STARTS_APART, most)], by_best
@@ -230,9 +249,7 @@ class ColourSearch:
 
     def _learn_conditions(self) -> None:
         """Estimates the views' offsets, the edges' noise and the plane's height from the known instances."""
-        placed = [(self._models[found.obj_id], found.T_world_model) for found in self._settled]
-        placed += [(place.contours.model, place.contours.T_world_model) for place in self._sure()]
-        if placed:
+        if placed := self._placed():
             self._conditions = learn_conditions(placed, self._blank, ())
             T_plane_world = invert(self._area.T_world_plane)
             lowest = [apply(T_plane_world @ T, model.solid.corners)[:, 2].min() for model, T in placed]
