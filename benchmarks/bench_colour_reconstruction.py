@@ -21,6 +21,7 @@ from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.io.cad import read_models
 
 DATA = SHARED / "data"
+TLESS_OBJECTS = 4, 9, 10, 25, 1, 2, 3, 27, 29, 30
 
 
 def run(large):
@@ -45,10 +46,9 @@ def simulated_rows(large):
     """Each is off-white, casts a shadow, and is not turned over. The result is compared with no alignment."""
     meshes = {f"part {obj_id}": part_mesh(obj_id) for obj_id in (41, 42, 43, 44)}
     if large and DATA.is_dir():
-        meshes |= {
-            f"T-LESS {i}": model.mesh
-            for i, model in read_models(DATA / "tless/models_cad", (4, 9, 10, 25)).items()
-        }
+        cad = read_models(DATA / "tless/models_cad", TLESS_OBJECTS)
+        meshes |= {f"T-LESS {obj_id}": cad[obj_id].mesh for obj_id in TLESS_OBJECTS}
+        meshes |= {f"part {obj_id}": part_mesh(obj_id) for obj_id in (45, 46)}
     for seed, ((name, mesh), ground) in enumerate(zip(meshes.items(), cycle(GROUNDS)), 100):
         cad = mesh.transformed(resting(mesh, -4, 5, 37 * seed))
         views = colour_views(cad, ground, seed=seed)
