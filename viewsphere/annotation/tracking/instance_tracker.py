@@ -21,6 +21,7 @@ from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.pose_offsets import offset_basis
 from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
 from viewsphere.annotation.tracking.tracks import InstanceTrack, observe_all
+from viewsphere.annotation.tracking.unmodelled_things import is_hidden_by_unmodelled_things
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError
@@ -88,11 +89,21 @@ class InstanceTracker:
         views, T = track.views, main.fit.T_world_model
         if not track.views_at_pose:
             return replace(main, flags=(f"{UNCONFIRMED}: the views do not agree on where it is",))
+        if self._is_only_hidden(track, T):
+            return main
         poses = {view.number: main.fit for view in track.views_at_pose}
         widest = max(_WIDEST_ERROR_MM, 2 * main.fit.error_mm, 2 * track.noise.tolerance_mm)
         elsewhere = self._poses_elsewhere(track, T)
         poses |= {number: fit for number, fit in elsewhere.items() if fit.error_mm <= widest}
         return replace(main, displacements=displacements_of(views, poses, main.fit))
+
+    def _is_only_hidden(self, track: InstanceTrack, T: Array) -> bool:
+        """Tells whether the views show the instance at `T`, but for some in which a thing occludes it."""
+        if len(track.pose_groups) > 1 or {gap.presence for gap in track.gaps} != {Presence.UNCLEAR}:
+            return False
+        instance, missed_in = (self.models[self.obj_id], T), track.views_of(track.gaps)
+        others = [(self.models[obj_id], pose) for obj_id, pose in self._others_in(missed_in)]
+        return is_hidden_by_unmodelled_things(instance, others, track.views_at_pose, missed_in)
 
     def _poses_elsewhere(self, track: InstanceTrack, T: Array) -> _Poses:
         """Returns poses for the views that do not confirm the track's pose `T`. Long segments go first."""

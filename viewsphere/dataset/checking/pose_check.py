@@ -20,12 +20,14 @@ from viewsphere.annotation.tracking.segments import (
     what_is_wrong,
 )
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
+from viewsphere.annotation.tracking.unmodelled_things import is_hidden_by_unmodelled_things
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.tables import Entry
 from viewsphere.dataset.views import PosedView
 from viewsphere.geometry.mesh import unit
 from viewsphere.geometry.transforms import apply, invert
+from viewsphere.reconstruction.fusion import pose_of
 from viewsphere.registration.search.model import Model
 
 _SAME_POSE_MM = 0.3
@@ -166,9 +168,9 @@ class PoseCheck:
                     continue
                 else:
                     is_missed = len(segment.views) >= _LEAST_UNCLEAR_VIEWS and not has_depth_donor
-                    is_missed = is_missed and not _is_hidden_from_there(track, segment)
+                    is_missed = is_missed and usual_support(observations) > CLEAR_SUPPORT
                     has_jumped = self._scene_is_static and not track.is_static
-                    is_fault = has_jumped or (is_missed and usual_support(observations) > CLEAR_SUPPORT)
+                    is_fault = has_jumped or (is_missed and not self._is_hidden(track, segment, segments))
                 yield UnconfirmedPose(
                     seen[0].position, track.obj_id, [s.number for s in seen], segment, is_fault
                 )
@@ -198,6 +200,25 @@ class PoseCheck:
         starts = [each.views.start for each in segments if each.confirms_pose(self.noise)]
         is_between = bool(starts) and starts[0] < segment.views.start < starts[-1]
         return track.is_static and is_between and len(segment.views) < _LEAST_UNCLEAR_VIEWS
+
+    def _is_hidden(self, track: _Track, gap: TrackSegment, segments: list[TrackSegment]) -> bool:
+        """Whether a thing without a model explains why these views miss the instance."""
+        if _is_hidden_from_there(track, gap):
+            return True
+        if not track.is_static:
+            return False
+        confirming = [i for each in segments if each.confirms_pose(self.noise) for i in each.views]
+        shown_in, missed_in = (
+            [self.sequence[track.seen[i].number] for i in own] for own in (confirming, gap.views)
+        )
+        view, position = missed_in[0], track.seen[gap.views.start].position
+        placed = {
+            index: (self._models[each.obj_id], invert(pose_of(view)) @ each.T_camera_model)
+            for index, each in enumerate(view.instances)
+            if each.obj_id in self._models
+        }
+        instance = placed.pop(position)
+        return is_hidden_by_unmodelled_things(instance, list(placed.values()), shown_in, missed_in)
 
     def _should_be_seen(self, track: _Track) -> bool:
         """Whether it is a fault that no view shows this instance. A lone image can hide one rightly."""

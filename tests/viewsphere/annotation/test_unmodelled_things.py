@@ -1,0 +1,50 @@
+"""A part that the last views miss, without depth: behind a box that has no model, or taken away."""
+
+from dataclasses import replace
+from functools import cache
+
+import pytest
+from manifold3d import Manifold
+
+from tests.support.annotation_scenes import in_memory
+from tests.viewsphere.annotation.scenes import model
+from tests.viewsphere.reconstruction.solids import mesh_of
+from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.verification.given_poses import verify_given_poses
+from viewsphere.drivers.mock.clutter import resting
+from viewsphere.drivers.mock.parts import part_mesh
+from viewsphere.drivers.mock.posed import posed_scene, ring_poses
+from viewsphere.drivers.mock.world import DISTRACTOR, Part, turntable_world
+from viewsphere.geometry.transforms import invert, orbit, rigid, turn
+
+pytestmark = pytest.mark.slow
+PLACE = resting(part_mesh(2), 0, 0, 50)
+POSES = [*ring_poses((65, 45), 45, 600), *(orbit(15, azimuth, 600) for azimuth in (-8, 0, 8))]
+LAST = range(len(POSES) - 3, len(POSES))
+
+
+@cache
+def views_with(has_part, box_degrees):
+    """The box stands between the part and the last views, turned round the part by this angle."""
+    towards = invert(POSES[-2])[:3, 3] * [1, 1, 0] / 600
+    box = mesh_of(Manifold.cube((90, 90, 80), True))
+    T_box = turn((0, 0, 1), box_degrees) @ rigid(None, 100 * towards + [0, 0, 40])
+    parts = [Part(DISTRACTOR, box, T_box, (60, 90, 170)), *[Part(2, part_mesh(2), PLACE)] * has_part]
+    views = posed_scene(turntable_world(parts), POSES, crop=(600, 560)).views
+    return in_memory([replace(view, depth=None) for view in views])
+
+
+def omitted_views(views):
+    (found,) = verify_given_poses(Scene(views), {2: model(2)}, [(2, PLACE)], {2: rigid()})
+    assert found.confirmed
+    return [view.number for view in views if found.fit_in(view.number) is None]
+
+
+def test_a_part_behind_a_box_keeps_its_pose():
+    assert omitted_views(views_with(True, 0)) == []
+
+
+@pytest.mark.parametrize("box_degrees", [90, 180])
+def test_a_box_beside_or_behind_it_does_not_excuse_a_part_that_is_gone(box_degrees):
+    views = views_with(True, box_degrees)[: LAST.start] + views_with(False, box_degrees)[LAST.start :]
+    assert omitted_views(views) == list(LAST)
