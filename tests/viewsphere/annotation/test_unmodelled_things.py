@@ -11,6 +11,9 @@ from tests.viewsphere.annotation.scenes import model
 from tests.viewsphere.reconstruction.solids import mesh_of
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verification.given_poses import verify_given_poses
+from viewsphere.dataset.checking.check import check_dataset
+from viewsphere.dataset.views import Instance, SequenceId
+from viewsphere.dataset.writing.writer import SequenceWriter
 from viewsphere.drivers.mock.clutter import resting
 from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.posed import posed_scene, ring_poses
@@ -40,11 +43,20 @@ def omitted_views(views):
     return [view.number for view in views if found.fit_in(view.number) is None]
 
 
-def test_a_part_behind_a_box_keeps_its_pose():
-    assert omitted_views(views_with(True, 0)) == []
+def wrong_views(views, root):
+    """What `check` says of a dataset that has the part in all views."""
+    with SequenceWriter(root, "bop", SequenceId("test", "camera", 1), {"cad": {2: part_mesh(2)}}) as writer:
+        for view in views:
+            writer.add(replace(view, instances=(Instance(2, view.T_camera_world @ PLACE),)))
+    return [number for pose in check_dataset(root).wrong_poses for number in pose["views"]]
+
+
+def test_a_part_behind_a_box_keeps_its_pose(tmp_path):
+    views = views_with(True, 0)
+    assert omitted_views(views) == wrong_views(views, tmp_path) == []
 
 
 @pytest.mark.parametrize("box_degrees", [90, 180])
-def test_a_box_beside_or_behind_it_does_not_excuse_a_part_that_is_gone(box_degrees):
+def test_a_box_beside_or_behind_it_does_not_excuse_a_part_that_is_gone(tmp_path, box_degrees):
     views = views_with(True, box_degrees)[: LAST.start] + views_with(False, box_degrees)[LAST.start :]
-    assert omitted_views(views) == list(LAST)
+    assert omitted_views(views) == wrong_views(views, tmp_path) == list(LAST)
