@@ -96,6 +96,11 @@ class AzimuthTracker:
     def lose(self) -> None:
         self._offset = self._last = None
 
+    def after_fault(self) -> None:
+        """The table may have moved on unseen. A stall on its way back would look like the other direction."""
+        if not self._direction:
+            self.lose()
+
     def angle_for(self, azimuth: float, near: float) -> float:
         """The controller's angle for an azimuth. Whole turns are added exactly, so nothing accumulates."""
         angle = (self._offset or 0.0) + azimuth

@@ -103,6 +103,7 @@ class Scheduler:
     def _recover(self, error: DeviceError | FaultError) -> None:
         """Tries again, waiting longer for a device each time, or asks for help when attempts run out."""
         self._stand_by()
+        self._azimuths.after_fault()
         self._faults.append(str(error))
         self._ledger.note("fault", str(error))
         final = isinstance(error, FaultError) and error.final

@@ -69,6 +69,16 @@ def test_a_stale_frame_cannot_reverse_the_direction(tmp_path):
     assert labs.journal(tmp_path / "rec", "direction")[0]["forwards"] == "clockwise"
 
 
+@pytest.mark.parametrize("forwards", ["clockwise", "anticlockwise"])
+def test_a_stall_on_the_way_back_cannot_reverse_the_direction(tmp_path, forwards):
+    """The table has gone on to 240° when view 1 proves blurred. Stuck there, it seems to stand at -120°."""
+    mishaps = [{"kind": "blur", "at": 2}, {"kind": "stall", "at": 3}]
+    rig = labs.tiny_rig(tmp_path / "lab", lab={"mishaps": mishaps, "forwards": forwards})
+    capture(rig, plan := Plan.for_scene(1, [60], 120), tmp_path / "rec")
+    labs.assert_whole_and_true(rig, plan, tmp_path / "rec")
+    assert labs.journal(tmp_path / "rec", "direction")[0]["forwards"] == forwards
+
+
 def test_a_wrong_elevation_is_noticed(tmp_path):
     said = captured(tmp_path, {"kind": "mistilt", "amount": 10}, plan=Plan.for_scene(1, [60, 35], 120))
     assert "45.0°, not 35°" in said
