@@ -1,5 +1,6 @@
 """What the benchmarks share. Each bench_*.py has `run(large: bool)`, which yields rows."""
 
+import os
 import subprocess
 import sys
 import time
@@ -44,17 +45,19 @@ def timed(function, repeats=1):
 
 def measured(*arguments, module="viewsphere.cli"):
     """Runs a command, and returns its wall seconds, its CPU seconds and its peak memory in MB."""
-    line = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", module, *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return tuple(map(float, done.stdout.split()))
+    output = _python("-c", _LAUNCHER, sys.executable, "-m", module, *arguments)
+    return tuple(map(float, output.split()))
 
 
 def command(*arguments):
     """Runs viewsphere as a user does, and returns its standard output."""
-    line = [sys.executable, "-m", "viewsphere.cli", *map(str, arguments)]
-    done = subprocess.run(line, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return _python("-m", "viewsphere.cli", *arguments)
+
+
+def _python(*arguments):
+    with_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # or every run compiles its imports again
+    line = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(line, env=with_bytecode, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         raise RuntimeError(done.stderr or done.stdout)
     return done.stdout
