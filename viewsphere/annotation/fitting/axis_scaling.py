@@ -54,6 +54,8 @@ class AxisScaling(NamedTuple):
     """The uniform part of the difference, as a share of each axis's length."""
     covariance: Array
     """The 3×3 covariance of `shares`."""
+    A_world_model: Array
+    """The affine 4×4 matrix that scales the model and places it."""
 
 
 def fit_axis_scaling(
@@ -77,7 +79,7 @@ def fit_axis_scaling(
         group = np.repeat(np.arange(len(groups)), [len(rows.points) for rows in groups])
         is_depth = group >= len(projections)
         if is_depth.all():
-            return AxisScaling(np.zeros(3), np.full(3, np.inf), np.inf, np.zeros(3), np.eye(3))
+            return AxisScaling(np.zeros(3), np.full(3, np.inf), np.inf, np.zeros(3), np.eye(3), A)
         by_bias = bias[:, None] * np.column_stack([~is_depth, is_depth])
         residuals = matches.residuals(A) - by_bias @ unknowns[_BIASES]
         arms, normals = points - centre, normals @ T_world_model[:3, :3]
@@ -104,7 +106,7 @@ def fit_axis_scaling(
     ]
     mm = unknowns[_SCALING]
     return AxisScaling(
-        mm + rest, np.sqrt(np.diag(sandwich)), scatter, mm / size, sandwich / np.outer(size, size)
+        mm + rest, np.sqrt(np.diag(sandwich)), scatter, mm / size, sandwich / np.outer(size, size), A
     )
 
 

@@ -16,6 +16,7 @@ from viewsphere.annotation.findings import UNCONFIRMED
 from viewsphere.annotation.fitting.axis_scaling import (
     LEAST_ALONG,
     WIDEST_REACH_MM,
+    AxisScaling,
     fit_axis_scaling,
 )
 from viewsphere.annotation.fitting.crops import ViewCrop
@@ -42,6 +43,8 @@ _LEAST_MM = 1.4
 """Parts are moulded and printed to about a millimetre, so less than this is no difference."""
 _SCALING_SCATTERS, _STANDARD_ERRORS = 5.0, 3.0
 """A difference in length must exceed this many scatters plus this many standard errors."""
+_INLIER_SCATTERS, _GAIN_STANDARD_ERRORS = 2.0, 2.0
+"""An edge within this many scatters is on the model. A scaling must gain such edges by a paired t-test."""
 _EDGE_SCATTERS, _DEPTH_SCATTERS = 6.0, 3.0
 """A region's shift must exceed this many scatters. Real sensors repeat errors of several times their scatter
 in every view, and edges do so most of all.
@@ -91,7 +94,8 @@ def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -
         limits = _SCALING_SCATTERS * scaling.scatter_mm + _STANDARD_ERRORS * scaling.standard_errors
         # A limit beyond the fit's reach means that it followed chance edges.
         is_clear = (np.abs(scaling.mm) > np.maximum(limits, _LEAST_MM)) & (limits < WIDEST_REACH_MM)
-        length_errors = np.where(is_clear, scaling.mm, length_errors)
+        if is_clear.any() and _explains_more_edges(scaling, T_world_model, projections):
+            length_errors = np.where(is_clear, scaling.mm, length_errors)
         edges = contour_residuals(model.mesh, T_world_model, projections)
         scatter = max(scaling.scatter_mm, _LEAST_EDGE_SCATTER_PX * projections[0].mm_per_px)
         shifts += _shifts(model.mesh, edges, _EDGE_SCATTERS * scatter, is_depth=False)
@@ -111,6 +115,26 @@ def shape_flags(model: Model, T_world_model: Array, crops: Sequence[ViewCrop]) -
         )
     advice = "Correct the model, or check the pose and accept it"
     return [f"{DIFFERS}: {'; '.join(clauses)}. {advice}"] if clauses else []
+
+
+def _explains_more_edges(
+    scaling: AxisScaling, T_world_model: Array, projections: Sequence[ProjectedModel]
+) -> bool:
+    """Tells whether view after view has more edges on the scaled model than on the model as it is.
+
+    An end that hardly shows, as where a part meets its shadow, lets the scaling follow other edges.
+    """
+    tolerance = _INLIER_SCATTERS * scaling.scatter_mm
+
+    def inliers(projection: ProjectedModel, A: Array) -> int:
+        return int(
+            np.count_nonzero(np.abs(projection.match_contours(A, 2 * tolerance).residuals(A)) < tolerance)
+        )
+
+    gains = np.array(
+        [inliers(each, scaling.A_world_model) - inliers(each, T_world_model) for each in projections]
+    )
+    return bool(gains.mean() > _GAIN_STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)))
 
 
 def _in_words(mesh: Mesh, shift: _Shift) -> str:
