@@ -5,29 +5,19 @@ a surface where the other sees free space. Glass, glints and mixed pixels give f
 counts only if a second view of its own ring measures it too, and none sees past it.
 """
 
-import math
 from collections.abc import Sequence
-from functools import lru_cache
 
 import cv2
 import numpy as np
 
 from viewsphere.acquisition.capture.parts import TALLEST_PART, Picture
 from viewsphere.arrays import Array
+from viewsphere.calibration.depth.depth_view import DepthView
 from viewsphere.calibration.markers.field import MarkerField
 from viewsphere.geometry.camera import CameraModel
-from viewsphere.geometry.robust import sigma_from_mad
-from viewsphere.geometry.transforms import apply, invert
 
-_SPACING = 2.0
-"""Millimetres between the points that are tried."""
 _LEAST_REACH = 1.5
 """Millimetres to either side of a point that must be free too, since outlines in depth are ragged."""
-_LEAST_MARGIN, _NOISE_FACTOR = 4.0, 3.0
-"""A camera sees past a point by these millimetres, and by so many deviations of its error on the markers."""
-_FEWEST_MARKERS = 4
-_LARGEST_DEPTH_ERROR = 0.05
-"""A marker whose depth is off by more than this share is hidden."""
 _WITNESS_SHARE = 0.25
 """This share of the other ring's views must see past a point. The part itself hides it from many."""
 _CELL, _NEIGHBOURHOOD = 5.0, 7
@@ -43,64 +33,6 @@ Path-traced glass and steel that stand still reach 0.3 in both, and misregistere
 """
 
 
-class _DepthView:
-    """A depth image, corrected on the markers, with its points above the table."""
-
-    def __init__(self, field: MarkerField, camera: CameraModel, picture: Picture, reach: float) -> None:
-        self._camera, (depth, self._T) = camera, picture
-        centres = field.corners.mean(1)
-        measured, true = self._at(depth, centres)
-        seen = np.abs(measured / true - 1) < _LARGEST_DEPTH_ERROR
-        self.usable = seen.sum() >= _FEWEST_MARKERS
-        if not self.usable:
-            return
-        slope, offset, noise = _fit_line(measured[seen], true[seen])
-        self._margin = max(_LEAST_MARGIN, _NOISE_FACTOR * noise)
-        self._depth = np.where(depth > 0, depth * np.float32(slope) + np.float32(offset), np.float32(0))
-        pixel = float(np.median(true[seen])) / camera.fx
-        size = 2 * math.ceil(reach / pixel) + 1
-        self._nearest = cv2.erode(self._depth, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (size, size)))
-        step = max(round(_SPACING / pixel), 1)
-        self.area_per_point = (step * pixel) ** 2
-        sampled = depth[::step, ::step] > 0
-        points = _rays(camera, step)[sampled] * self._depth[::step, ::step][sampled][:, None]
-        points = apply(invert(self._T), points)
-        self.points = points[(points[:, 2] > self._margin) & (points[:, 2] < TALLEST_PART)]
-
-    def sees(self, points: Array) -> Array:
-        measured, true = self._at(self._depth, points)
-        return np.abs(measured - true) < self._margin
-
-    def sees_past(self, points: Array) -> Array:
-        measured, true = self._at(self._nearest, points)
-        return measured > true + self._margin
-
-    def _at(self, depth: Array, points: Array) -> tuple[Array, Array]:
-        """The depth at the pixels of points in the world, and their own, which is infinite if unseen."""
-        points = apply(self._T, points)
-        pixels = np.rint(self._camera.project(points))
-        inside = ((pixels >= 0) & (pixels < self._camera.size)).all(1) & (points[:, 2] > 0)
-        columns, rows = pixels[inside].astype(int).T
-        measured = np.zeros(len(points))
-        measured[inside] = depth[rows, columns]
-        return measured, np.where(inside, points[:, 2], np.inf)
-
-
-@lru_cache(maxsize=4)
-def _rays(camera: CameraModel, step: int) -> Array:
-    """The rays of one in `step` rows and columns. The views of a ring share them."""
-    return camera.rays(np.dstack(np.meshgrid(*(np.arange(0, side, step) for side in camera.size))))
-
-
-def _fit_line(measured: Array, true: Array) -> tuple[float, float, float]:
-    """The slope and offset that correct depth, by Theil and Sen's medians, and the deviation that is left."""
-    across, up = (values[:, None] - values for values in (measured, true))
-    apart = across > _LARGEST_DEPTH_ERROR * np.median(true)
-    slope = float(np.median(up[apart] / across[apart])) if apart.any() else 1.0
-    offset = float(np.median(true - slope * measured))
-    return slope, offset, sigma_from_mad(true - slope * measured - offset)
-
-
 def find_vacated(
     field: MarkerField,
     camera: CameraModel,
@@ -114,7 +46,7 @@ def find_vacated(
     """
     reach = max(tolerance, _LEAST_REACH)
     rings = [
-        [view for picture in ring if (view := _DepthView(field, camera, picture, reach)).usable]
+        [view for picture in ring if (view := DepthView(field, camera, *picture, reach)).usable]
         for ring in (before, after)
     ]
     if min(map(len, rings)) < 2:
@@ -130,9 +62,10 @@ def find_vacated(
     return float(edges[0][x]), float(edges[1][y])
 
 
-def _vacated_share(own: list[_DepthView], other: list[_DepthView], edges: list[Array]) -> Array:
+def _vacated_share(own: list[DepthView], other: list[DepthView], edges: list[Array]) -> Array:
     """For the neighbourhood of each cell, the share of `own`'s surface that `other` sees past."""
     points = np.vstack([view.points for view in own])
+    points = points[points[:, 2] < TALLEST_PART]
     points = points[np.sum([view.sees(points) for view in own], axis=0) > 1]
     points = points[~np.any([view.sees_past(points) for view in own], axis=0)]
     vacated = np.mean([view.sees_past(points) for view in other], axis=0) >= _WITNESS_SHARE

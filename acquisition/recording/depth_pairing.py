@@ -6,10 +6,12 @@ at either end whose depth is not their own are left out.
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 import numpy as np
 
 from viewsphere.acquisition.recording.depth_stream import DepthStream
+from viewsphere.acquisition.recording.depth_witnesses import has_own_depth
 from viewsphere.acquisition.recording.journal import DepthRepair, StoredFrame, frame_checksum
 from viewsphere.calibration.depth.lag import Lags, likeliest_lags
 from viewsphere.calibration.depth.mismatch import PairEvidence, far_lag
@@ -44,9 +46,11 @@ def pairing_repairs(stream: DepthStream, probed: Lags) -> Iterator[DepthRepair]:
         yield repair
         return
     numbers = list(stream.frames)
-    wrong = sorted(
-        {n for inwards in (numbers, numbers[::-1]) for n in _wrong_at_end(stream, inwards, evidence)}
-    )
+    ends = [_wrong_at_end(stream, inwards, evidence) for inwards in (numbers, numbers[::-1])]
+    is_own = has_own_depth(stream, {*ends[0], *ends[1]})
+    # A lag runs on to the end. So inside a view with its own depth, only a plainly wrong one goes.
+    outside = {number for inwards in ends for number in takewhile(lambda n: not is_own.get(n), inwards)}
+    wrong = sorted(outside | {number for number, own in is_own.items() if not own})
     if 2 * len(wrong) > len(numbers):
         raise _out_of_step(stream)
     if wrong:
@@ -96,14 +100,10 @@ def _wrong_at_end(stream: DepthStream, inwards: Sequence[int], evidence: _Eviden
     # Of views with the same depth file, any may be the wrong one.
     repeated = stream.repeated_at_end(inwards)
     count = len(repeated) + _PROBED_REACH if repeated else 0
-    confirmed = [each for each in evidence.values() if each.confirmed]
     for index, number in enumerate(inwards):
         if index > count + _PROBED_REACH:
             break
         own = evidence.get(number) or stream.evidence(number, number)
-        # A lag runs on to the end. Inside views that have passed, weak support alone is no sign of one.
-        if index and not count and own and own.margin > 0 and not own.is_unrelated(confirmed):
-            continue
         if _is_mismatch(number, own, evidence, outermost=index == 0):
             # The next view goes too: its rivals are wrong, so it can seem right where it is not.
             count = max(count, index + 2)

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,11 +9,12 @@ import pytest
 from tests.calibration.scenes import CAMERA, SENSOR, drawing, rings
 from viewsphere import FitError
 from viewsphere.acquisition import Recording, import_folder
+from viewsphere.acquisition.recording import depth_pairing
 from viewsphere.acquisition.recording.depth_check import check_depth
-from viewsphere.acquisition.recording.depth_pairing import _wrong_at_end
+from viewsphere.acquisition.recording.depth_stream import streams_of
 from viewsphere.acquisition.recording.loaded_frame import LoadedFrame
 from viewsphere.acquisition.sources.image_folders import paired_files
-from viewsphere.calibration.depth.mismatch import PairEvidence
+from viewsphere.calibration.depth.lag import likeliest_lags
 from viewsphere.calibration.markers.field import encode_field
 from viewsphere.drivers.mock.sensors import observe, observe_depth
 from viewsphere.drivers.mock.setups import scene_parts
@@ -200,14 +200,21 @@ def test_depth_that_no_one_registration_mends_is_refused(world, simulated, tmp_p
         check_depth(recording)
 
 
-@pytest.mark.parametrize(("margin", "left_out"), [(0.87, []), (-0.87, [23, 22, 21, 20])])
-def test_a_faint_view_near_the_end_stays_if_its_depth_beats_the_neighbours(margin, left_out):
-    """The values are those of a path-traced scene on a black mat, where every depth image is right."""
-    measured = {
-        12: (0.067, 0.051, -2.2), 15: (0.057, 0.030, 3.6), 16: (0.048, 0.041, 1.9), 18: (0.048, 0.040, 1.7),
-        19: (0.057, 0.039, 2.2), 20: (0.053, 0.037, 2.5), 21: (0.040, 0.045, margin), 22: (0.043, 0.042, 0.6),
-        23: (0.052, 0.040, 1.5),
-    }  # fmt: skip
-    evidence = {number: PairEvidence(*values) for number, values in measured.items()}
-    stream = SimpleNamespace(repeated_at_end=lambda _: [], evidence=lambda *_: None)
-    assert _wrong_at_end(stream, range(23, -1, -1), evidence) == left_out
+@pytest.mark.parametrize(
+    ("wrong", "left_out"),
+    [({}, []), ({21: 22}, [21]), ({22: 21, 23: 22}, [22, 23]), ({22: 2, 23: 3}, [22, 23])],
+    ids=str,
+)
+def test_other_views_tell_which_ragged_depth_images_are_wrong(shared, tmp_path, monkeypatch, wrong, left_out):
+    """On some such scenes, the edges put the whole of the lowest ring in doubt."""
+    source = shared / "data/traced/mixed/recording"
+    own = lagging(source, 0, 0)[0]
+    recording = imported(
+        source, tmp_path, [own[wrong.get(n, n)] for n in range(24)], field=source / "field.cfg"
+    )
+    monkeypatch.setattr(
+        depth_pairing, "_wrong_at_end", lambda _, inwards, __: inwards[:8] * (inwards[0] == 23)
+    )
+    (stream,) = streams_of(recording)
+    repairs = depth_pairing.pairing_repairs(stream, likeliest_lags(np.array([[0, 9, 0]])))
+    assert [number for repair in repairs for number in repair.changes] == left_out
