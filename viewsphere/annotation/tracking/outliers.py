@@ -2,7 +2,8 @@
 fit.
 
 A part does not move for one view and return. So where one view alone shows it elsewhere, either that view's
-camera pose is off, which moves every instance, or the fit has followed the wrong edges.
+camera pose is off, which moves every instance, or the fit has followed the wrong edges. Likewise, depth that
+sees past a part in one view has looked through glass in front of it.
 """
 
 from collections import Counter
@@ -34,7 +35,11 @@ def without_outliers(
         # With no other instance to vouch for the camera, only a faint contour is distrusted.
         least_votes = 0 if usual_support(list(own.values())) < CLEAR_SUPPORT else 1
         for index, number in enumerate(numbers):
-            if number not in moved or not min(still, default=number) < number < max(still, default=number):
+            if not min(still, default=number) < number < max(still, default=number):
+                continue
+            if votes[number] > 0 and _is_behind_glass(*(own[n] for n in numbers[index - 1 : index + 2])):
+                kept[number] = Observation(Presence.HIDDEN)
+            if number not in moved:
                 continue
             near = moved.intersection(numbers[max(index - _NEIGHBOURS, 0) : index + _NEIGHBOURS + 1]) - {
                 number
@@ -44,6 +49,12 @@ def without_outliers(
                 kept[number] = Observation(Presence.HIDDEN)
         cleaned.append(kept)
     return cleaned
+
+
+def _is_behind_glass(before: Observation, seen: Observation, after: Observation) -> bool:
+    """Tells whether depth misses the instance in this view alone, or although some of its contour shows."""
+    is_alone = Presence.ABSENT not in (before.presence, after.presence)
+    return seen.presence is Presence.ABSENT and (is_alone or seen.contour_support > 0)
 
 
 def _is_off(seen: Observation, noise: SensorNoise) -> bool:
