@@ -35,6 +35,8 @@ _PLAIN_IN_CHANCES = 2
 """With less than this many times what chance gives, a pose may still have a better place elsewhere."""
 _WEAKEST_SHARE = 0.25
 """This share of a contour may lack support, since things without a model hide it, or it has no contrast."""
+_OUTLINE_WEIGHT = 2
+"""Black and glass hide their inner lines. So the silhouette weighs at least this many times as much."""
 _DETAIL = 2
 """Each view is sampled with this many times the points of a stored viewpoint."""
 _OFFSETS_PX = np.array([0, -9, -6.5, -4, 4, 6.5, 9])
@@ -86,11 +88,13 @@ class ContourSupport:
         if contours.model.viewpoints.coloured:
             self._views = _with_colour_contrast(self._views)
         self._gains = np.concatenate([view.gains for view in self._views])
+        outer = np.concatenate([view.is_silhouette for view in self._views])
+        self._weights = np.where(outer, max(_OUTLINE_WEIGHT * (~outer).sum() / max(outer.sum(), 1), 1.0), 1.0)
 
     @property
     def mean(self) -> float:
         """The mean gain of the unhidden contour."""
-        return float(self._gains.mean()) if len(self._gains) else 0.0
+        return float(np.average(self._gains, weights=self._weights)) if len(self._gains) else 0.0
 
     @cached_property
     def weakest(self) -> float:
@@ -99,8 +103,9 @@ class ContourSupport:
             return 0.0
         points = np.vstack([view.points for view in self._views])
         regions = scipy.spatial.distance.cdist(points, self.contours.model.landmarks).argmin(1)
-        means = np.bincount(regions, self._gains) / np.maximum(np.bincount(regions), 1)
-        return float(np.quantile(means[regions], _WEAKEST_SHARE))
+        weights = np.bincount(regions, self._weights)
+        means = np.bincount(regions, self._weights * self._gains) / np.maximum(weights, 1)
+        return float(np.quantile(means, _WEAKEST_SHARE, method="inverted_cdf", weights=weights))
 
     @property
     def beats_chance(self) -> bool:
