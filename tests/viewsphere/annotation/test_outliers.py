@@ -7,7 +7,6 @@ from viewsphere.annotation.tracking.observations import Observation, Presence
 from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
 
-
 GONE, GLIMPSED = (Observation(Presence.ABSENT, True, contour_support=support) for support in (0, 0.15))
 
 
