@@ -45,12 +45,16 @@ _NEIGHBOURING = 1.5
 class _ViewObservation(NamedTuple):
     """What one view shows of one instance."""
 
-    number: int
+    view: PosedView
     position: int
     """The instance's index in that view's list."""
     observation: Observation
     direction: Array
     """The unit vector from the model's origin towards the camera, in the model's frame."""
+
+    @property
+    def number(self) -> int:
+        return self.view.number
 
 
 class _Track(NamedTuple):
@@ -105,7 +109,7 @@ class PoseCheck:
         for index, observation in observations.items():
             instance = view.instances[index]
             direction = unit(invert(instance.T_camera_model)[:3, 3])
-            one = _ViewObservation(view.number, index, observation, direction)
+            one = _ViewObservation(view, index, observation, direction)
             poses, points = self._world_poses[instance.obj_id], np.full(3, np.nan)
             if view.T_camera_world is not None:
                 T_world_model = invert(view.T_camera_world) @ instance.T_camera_model
@@ -208,9 +212,7 @@ class PoseCheck:
         if not track.is_static:
             return False
         confirming = [i for each in segments if each.confirms_pose(self.noise) for i in each.views]
-        shown_in, missed_in = (
-            [self.sequence[track.seen[i].number] for i in own] for own in (confirming, gap.views)
-        )
+        shown_in, missed_in = ([track.seen[i].view for i in own] for own in (confirming, gap.views))
         view, position = missed_in[0], track.seen[gap.views.start].position
         placed = {
             index: (self._models[each.obj_id], invert(pose_of(view)) @ each.T_camera_model)
