@@ -39,7 +39,12 @@ class VideoFile:
             self._index_of, self._times = self._timetable(container)
         with closing(self._decoded([])) as decoded:
             _, first = next(decoded)
-        self._quarter_turns = round(first.rotation / 90) % 4
+        try:
+            self._quarter_turns = round(first.rotation / 90) % 4
+        except ValueError as error:  # PyAV's, for a matrix that is no rotation
+            raise InputError(
+                f"{path}: its rotation tag is damaged. Copy it from the camera again."
+            ) from error
         self._size = (first.height, first.width) if self._quarter_turns % 2 else (first.width, first.height)
         if first.interlaced_frame:
             self._notices.append(f"{path} is interlaced, so moving edges are torn. Record it progressive.")

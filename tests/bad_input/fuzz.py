@@ -25,6 +25,7 @@ from viewsphere.errors import ViewsphereError
 
 CPU_SECONDS, WALL_SECONDS, MEMORY_BYTES = 20, 300, 2 << 30
 OUT = Path("out")
+ANNOTATE_WRITES = {"annotations", "model-sizes.json"}
 _SIMULATORS_FOLDERS = {".simulation", "models", "poses"}
 
 
@@ -124,7 +125,7 @@ def _attempt(target, file, **caps):
         return refused, "partial output"
     after = _inputs()
     changed = {file for file in before | after if before.get(file) != after.get(file)}
-    changed = {file for file in changed if refused or "annotations" not in file.parts}
+    changed = {file for file in changed if refused or ANNOTATE_WRITES.isdisjoint(file.parts)}
     return refused, f"an input was changed, or a stray file left: {min(changed)}" if changed else None
 
 

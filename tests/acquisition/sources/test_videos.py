@@ -88,6 +88,15 @@ def test_a_video_that_is_cut_short_gives_its_whole_frames_and_says_so(imported, 
     assert all(np.abs(frames[n].rgb() - pictures[n].astype(int)).mean() < 5 for n in frames)
 
 
+def test_a_damaged_rotation_tag_is_named(imported, tmp_path):
+    data = bytearray(write_video(tmp_path / "a.mp4", PICTURES).read_bytes())
+    matrix = data.index(b"tkhd") + 44
+    data[matrix : matrix + 8] = bytes(8)
+    (tmp_path / "a.mp4").write_bytes(data)
+    with pytest.raises(InputError, match="rotation tag is damaged"):
+        imported(tmp_path / "a.mp4")
+
+
 @pytest.mark.parametrize(
     "name, content, cause",
     [
