@@ -22,6 +22,7 @@ from viewsphere.reconstruction.colour.edge_stereo import match_edges
 from viewsphere.reconstruction.colour.edgels import find_edgels
 from viewsphere.reconstruction.fusion import camera_distance, pose_of, spread_views
 from viewsphere.reconstruction.windows import eye_of, pixel_size
+from viewsphere.registration.search.collision import distance_outside
 from viewsphere.registration.search.model import Model
 
 _FEWEST_VIEWS, _MOST_VIEWS = 8, 24
@@ -67,7 +68,9 @@ def _hulls(views: Sequence[PosedView], centre: Array, placed: Sequence[_Placed])
     same_exposure = np.zeros((len(windows), 3), np.float32)
     points = match_edges(find_edgels(windows, same_exposure), region, pixel).standing
     for model, T in placed:
-        points = points[_outside(model.solid.walls, apply(invert(T), points)) > _ON_MODEL_PIXELS * pixel]
+        points = points[
+            distance_outside(model.solid.walls, apply(invert(T), points)) > _ON_MODEL_PIXELS * pixel
+        ]
     tree = scipy.spatial.KDTree(points)
     links = tree.sparse_distance_matrix(tree, _LINK_PIXELS * pixel, output_type="coo_matrix")
     thing_of = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
@@ -75,10 +78,5 @@ def _hulls(views: Sequence[PosedView], centre: Array, placed: Sequence[_Placed])
         own = points[thing_of == thing]
         hull = scipy.spatial.ConvexHull(np.vstack([own, own * [1, 1, 0]]), qhull_options="QJ")
         # The hull of a bin, or of a ring of things, holds the instance and yet need not hide it.
-        if _outside(hull.equations, centre[None])[0] > 0:
+        if distance_outside(hull.equations, centre[None])[0] > 0:
             yield Mesh(hull.points, hull.simplices)
-
-
-def _outside(walls: Array, points: Array) -> Array:
-    """Returns how far each point lies outside a convex body, whose (n, 4) planes face outwards."""
-    return (points @ walls[:, :3].T + walls[:, 3]).max(1)

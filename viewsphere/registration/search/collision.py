@@ -32,6 +32,11 @@ _HEIGHT_STEP, _SLOPE_BINS = 0.04, 11
 """The table's key is the point's height, in steps of this many diameters, and its slope, in steps of 18°."""
 
 
+def distance_outside(walls: Array, points: Array) -> Array:
+    """Returns how far each point lies outside a convex body, whose (n, 4) planes face outwards."""
+    return (points @ walls[:, :3].T + walls[:, 3]).max(1)
+
+
 class CollisionShape:
     """A model's convex hull, with its stable resting poses.
 
@@ -46,7 +51,7 @@ class CollisionShape:
         hull = ConvexHull(self.corners, qhull_options="QJ")
         self.volume = max(hull.volume, _LEAST_VOLUME * mesh.diameter**3)
         inside = random.uniform(mesh.bounds[0], mesh.bounds[1], (_INTERIOR_DRAWS, 3))
-        outside = (inside @ self.walls[:, :3].T + self.walls[:, 3]).max(1) > 0
+        outside = distance_outside(self.walls, inside) > 0
         self.interior = inside[np.argsort(outside, kind="stable")[:_INTERIOR_POINTS]]
         self.interior[0] = centre = self.interior.mean(0)
         self._reach = float(np.linalg.norm(self.interior - centre, axis=1).max())
