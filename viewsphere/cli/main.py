@@ -1,7 +1,5 @@
 """The entry point: finds the commands, and turns a user's error into one line and exit status 1."""
 
-import atexit
-import gc
 import importlib
 import os
 import pkgutil
@@ -27,8 +25,6 @@ def _tune_process() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # matrices here are small, and idle threads spin
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # a corrupt image gets our own message
     warnings.filterwarnings("ignore", module=r"PIL\.")  # of metadata that we do not use
-    gc.set_threshold(100_000)  # at the default, a fifth of the start-up goes to scanning imported modules
-    atexit.register(gc.freeze)  # else leaving takes 0.4 s, to free what the system frees anyway
 
 
 def _output_in(arguments: Sequence[str]) -> str | None:
