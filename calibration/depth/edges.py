@@ -76,9 +76,9 @@ class DepthEdges:
         normals = normals[kept] / straightness[kept, None]
         off_centre = (step // 2 - (step - 1) / 2) / step  # of the sampled pixel, in its block
         points = np.column_stack([columns, rows])[kept] + off_centre + normals / 2
-        return cls(points.astype(np.float32), normals, small[rows, columns][kept])[
-            :: len(points) // _MOST_EDGES + 1
-        ]
+        # A whole-number stride would halve the support of an image that has one edge more than its rival.
+        thinned = np.linspace(0, len(points), min(len(points), _MOST_EDGES), endpoint=False).astype(int)
+        return cls(points.astype(np.float32), normals, small[rows, columns][kept])[thinned]
 
     def __len__(self) -> int:
         return len(self.depths)
