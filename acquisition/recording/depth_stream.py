@@ -76,12 +76,15 @@ class DepthStream:
     def depth_edges(self, number: int) -> DepthEdges | None:
         """The edges of a view's depth, or None if the stream lacks it or it cannot be read."""
         if number not in self._depth_edges:
-            self._depth_edges[number] = None
-            with suppress(InputError):
-                if number in self.frames and (raw := self.frame(number).raw_depth()) is not None:
-                    mm_per_unit = self.recording.manifest.sensors[self.sensor].depth_scale or 1.0
-                    self._depth_edges[number] = DepthEdges.of(raw, self.camera, mm_per_unit)
+            self._depth_edges[number] = self._read_depth_edges(number)
         return self._depth_edges[number]
+
+    def _read_depth_edges(self, number: int) -> DepthEdges | None:
+        with suppress(InputError):
+            if number in self.frames and (raw := self.frame(number).raw_depth()) is not None:
+                mm_per_unit = self.recording.manifest.sensors[self.sensor].depth_scale or 1.0
+                return DepthEdges.of(raw, self.camera, mm_per_unit)
+        return None
 
     def is_readable(self, number: int) -> bool:
         return self.depth_edges(number) is not None
