@@ -47,7 +47,8 @@ def pairing_repairs(stream: DepthStream, probed: Lags) -> Iterator[DepthRepair]:
         return
     numbers = list(stream.frames)
     ends = [_wrong_at_end(stream, inwards, evidence) for inwards in (numbers, numbers[::-1])]
-    is_own = has_own_depth(stream, {*ends[0], *ends[1]})
+    unconfirmed = (n for inwards in (numbers, numbers[::-1]) for n in _unconfirmed_at_end(inwards, evidence))
+    is_own = has_own_depth(stream, {*ends[0], *ends[1], *unconfirmed})
     # A lag runs on to the end. So inside a view with its own depth, only a plainly wrong one goes.
     outside = {number for inwards in ends for number in takewhile(lambda n: not is_own.get(n), inwards)}
     wrong = sorted(outside | {number for number, own in is_own.items() if not own})
@@ -108,6 +109,11 @@ def _wrong_at_end(stream: DepthStream, inwards: Sequence[int], evidence: _Eviden
             # The next view goes too: its rivals are wrong, so it can seem right where it is not.
             count = max(count, index + 2)
     return list(inwards[:count])
+
+
+def _unconfirmed_at_end(inwards: Sequence[int], evidence: _Evidence) -> Iterator[int]:
+    """The views from one end on whose edges do not show that their depth is their own."""
+    return takewhile(lambda n: n in evidence and not evidence[n].confirmed, inwards[:_PROBED_REACH])
 
 
 def _paired_anew(stream: DepthStream) -> DepthRepair | None:

@@ -31,6 +31,7 @@ class DepthView:
         self, field: MarkerField, camera: CameraModel, depth: Array, T_camera_world: Array, reach: float
     ) -> None:
         self._camera, self._T = camera, T_camera_world
+        self.eye = invert(T_camera_world)[:3, 3]
         centres = field.corners.mean(1)
         measured, true = self._at(depth, centres)
         seen = np.abs(measured / true - 1) < _LARGEST_DEPTH_ERROR

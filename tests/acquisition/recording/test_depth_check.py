@@ -215,6 +215,26 @@ def test_other_views_tell_which_ragged_depth_images_are_wrong(shared, tmp_path, 
     monkeypatch.setattr(
         depth_pairing, "_wrong_at_end", lambda _, inwards, __: inwards[:8] * (inwards[0] == 23)
     )
+    monkeypatch.setattr(depth_pairing, "_far_lag", lambda *_: 0)
     (stream,) = streams_of(recording)
     repairs = depth_pairing.pairing_repairs(stream, likeliest_lags(np.array([[0, 9, 0]])))
     assert [number for repair in repairs for number in repair.changes] == left_out
+
+
+@pytest.mark.parametrize("wrong", [{23: 22}, {23: 16}, {0: 1, 1: 2}], ids=str)
+def test_other_views_find_a_wrong_depth_image_that_the_edges_miss(shared, tmp_path, monkeypatch, wrong):
+    source = shared / "data/traced/mixed/recording"
+    own = lagging(source, 0, 0)[0]
+    depths = [own[wrong.get(n, n)] for n in range(24)]
+    (stream,) = streams_of(imported(source, tmp_path, depths, field=source / "field.cfg"))
+    monkeypatch.setattr(depth_pairing, "_wrong_at_end", lambda *_: [])
+    repairs = depth_pairing.pairing_repairs(stream, likeliest_lags(np.array([[0, 9, 0]])))
+    assert [number for repair in repairs for number in repair.changes] == list(wrong)
+
+
+def test_ragged_depth_images_from_far_away_are_left_out(shared, tmp_path):
+    source = shared / "data/traced/mixed/recording"
+    own = lagging(source, 0, 0)[0]
+    recording = imported(source, tmp_path, [*own[:22], own[2], own[3]], field=source / "field.cfg")
+    assert len(check_depth(recording)) == 1
+    assert_each_view_has_its_own_depth(recording, own, 5)
