@@ -82,6 +82,12 @@ def test_without_depth_a_given_pose_is_kept_and_the_part_followed(changes, least
     assert_followed(found, truths, least_kept)
 
 
+def test_two_colour_views_cannot_give_a_part_another_pose():
+    """A highlight and a shadow can look just like this."""
+    found = given(story((10, "bumped"), depth=False)[0], PLACES["start"])
+    assert [found.fit_in(number) for number in range(VIEWS)] == [found.fit] * 10 + [None] * 2
+
+
 @pytest.mark.slow
 def test_all_sensors_share_a_bump():
     views, truths = story((8, "bumped"))

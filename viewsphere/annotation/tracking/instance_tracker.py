@@ -16,6 +16,7 @@ from viewsphere.annotation.fitting.pose_refinement import refine_pose
 from viewsphere.annotation.global_search import search_globally
 from viewsphere.annotation.local_search import search_along_table, search_locally
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.search_in_colour import has_parallax
 from viewsphere.annotation.tracking.observations import Presence
 from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.pose_offsets import offset_basis
@@ -122,13 +123,20 @@ class InstanceTracker:
         return poses
 
     def _fitted(self, views: Sequence[PosedView], start: Array, pending: Sequence[PosedView]) -> _Poses:
-        """Fits a pose to `views`, and returns it for all those of `pending` that confirm it."""
+        """Fits a pose to `views`, and returns it for all those of `pending` that confirm it.
+
+        From one direction, highlights and a shadow can fit a model better than its own outline does. So the
+        pose needs depth that agrees, or views with parallax.
+        """
         model = self.models[self.obj_id]
         fit = refine_pose(model, start, self._part(views).crops([(model, start)]))
         # In a hand-held recording, each of many segments would otherwise read all the others.
         tried = pending if len(views) >= _LEAST_VIEWS else views
-        confirming = self._track(tried, fit.T_world_model).views_at_pose
-        if confirming and set(confirming) != set(views):
+        track = self._track(tried, fit.T_world_model)
+        confirming = track.views_at_pose
+        if not (track.depth_confirms_pose or (confirming and has_parallax(self._part(confirming)))):
+            return {}
+        if set(confirming) != set(views):
             fit = refine_pose(model, fit.T_world_model, self._part(confirming).crops([(model, start)]))
         fit = replace(fit, error_mm=float(np.hypot(fit.error_mm, self.track.noise.bias_mm)))
         return {view.number: fit for view in confirming}

@@ -93,9 +93,17 @@ class InstanceTrack:
     @property
     def proves_pose(self) -> bool:
         """Whether `views_at_pose` show more than chance would."""
+        return beats_chance(self._observations_at_pose, self.observations)
+
+    @property
+    def depth_confirms_pose(self) -> bool:
+        """Whether depth agrees with the model in any of `views_at_pose`."""
+        return any(seen.depth_residual_mm is not None for seen in self._observations_at_pose)
+
+    @property
+    def _observations_at_pose(self) -> list[Observation]:
         at_pose = set(self.views_at_pose)
-        seen = [each for view, each in zip(self.views, self.observations, strict=True) if view in at_pose]
-        return beats_chance(seen, self.observations)
+        return [seen for view, seen in zip(self.views, self.observations, strict=True) if view in at_pose]
 
     @property
     def views_against_pose(self) -> list[PosedView]:
