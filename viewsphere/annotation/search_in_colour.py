@@ -15,6 +15,7 @@ from viewsphere.annotation.findings import Finding, Fit, Placed
 from viewsphere.annotation.fitting.depth_soundness import with_sound_depth
 from viewsphere.annotation.fitting.final_fit import final_fit
 from viewsphere.annotation.scene import Scene
+from viewsphere.annotation.unmodelled_things import PosedModel, unmodelled_things
 from viewsphere.annotation.verification.acceptance import OTHER_PLACE_FLAG
 from viewsphere.annotation.verification.candidates import Candidate
 from viewsphere.annotation.verification.contour_acceptance import (
@@ -81,6 +82,9 @@ def search_in_colour(
     spread = partial(parallel_map, description="Searching in colour")
     search = ColourSearch(blank, area, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
+    settled_models = [(models[obj_id], T) for obj_id, T in settled]
+    if occluders := _occluders(search, colour, settled_models):
+        search.allow_for(occluders)
 
     def contested(place: ContourSupport) -> _ContestedPlace:
         known = search.without(place)
@@ -89,12 +93,13 @@ def search_in_colour(
         candidate = candidate_of(best, known)
         return _ContestedPlace(best, contenders, candidate, contour_flags(candidate, best, plane))
 
-    places = [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
-    flags = _listed_with_flags(list(parallel_map(contested, places, "Checking poses")), counts)
+    places = list(parallel_map(contested, _worth_showing(search), "Checking poses"))
+    flags = _listed_with_flags(places, counts)
     placed = [
         (place.candidate.model, place.candidate.best.T_world_model) for place in flags if not place.misfits
     ]
-    crops = scene.crops([*placed, *((models[obj_id], T) for obj_id, T in settled)]) if placed else []
+    others = [*settled_models, *((thing, np.eye(4)) for thing in occluders)]
+    crops = scene.crops([*placed, *others]) if placed else []
 
     def fitted(place: _ContestedPlace) -> Finding:
         model, best = place.candidate.model, place.candidate.best
@@ -106,6 +111,18 @@ def search_in_colour(
         )
 
     return list(parallel_map(fitted, flags, "Fitting poses"))
+
+
+def _worth_showing(search: ColourSearch) -> list[ContourSupport]:
+    return [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
+
+
+def _occluders(search: ColourSearch, scene: Scene, settled: Sequence[PosedModel]) -> list[Model]:
+    """Returns the things without a model that may be why a promising pose lacks support."""
+    posed = {place: (place.contours.model, place.contours.T_world_model) for place in _worth_showing(search)}
+    sure = [each for place, each in posed.items() if place.beats_chance]
+    doubtful = [each for place, each in posed.items() if not place.beats_chance]
+    return unmodelled_things(scene.views_in_order, doubtful, [*settled, *sure]) if doubtful else []
 
 
 def _listed_with_flags(

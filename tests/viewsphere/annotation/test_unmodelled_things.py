@@ -1,4 +1,4 @@
-"""A part that the last views miss, without depth: behind a box that has no model, or taken away."""
+"""A part that views without depth miss: behind a box that has no model, or taken away."""
 
 from dataclasses import replace
 from functools import cache
@@ -6,9 +6,11 @@ from functools import cache
 import pytest
 from manifold3d import Manifold
 
-from tests.support.annotation_scenes import in_memory
+from tests.support.annotation_scenes import cube_error, in_memory
+from tests.support.awkward_heaps import colour_views
 from tests.viewsphere.annotation.scenes import model
 from tests.viewsphere.reconstruction.solids import mesh_of
+from viewsphere.annotation.instances import find_in_scene
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.verification.given_poses import verify_given_poses
 from viewsphere.dataset.checking.check import check_dataset
@@ -19,6 +21,7 @@ from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.posed import posed_scene, ring_poses
 from viewsphere.drivers.mock.world import DISTRACTOR, Part, turntable_world
 from viewsphere.geometry.transforms import invert, orbit, rigid, turn
+from viewsphere.symmetry.detection import Symmetries
 
 pytestmark = pytest.mark.slow
 PLACE = resting(part_mesh(2), 0, 0, 50)
@@ -60,3 +63,22 @@ def test_a_part_behind_a_box_keeps_its_pose(tmp_path):
 def test_a_box_beside_or_behind_it_does_not_excuse_a_part_that_is_gone(tmp_path, box_degrees):
     views = views_with(True, box_degrees)[: LAST.start] + views_with(False, box_degrees)[LAST.start :]
     assert omitted_views(views) == wrong_views(views, tmp_path) == list(LAST)
+
+
+@cache
+def scene_in_a_gap():
+    """The part lies between two walls, which hide it from most directions."""
+    wall = mesh_of(Manifold.cube((20, 150, 130), True))
+    walls = [Part(DISTRACTOR, wall, rigid(None, (x, 0, 65)), (60, 90, 170)) for x in (-44, 44)]
+    return Scene(colour_views([*walls, Part(2, part_mesh(2), PLACE)]))
+
+
+def test_a_part_that_most_views_see_only_in_part_is_found():
+    (found,) = find_in_scene(scene_in_a_gap(), {2: model(2)}, [2])
+    assert found.confirmed and cube_error(found.fit.T_world_model, PLACE, Symmetries()) < 0.3
+
+
+@pytest.mark.parametrize("absent", [1, 5])
+def test_an_absent_part_is_not_found_behind_the_walls(absent):
+    findings = find_in_scene(scene_in_a_gap(), {2: model(2), absent: model(absent)}, [2, absent])
+    assert [found.confirmed for found in findings] == [True, False]

@@ -18,11 +18,11 @@ from viewsphere.annotation.local_search import search_along_table, search_locall
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.search_in_colour import has_parallax
 from viewsphere.annotation.tracking.observations import Presence
+from viewsphere.annotation.tracking.occlusion import is_hidden_by_unmodelled_things
 from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.pose_offsets import offset_basis
 from viewsphere.annotation.tracking.segments import TrackSegment, what_is_wrong
 from viewsphere.annotation.tracking.tracks import InstanceTrack, observe_all
-from viewsphere.annotation.tracking.unmodelled_things import is_hidden_by_unmodelled_things
 from viewsphere.arrays import Array
 from viewsphere.dataset.views import PosedView
 from viewsphere.errors import FitError

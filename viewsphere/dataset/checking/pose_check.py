@@ -10,6 +10,7 @@ import numpy as np
 
 from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
 from viewsphere.annotation.tracking.observations import Observation, Presence, observe_view
+from viewsphere.annotation.tracking.occlusion import is_hidden_by_unmodelled_things
 from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.segments import (
     CLEAR_SUPPORT,
@@ -20,7 +21,6 @@ from viewsphere.annotation.tracking.segments import (
     what_is_wrong,
 )
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
-from viewsphere.annotation.tracking.unmodelled_things import is_hidden_by_unmodelled_things
 from viewsphere.arrays import Array
 from viewsphere.dataset.sequence import Sequence, spans
 from viewsphere.dataset.tables import Entry

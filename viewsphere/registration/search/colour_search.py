@@ -105,6 +105,17 @@ class ColourSearch:
                 self._learn_conditions()
                 self._select()
 
+    def allow_for(self, occluders: Sequence[Model]) -> None:
+        """Fills `places` again, given solid things in the world's frame that hide what is behind them."""
+        in_world = np.eye(4)
+        self._conditions = self._conditions.claimed_by((each, Found(0, in_world)) for each in occluders)
+        self._hypotheses = [
+            pose
+            for pose in self._hypotheses
+            if not any(_same_place(pose.model, pose.T_world_model, each, in_world) for each in occluders)
+        ]
+        self._select()
+
     def without(self, place: ContourSupport) -> Explanation:
         """Returns the scene as the settled instances and the sure ones at other places explain it."""
         return self._claimed_by(self._known(other for other in self._sure() if other is not place))
