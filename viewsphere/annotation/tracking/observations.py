@@ -122,10 +122,42 @@ def observe_view(
 
     In a view without depth, only these and the `others` are known to hide anything.
     """
+    crop = _crop_round(view, placed, others)
+    seen = [observe_instance(crop, *each) if crop else Observation(Presence.HIDDEN) for each in placed]
+    return with_covered_as_hidden(view, placed, others, seen)
+
+
+def with_covered_as_hidden(
+    view: PosedView,
+    placed: Sequence[tuple[Model, Array]],
+    others: Sequence[tuple[Model, Array]],
+    observations: Sequence[Observation],
+) -> list[Observation]:
+    """Returns `HIDDEN` for each missed instance that the `others` or present instances all but cover.
+
+    Depth does not show such an occluder if it is black, glass or a mirror.
+    """
+    pairs = list(zip(placed, observations, strict=True))
+    occluders = [*others, *(each for each, seen in pairs if seen.presence is Presence.PRESENT)]
+
+    def is_covered(model: Model, T: Array) -> bool:
+        crop = _crop_round(replace(view, depth=None), [(model, T)], occluders)
+        projection = crop and ProjectedModel(crop, model.mesh, model.edges, T, _DRAWN_POINTS)
+        return bool(projection and projection.in_view and projection.unhidden < _LEAST_SURFACE)
+
+    missed = (Presence.ABSENT, Presence.UNCLEAR) if view.depth and occluders else ()
+    return [
+        Observation(Presence.HIDDEN) if seen.presence in missed and is_covered(*each) else seen
+        for each, seen in pairs
+    ]
+
+
+def _crop_round(
+    view: PosedView, placed: Sequence[tuple[Model, Array]], others: Sequence[tuple[Model, Array]]
+) -> ViewCrop | None:
     boxes = ((padded_box(model.mesh, 2 * REACH_MM), T) for model, T in placed)
     window = enclosing(projected_window(box, T, view.K, (0, 0, *view.size)) for box, T in boxes)
-    crop = crop_view(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
-    return [observe_instance(crop, *each) if crop else Observation(Presence.HIDDEN) for each in placed]
+    return crop_view(view, np.eye(4), window, [(model.mesh, T) for model, T in [*placed, *others]])
 
 
 def observe_instance(crop: ViewCrop, model: Model, T_world_model: Array) -> Observation:

@@ -7,7 +7,13 @@ from functools import cached_property
 from viewsphere.annotation.findings import Placed
 from viewsphere.annotation.scene import Scene
 from viewsphere.annotation.tracking.depth_weighing import with_depth_weighed
-from viewsphere.annotation.tracking.observations import Observation, Presence, observe_instance, observe_view
+from viewsphere.annotation.tracking.observations import (
+    Observation,
+    Presence,
+    observe_instance,
+    observe_view,
+    with_covered_as_hidden,
+)
 from viewsphere.annotation.tracking.outliers import without_outliers
 from viewsphere.annotation.tracking.segments import TrackSegment, beats_chance, segment_track
 from viewsphere.annotation.tracking.sensor_noise import SensorNoise
@@ -27,10 +33,11 @@ def observe_all(
     """Returns, for each of `placed`, an observation in each view. The `others` can hide them."""
 
     def observed(view: PosedView) -> list[Observation]:
+        own, rest = ([(models[i], pose_of(view) @ T) for i, T in each] for each in (placed, others))
         if view.depth and (crop := scene.crop_in_memory(view)):
-            return [observe_instance(crop, models[obj_id], T) for obj_id, T in placed]
-        in_camera = [(models[obj_id], pose_of(view) @ T) for obj_id, T in [*placed, *others]]
-        return observe_view(view, in_camera[: len(placed)], in_camera[len(placed) :])
+            seen = [observe_instance(crop, models[obj_id], T) for obj_id, T in placed]
+            return with_covered_as_hidden(view, own, rest, seen)
+        return observe_view(view, own, rest)
 
     by_view = parallel_map(observed, views, "Checking each view")
     return [with_depth_weighed(own) for own in zip(*by_view, strict=True)]
