@@ -120,9 +120,9 @@ def _worth_showing(search: ColourSearch) -> list[ContourSupport]:
 def _occluders(search: ColourSearch, scene: Scene, settled: Sequence[PosedModel]) -> list[Model]:
     """Returns the things without a model that may be why a promising pose lacks support."""
     posed = {place: (place.contours.model, place.contours.T_world_model) for place in _worth_showing(search)}
-    sure = [each for place, each in posed.items() if place.beats_chance]
-    doubtful = [each for place, each in posed.items() if not place.beats_chance]
-    return unmodelled_things(scene.views_in_order, doubtful, [*settled, *sure]) if doubtful else []
+    plain = [each for place, each in posed.items() if place.is_plain]
+    doubtful = [each for place, each in posed.items() if not place.is_plain]
+    return unmodelled_things(scene.views_in_order, doubtful, [*settled, *plain]) if doubtful else []
 
 
 def _listed_with_flags(

@@ -27,6 +27,7 @@ from viewsphere.registration.search.inspection import SAME_POSE
 from viewsphere.registration.search.model import Model
 from viewsphere.registration.search.print_turns import turned_by_texture
 from viewsphere.registration.search.resting_poses import Stance, poses_over_origin
+from viewsphere.registration.search.same_place import is_same_place
 from viewsphere.registration.search.search import RIVAL_SIZES
 from viewsphere.registration.search.sweep_area import SweepArea
 from viewsphere.registration.search.template_sweep import TemplateSweep
@@ -55,9 +56,6 @@ _RIVAL_POSES = 3
 _PROMISING_TILES, _CENTRAL_TILES = 7, 5
 """The rarer stances are tried only in so many tiles: those that the cameras look at, and then those in which
 a resting pose scored best."""
-_SAME_PLACE_OVERLAP, _SAME_PLACE_GAP = 0.25, 0.2
-"""Two poses compete if they share this much of the smaller hull, or have their centres within this many of
-the smaller diameter. Sheet metal has no volume to share."""
 
 
 class ColourSearch:
@@ -112,7 +110,7 @@ class ColourSearch:
         self._hypotheses = [
             pose
             for pose in self._hypotheses
-            if not any(_same_place(pose.model, pose.T_world_model, each, in_world) for each in occluders)
+            if not any(is_same_place(pose.model, pose.T_world_model, each, in_world) for each in occluders)
         ]
         self._select()
 
@@ -254,7 +252,7 @@ class ColourSearch:
         return [each for each in left if not compete(each.contours, best.contours)]
 
     def _is_at(self, contours: PosedContours, found: Found) -> bool:
-        return _same_place(
+        return is_same_place(
             contours.model, contours.T_world_model, self._models[found.obj_id], found.T_world_model
         )
 
@@ -282,16 +280,4 @@ def _counted(places: Iterable[ContourSupport]) -> Counter[int]:
 
 def compete(a: PosedContours, b: PosedContours) -> bool:
     """Tells whether two poses are at one place, so that only one of them can be right."""
-    return _same_place(a.model, a.T_world_model, b.model, b.T_world_model)
-
-
-def _same_place(model: Model, T_world_model: Array, other: Model, T_world_other: Array) -> bool:
-    gap = np.linalg.norm(apply(T_world_model, model.centre) - apply(T_world_other, other.centre))
-    if gap < _SAME_PLACE_GAP * min(model.diameter, other.diameter):
-        return True
-    # A hull's bounding planes overstate it, so each must reach into the other.
-    pair = (model, T_world_model), (other, T_world_other)
-    return all(
-        a.solid.overlap(T[None], [(b.solid.walls @ invert(S), b.solid.volume)])[0] > _SAME_PLACE_OVERLAP
-        for (a, T), (b, S) in (pair, pair[::-1])
-    )
+    return is_same_place(a.model, a.T_world_model, b.model, b.T_world_model)

@@ -7,6 +7,7 @@ import numpy as np
 from viewsphere.arrays import Array
 from viewsphere.geometry.contours import Edges
 from viewsphere.geometry.mesh import Mesh
+from viewsphere.geometry.surface import OrientedPoints
 from viewsphere.geometry.transforms import apply, turn
 from viewsphere.geometry.vertex_clustering import cluster_vertices
 from viewsphere.jit import kernel
@@ -40,6 +41,8 @@ _SAME_FIT = 0.04
 """Fitted poses within this many diameters are the same. A round part moves about this far in 6°."""
 _PAIR_POINTS = 20_000
 """The point pairs are thinned from this many surface points."""
+_SPARSE_POINTS = 3000
+"""This many points of a surface lie about 0.02 diameters apart."""
 _PALETTE_TOLERANCE = 0.7 * CHROMA_TOLERANCE
 """A scene point may be the model's if its chromaticity is this near to one of the palette's."""
 _STEPS_PER_TURN = 180
@@ -138,6 +141,11 @@ class Model(Shape):
         """Whether two fitted poses differ by no more than one of the `shape_symmetries`."""
         gaps = apply(a @ self.shape_symmetries.transforms(), self.landmarks) - apply(b, self.landmarks)
         return bool(np.linalg.norm(gaps, axis=2).mean(1).min() < _SAME_FIT * self.diameter)
+
+    @cached_property
+    def sparse_surface(self) -> OrientedPoints:
+        """A few thousand points of the surface, whose k-d tree is quick to build."""
+        return self.surface[:_SPARSE_POINTS]
 
     @cached_property
     def edges(self) -> Edges:
