@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from struct import pack
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from viewsphere.errors import InputError
-from viewsphere.io.images import read_rgb
+from viewsphere.io.images import ImageFile, read_rgb
 
 HOST = """
 import gc, os, sys, warnings
@@ -56,7 +57,7 @@ def test_importing_and_using_the_api_changes_no_setting(request):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "bmp", "ppm"])
+@pytest.mark.parametrize("suffix", ["png", "bmp", "ppm"])
 def test_the_hosts_limit_for_pillow_is_not_ours(tmp_path, monkeypatch, suffix):
     Image.fromarray(np.zeros((20, 30, 3), np.uint8)).save(file := tmp_path / f"a.{suffix}")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
@@ -66,8 +67,21 @@ def test_the_hosts_limit_for_pillow_is_not_ours(tmp_path, monkeypatch, suffix):
 def test_a_webp_past_pillows_limit_is_refused_in_our_words(tmp_path, monkeypatch):
     Image.new("RGB", (30, 20)).save(tmp_path / "a.webp")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
-    with pytest.raises(InputError, match="Save it as PNG"):
+    with pytest.raises(InputError, match="MAX_IMAGE_PIXELS"):
         read_rgb(tmp_path / "a.webp")
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_pillows_default_limit_leaves_ours_in_force_for_jpeg(tmp_path):
+    Image.new("RGB", (30, 20)).save(file := tmp_path / "a.jpg")
+
+    def with_size(width, height):
+        return ImageFile(file, file.read_bytes().replace(pack(">HH", 20, 30), pack(">HH", height, width), 1))
+
+    assert with_size(16_000, 10_000).header().size == (16_000, 10_000)
+    for height in (10_001, 20_000):
+        with pytest.raises(InputError, match="past the limit of 160 megapixels"):
+            with_size(16_000, height).header()
 
 
 def test_the_command_keeps_opencvs_log_out_of_its_message(tmp_path):

@@ -39,7 +39,7 @@ _HEADER_READERS = (
     WebPImagePlugin.WebPImageFile,
     open_heif,
 )
-"""`Image.open` would apply Pillow's limit on size, which is the host program's and may be below ours."""
+"""`Image.open` would apply Pillow's limit on size to every format. It is the host program's, and not ours."""
 _ENDINGS = {"PNG": b"IEND\xaeB`\x82", "JPEG": b"\xff\xd9"}
 """The last bytes of a whole file."""
 _AS_STORED = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
@@ -69,11 +69,8 @@ class ImageFile:
             try:
                 image = reader(io.BytesIO(self.data))
                 break
-            except Image.DecompressionBombError as error:  # WebP's reader applies Pillow's limit itself
-                raise InputError(
-                    f"{self.path}: too large for a WebP image. Save it as PNG,"
-                    f" within the limit of {limits.MAX_IMAGE_PIXELS // 10**6} megapixels."
-                ) from error
+            except Image.DecompressionBombError as error:  # some readers apply Pillow's limit themselves
+                raise InputError(f"{self.path}: the image is past {_lower_pixel_limit()}.") from error
             except (OSError, ValueError, SyntaxError, OverflowError):
                 continue
         else:
@@ -143,6 +140,13 @@ def check_size_limit(size: Size, name: Path | str) -> None:
             f"{name}: {size[0]}×{size[1]} is past the limit of"
             f" {limits.MAX_IMAGE_PIXELS // 10**6} megapixels and {limits.MAX_IMAGE_SIDE} pixels a side."
         )
+
+
+def _lower_pixel_limit() -> str:
+    """Pillow refuses from twice its limit on. By default, that is more than we allow."""
+    if 2 * (Image.MAX_IMAGE_PIXELS or 0) < limits.MAX_IMAGE_PIXELS:
+        return "the limit that this program has set in `PIL.Image.MAX_IMAGE_PIXELS`"
+    return f"the limit of {limits.MAX_IMAGE_PIXELS // 10**6} megapixels"
 
 
 def clean_depth(values: Array) -> Array:
