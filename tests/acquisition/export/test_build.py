@@ -139,6 +139,7 @@ def test_a_crop_is_centred_on_the_table_and_keeps_its_own_intrinsics(copy, cli):
     assert np.array_equal(view.rgb(), whole.rgb()[top : top + 100, left : left + 120])
 
 
+@pytest.mark.slow
 def test_a_blinded_sensor_borrows_its_pose_and_a_corrupt_frame_leaves_a_gap(copy, cli):
     true = list(sequence_of(copy, "kinect"))[3].T_camera_world
     retake(copy, "kinect", 3, read_rgb(frame_file(copy, "kinect", 3)) * 0)
@@ -165,6 +166,7 @@ def test_damage_to_depth_is_noticed_even_below_the_crop(copy, cli):
     assert re.search("kinect: view 2 is left out: .*depth/0002.png: the image is corrupt", notices)
 
 
+@pytest.mark.slow
 def test_a_read_only_recording_gives_the_same_dataset(copy, cli, monkeypatch):
     shutil.rmtree(copy / "rec/derived")
     before, mkdir = contents(copy / "rec"), Path.mkdir
@@ -263,6 +265,7 @@ main()
     cli("check", copy / "set")
 
 
+@pytest.mark.slow
 def test_calibrate_rig_is_stored_for_later_recordings(copy, cli):
     result = cli(
         "calibrate", "rig", copy / "rec", "-o", copy / "rig.json", "--report", copy / "rig.html", "--json"

@@ -78,6 +78,7 @@ def test_poses_are_found_given_refined_and_corrected(run, cli):
     assert vertices[:, 2].min() > 1 and np.hypot(*vertices[:, :2].T).max() < 95
 
 
+@pytest.mark.slow
 def test_without_depth_found_and_given_poses_are_fitted_to_contours(run, cli, lab):
     options = write_frames(lab / "frames", SCENE, depth=False)
     import_folder("frames", "stills", kind="scene", number=1, **options)

@@ -200,6 +200,7 @@ def test_depth_that_no_one_registration_mends_is_refused(world, simulated, tmp_p
         check_depth(recording)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "left_out"),
     [({}, []), ({21: 22}, [21]), ({22: 21, 23: 22}, [22, 23]), ({22: 2, 23: 3}, [22, 23])],
@@ -221,6 +222,7 @@ def test_other_views_tell_which_ragged_depth_images_are_wrong(shared, tmp_path, 
     assert [number for repair in repairs for number in repair.changes] == left_out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", [{23: 22}, {23: 16}, {0: 1, 1: 2}], ids=str)
 def test_other_views_find_a_wrong_depth_image_that_the_edges_miss(shared, tmp_path, monkeypatch, wrong):
     source = shared / "data/traced/mixed/recording"
@@ -232,6 +234,7 @@ def test_other_views_find_a_wrong_depth_image_that_the_edges_miss(shared, tmp_pa
     assert [number for repair in repairs for number in repair.changes] == list(wrong)
 
 
+@pytest.mark.slow
 def test_ragged_depth_images_from_far_away_are_left_out(shared, tmp_path):
     source = shared / "data/traced/mixed/recording"
     own = lagging(source, 0, 0)[0]

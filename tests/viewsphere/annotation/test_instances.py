@@ -89,6 +89,7 @@ def test_a_disturbed_pose_snaps_back_and_one_in_the_air_is_left_alone(heap):
     assert flags_of(found) == ["unconfirmed"] and np.array_equal(found.fit.T_world_model, aloft)
 
 
+@pytest.mark.slow
 def test_a_taller_model_is_not_sunk_into_the_table_to_fit():
     block, tall = (mesh_of(Manifold.cube((60, 40, height), True)) for height in (20, 32))
     scene = Scene(views_of([Part(1, block, rigid(None, (0, 0, 10)))], step=90, crop=(260, 260)))

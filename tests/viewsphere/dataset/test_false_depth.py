@@ -160,6 +160,7 @@ def faulty_views(scene, seen):
     return [n for each in check.unconfirmed_poses(False) if each.is_fault for n in each.numbers]
 
 
+@pytest.mark.slow
 def test_a_part_that_depth_never_sees_is_judged_by_its_contour(tless):
     scene = open_dataset(tless).sequences[0]
     unclear, absent = Observation(Presence.UNCLEAR), Observation(Presence.ABSENT, True)

@@ -30,6 +30,7 @@ def bowl_views():
     return ring_views(BOWL)
 
 
+@pytest.mark.slow
 def test_a_bowl_keeps_its_hollow_and_gets_an_underside_in_its_own_colour(bowl_views):
     solid = solid_from(bowl_views)
     assert is_watertight(solid.mesh) and not solid.flags
