@@ -31,8 +31,8 @@ def open_video(path: Path) -> Iterator[InputContainer]:
             yield container
     except av.FFmpegError as error:
         raise InputError(
-            f"{path}: not a video, or one that is damaged or cut short ({error.strerror}). Copy it from the"
-            " camera again."
+            f"{path}: not a video, or one that is damaged or cut short. Copy it from the camera again."
+            f" FFmpeg reports: {error.strerror}."
         ) from error
 
 
