@@ -120,8 +120,10 @@ def _worth_showing(search: ColourSearch) -> list[ContourSupport]:
 def _occluders(search: ColourSearch, scene: Scene, settled: Sequence[PosedModel]) -> list[Model]:
     """Returns the things without a model that may be why a promising pose lacks support."""
     posed = {place: (place.contours.model, place.contours.T_world_model) for place in _worth_showing(search)}
-    plain = [each for place, each in posed.items() if place.is_plain]
-    doubtful = [each for place, each in posed.items() if not place.is_plain]
+    # A wrong pose can take the place of the right one, if an unknown thing hides part of the right one.
+    is_certain = {place: place.is_plain and not search.is_outvoted(place) for place in posed}
+    plain = [each for place, each in posed.items() if is_certain[place]]
+    doubtful = [each for place, each in posed.items() if not is_certain[place]]
     return unmodelled_things(scene.views_in_order, doubtful, [*settled, *plain]) if doubtful else []
 
 

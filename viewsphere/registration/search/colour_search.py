@@ -118,6 +118,19 @@ class ColourSearch:
         """Returns the scene as the settled instances and the sure ones at other places explain it."""
         return self._claimed_by(self._known(other for other in self._sure() if other is not place))
 
+    def is_outvoted(self, place: ContourSupport) -> bool:
+        """Tells whether another pose of the same object at this place has better support where they differ."""
+        own, known = place.contours, self.without(place)
+        rivals = [
+            each
+            for each in self._hypotheses
+            if each.obj_id == own.obj_id
+            and compete(each, own)
+            and own.model.apart(each.T_world_model, own.T_world_model) > SAME_POSE * own.model.diameter
+        ]
+        support = ContourSupport(own, known)
+        return any(ContourSupport(each, known).lead_over(support) > 0 for each in rivals)
+
     def contenders(self, place: ContourSupport, known: Explanation) -> list[ContourSupport]:
         """Searches a place again, and returns all poses and objects that fit there, its own first."""
         own, poses = place.contours, [place.contours]
