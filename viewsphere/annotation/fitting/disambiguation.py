@@ -31,8 +31,10 @@ SMALL_TURN_DEGREES = 20.0
 """A pose that was placed by hand may be this far off by mistake."""
 _HOPELESS = -2 * CLEAR_LEAD
 """A pose that trails by more than this is not worth refining."""
-_MOST_VIEWS, _CONTOUR_POINTS = 10, 700
-"""Poses are compared in at most this many views, with this many points sampled for each."""
+_FIRST_VIEWS, _MOST_VIEWS = 10, 30
+"""Poses are compared in the first number of views, and in the second if that leaves a rival."""
+_CONTOUR_POINTS = 700
+"""This many points are sampled for each view."""
 _MOST_PEAKS, _MOST_REFITS = 3, 3
 """At most this many peaks of a scan of angles are compared, and this many poses refined."""
 _DISTINCT_DEGREES = 8.0
@@ -43,7 +45,7 @@ _SEEN_OR_NOT = 0.15, 0.5
 """These are shares of the rate at which the contours that both poses have are found.
 
 A feature found less often than the first is absent, and one found more often than the second is there.
-Between them it may be either, and gives no lead alone.
+Between them it is no evidence, since the edges of an occluder reach such rates by chance.
 """
 _DISTINCT_PERIOD_DEGREES = 120
 """Divided by the number of symmetries, this is a third of the angle from one to the next."""
@@ -72,7 +74,13 @@ def disambiguate(
     """Returns the best of the poses that put the model's body as in `fit`, or None if all are the same."""
     if not len(model.rough_symmetries) and model.rough_axis is None:
         return None
-    crops = subsample(crops, _MOST_VIEWS)
+    first = _compare(model, fit, subsample(crops, _FIRST_VIEWS), known)
+    if first.rival is None or len(crops) <= _FIRST_VIEWS:
+        return first
+    return _compare(model, fit, subsample(crops, _MOST_VIEWS), known)
+
+
+def _compare(model: Model, fit: Fit, crops: Sequence[ViewCrop], known: Explanation) -> Disambiguation:
     tolerance_px = max(_LEAST_TOLERANCE_PX, _TOLERANCE_SIGMAS * (fit.contour_residual_px or 0))
 
     def seen(T: Array) -> _PoseEvidence:
@@ -168,7 +176,15 @@ class _PoseEvidence:
         cast, found, all_cast, all_found = ours + theirs
         usual = (all_found - found) / max(all_cast - cast, 1)
         gains = [ours[1] - theirs[1] - rate * usual * (ours[0] - theirs[0]) for rate in _SEEN_OR_NOT]
+        # A feature that is found at the usual rate exceeds the upper limit by half of its votes.
+        gains.append(2 * (_beyond_doubt(*ours[:2], usual) - _beyond_doubt(*theirs[:2], usual)))
+        least_gain = np.clip(0, min(gains), max(gains))
         rate = np.clip(found / max(cast, 1), *_RATE_LIMITS)
         wins, losses, _, _, _ = self.depth.compare(other.depth)
-        gain = np.median([*gains, 0]) + (wins - losses) / 2
+        gain = least_gain + (wins - losses) / 2
         return float(gain / np.sqrt(cast * rate * (1 - rate) + (wins + losses) / 4 + 1))
+
+
+def _beyond_doubt(cast: float, found: float, usual_rate: float) -> float:
+    """Returns by how many votes a feature is plainly there or, if negative, plainly absent."""
+    return found - float(np.clip(found, *np.multiply(_SEEN_OR_NOT, usual_rate * cast)))
