@@ -83,7 +83,7 @@ def search_in_colour(
     search = ColourSearch(blank, area, models, counts, [Found(*placed) for placed in settled], spread)
     search.run()
     settled_models = [(models[obj_id], T) for obj_id, T in settled]
-    if occluders := _occluders(search, colour, settled_models):
+    if occluders := _occluders(search, colour, counts, settled_models):
         search.allow_for(occluders)
 
     def contested(place: ContourSupport) -> _ContestedPlace:
@@ -93,7 +93,8 @@ def search_in_colour(
         candidate = candidate_of(best, known)
         return _ContestedPlace(best, contenders, candidate, contour_flags(candidate, best, plane))
 
-    places = list(parallel_map(contested, _worth_showing(search), "Checking poses"))
+    worth_showing = [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
+    places = list(parallel_map(contested, worth_showing, "Checking poses"))
     flags = _listed_with_flags(places, counts)
     placed = [
         (place.candidate.model, place.candidate.best.T_world_model) for place in flags if not place.misfits
@@ -113,18 +114,29 @@ def search_in_colour(
     return list(parallel_map(fitted, flags, "Fitting poses"))
 
 
-def _worth_showing(search: ColourSearch) -> list[ContourSupport]:
-    return [place for place in search.places if place.weakest >= _WORTH_SHOWING * place.chance]
+def _occluders(
+    search: ColourSearch, scene: Scene, counts: Counter[int], settled: Sequence[PosedModel]
+) -> list[Model]:
+    """Returns the things without a model that may be why an object's best poses lack support.
 
-
-def _occluders(search: ColourSearch, scene: Scene, settled: Sequence[PosedModel]) -> list[Model]:
-    """Returns the things without a model that may be why a promising pose lacks support."""
-    posed = {place: (place.contours.model, place.contours.T_world_model) for place in _worth_showing(search)}
+    Weaker poses are ignored. They often lie on such a thing, and would be taken to explain its edges.
+    """
+    ranked = sorted(search.places, key=lambda place: (not place.beats_chance, -place.strength))
     # A wrong pose can take the place of the right one, if an unknown thing hides part of the right one.
-    is_certain = {place: place.is_plain and not search.is_outvoted(place) for place in posed}
-    plain = [each for place, each in posed.items() if is_certain[place]]
-    doubtful = [each for place, each in posed.items() if not is_certain[place]]
-    return unmodelled_things(scene.views_in_order, doubtful, [*settled, *plain]) if doubtful else []
+    certain = [place for place in ranked if place.is_plain and not search.is_outvoted(place)]
+    doubtful = [
+        place
+        for obj_id, count in counts.items()
+        for place in [each for each in ranked if each.contours.obj_id == obj_id][:count]
+        if place not in certain and place.mean >= place.chance
+    ]
+
+    def posed(places: Sequence[ContourSupport]) -> list[PosedModel]:
+        return [(place.contours.model, place.contours.T_world_model) for place in places]
+
+    if not doubtful:
+        return []
+    return unmodelled_things(scene.views_in_order, posed(doubtful), [*settled, *posed(certain)])
 
 
 def _listed_with_flags(

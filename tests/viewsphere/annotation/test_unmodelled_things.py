@@ -21,6 +21,11 @@ from viewsphere.drivers.mock.parts import part_mesh
 from viewsphere.drivers.mock.posed import posed_scene, ring_poses
 from viewsphere.drivers.mock.world import DISTRACTOR, Part, turntable_world
 from viewsphere.geometry.transforms import invert, orbit, rigid, turn
+from viewsphere.registration.search.colour_search import ColourSearch
+from viewsphere.registration.search.contour_support import ContourSupport, PosedContours
+from viewsphere.registration.search.model import Model
+from viewsphere.registration.search.search import unexplained
+from viewsphere.registration.search.sweep_area import SweepArea
 from viewsphere.symmetry.detection import Symmetries
 
 pytestmark = pytest.mark.slow
@@ -82,3 +87,16 @@ def test_a_part_that_most_views_see_only_in_part_is_found():
 def test_an_absent_part_is_not_found_behind_the_walls(absent):
     findings = find_in_scene(scene_in_a_gap(), {2: model(2), absent: model(absent)}, [2, absent])
     assert [found.confirmed for found in findings] == [True, False]
+
+
+def test_a_pose_is_outvoted_by_the_right_one_that_shares_a_plate_with_it():
+    """The search then looks for an occluder, which may be why the right pose did not take the place."""
+    plate, leg = Manifold.cube((60, 36, 2), True), Manifold.cube((2, 36, 30), True).translate((29, 0, 14))
+    bracket, T = Model(mesh_of(plate + leg)), rigid(None, (0, 0, 1))
+    scene = Scene(colour_views([Part(1, bracket.mesh, T)]))
+    blank = unexplained(scene.prepared([bracket]))
+    search = ColourSearch(blank, SweepArea.of(scene.support([bracket]), scene.focus), {1: bracket}, {1: 1})
+    search.run()
+    turned = ContourSupport(PosedContours(1, bracket, T @ turn((0, 0, 1), 180), blank.views), blank)
+    right, search.places = search.places[0], []
+    assert search.is_outvoted(turned) and not search.is_outvoted(right)

@@ -119,7 +119,7 @@ class ColourSearch:
         return self._claimed_by(self._known(other for other in self._sure() if other is not place))
 
     def is_outvoted(self, place: ContourSupport) -> bool:
-        """Tells whether another pose of the same object at this place has better support where they differ."""
+        """Tells whether another pose of the object at this place has better support where they differ."""
         own, known = place.contours, self.without(place)
         rivals = [
             each
