@@ -177,7 +177,7 @@ class _PoseEvidence:
         usual = (all_found - found) / max(all_cast - cast, 1)
         gains = [ours[1] - theirs[1] - rate * usual * (ours[0] - theirs[0]) for rate in _SEEN_OR_NOT]
         # A feature that is found at the usual rate exceeds the upper limit by half of its votes.
-        gains.append(2 * (_beyond_doubt(*ours[:2], usual) - _beyond_doubt(*theirs[:2], usual)))
+        gains.append(2 * (_beyond_doubt(ours, usual) - _beyond_doubt(theirs, usual)))
         least_gain = np.clip(0, min(gains), max(gains))
         rate = np.clip(found / max(cast, 1), *_RATE_LIMITS)
         wins, losses, _, _, _ = self.depth.compare(other.depth)
@@ -185,6 +185,7 @@ class _PoseEvidence:
         return float(gain / np.sqrt(cast * rate * (1 - rate) + (wins + losses) / 4 + 1))
 
 
-def _beyond_doubt(cast: float, found: float, usual_rate: float) -> float:
+def _beyond_doubt(votes: Array, usual_rate: float) -> float:
     """Returns by how many votes a feature is plainly there or, if negative, plainly absent."""
-    return found - float(np.clip(found, *np.multiply(_SEEN_OR_NOT, usual_rate * cast)))
+    cast, found = votes[:2]
+    return float(found - np.clip(found, *np.multiply(_SEEN_OR_NOT, usual_rate * cast)))
