@@ -28,6 +28,7 @@ _ON_MODEL_PIXELS = 3
 """An edge point belongs to a model within this distance of its convex hull."""
 _LINK_PIXELS, _LEAST_POINTS = 15, 100
 """Points this near each other belong to one thing. Fewer are a highlight, and not the edges of a thing."""
+_VOXEL_PIXELS = 3
 PosedModel = tuple[Model, Array]
 """A model and its T_world_model."""
 
@@ -64,9 +65,11 @@ def _hulls(
         points = points[
             distance_outside(model.solid.walls, apply(invert(T), points)) > _ON_MODEL_PIXELS * pixel
         ]
-    tree = scipy.spatial.KDTree(points)
-    links = tree.sparse_distance_matrix(tree, _LINK_PIXELS * pixel, output_type="coo_matrix")
-    thing_of = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    # Linking voxels in place of points saves millions of pairs.
+    voxels, voxel_of = np.unique(np.rint(points / (_VOXEL_PIXELS * pixel)), axis=0, return_inverse=True)
+    tree = scipy.spatial.KDTree(voxels)
+    links = tree.sparse_distance_matrix(tree, _LINK_PIXELS / _VOXEL_PIXELS, output_type="coo_matrix")
+    thing_of = scipy.sparse.csgraph.connected_components(links, directed=False)[1][voxel_of.ravel()]
     for thing in np.flatnonzero(np.bincount(thing_of) >= _LEAST_POINTS):
         own = points[thing_of == thing]
         yield scipy.spatial.ConvexHull(np.vstack([own, own * [1, 1, 0]]), qhull_options="QJ")
