@@ -69,6 +69,6 @@ def test_objects_before_a_wall_of_markers_are_fused_under_defaults(cli, shared, 
         render([(read_mesh(name), first.T_camera_world)], first.K, first.size).depth > 0
         for name in ("desk.ply", "cube.ply")
     )
-    # The pixels show the cube, the dragon and the table.
-    assert [scene[305, 265], scene[340, 510], scene[430, 320]] == [True, True, False]
-    assert [cube[305, 265], cube[340, 510], cube[430, 320]] == [True, False, False]
+    # The pixels show the cube, the dragon and the bare table, beside the notepad.
+    assert [scene[305, 265], scene[340, 510], scene[380, 150]] == [True, True, False]
+    assert [cube[305, 265], cube[340, 510], cube[380, 150]] == [True, False, False]
