@@ -72,3 +72,4 @@ def test_objects_before_a_wall_of_markers_are_fused_under_defaults(cli, shared, 
     # The pixels show the cube, the dragon and the bare table, beside the notepad.
     assert [scene[305, 265], scene[340, 510], scene[380, 150]] == [True, True, False]
     assert [cube[305, 265], cube[340, 510], cube[380, 150]] == [True, False, False]
+    assert not cube[430, 320]  # the notepad
