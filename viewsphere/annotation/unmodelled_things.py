@@ -29,6 +29,7 @@ _ON_MODEL_PIXELS = 3
 _LINK_PIXELS, _LEAST_POINTS = 15, 100
 """Points this near each other belong to one thing. Fewer are a highlight, and not the edges of a thing."""
 _VOXEL_PIXELS = 3
+"""Voxels of this side are linked in place of points, which saves millions of pairs."""
 PosedModel = tuple[Model, Array]
 """A model and its T_world_model."""
 
@@ -65,7 +66,6 @@ def _hulls(
         points = points[
             distance_outside(model.solid.walls, apply(invert(T), points)) > _ON_MODEL_PIXELS * pixel
         ]
-    # Linking voxels in place of points saves millions of pairs.
     voxels, voxel_of = np.unique(np.rint(points / (_VOXEL_PIXELS * pixel)), axis=0, return_inverse=True)
     tree = scipy.spatial.KDTree(voxels)
     links = tree.sparse_distance_matrix(tree, _LINK_PIXELS / _VOXEL_PIXELS, output_type="coo_matrix")
